@@ -1,0 +1,85 @@
+//! One row of a catalog.
+
+use crate::units::{Arch, Bytes, Dollars, Gpus, Millicores};
+
+/// Attachment slots where the catalog gives none: what most EC2 types have beside the boot disk.
+const DEFAULT_MAX_DATA_DISKS: u32 = 26;
+
+/// A kind of machine, as the cloud advertises it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeType {
+    /// The cloud's name for it.
+    pub name: String,
+    /// Advertised cpus.
+    pub cpus: Millicores,
+    /// Advertised memory.
+    pub memory: Bytes,
+    /// The processor architecture.
+    pub arch: Arch,
+    /// GPUs.
+    pub gpus: Gpus,
+    /// The GPUs' model.
+    pub gpu_model: Option<String>,
+    /// Disk that comes with the machine.
+    pub local_disk: Bytes,
+    /// How many volumes can be attached beside the boot disk.
+    pub max_data_disks: u32,
+    /// Whether its cpus are shared and slow down under sustained load.
+    pub burstable: bool,
+    /// Whether it suits ordinary work.
+    pub class: Class,
+    /// The price of an hour.
+    pub price_on_demand: Dollars,
+    /// The price of an hour on the spot market, where it is known.
+    pub price_spot: Option<Dollars>,
+    /// Replaces the estimate of usable cpus.
+    pub usable_cpus: Option<Millicores>,
+    /// Replaces the estimate of usable memory.
+    pub usable_memory: Option<Bytes>,
+}
+
+impl NodeType {
+    /// An ordinary x86_64 type with no GPU or local disk.
+    pub fn new(
+        name: impl Into<String>,
+        cpus: Millicores,
+        memory: Bytes,
+        price_on_demand: Dollars,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            cpus,
+            memory,
+            arch: Arch::X86_64,
+            gpus: Gpus::ZERO,
+            gpu_model: None,
+            local_disk: Bytes::ZERO,
+            max_data_disks: DEFAULT_MAX_DATA_DISKS,
+            burstable: false,
+            class: Class::General,
+            price_on_demand,
+            price_spot: None,
+            usable_cpus: None,
+            usable_memory: None,
+        }
+    }
+}
+
+/// Only [`General`](Self::General) types are chosen without being asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Class {
+    /// Current hardware for ordinary work.
+    General,
+    /// Superseded, and much slower for the price.
+    PreviousGeneration,
+    /// Built round a chip that tasks cannot ask for: inference, video, FPGA.
+    Accelerator,
+    /// A confidential VM, which needs its own images.
+    Confidential,
+    /// Made for tightly coupled jobs, and sold in few zones.
+    Hpc,
+    /// Bare metal, which takes many minutes to boot.
+    Metal,
+}

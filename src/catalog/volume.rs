@@ -1,0 +1,93 @@
+//! Volumes: their sizes and prices, and how much scratch one yields.
+
+use std::time::Duration;
+
+use super::EngineKind;
+use crate::units::{Bytes, Dollars};
+
+/// Clouds price storage by a month of this many hours.
+const HOURS_IN_MONTH: u128 = 730;
+
+/// A kind of block device that a cloud sells.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct VolumeType {
+    pub name: String,
+    pub min_size: Bytes,
+    pub max_size: Bytes,
+    pub step: Bytes,
+    pub price_per_gib_month: Dollars,
+    pub enlarging: Enlarging,
+}
+
+/// Whether an attached volume can be made larger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Enlarging {
+    Never,
+    Freely,
+    /// Each volume, so many times in any such window.
+    Rationed {
+        times: usize,
+        window: Duration,
+    },
+}
+
+impl VolumeType {
+    pub(crate) fn gp3() -> Self {
+        Self {
+            name: "gp3".to_owned(),
+            min_size: Bytes::gib(1),
+            max_size: Bytes::tib(64),
+            step: Bytes::gib(1),
+            price_per_gib_month: Dollars::new(80_000),
+            enlarging: Enlarging::Rationed { times: 4, window: Duration::from_hours(24) },
+        }
+    }
+
+    /// Sparse files on this machine: free, and of any size.
+    pub(crate) fn sparse_file() -> Self {
+        Self {
+            name: "sparse-file".to_owned(),
+            min_size: Bytes::mib(128),
+            // The largest file on ext4 is just under 16 TiB.
+            max_size: Bytes::tib(15),
+            step: Bytes::mib(1),
+            price_per_gib_month: Dollars::ZERO,
+            enlarging: Enlarging::Freely,
+        }
+    }
+
+    /// The smallest volume on sale of at least `size`, or all that is billed for anyway.
+    pub(crate) fn round_up(&self, size: Bytes) -> Option<Bytes> {
+        Some(size.max(self.min_size).round_up_to(self.step)).filter(|&size| size <= self.max_size)
+    }
+
+    /// The price of one volume for an hour. Never lower for a larger volume.
+    pub(crate) fn hourly_price(&self, size: Bytes) -> Dollars {
+        let monthly = u128::from(size.get()) * u128::from(self.price_per_gib_month.get());
+        Dollars::new(monthly.div_ceil(HOURS_IN_MONTH << 30) as u64)
+    }
+}
+
+impl EngineKind {
+    /// The percentage and the fixed amount of a volume that tasks cannot have.
+    fn scratch_overhead(self) -> (u64, Bytes) {
+        match self {
+            // The kubelet evicts when a tenth is left, and reserves 1 GiB.
+            Self::Kubernetes => (10, Bytes::gib(1)),
+            // The filesystem's metadata, checksums and reserves.
+            Self::Local | Self::Slurm | Self::AzureBatch => (4, Bytes::mib(96)),
+        }
+    }
+
+    /// The scratch that volumes of this total size yield.
+    pub(crate) fn scratch_on(self, volumes: Bytes) -> Bytes {
+        let (percent, fixed) = self.scratch_overhead();
+        Bytes::new(volumes.get() / 100 * (100 - percent)) - fixed
+    }
+
+    /// The least total size of volumes that yields this much scratch.
+    pub(crate) fn volume_for(self, scratch: Bytes) -> Bytes {
+        let (percent, fixed) = self.scratch_overhead();
+        Bytes::new((scratch + fixed).get().div_ceil(100 - percent)) * 100
+    }
+}

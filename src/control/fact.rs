@@ -1,0 +1,129 @@
+//! What the step is told of the outside world. A fact may arrive late, or more than once.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::CloudCall;
+use crate::{
+    catalog::Usable,
+    ids::{Attempt, NodeId, Space, TaskId, VolumeId},
+    task::{Kind, Request},
+    units::{Bytes, Millicores},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Fact {
+    Submitted(Submission),
+    /// The user no longer wants the task.
+    Canceled(TaskId),
+    /// The user wants everything ended: tasks are canceled and every node goes, minimum or not.
+    ShutDown,
+    Replied {
+        call: CloudCall,
+        result: Result<(), CloudError>,
+    },
+    Listed(Listing),
+    /// The node is ready for tasks, and measures this much as usable.
+    Joined {
+        node: NodeId,
+        usable: Usable,
+    },
+    /// The node takes no more work, and is or is not empty now.
+    Closed {
+        node: NodeId,
+        is_empty: bool,
+    },
+    /// The cloud is about to take a spot node back.
+    Interrupted(NodeId),
+    Started(Attempt),
+    /// The attempt is over, its processes are gone and its own scratch is unmounted.
+    Ended {
+        attempt: Attempt,
+        outcome: Outcome,
+        peak_scratch: Option<Bytes>,
+    },
+    /// The agent wants the space's devices to total `size`. It repeats this until it is answered.
+    SpaceWanted {
+        node: NodeId,
+        space: Space,
+        size: Bytes,
+    },
+    /// The agent has put `supplied` bytes of devices to use in the space.
+    SpaceUsable {
+        node: NodeId,
+        space: Space,
+        supplied: Bytes,
+    },
+    /// The agent has paused the tasks that use the space, or released them.
+    Held {
+        node: NodeId,
+        space: Space,
+        is_held: bool,
+    },
+}
+
+/// All that the step may know of a task in advance. Its duration is not among it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Submission {
+    pub task: TaskId,
+    pub kind: Kind,
+    pub request: Request,
+    /// False when the request's disk is only the default, which learning may replace.
+    pub declares_disk: bool,
+}
+
+/// Everything in the cloud that carries the ownership tag. It may lag behind recent changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Listing {
+    /// The time of the step that asked. The listing says nothing of what happened since.
+    pub asked_at: Duration,
+    pub nodes: Vec<NodeId>,
+    pub volumes: Vec<VolumeId>,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    /// With this status; 128 plus the number for a signal.
+    Exited(i32),
+    /// `cause` says why no more was to be had, if that is known.
+    OutOfMemory {
+        cause: Option<String>,
+    },
+    OutOfDisk {
+        status: i32,
+        cause: Option<String>,
+    },
+    /// The engine could not run it, for this reason.
+    NotStarted(String),
+    Canceled,
+    /// Its node went away under it.
+    Lost,
+}
+
+/// A cloud's refusal, typed by its remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CloudError {
+    /// Take the next offer now, and this one later.
+    #[error("no capacity: {0}")]
+    Capacity(String),
+    /// Buy no more in this market for a while. `cpus` is the quota, where the cloud says.
+    #[error("over quota: {message}")]
+    Quota { message: String, cpus: Option<Millicores> },
+    /// Repeat the call later.
+    #[error("throttled")]
+    Throttled,
+    /// Never repeat the call.
+    #[error("refused: {0}")]
+    Invalid(String),
+    /// What the call refers to is gone.
+    #[error("not found")]
+    NotFound,
+    /// Use the other move.
+    #[error("operation not supported")]
+    Unsupported,
+    /// The cloud may have acted: repeat the call unchanged.
+    #[error("outcome unknown: {0}")]
+    OutcomeUnknown(String),
+}

@@ -1,0 +1,27 @@
+//! The settings of the control step.
+
+use std::time::Duration;
+
+use crate::growth::GrowthSettings;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ControlSettings {
+    /// `scale.batch_window`: the longest that a task waits for others to share a node with.
+    pub batch_window: Duration,
+    /// `scale.boot_deadline`: a node that has not joined by then is deleted.
+    pub boot_deadline: Duration,
+    /// `task.retries`: further attempts, with more, after a task runs out of memory or disk.
+    pub retries: u32,
+    pub growth: GrowthSettings,
+}
+
+impl Default for ControlSettings {
+    fn default() -> Self {
+        Self {
+            batch_window: Duration::from_secs(30),
+            boot_deadline: Duration::from_mins(10),
+            retries: 2,
+            growth: GrowthSettings::default(),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The thresholds, steps and bounds of growth.
+
+use std::time::Duration;
+
+use crate::units::Bytes;
+
+/// The `cluster.instance.hdd.scale.*`, `cluster.instance.swap.scale.*` and `scratch.hold_limit` settings.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GrowthSettings {
+    /// Whether scratch grows at all.
+    pub enabled: bool,
+    /// The share of a scratch in use at which it grows.
+    pub threshold: f64,
+    /// Growth as a share of the current size.
+    pub delta: f64,
+    pub max_size: Bytes,
+    pub max_devices: usize,
+    /// The smallest volume to add; the cloud's smallest if there is none.
+    pub min_volume: Option<Bytes>,
+    pub max_volume: Bytes,
+    /// The share of swap in use at which another volume is added.
+    pub swap_threshold: f64,
+    pub hold_limit: Duration,
+}
+
+impl Default for GrowthSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            threshold: 0.75,
+            delta: 0.5,
+            max_size: Bytes::tib(16),
+            max_devices: 40,
+            min_volume: None,
+            max_volume: Bytes::tib(16),
+            swap_threshold: 0.75,
+            hold_limit: Duration::from_mins(15),
+        }
+    }
+}

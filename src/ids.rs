@@ -1,0 +1,53 @@
+//! One id type for each kind of thing, so that they cannot be mixed up.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $prefix:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub(crate) struct $name(pub u64);
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, concat!($prefix, "{}"), self.0)
+            }
+        }
+    };
+}
+
+id!(
+    /// Chosen by whoever submits the task. Lower ids are served first.
+    TaskId,
+    "t"
+);
+id!(
+    /// Chosen before the launch and never reused, so it is also the launch's idempotency token.
+    NodeId,
+    "n"
+);
+id!(
+    /// Chosen before the volume is made and never reused. A device is found by it.
+    VolumeId,
+    "v"
+);
+id!(
+    /// A filesystem over one or more volumes, owned by a node or by one task.
+    ScratchId,
+    "s"
+);
+
+/// One try at a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub task: TaskId,
+    /// Counts from 1.
+    pub number: u32,
+}
+
+/// Something on a node that is made of volumes and can grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Space {
+    Scratch(ScratchId),
+    Swap,
+}

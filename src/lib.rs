@@ -1,0 +1,18 @@
+//! An autoscaler for scientific workflows: the cheapest nodes on which tasks really fit.
+//!
+//! The library offers the planner: describe [`task`]s, pick a [`catalog`], and ask for a [`plan`].
+
+pub mod catalog;
+pub mod plan;
+pub mod task;
+pub mod units;
+
+mod cli;
+
+mod control;
+
+mod growth;
+
+mod ids;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `snugfit` command.
+
+fn main() -> std::process::ExitCode {
+    snugfit::main()
+}

@@ -1,0 +1,175 @@
+//! Offers: each node type in each market, with what the policy says of it.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use globset::GlobBuilder;
+use serde::{Deserialize, Serialize};
+
+use super::{OptIn, Policy, PolicyError, Selector};
+use crate::{
+    catalog::{Catalog, NodeType, Usable},
+    units::Dollars,
+};
+
+/// How a node is paid for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Market {
+    /// At the list price, and never taken back.
+    OnDemand,
+    /// Cheaper, and can be taken back at short notice.
+    Spot,
+}
+
+impl fmt::Display for Market {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::OnDemand => "on-demand",
+            Self::Spot => "spot",
+        })
+    }
+}
+
+/// A position in a planner's list of offers, which is ordered by price.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct OfferId(pub usize);
+
+/// A node type in one market, with a price.
+#[derive(Clone, Debug)]
+pub(crate) struct Offer {
+    pub id: OfferId,
+    pub node_type: Arc<NodeType>,
+    pub market: Market,
+    /// The machine alone, for an hour.
+    pub price: Dollars,
+    /// The user's ceiling on the spot price.
+    pub max_spot_price: Option<Dollars>,
+    pub usable: Usable,
+    /// Why the policy rules it out for every task. Kept so that explanations can name the cure.
+    pub barrier: Option<Barrier>,
+    /// Opt-ins that it needs and has not got. A task that asks for ARM or a GPU supplies that one.
+    pub missing_opt_ins: Vec<OptIn>,
+    /// Positions in [`Policy::counts`] of the counts that it is part of.
+    pub counts: Vec<usize>,
+}
+
+/// Why no task may have an offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Barrier {
+    NotListed,
+    Excluded,
+    /// There is no machine image for its architecture.
+    NoImage,
+    AboveMaxSpotPrice,
+}
+
+/// The types that one name or glob matches.
+struct Matches {
+    types: BTreeSet<usize>,
+    /// What all of them need. `t3.*` plainly asks for burstable types; `m5.*` does not ask for metal.
+    opt_ins: Vec<OptIn>,
+}
+
+fn matches(pattern: &str, node_types: &[NodeType]) -> Result<Matches, PolicyError> {
+    let glob = GlobBuilder::new(pattern).case_insensitive(true).build();
+    let glob = glob.map_err(|error| PolicyError::Invalid(error.to_string()))?.compile_matcher();
+    let types: BTreeSet<usize> =
+        (0..node_types.len()).filter(|&index| glob.is_match(&node_types[index].name)).collect();
+    let opt_ins =
+        types.iter().map(|&index| OptIn::needed_by(&node_types[index])).reduce(|common, needed| {
+            common.into_iter().filter(|opt_in| needed.contains(opt_in)).collect()
+        });
+    let opt_ins = opt_ins.ok_or_else(|| {
+        let names = node_types.iter().map(|node_type| node_type.name.as_str());
+        let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, pattern));
+        PolicyError::UnknownType {
+            pattern: pattern.to_owned(),
+            nearest: nearest.unwrap_or_default().to_owned(),
+        }
+    })?;
+    Ok(Matches { types, opt_ins })
+}
+
+/// A selector applied to a catalog.
+struct Selection {
+    patterns: Vec<Matches>,
+    max_spot_price: Option<Dollars>,
+}
+
+impl Selection {
+    fn new(selector: &Selector, node_types: &[NodeType]) -> Result<Self, PolicyError> {
+        let patterns = selector.patterns.iter().map(|pattern| matches(pattern, node_types));
+        let patterns = patterns.collect::<Result<_, _>>()?;
+        Ok(Self { patterns, max_spot_price: selector.max_spot_price })
+    }
+
+    fn has(&self, node_type: usize) -> bool {
+        self.patterns.iter().any(|pattern| pattern.types.contains(&node_type))
+    }
+
+    fn opts_in(&self, node_type: usize, opt_in: OptIn) -> bool {
+        let named = |pattern: &&Matches| pattern.types.contains(&node_type);
+        self.patterns.iter().filter(named).any(|pattern| pattern.opt_ins.contains(&opt_in))
+    }
+}
+
+/// Every offer in the catalog, cheapest first.
+pub(super) fn offers(catalog: &Catalog, policy: &Policy) -> Result<Vec<Offer>, PolicyError> {
+    let node_types = catalog.node_types();
+    let select = |selector| Selection::new(selector, node_types);
+    let listed = policy.node_types.iter().map(select).collect::<Result<Vec<_>, _>>()?;
+    let counted = policy.counts.iter().map(|count| select(&count.types));
+    let counted = counted.collect::<Result<Vec<_>, _>>()?;
+    let excluded = policy.exclude_node_types.iter().map(|pattern| matches(pattern, node_types));
+    let excluded = excluded.collect::<Result<Vec<_>, _>>()?;
+    // A minimum asks for its types as plainly as a listing does.
+    let required = counted.iter().zip(&policy.counts).filter(|(_, count)| count.min > 0);
+    let asking: Vec<&Selection> = listed.iter().chain(required.map(|(types, _)| types)).collect();
+
+    let mut offers = Vec::new();
+    for (index, node_type) in node_types.iter().enumerate() {
+        let node_type = Arc::new(node_type.clone());
+        let naming = || asking.iter().filter(|selection| selection.has(index));
+        let mut missing_opt_ins = OptIn::needed_by(&node_type);
+        missing_opt_ins.retain(|&opt_in| {
+            !policy.allow.contains(&opt_in) && !naming().any(|named| named.opts_in(index, opt_in))
+        });
+        let ceiling = naming().filter_map(|selection| selection.max_spot_price).max();
+        // Spot prices are never invented: with none known, the user's ceiling is the estimate.
+        let spot_price =
+            node_type.price_spot.or(ceiling.map(|price| price.min(node_type.price_on_demand)));
+        let prices =
+            [(Market::OnDemand, Some(node_type.price_on_demand)), (Market::Spot, spot_price)];
+        for (market, price) in prices {
+            let Some(price) = price else { continue };
+            let max_spot_price = ceiling.filter(|_| market == Market::Spot);
+            let selects = |selection: &Selection| {
+                selection.has(index)
+                    && selection.max_spot_price.is_some() == max_spot_price.is_some()
+            };
+            let barriers = [
+                (Barrier::Excluded, excluded.iter().any(|pattern| pattern.types.contains(&index))),
+                (Barrier::NotListed, !listed.is_empty() && !asking.iter().any(|s| selects(s))),
+                (Barrier::NoImage, !policy.architectures.contains(&node_type.arch)),
+                (Barrier::AboveMaxSpotPrice, max_spot_price.is_some_and(|max| price > max)),
+            ];
+            offers.push(Offer {
+                id: OfferId(0),
+                node_type: Arc::clone(&node_type),
+                market,
+                price,
+                max_spot_price,
+                usable: catalog.usable(&node_type, policy.engine),
+                barrier: barriers.into_iter().find_map(|(barrier, up)| up.then_some(barrier)),
+                missing_opt_ins: missing_opt_ins.clone(),
+                counts: (0..counted.len()).filter(|&count| selects(&counted[count])).collect(),
+            });
+        }
+    }
+    offers.sort_by_key(|offer| offer.price);
+    for (position, offer) in offers.iter_mut().enumerate() {
+        offer.id = OfferId(position);
+    }
+    Ok(offers)
+}

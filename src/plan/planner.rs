@@ -1,0 +1,87 @@
+//! A catalog and a policy made ready to answer many questions.
+
+use super::{Market, Offer, OfferId, OptIn, Policy, PolicyError, offer};
+use crate::{
+    catalog::{Catalog, Usable, VolumeType},
+    task::Request,
+    units::Gpus,
+};
+
+/// Answers what fits where, and at what price. Buying and placing both go through it.
+#[derive(Clone, Debug)]
+pub(crate) struct Planner {
+    policy: Policy,
+    volume_type: VolumeType,
+    offers: Vec<Offer>,
+}
+
+impl Planner {
+    pub(crate) fn new(catalog: &Catalog, policy: &Policy) -> Result<Self, PolicyError> {
+        Ok(Self {
+            policy: policy.clone(),
+            volume_type: catalog.volume_type().clone(),
+            offers: offer::offers(catalog, policy)?,
+        })
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub(crate) fn volume_type(&self) -> &VolumeType {
+        &self.volume_type
+    }
+
+    /// Every offer, permitted or not, cheapest first.
+    pub(crate) fn offers(&self) -> &[Offer] {
+        &self.offers
+    }
+
+    pub(crate) fn offer(&self, id: OfferId) -> &Offer {
+        &self.offers[id.0]
+    }
+
+    /// Replaces an estimate with something better.
+    pub(crate) fn set_usable(&mut self, id: OfferId, usable: Usable) {
+        self.offers[id.0].usable = usable;
+    }
+
+    /// Whether the policy lets `request` run on `offer`, size aside.
+    pub(crate) fn admits(&self, offer: &Offer, request: &Request) -> bool {
+        // A GPU node is dear to keep alive, so it is the last resort for a task that needs none.
+        let wastes_gpus =
+            |offer: &Offer| offer.node_type.gpus > Gpus::ZERO && request.gpus == Gpus::ZERO;
+        let would_do = |other: &Offer| {
+            !wastes_gpus(other) && self.suits(other, request) && self.fits_alone(other, request)
+        };
+        self.suits(offer, request) && !(wastes_gpus(offer) && self.offers.iter().any(would_do))
+    }
+
+    fn suits(&self, offer: &Offer, request: &Request) -> bool {
+        let node_type = &offer.node_type;
+        let asked_for = |opt_in: &OptIn| match opt_in {
+            OptIn::Arm => request.arch.is_some(),
+            OptIn::Gpu => request.gpus > Gpus::ZERO,
+            OptIn::Burstable | OptIn::Class(_) => false,
+        };
+        let takes_spot = request.spot.unwrap_or(self.policy.spot || offer.max_spot_price.is_some());
+        let has_model =
+            |wanted| node_type.gpu_model.as_deref().is_some_and(|m| is_gpu_model(m, wanted));
+        offer.barrier.is_none()
+            && offer.missing_opt_ins.iter().all(asked_for)
+            && (offer.market == Market::OnDemand || takes_spot)
+            && request.arch.is_none_or(|arch| arch == node_type.arch)
+            && request.gpu_model.as_deref().is_none_or(has_model)
+    }
+}
+
+/// Whether `wanted` names `model`: `a100` and `nvidia-tesla-a100` both name an `A100 80GB`.
+pub(super) fn is_gpu_model(model: &str, wanted: &str) -> bool {
+    fn words(name: &str) -> impl Iterator<Item = &str> {
+        let is_maker =
+            |word: &str| ["nvidia", "tesla"].iter().any(|m| m.eq_ignore_ascii_case(word));
+        name.split([' ', '-', '_']).filter(move |word| !word.is_empty() && !is_maker(word))
+    }
+    let mut present = words(model);
+    words(wanted).all(|word| present.next().is_some_and(|other| other.eq_ignore_ascii_case(word)))
+}

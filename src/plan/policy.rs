@@ -1,0 +1,132 @@
+//! What the user permits the planner to buy.
+
+use crate::{
+    catalog::{Class, EngineKind, NodeType},
+    units::{Arch, Bytes, Dollars, Gpus},
+};
+
+/// Which nodes may be bought, how many, and with what scratch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Selects the estimate of usable size.
+    pub engine: EngineKind,
+    /// The only types that may be bought; all of them if this is empty.
+    pub node_types: Vec<Selector>,
+    /// Names or globs of types that are never bought.
+    pub exclude_node_types: Vec<String>,
+    /// Kinds of type that may be chosen although no selector names them.
+    pub allow: Vec<OptIn>,
+    /// The architectures for which there is a machine image.
+    pub architectures: Vec<Arch>,
+    /// Whether tasks that do not say may run on spot nodes.
+    pub spot: bool,
+    /// Minimum and maximum numbers of nodes, by type.
+    pub counts: Vec<NodeCount>,
+    /// The most nodes in all.
+    pub max_nodes: Option<u64>,
+    /// The most dollars an hour, volumes included.
+    pub max_hourly_cost: Option<Dollars>,
+    /// Fixes each node's disk instead of sizing it to its tasks.
+    pub node_storage: Option<Bytes>,
+    /// A request this large gets a scratch of its own.
+    pub dedicated_from: Bytes,
+    /// The size of each node's first swap volume.
+    pub swap: Option<Bytes>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            engine: EngineKind::default(),
+            node_types: Vec::new(),
+            exclude_node_types: Vec::new(),
+            allow: Vec::new(),
+            architectures: vec![Arch::X86_64, Arch::Arm64],
+            spot: false,
+            counts: Vec::new(),
+            max_nodes: None,
+            max_hourly_cost: None,
+            node_storage: None,
+            dedicated_from: Bytes::gib(100),
+            swap: None,
+        }
+    }
+}
+
+/// Some node types, written `name[/name…][:price]`. Names may be globs, in any letter case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selector {
+    pub(crate) patterns: Vec<String>,
+    /// With this, the types are bought as spot only, at no more than this price.
+    pub(crate) max_spot_price: Option<Dollars>,
+}
+
+/// Bounds on the number of nodes of the selected types together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeCount {
+    /// The types that share the count.
+    pub types: Selector,
+    /// So many are bought even when no task needs them.
+    pub min: u64,
+    /// No more are bought.
+    pub max: Option<u64>,
+}
+
+impl NodeCount {
+    /// Between `min` and `max` nodes of `types`.
+    pub fn new(types: Selector, min: u64, max: Option<u64>) -> Self {
+        Self { types, min, max }
+    }
+}
+
+/// A reason for which a type is passed over unless it is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum OptIn {
+    /// ARM types, for tasks that name no architecture.
+    Arm,
+    /// Types whose cpus slow down under sustained load.
+    Burstable,
+    /// GPU types, for tasks that need no GPU and fit no other type.
+    Gpu,
+    /// Types of a class other than the general one.
+    Class(Class),
+}
+
+impl OptIn {
+    /// All that `node_type` needs before any task may be given it.
+    pub(crate) fn needed_by(node_type: &NodeType) -> Vec<Self> {
+        [
+            (Self::Arm, node_type.arch == Arch::Arm64),
+            (Self::Burstable, node_type.burstable),
+            (Self::Gpu, node_type.gpus > Gpus::ZERO),
+            (Self::Class(node_type.class), node_type.class != Class::General),
+        ]
+        .into_iter()
+        .filter_map(|(opt_in, needed)| needed.then_some(opt_in))
+        .collect()
+    }
+}
+
+/// Why a policy cannot be applied to a catalog.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// A name or glob matches nothing.
+    #[error(
+        "no node type in the catalog matches `{pattern}`; did you mean `{nearest}`? \
+         `snugfit catalog` lists them"
+    )]
+    #[non_exhaustive]
+    UnknownType {
+        /// The name or glob.
+        pattern: String,
+        /// The most similar name in the catalog.
+        nearest: String,
+    },
+    /// A setting is malformed, or contradicts another. The message names the cure.
+    #[error("{0}")]
+    Invalid(String),
+}

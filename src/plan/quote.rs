@@ -1,0 +1,111 @@
+//! The exact price and scratch layout of one node with given tasks on it.
+
+use std::cmp::Reverse;
+
+use super::{Allowance, NodeDisk, Offer, OfferId, Planner, Room, Seat};
+use crate::{
+    task::Request,
+    units::{Bytes, Dollars},
+};
+
+/// `count` tasks that make the same request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Group<'a> {
+    pub request: &'a Request,
+    pub count: u64,
+}
+
+/// Some tasks of one group, each with the same seat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seating {
+    /// A position in the list of groups that was asked about.
+    pub group: usize,
+    pub count: u64,
+    pub seat: Seat,
+}
+
+/// One node to buy, with its tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Quote {
+    pub offer: OfferId,
+    pub disk: NodeDisk,
+    /// The volume under the node's shared scratch, if it needs one.
+    pub volume: Option<Bytes>,
+    /// The room on the node before any task takes its seat.
+    pub room: Room,
+    pub seatings: Vec<Seating>,
+    /// The price of an hour, with every volume.
+    pub price: Dollars,
+}
+
+impl Planner {
+    /// The cheapest way to run all of `load` on one node of `offer`, if it is large enough.
+    pub(crate) fn quote(&self, offer: &Offer, load: &[Group<'_>]) -> Option<Quote> {
+        let quotes = self.disks(offer).filter_map(|disk| self.quote_with(offer, disk, load));
+        quotes.min_by_key(|quote| quote.price)
+    }
+
+    /// The cheapest single node that may be bought for all of `load`.
+    pub(crate) fn cheapest(&self, load: &[Group<'_>], allowance: &Allowance) -> Option<Quote> {
+        let cpus = load.iter().map(|group| group.request.cpus * group.count).sum();
+        let memory = load.iter().map(|group| group.request.memory * group.count).sum();
+        let mut best: Option<Quote> = None;
+        for offer in self.offers() {
+            if best.as_ref().is_some_and(|best| offer.price >= best.price) {
+                break;
+            }
+            let is_candidate = offer.usable.cpus >= cpus
+                && offer.usable.memory >= memory
+                && allowance.nodes_left(offer, offer.price) > 0
+                && load.iter().all(|group| self.admits(offer, group.request));
+            if is_candidate
+                && let Some(quote) = self.quote(offer, load)
+                && allowance.nodes_left(offer, quote.price) > 0
+                && best.as_ref().is_none_or(|best| quote.price < best.price)
+            {
+                best = Some(quote);
+            }
+        }
+        best
+    }
+
+    /// The hourly price of a volume, or nothing for none.
+    pub(crate) fn volume_price(&self, volume: Option<Bytes>) -> Dollars {
+        volume.map_or(Dollars::ZERO, |size| self.volume_type().hourly_price(size))
+    }
+
+    fn quote_with(&self, offer: &Offer, disk: NodeDisk, load: &[Group<'_>]) -> Option<Quote> {
+        let mut room = self.room(offer, disk);
+        let mut free = room;
+        // Largest disks first: on a local disk they save the most.
+        let mut order: Vec<usize> = (0..load.len()).collect();
+        order.sort_by_key(|&group| Reverse(load[group].request.disk));
+        let mut seatings = Vec::with_capacity(load.len());
+        for group in order {
+            let mut left = load[group].count;
+            while left > 0 {
+                let seat = self.seat(offer, disk, &free, load[group].request)?;
+                let count = free.times(&seat.takes).min(left);
+                free = free.less(&seat.takes, count);
+                seatings.push(Seating { group, count, seat });
+                left -= count;
+            }
+        }
+        let shared = room.scratch - free.scratch;
+        let volume = match disk {
+            NodeDisk::Local => None,
+            NodeDisk::Sized if shared == Bytes::ZERO => None,
+            NodeDisk::Sized => self.volume_for(shared),
+            NodeDisk::Fixed => self.fixed_volume(),
+        };
+        if disk == NodeDisk::Sized {
+            room.scratch = self.policy().engine.scratch_on(volume.unwrap_or_default());
+        }
+        let own_volumes = seatings.iter().map(|s| self.volume_price(s.seat.own_volume) * s.count);
+        let price = offer.price
+            + self.volume_price(volume)
+            + self.volume_price(self.swap_volume(offer))
+            + own_volumes.sum();
+        Some(Quote { offer: offer.id, disk, volume, room, seatings, price })
+    }
+}

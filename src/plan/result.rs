@@ -1,0 +1,78 @@
+//! A finished plan, in terms of the caller's tasks.
+
+use std::sync::Arc;
+
+use super::{Market, Unfit, Wait};
+use crate::{
+    catalog::{NodeType, Usable},
+    units::{Bytes, Dollars},
+};
+
+/// The nodes that run all the tasks at once for the lowest hourly cost that was found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The nodes to buy.
+    pub nodes: Vec<Nodes>,
+    /// Tasks that would fit, but for a limit.
+    pub waiting: Vec<Unplaced<Wait>>,
+    /// Tasks that no permitted node type fits.
+    pub unfit: Vec<Unplaced<Unfit>>,
+}
+
+impl Plan {
+    /// The price of an hour of all the nodes and their volumes.
+    pub fn hourly_cost(&self) -> Dollars {
+        self.nodes.iter().map(|nodes| nodes.hourly_cost * nodes.count).sum()
+    }
+}
+
+/// Identical nodes. The cost, sizes and tasks are for one of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Nodes {
+    /// Their type.
+    pub node_type: Arc<NodeType>,
+    /// How many there are.
+    pub count: u64,
+    /// How they are paid for.
+    pub market: Market,
+    /// The price of an hour, volumes included.
+    pub hourly_cost: Dollars,
+    /// The volumes' part of that price.
+    pub volume_cost: Dollars,
+    /// What tasks can have of the machine.
+    pub usable: Usable,
+    /// All usable scratch, the tasks' own included.
+    pub scratch: Bytes,
+    /// Whether the scratch that tasks share is the disk that comes with the machine.
+    pub uses_local_disk: bool,
+    /// Task slots, under Azure Batch.
+    pub slots: Option<u64>,
+    /// What runs there.
+    pub tasks: Vec<Placed>,
+}
+
+/// Tasks on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placed {
+    /// A position in the list of tasks that was planned.
+    pub task: usize,
+    /// How many of them.
+    pub count: u64,
+    /// The slots that each takes, under Azure Batch.
+    pub slots: Option<u64>,
+}
+
+/// Tasks without a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unplaced<Reason> {
+    /// A position in the list of tasks that was planned.
+    pub task: usize,
+    /// How many of them.
+    pub count: u64,
+    /// Why. Tasks that make the same request share it.
+    pub reason: Arc<Reason>,
+}

@@ -1,0 +1,57 @@
+//! Tasks and what they ask for.
+
+mod detail;
+
+pub(crate) use detail::{Details, Kind, Program};
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Arch, Bytes, Gpus, Millicores};
+
+/// What one task needs of a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// Processor capacity.
+    pub cpus: Millicores,
+    /// Memory.
+    pub memory: Bytes,
+    /// Usable scratch.
+    pub disk: Bytes,
+    /// GPUs.
+    pub gpus: Gpus,
+    /// The GPU model, as the catalog names it. Any will do if there is none.
+    pub gpu_model: Option<Arc<str>>,
+    /// The architecture. With none it is x86_64, or any other that the policy opts in to.
+    pub arch: Option<Arch>,
+    /// Whether a spot node will do. With none, the policy decides.
+    pub spot: Option<bool>,
+}
+
+impl Request {
+    /// A request with no GPUs and no demands on architecture or market.
+    pub fn new(cpus: Millicores, memory: Bytes, disk: Bytes) -> Self {
+        Self { cpus, memory, disk, gpus: Gpus::ZERO, gpu_model: None, arch: None, spot: None }
+    }
+}
+
+/// One or more identical units of work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Task {
+    /// What reports call it. It need not be unique.
+    pub name: String,
+    /// How many there are.
+    pub count: u64,
+    /// What each of them needs.
+    pub request: Request,
+}
+
+impl Task {
+    /// `count` tasks that each need `request`.
+    pub fn new(name: impl Into<String>, count: u64, request: Request) -> Self {
+        Self { name: name.into(), count, request }
+    }
+}

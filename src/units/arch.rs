@@ -1,0 +1,38 @@
+//! Processor architectures, which tasks ask for and node types have.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{ParseError, parse::malformed};
+
+/// A processor architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Arch {
+    /// Intel and AMD; also written `amd64`.
+    X86_64,
+    /// ARM; also written `aarch64`.
+    Arm64,
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::X86_64 => "x86_64",
+            Self::Arm64 => "arm64",
+        })
+    }
+}
+
+impl FromStr for Arch {
+    type Err = ParseError;
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.trim().to_ascii_lowercase().trim_start_matches("linux/") {
+            "x86_64" | "x86-64" | "amd64" | "x64" | "x86" => Ok(Self::X86_64),
+            "arm64" | "aarch64" | "arm" => Ok(Self::Arm64),
+            _ => Err(malformed(text, "an architecture; write x86_64 or arm64")),
+        }
+    }
+}
