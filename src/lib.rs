@@ -9,6 +9,8 @@ pub mod units;
 
 mod cli;
 
+mod workload;
+
 mod control;
 
 mod growth;

@@ -1,9 +1,11 @@
 //! What can be bought: node types with their advertised and usable sizes, and volumes.
 
+mod csv;
 mod node_type;
 mod usable;
 mod volume;
 
+pub use csv::CatalogError;
 pub use node_type::{Class, NodeType};
 pub use usable::{EngineKind, Usable};
 pub(crate) use volume::{Enlarging, VolumeType};

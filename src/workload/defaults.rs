@@ -1,0 +1,39 @@
+//! The requests that tasks get when they state none.
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::units::{Bytes, Millicores};
+
+/// The settings `task.default.*` and `[[task.rule]]`.
+#[derive(Clone, Debug)]
+pub(crate) struct TaskDefaults {
+    pub cpus: Millicores,
+    pub memory: Bytes,
+    pub disk: Bytes,
+    /// For each resource, the first matching rule that sets it wins.
+    pub rules: Vec<TaskRule>,
+}
+
+impl Default for TaskDefaults {
+    fn default() -> Self {
+        let (cpus, memory, disk) = (Millicores::cpus(1), Bytes::gib(2), Bytes::gib(20));
+        Self { cpus, memory, disk, rules: Vec::new() }
+    }
+}
+
+/// Defaults for the tasks whose kind matches a glob.
+#[derive(Clone, Debug)]
+pub(crate) struct TaskRule {
+    kind: GlobMatcher,
+    pub cpus: Option<Millicores>,
+    pub memory: Option<Bytes>,
+    pub disk: Option<Bytes>,
+}
+
+impl TaskRule {
+    /// A rule that sets nothing yet. Letter case is ignored.
+    pub(crate) fn for_kind(glob: &str) -> Result<Self, globset::Error> {
+        let kind = GlobBuilder::new(glob).case_insensitive(true).build()?.compile_matcher();
+        Ok(Self { kind, cpus: None, memory: None, disk: None })
+    }
+}
