@@ -1,5 +1,7 @@
 //! What the user permits the planner to buy.
 
+use std::{fmt, str::FromStr};
+
 use crate::{
     catalog::{Class, EngineKind, NodeType},
     units::{Arch, Bytes, Dollars, Gpus},
@@ -62,6 +64,36 @@ pub struct Selector {
     pub(crate) max_spot_price: Option<Dollars>,
 }
 
+impl FromStr for Selector {
+    type Err = PolicyError;
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        let invalid = |fault: &str| {
+            let forms = "m5.large, c5.large/c5a.large, or m5.large:0.42 for spot";
+            PolicyError::Invalid(format!("`{text}` {fault}; write node types like {forms}"))
+        };
+        let (names, max_spot_price) = match text.split_once(':') {
+            None => (text, None),
+            Some((_, price)) if price.contains(':') => return Err(invalid("has two prices")),
+            Some((names, price)) => match price.parse() {
+                Ok(price) if price > Dollars::ZERO => (names, Some(price)),
+                _ => return Err(invalid("does not end in a price above zero")),
+            },
+        };
+        let patterns: Vec<String> = names.split('/').map(|name| name.trim().to_owned()).collect();
+        if patterns.iter().any(String::is_empty) {
+            return Err(invalid("has an empty name"));
+        }
+        Ok(Self { patterns, max_spot_price })
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.patterns.join("/"))?;
+        self.max_spot_price.map_or(Ok(()), |price| write!(f, ":{}", price.as_f64()))
+    }
+}
+
 /// Bounds on the number of nodes of the selected types together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -96,6 +128,17 @@ pub enum OptIn {
 }
 
 impl OptIn {
+    const ALL: [Self; 8] = [
+        Self::Arm,
+        Self::Burstable,
+        Self::Gpu,
+        Self::Class(Class::PreviousGeneration),
+        Self::Class(Class::Accelerator),
+        Self::Class(Class::Confidential),
+        Self::Class(Class::Hpc),
+        Self::Class(Class::Metal),
+    ];
+
     /// All that `node_type` needs before any task may be given it.
     pub(crate) fn needed_by(node_type: &NodeType) -> Vec<Self> {
         [
@@ -107,6 +150,39 @@ impl OptIn {
         .into_iter()
         .filter_map(|(opt_in, needed)| needed.then_some(opt_in))
         .collect()
+    }
+}
+
+/// The word that `--allow` takes.
+impl fmt::Display for OptIn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Arm => "arm64",
+            Self::Burstable => "burstable",
+            Self::Gpu => "gpu",
+            Self::Class(Class::General) => "general",
+            Self::Class(Class::PreviousGeneration) => "previous-generation",
+            Self::Class(Class::Accelerator) => "accelerator",
+            Self::Class(Class::Confidential) => "confidential",
+            Self::Class(Class::Hpc) => "hpc",
+            Self::Class(Class::Metal) => "metal",
+        })
+    }
+}
+
+impl FromStr for OptIn {
+    type Err = PolicyError;
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        if text.parse() == Ok(Arch::Arm64) {
+            return Ok(Self::Arm);
+        }
+        let word = text.trim().to_ascii_lowercase().replace('_', "-");
+        Self::ALL.into_iter().find(|opt_in| opt_in.to_string() == word).ok_or_else(|| {
+            let choices = Self::ALL.map(|opt_in| opt_in.to_string()).join(", ");
+            PolicyError::Invalid(format!(
+                "`{text}` is not something to allow; choose from {choices}"
+            ))
+        })
     }
 }
 
