@@ -3,12 +3,14 @@
 mod allowance;
 mod explain;
 mod fit;
+mod minimum;
 mod offer;
 mod pack;
 mod planner;
 mod policy;
 mod quote;
 mod result;
+mod roster;
 
 pub use explain::{Unfit, Wait};
 pub use offer::Market;
@@ -22,11 +24,40 @@ pub(crate) use pack::{Packing, Vacancy};
 pub(crate) use planner::Planner;
 pub(crate) use quote::{Group, Quote, Seating};
 
+use std::sync::Arc;
+
+use self::roster::Roster;
 use crate::{catalog::Catalog, task::Task};
 
 /// Plans the nodes that run all of `tasks` at once for the lowest hourly cost, volumes included.
 ///
-/// The same input always gives the same plan.
-pub fn plan(catalog: &Catalog, policy: &Policy, _tasks: &[Task]) -> Result<Plan, PolicyError> {
-    Planner::new(catalog, policy).map(|_| Plan::default())
+/// The same input always gives the same plan. The work does not grow with a task's `count`.
+pub fn plan(catalog: &Catalog, policy: &Policy, tasks: &[Task]) -> Result<Plan, PolicyError> {
+    let planner = Planner::new(catalog, policy)?;
+    planner.check_minimums()?;
+    let (mut groups, mut roster) = Roster::new(tasks);
+    let mut plan = Plan::default();
+
+    for (position, group) in groups.iter_mut().enumerate() {
+        if let Some(unfit) = planner.why_unfit(group.request) {
+            plan.unfit.extend(roster.take_rest(position, Arc::new(unfit)));
+            group.count = 0;
+        }
+    }
+
+    let mut allowance = Allowance::new(policy);
+    let packing = planner.pack(&groups, &[], &mut allowance);
+    for (quote, count) in packing.bought {
+        roster.seat(&planner, &quote, count, &mut plan.nodes);
+    }
+
+    for (position, group) in groups.iter().enumerate() {
+        if !roster.is_done(position) {
+            let wait = planner.why_waiting(group.request, &allowance);
+            plan.waiting.extend(roster.take_rest(position, Arc::new(wait)));
+        }
+    }
+    plan.unfit.sort_unstable_by_key(|unfit| unfit.task);
+    plan.waiting.sort_unstable_by_key(|waiting| waiting.task);
+    Ok(plan)
 }

@@ -4,7 +4,7 @@ use super::{Market, Offer, OfferId, OptIn, Policy, PolicyError, offer};
 use crate::{
     catalog::{Catalog, Usable, VolumeType},
     task::Request,
-    units::Gpus,
+    units::{Bytes, Gpus, Millicores},
 };
 
 /// Answers what fits where, and at what price. Buying and placing both go through it.
@@ -55,6 +55,11 @@ impl Planner {
             !wastes_gpus(other) && self.suits(other, request) && self.fits_alone(other, request)
         };
         self.suits(offer, request) && !(wastes_gpus(offer) && self.offers.iter().any(would_do))
+    }
+
+    /// Whether the policy lets a node of `offer` be bought with no task on it, for a minimum count.
+    pub(crate) fn admits_empty(&self, offer: &Offer) -> bool {
+        self.suits(offer, &Request::new(Millicores::ZERO, Bytes::ZERO, Bytes::ZERO))
     }
 
     fn suits(&self, offer: &Offer, request: &Request) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Market, Unfit, Wait};
+use super::{Market, NodeDisk, Planner, Quote, Unfit, Wait};
 use crate::{
     catalog::{NodeType, Usable},
     units::{Bytes, Dollars},
@@ -51,6 +51,28 @@ pub struct Nodes {
     pub slots: Option<u64>,
     /// What runs there.
     pub tasks: Vec<Placed>,
+}
+
+impl Nodes {
+    pub(super) fn new(planner: &Planner, quote: &Quote, count: u64, tasks: Vec<Placed>) -> Self {
+        let offer = planner.offer(quote.offer);
+        let engine = planner.policy().engine;
+        let own_scratches = quote.seatings.iter().filter_map(|seating| {
+            Some(engine.scratch_on(seating.seat.own_volume?) * seating.count)
+        });
+        Self {
+            node_type: Arc::clone(&offer.node_type),
+            count,
+            market: offer.market,
+            hourly_cost: quote.price,
+            volume_cost: quote.price - offer.price,
+            usable: offer.usable,
+            scratch: quote.room.scratch + own_scratches.sum(),
+            uses_local_disk: quote.disk == NodeDisk::Local && quote.room.scratch > Bytes::ZERO,
+            slots: Some(quote.room.slots).filter(|&slots| slots > 0),
+            tasks,
+        }
+    }
 }
 
 /// Tasks on a node.

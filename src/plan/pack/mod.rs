@@ -32,6 +32,16 @@ impl Planner {
     ) -> Packing {
         let mut packing =
             Packing { filled: vec![Vec::new(); vacancies.len()], ..Packing::default() };
+        for offer in self.offers().iter().filter(|offer| self.admits_empty(offer)) {
+            let missing = offer.counts.iter().map(|&count| allowance.missing[count]).max();
+            if let Some(missing @ 1..) = missing
+                && let Some(quote) = self.quote(offer, &[])
+                && let nodes @ 1.. = allowance.nodes_left(offer, quote.price).min(missing)
+            {
+                allowance.take_nodes(offer, quote.price, nodes);
+                packing.bought.push((quote, nodes));
+            }
+        }
         for (position, group) in groups.iter().enumerate() {
             let mut left = group.count;
             while left > 0
