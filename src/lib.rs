@@ -15,6 +15,8 @@ mod control;
 
 mod growth;
 
+mod host;
+
 mod ids;
 
 pub use cli::main;

@@ -1,0 +1,237 @@
+//! Control groups, v1 and v2. New ones are only ever made below this process's own.
+
+mod delegation;
+mod own;
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+use super::{at, keyed_number, unless_gone};
+use crate::units::{Bytes, Millicores};
+
+const CPU_PERIOD_MICROS: u64 = 100_000;
+/// A killed process can take this long to leave a write to a slow disk.
+const EXIT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The path of a cgroup, which need not exist. Another process can read it back and use it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cgroup {
+    V1 { memory: PathBuf, cpu: PathBuf, freezer: PathBuf },
+    V2(PathBuf),
+}
+
+impl Cgroup {
+    /// The path of a cgroup below this one.
+    pub(crate) fn child(&self, name: &str) -> Self {
+        match self {
+            Self::V1 { memory, cpu, freezer } => Self::V1 {
+                memory: memory.join(name),
+                cpu: cpu.join(name),
+                freezer: freezer.join(name),
+            },
+            Self::V2(folder) => Self::V2(folder.join(name)),
+        }
+    }
+
+    /// Makes it, unless it exists. Its parent must exist.
+    pub(crate) fn create(&self) -> io::Result<()> {
+        match self {
+            Self::V1 { .. } => self.folders().into_iter().try_for_each(make_folder),
+            Self::V2(folder) => delegation::create(folder),
+        }
+    }
+
+    /// Limits a new cgroup's memory. With `may_swap`, what is over the limit goes to swap.
+    pub(crate) fn limit_memory(&self, limit: Bytes, may_swap: bool) -> io::Result<()> {
+        let limit = limit.get().to_string();
+        // The swap files are missing where the kernel does not account for swap.
+        match self {
+            Self::V1 { memory, .. } => {
+                write(memory, "memory.limit_in_bytes", &limit)?;
+                write(memory, "memory.swappiness", if may_swap { "60" } else { "0" })?;
+                let both = if may_swap { "-1" } else { &limit };
+                unless_gone(write(memory, "memory.memsw.limit_in_bytes", both))
+            }
+            Self::V2(folder) => {
+                write(folder, "memory.max", &limit)?;
+                unless_gone(write(folder, "memory.swap.max", if may_swap { "max" } else { "0" }))
+            }
+        }
+    }
+
+    /// Whether the kernel offers [`limit_cpus`](Self::limit_cpus) here.
+    pub(crate) fn can_limit_cpus(&self) -> bool {
+        match self {
+            Self::V1 { cpu, .. } => cpu.join("cpu.cfs_quota_us").exists(),
+            Self::V2(folder) => folder.join("cpu.max").exists(),
+        }
+    }
+
+    /// Limits processor time, to no less than the kernel's least: a hundredth of a cpu.
+    pub(crate) fn limit_cpus(&self, cpus: Millicores) -> io::Result<()> {
+        let quota = cpus.get().max(10).saturating_mul(CPU_PERIOD_MICROS / 1000);
+        let result = match self {
+            Self::V1 { cpu, .. } => write(cpu, "cpu.cfs_period_us", &CPU_PERIOD_MICROS.to_string())
+                .and_then(|()| write(cpu, "cpu.cfs_quota_us", &quota.to_string())),
+            Self::V2(folder) => write(folder, "cpu.max", &format!("{quota} {CPU_PERIOD_MICROS}")),
+        };
+        match result {
+            // The quota is above an ancestor's or the kernel's greatest, so it would limit nothing.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            result => result,
+        }
+    }
+
+    /// How many of its processes the kernel has killed for lack of memory.
+    pub(crate) fn oom_kills(&self) -> io::Result<u64> {
+        let counters = match self {
+            Self::V1 { memory, .. } => read(memory, "memory.oom_control")?,
+            Self::V2(folder) => read(folder, "memory.events")?,
+        };
+        Ok(keyed_number(&counters, "oom_kill").unwrap_or(0))
+    }
+
+    /// Starts to pause its processes and those below it, and does not wait for them.
+    pub(crate) fn freeze(&self) -> io::Result<()> {
+        match self {
+            Self::V1 { freezer, .. } => write(freezer, "freezer.state", "FROZEN"),
+            Self::V2(folder) => write(folder, "cgroup.freeze", "1"),
+        }
+    }
+
+    /// Undoes [`freeze`](Self::freeze). A cgroup that is gone counts as thawed.
+    pub(crate) fn thaw(&self) -> io::Result<()> {
+        unless_gone(match self {
+            Self::V1 { freezer, .. } => write(freezer, "freezer.state", "THAWED"),
+            Self::V2(folder) => write(folder, "cgroup.freeze", "0"),
+        })
+    }
+
+    /// The files to which a process writes `0` to join.
+    pub(crate) fn entrances(&self) -> io::Result<Vec<File>> {
+        let open = |folder: &Path| {
+            File::options().write(true).open(folder.join("cgroup.procs")).map_err(at(folder))
+        };
+        self.folders().into_iter().map(open).collect()
+    }
+
+    /// Sends `signal` to every process in it or below it, and says whether there was any.
+    pub(crate) fn signal_all(&self, signal: Signal) -> bool {
+        let processes: Vec<Pid> = self.tree().iter().flat_map(Self::processes).collect();
+        for &process in &processes {
+            // It may have ended by itself.
+            let _ = kill_process(process, signal);
+        }
+        !processes.is_empty()
+    }
+
+    /// Kills every process in it or below it, frozen or not, and waits until they are gone.
+    pub(crate) fn kill_all(&self) -> io::Result<()> {
+        if let Self::V2(folder) = self {
+            // Since Linux 5.14, this outruns any fork.
+            unless_gone(write(folder, "cgroup.kill", "1"))?;
+        }
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        while self.signal_all(Signal::KILL) {
+            // Under v1, a frozen process does not die until it is thawed.
+            self.tree().iter().try_for_each(Self::thaw)?;
+            if Instant::now() > deadline {
+                return Err(at(self.main_folder())(io::Error::other("its processes do not end")));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    /// Kills its processes, then removes it and all below it. It may be gone already.
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        self.kill_all()?;
+        for cgroup in self.tree().iter().rev() {
+            cgroup.folders().into_iter().try_for_each(remove_folder)?;
+        }
+        match self {
+            Self::V1 { .. } => Ok(()),
+            Self::V2(folder) => delegation::restore_parent(folder),
+        }
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        processes_in(self.main_folder())
+    }
+
+    /// Itself and all below it, parents first.
+    fn tree(&self) -> Vec<Self> {
+        let mut names: Vec<String> = self.folders().into_iter().flat_map(subfolders).collect();
+        names.sort();
+        names.dedup();
+        let below = names.iter().flat_map(|name| self.child(name).tree());
+        [self.clone()].into_iter().chain(below).collect()
+    }
+
+    fn main_folder(&self) -> &Path {
+        let (Self::V1 { memory: folder, .. } | Self::V2(folder)) = self;
+        folder
+    }
+
+    fn folders(&self) -> Vec<&Path> {
+        match self {
+            Self::V1 { memory, cpu, freezer } => vec![memory, cpu, freezer],
+            Self::V2(folder) => vec![folder],
+        }
+    }
+}
+
+fn processes_in(folder: &Path) -> Vec<Pid> {
+    let listed = read(folder, "cgroup.procs").unwrap_or_default();
+    listed.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)).collect()
+}
+
+fn subfolders(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect()
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        result => result.map_err(at(folder)),
+    }
+}
+
+/// A cgroup stays busy for a moment after its last process has left the list.
+fn remove_folder(folder: &Path) -> io::Result<()> {
+    let deadline = Instant::now() + EXIT_PATIENCE;
+    while folder.exists() {
+        match fs::remove_dir(folder) {
+            Err(error)
+                if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
+            {
+                thread::sleep(Duration::from_millis(5));
+            }
+            result => return unless_gone(result).map_err(at(folder)),
+        }
+    }
+    Ok(())
+}
+
+fn read(folder: &Path, name: &str) -> io::Result<String> {
+    let path = folder.join(name);
+    fs::read_to_string(&path).map_err(at(&path))
+}
+
+fn write(folder: &Path, name: &str, value: &str) -> io::Result<()> {
+    let path = folder.join(name);
+    let file = File::options().write(true).open(&path);
+    file.and_then(|mut file| file.write_all(value.as_bytes())).map_err(at(&path))
+}

@@ -1,0 +1,30 @@
+//! Linux: this machine's size, cgroups, processes, devices and filesystems.
+
+pub(crate) mod cgroup;
+pub(crate) mod loop_device;
+mod machine;
+pub(crate) mod mounts;
+pub(crate) mod tool;
+
+pub(crate) use machine::{Machine, machine};
+
+use std::{io, path::Path};
+
+/// Names the file in an error, and keeps its kind.
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// For removals, which may be repeated: what is already gone is no error.
+pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// The number after `key` in a kernel file of `key value` lines.
+pub(crate) fn keyed_number(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        (words.next() == Some(key)).then(|| words.next()?.parse().ok())?
+    })
+}

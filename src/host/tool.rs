@@ -1,0 +1,36 @@
+//! Running the system's own programs.
+
+use std::{
+    env,
+    ffi::OsStr,
+    io,
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+/// Where `name` is installed. The `PATH` of cron and `su` often lacks the system folders.
+pub(crate) fn find(name: &str) -> io::Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .filter(|folder| folder.is_absolute())
+        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
+        .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("{name} is not installed")))
+}
+
+/// Runs `name` to its end and returns what it printed, or its complaint as the error.
+pub(crate) fn run(name: &str, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<String> {
+    let output = Command::new(find(name)?)
+        .args(arguments.iter().map(|argument| argument.as_ref()))
+        .stdin(Stdio::null())
+        // Ctrl-C at the terminal must not stop it half way.
+        .process_group(0)
+        .output()?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("{name} failed ({}): {}", output.status, complaint.trim())))
+}
