@@ -9,7 +9,11 @@ pub mod units;
 
 mod cli;
 
+mod agent;
+
 mod workload;
+
+mod protocol;
 
 mod control;
 

@@ -94,7 +94,7 @@ pub(crate) enum TaskScratch {
     Own(ScratchSpec),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Supply {
     /// Every volume of the space, at its present size. It can be less than was wanted.
     Volumes(Vec<VolumeSpec>),

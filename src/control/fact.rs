@@ -55,6 +55,13 @@ pub(crate) enum Fact {
         space: Space,
         supplied: Bytes,
     },
+    /// The space cannot grow for a reason that only the agent sees: a device that it cannot use, or
+    /// a hold that reached its time limit. Volumes that were just supplied may never become usable.
+    SpaceStuck {
+        node: NodeId,
+        space: Space,
+        reason: String,
+    },
     /// The agent has paused the tasks that use the space, or released them.
     Held {
         node: NodeId,

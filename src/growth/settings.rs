@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::units::Bytes;
 
 /// The `cluster.instance.hdd.scale.*`, `cluster.instance.swap.scale.*` and `scratch.hold_limit` settings.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GrowthSettings {
     /// Whether scratch grows at all.
     pub enabled: bool,

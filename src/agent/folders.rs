@@ -1,0 +1,84 @@
+//! The agent of a user without privileges: a scratch is a plain folder, and nothing is watched.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use crate::{
+    control::{ScratchSpec, Supply, VolumeSpec},
+    ids::{Attempt, NodeId, ScratchId, Space},
+    protocol::{Agent, AgentError, Measured, Tenant, Usage},
+};
+
+pub(super) struct Folders {
+    folder: PathBuf,
+    scratches: Mutex<BTreeMap<ScratchId, NodeId>>,
+}
+
+impl Folders {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self { folder, scratches: Mutex::default() }
+    }
+
+    fn scratches(&self) -> MutexGuard<'_, BTreeMap<ScratchId, NodeId>> {
+        self.scratches.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remove_all(&self, is_chosen: impl Fn(NodeId) -> bool) -> Result<(), AgentError> {
+        let scratches = self.scratches().clone();
+        let mut chosen = scratches.into_iter().filter(|&(_, node)| is_chosen(node));
+        chosen.try_for_each(|(scratch, _)| self.remove_scratch(scratch))
+    }
+}
+
+impl Agent for Folders {
+    fn set_up_node(
+        &self,
+        node: NodeId,
+        scratch: Option<ScratchSpec>,
+        _swap: Option<VolumeSpec>,
+    ) -> Result<Measured, AgentError> {
+        let mount = scratch.map(|scratch| self.make_scratch(node, scratch)).transpose()?;
+        Ok(Measured { mount, scratch: None })
+    }
+
+    fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError> {
+        self.remove_all(|owner| owner == node)
+    }
+
+    fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
+        let path = self.folder.join(scratch.id.to_string());
+        fs::create_dir_all(&path)
+            .map_err(|error| AgentError(format!("cannot make {}: {error}", path.display())))?;
+        self.scratches().insert(scratch.id, node);
+        Ok(path)
+    }
+
+    fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
+        self.scratches().remove(&scratch);
+        let path = self.folder.join(scratch.to_string());
+        match fs::remove_dir_all(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(AgentError(format!("cannot remove {}: {error}", path.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn enter(&self, _tenant: Tenant) -> Result<(), AgentError> {
+        Ok(())
+    }
+
+    fn leave(&self, _attempt: Attempt) -> Result<Usage, AgentError> {
+        Ok(Usage::default())
+    }
+
+    fn supply(&self, _node: NodeId, _space: Space, _supply: Supply) {}
+
+    fn shut_down(&self) -> Result<(), AgentError> {
+        self.remove_all(|_| true)
+    }
+}

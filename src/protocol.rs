@@ -1,0 +1,125 @@
+//! What an engine and a driver say to an agent, and what it answers.
+//!
+//! One agent serves one machine. That is one node in a cloud, and every node of the local cloud.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    control::{ScratchSpec, Supply, VolumeSpec},
+    growth::GrowthSettings,
+    ids::{Attempt, NodeId, ScratchId, Space, VolumeId},
+    units::Bytes,
+};
+
+/// A machine's agent. Calls block until they are done, may come from many threads at once, and can
+/// be repeated without harm. The agent's facts go to the callback that it was started with.
+pub(crate) trait Agent: Send + Sync {
+    /// Makes the node's shared scratch and first swap, on devices that are already attached.
+    fn set_up_node(
+        &self,
+        node: NodeId,
+        scratch: Option<ScratchSpec>,
+        swap: Option<VolumeSpec>,
+    ) -> Result<Measured, AgentError>;
+
+    /// Unmounts every scratch of the node and turns its swap off, after which its volumes can go.
+    fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError>;
+
+    /// Formats and mounts a scratch, and returns where. For one that exists, it only says where.
+    fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError>;
+
+    /// Unmounts a scratch, after which its volumes can go.
+    fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError>;
+
+    /// Watches over a task from now on. Call it before the task's first process starts.
+    ///
+    /// The agent may freeze the task's cgroup at any time until [`Agent::leave`]. Under cgroup v1 a
+    /// frozen process does not die, so whoever kills the task thaws it too.
+    fn enter(&self, tenant: Tenant) -> Result<(), AgentError>;
+
+    /// Thaws and forgets a task. Call it before the task's files and cgroup are removed.
+    fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError>;
+
+    /// Passes on the answer to a wish for space. It returns at once.
+    fn supply(&self, node: NodeId, space: Space, supply: Supply);
+
+    /// Tears down whatever is left and ends the agent.
+    fn shut_down(&self) -> Result<(), AgentError>;
+}
+
+/// Why an agent could not do as it was told, in words for the user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct AgentError(pub String);
+
+/// What an agent is started with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentSettings {
+    /// The agent's own folder, for its record and its mount points.
+    pub folder: PathBuf,
+    pub devices: Devices,
+    pub growth: GrowthSettings,
+    /// How long the cloud takes over a volume, until the agent has seen for itself.
+    pub delivery: Duration,
+}
+
+/// How the device of a volume is found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Devices {
+    /// There are none, for want of privileges: a scratch is a plain folder and nothing is watched.
+    None,
+    /// It is the loop device over [`volume_file`] or [`local_disk_file`] in this folder.
+    LoopFiles(PathBuf),
+}
+
+/// The file behind a volume of the local cloud.
+pub(crate) fn volume_file(folder: &Path, volume: VolumeId) -> PathBuf {
+    folder.join(format!("{volume}.img"))
+}
+
+/// The file that stands for the disk that comes with a node of the local cloud.
+pub(crate) fn local_disk_file(folder: &Path, node: NodeId) -> PathBuf {
+    folder.join(format!("{node}.img"))
+}
+
+/// What the agent finds on a node that it has set up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Measured {
+    /// Where the shared scratch is mounted.
+    pub mount: Option<PathBuf>,
+    /// What is free on it. A plain folder has no size of its own.
+    pub scratch: Option<Bytes>,
+}
+
+/// A running task, as the agent knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tenant {
+    pub attempt: Attempt,
+    pub node: NodeId,
+    pub scratch: Option<ScratchId>,
+    /// A task that has none cannot be held.
+    pub cgroup: Option<CgroupFolders>,
+}
+
+/// A task's cgroup. Under cgroup v2 the two are the same folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CgroupFolders {
+    pub freezer: PathBuf,
+    pub memory: PathBuf,
+}
+
+/// What the agent saw while a task ran.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    /// Known only for a task that had its scratch to itself throughout.
+    pub peak_scratch: Option<Bytes>,
+    /// Why the scratch could not grow, if it filled up. A task that failed was then out of disk.
+    pub out_of_disk: Option<String>,
+    /// Why no more swap was to be had: the cause, if the task was killed for want of memory.
+    pub out_of_swap: Option<String>,
+}
