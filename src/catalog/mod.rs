@@ -2,15 +2,24 @@
 
 mod csv;
 mod node_type;
+mod overhead;
+mod provider;
 mod usable;
 mod volume;
+mod volume_choice;
 
 pub use csv::CatalogError;
 pub use node_type::{Class, NodeType};
+pub use provider::Provider;
 pub use usable::{EngineKind, Usable};
 pub(crate) use volume::{Enlarging, VolumeType};
 
 use std::time::Duration;
+
+use crate::units::{Arch, Bytes, Dollars, Millicores, ParseError};
+
+/// Loop devices are all but unlimited, so slots should never be what a local task waits for.
+const LOCAL_DATA_DISKS: u32 = 1024;
 
 /// The node types and volumes of one cloud and region, or of a user's own list.
 #[derive(Clone, Debug)]
@@ -18,12 +27,84 @@ pub struct Catalog {
     node_types: Vec<NodeType>,
     volume_type: VolumeType,
     minimum_bill: Duration,
+    origin: Origin,
+}
+
+/// Where a catalog's figures come from.
+#[derive(Clone, Debug)]
+enum Origin {
+    BuiltIn(Provider),
+    ThisMachine,
+    /// The user's own list, by the name that they know it by.
+    Own(String),
 }
 
 impl Catalog {
     /// A catalog that bills by the second with a 60 s minimum and prices volumes as gp3.
     pub fn new(node_types: Vec<NodeType>) -> Self {
-        Self { node_types, volume_type: VolumeType::gp3(), minimum_bill: Duration::from_secs(60) }
+        Self {
+            node_types,
+            volume_type: VolumeType::gp3(),
+            minimum_bill: Duration::from_secs(60),
+            origin: Origin::Own("your own list".to_owned()),
+        }
+    }
+
+    /// The list prices and sizes of one region of `provider`, as of the day they were compiled in.
+    pub fn built_in(provider: Provider) -> Self {
+        let read = Self::from_csv(provider.name(), provider.figures());
+        Self {
+            node_types: read.expect("the built-in catalogs are read by a test").node_types,
+            volume_type: provider.general_ssd(),
+            minimum_bill: provider.minimum_bill(),
+            origin: Origin::BuiltIn(provider),
+        }
+    }
+
+    /// This machine as the only node type, called `local`. It and its volumes are free.
+    pub(crate) fn of_machine(
+        cpus: Millicores,
+        memory: Bytes,
+        usable_memory: Bytes,
+        arch: Arch,
+    ) -> Self {
+        let local = NodeType {
+            arch,
+            max_data_disks: LOCAL_DATA_DISKS,
+            usable_cpus: Some(cpus),
+            usable_memory: Some(usable_memory),
+            ..NodeType::new("local", cpus, memory, Dollars::ZERO)
+        };
+        Self {
+            node_types: vec![local],
+            volume_type: VolumeType::sparse_file(),
+            minimum_bill: Duration::ZERO,
+            origin: Origin::ThisMachine,
+        }
+    }
+
+    /// The same catalog, known by the name of the file that it was read from.
+    fn named(self, name: &str) -> Self {
+        Self { origin: Origin::Own(name.to_owned()), ..self }
+    }
+
+    /// Where the figures come from, for people: `aws us-east-1, prices of 2026-07`, or a file's name.
+    pub(crate) fn origin(&self) -> String {
+        match &self.origin {
+            Origin::BuiltIn(provider) => {
+                format!("{provider} {}, prices of {}", provider.region(), provider.month())
+            }
+            Origin::ThisMachine => "this machine".to_owned(),
+            Origin::Own(name) => name.clone(),
+        }
+    }
+
+    /// Whose built-in catalog this is.
+    pub(crate) fn provider(&self) -> Option<Provider> {
+        match self.origin {
+            Origin::BuiltIn(provider) => Some(provider),
+            Origin::ThisMachine | Origin::Own(_) => None,
+        }
     }
 
     /// Every node type, including those that are not chosen unless asked for.
@@ -45,4 +126,16 @@ impl Catalog {
     pub(crate) fn minimum_bill(&self) -> Duration {
         self.minimum_bill
     }
+}
+
+/// The one of `all` that `text` names, in any letter case and with `_` or a space for `-`.
+fn parse_name<T: Copy>(
+    text: &str,
+    all: &[T],
+    name: fn(T) -> &'static str,
+    expected: &'static str,
+) -> Result<T, ParseError> {
+    let wanted = text.trim().replace(['_', ' '], "-");
+    let found = all.iter().copied().find(|&one| name(one).eq_ignore_ascii_case(&wanted));
+    found.ok_or_else(|| ParseError::Malformed { text: text.to_owned(), expected })
 }

@@ -1,6 +1,9 @@
 //! One row of a catalog.
 
-use crate::units::{Arch, Bytes, Dollars, Gpus, Millicores};
+use std::{fmt, str::FromStr};
+
+use super::parse_name;
+use crate::units::{Arch, Bytes, Dollars, Gpus, Millicores, ParseError};
 
 /// Attachment slots where the catalog gives none: what most EC2 types have beside the boot disk.
 const DEFAULT_MAX_DATA_DISKS: u32 = 26;
@@ -72,7 +75,7 @@ impl NodeType {
 pub enum Class {
     /// Current hardware for ordinary work.
     General,
-    /// Superseded, and much slower for the price.
+    /// Superseded: slower for the price, or on its way out of the cloud.
     PreviousGeneration,
     /// Built round a chip that tasks cannot ask for: inference, video, FPGA.
     Accelerator,
@@ -82,4 +85,44 @@ pub enum Class {
     Hpc,
     /// Bare metal, which takes many minutes to boot.
     Metal,
+}
+
+impl Class {
+    const ALL: [Self; 6] = [
+        Self::General,
+        Self::PreviousGeneration,
+        Self::Accelerator,
+        Self::Confidential,
+        Self::Hpc,
+        Self::Metal,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::General => "general",
+            Self::PreviousGeneration => "previous-generation",
+            Self::Accelerator => "accelerator",
+            Self::Confidential => "confidential",
+            Self::Hpc => "hpc",
+            Self::Metal => "metal",
+        }
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Class {
+    type Err = ParseError;
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        parse_name(
+            text,
+            &Self::ALL,
+            Self::name,
+            "a class; write general, previous-generation, accelerator, confidential, hpc or metal",
+        )
+    }
 }

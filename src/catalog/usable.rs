@@ -1,9 +1,11 @@
 //! How much of a node type tasks can have.
 
+use std::{fmt, str::FromStr};
+
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, NodeType};
-use crate::units::{Bytes, Millicores};
+use super::{Catalog, NodeType, overhead, parse_name};
+use crate::units::{Bytes, Millicores, ParseError};
 
 /// What starts tasks on nodes. Each keeps a different share of a node for itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +22,38 @@ pub enum EngineKind {
     AzureBatch,
 }
 
+impl EngineKind {
+    pub(super) const ALL: [Self; 4] =
+        [Self::Local, Self::Kubernetes, Self::Slurm, Self::AzureBatch];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Kubernetes => "kubernetes",
+            Self::Slurm => "slurm",
+            Self::AzureBatch => "azure-batch",
+        }
+    }
+}
+
+impl fmt::Display for EngineKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for EngineKind {
+    type Err = ParseError;
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        parse_name(
+            text,
+            &Self::ALL,
+            Self::name,
+            "an engine; write local, kubernetes, slurm or azure-batch",
+        )
+    }
+}
+
 /// What tasks can have of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -34,12 +68,19 @@ pub struct Usable {
 
 impl Catalog {
     /// What tasks can have of `node_type` under `engine`: the type's own figures, or an estimate.
-    pub fn usable(&self, node_type: &NodeType, _engine: EngineKind) -> Usable {
-        let estimate = Bytes::new(node_type.memory.get() / 100 * 95) - Bytes::mib(250);
+    pub fn usable(&self, node_type: &NodeType, engine: EngineKind) -> Usable {
+        let reserved = overhead::reserved(node_type, engine, self.provider());
+        let memory = || overhead::total_memory(node_type) - reserved.memory;
+        // Clouds advertise raw devices, but Batch hands over a disk that is ready for use.
+        let is_raw = self.provider().is_some() && engine != EngineKind::AzureBatch;
         Usable {
-            cpus: node_type.usable_cpus.unwrap_or(node_type.cpus),
-            memory: node_type.usable_memory.unwrap_or(estimate),
-            local_disk: node_type.local_disk,
+            cpus: node_type.usable_cpus.unwrap_or(node_type.cpus - reserved.cpus),
+            memory: node_type.usable_memory.unwrap_or_else(memory),
+            local_disk: if is_raw {
+                engine.scratch_on(node_type.local_disk)
+            } else {
+                node_type.local_disk
+            },
         }
     }
 }

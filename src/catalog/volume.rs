@@ -6,7 +6,7 @@ use super::EngineKind;
 use crate::units::{Bytes, Dollars};
 
 /// Clouds price storage by a month of this many hours.
-const HOURS_IN_MONTH: u128 = 730;
+const HOURS_IN_MONTH: u64 = 730;
 
 /// A kind of block device that a cloud sells.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,27 @@ pub(crate) struct VolumeType {
     pub min_size: Bytes,
     pub max_size: Bytes,
     pub step: Bytes,
-    pub price_per_gib_month: Dollars,
+    pub tariff: Tariff,
     pub enlarging: Enlarging,
+}
+
+/// What a volume costs for a month.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tariff {
+    /// `per_volume` pays for provisioned speed.
+    BySize { per_gib: Dollars, per_volume: Dollars },
+    /// Sizes in rising order, each with its price. A volume is billed as the next one up.
+    Tiers(&'static [(Bytes, Dollars)]),
+}
+
+impl Tariff {
+    pub(super) const fn per_gib(micro_dollars: u64) -> Self {
+        Self::BySize { per_gib: Dollars::new(micro_dollars), per_volume: Dollars::ZERO }
+    }
+}
+
+fn tier_for(tiers: &[(Bytes, Dollars)], size: Bytes) -> Option<&(Bytes, Dollars)> {
+    tiers.iter().find(|(tier, _)| *tier >= size)
 }
 
 /// Whether an attached volume can be made larger.
@@ -38,7 +57,7 @@ impl VolumeType {
             min_size: Bytes::gib(1),
             max_size: Bytes::tib(64),
             step: Bytes::gib(1),
-            price_per_gib_month: Dollars::new(80_000),
+            tariff: Tariff::per_gib(80_000),
             enlarging: Enlarging::Rationed { times: 4, window: Duration::from_hours(24) },
         }
     }
@@ -51,20 +70,34 @@ impl VolumeType {
             // The largest file on ext4 is just under 16 TiB.
             max_size: Bytes::tib(15),
             step: Bytes::mib(1),
-            price_per_gib_month: Dollars::ZERO,
+            tariff: Tariff::per_gib(0),
             enlarging: Enlarging::Freely,
         }
     }
 
     /// The smallest volume on sale of at least `size`, or all that is billed for anyway.
     pub(crate) fn round_up(&self, size: Bytes) -> Option<Bytes> {
-        Some(size.max(self.min_size).round_up_to(self.step)).filter(|&size| size <= self.max_size)
+        let size = size.max(self.min_size);
+        let on_sale = match self.tariff {
+            Tariff::BySize { .. } => size.round_up_to(self.step),
+            Tariff::Tiers(tiers) => tier_for(tiers, size)?.0,
+        };
+        (on_sale <= self.max_size).then_some(on_sale)
     }
 
     /// The price of one volume for an hour. Never lower for a larger volume.
     pub(crate) fn hourly_price(&self, size: Bytes) -> Dollars {
-        let monthly = u128::from(size.get()) * u128::from(self.price_per_gib_month.get());
-        Dollars::new(monthly.div_ceil(HOURS_IN_MONTH << 30) as u64)
+        let monthly = match self.tariff {
+            Tariff::BySize { per_gib, per_volume } => {
+                let for_size =
+                    (u128::from(size.get()) * u128::from(per_gib.get())).div_ceil(1 << 30);
+                Dollars::new(u64::try_from(for_size).unwrap_or(u64::MAX)) + per_volume
+            }
+            Tariff::Tiers(tiers) => {
+                tier_for(tiers, size).or(tiers.last()).map_or(Dollars::ZERO, |&(_, price)| price)
+            }
+        };
+        Dollars::new(monthly.get().div_ceil(HOURS_IN_MONTH))
     }
 }
 

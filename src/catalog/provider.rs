@@ -1,0 +1,82 @@
+//! The clouds whose catalogs are built in.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use super::parse_name;
+use crate::units::ParseError;
+
+/// A cloud whose catalog is built in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Provider {
+    /// Amazon EC2.
+    Aws,
+    /// Google Compute Engine.
+    Gcp,
+    /// Azure Virtual Machines.
+    Azure,
+}
+
+impl Provider {
+    pub(super) const ALL: [Self; 3] = [Self::Aws, Self::Gcp, Self::Azure];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Aws => "aws",
+            Self::Gcp => "gcp",
+            Self::Azure => "azure",
+        }
+    }
+
+    /// The node types, as CSV. NOTICE credits the sources.
+    pub(super) fn figures(self) -> &'static [u8] {
+        match self {
+            Self::Aws => include_bytes!("data/aws.csv"),
+            Self::Gcp => include_bytes!("data/gcp.csv"),
+            Self::Azure => include_bytes!("data/azure.csv"),
+        }
+    }
+
+    /// The region that the built-in prices are for.
+    pub(crate) fn region(self) -> &'static str {
+        match self {
+            Self::Aws => "us-east-1",
+            Self::Gcp => "us-central1",
+            Self::Azure => "eastus",
+        }
+    }
+
+    /// When the built-in prices were current.
+    pub(super) fn month(self) -> &'static str {
+        match self {
+            Self::Aws | Self::Gcp => "2026-07",
+            Self::Azure => "2026-06",
+        }
+    }
+
+    pub(super) fn minimum_bill(self) -> Duration {
+        match self {
+            Self::Aws | Self::Gcp => Duration::from_secs(60),
+            // Accounts differ on whether it is one minute or five; the dearer is assumed.
+            Self::Azure => Duration::from_secs(300),
+        }
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Provider {
+    type Err = ParseError;
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        parse_name(
+            text,
+            &Self::ALL,
+            Self::name,
+            "a cloud with a built-in catalog; write aws, gcp or azure",
+        )
+    }
+}

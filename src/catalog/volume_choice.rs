@@ -1,0 +1,189 @@
+//! The volume types that each cloud sells, and the settings that choose among them.
+
+use super::{Catalog, Enlarging, Origin, Provider, VolumeType, volume::Tariff};
+use crate::units::{Bytes, Dollars};
+
+/// In MiB/s. gp3's price includes the lowest.
+const GP3_THROUGHPUT: std::ops::RangeInclusive<u64> = 125..=2000;
+const GP3_INCLUDED_IOPS: u64 = 3000;
+const GP3_IOPS_PER_MIB_S: u64 = 4;
+const GP3_IOPS_PER_GIB: u64 = 500;
+const GP3_MONTH_OF_MIB_S: Dollars = Dollars::new(40_000);
+const GP3_MONTH_OF_IOPS: Dollars = Dollars::new(5_000);
+
+/// Their price is mostly for provisioned IOPS, which no setting gives.
+const PRICED_BY_IOPS: [&str; 3] = ["io1", "io2", "pd-extreme"];
+
+const fn tier(gib: u64, micro_dollars_a_month: u64) -> (Bytes, Dollars) {
+    (Bytes::gib(gib), Dollars::new(micro_dollars_a_month))
+}
+
+const AZURE_STANDARD_SSD: &[(Bytes, Dollars)] = &[
+    tier(4, 300_000),
+    tier(8, 600_000),
+    tier(16, 1_200_000),
+    tier(32, 2_400_000),
+    tier(64, 4_800_000),
+    tier(128, 9_600_000),
+    tier(256, 19_200_000),
+    tier(512, 38_400_000),
+    tier(1024, 76_800_000),
+    tier(2048, 153_600_000),
+    tier(4096, 307_200_000),
+    tier(8192, 614_400_000),
+    tier(16_384, 1_228_800_000),
+    tier(32_767, 2_457_600_000),
+];
+
+const AZURE_PREMIUM_SSD: &[(Bytes, Dollars)] = &[
+    tier(4, 600_000),
+    tier(8, 1_200_000),
+    tier(16, 2_400_000),
+    tier(32, 5_279_500),
+    tier(64, 10_207_000),
+    tier(128, 19_710_000),
+    tier(256, 38_012_142),
+    tier(512, 73_220_000),
+    tier(1024, 135_170_000),
+    tier(2048, 259_045_700),
+    tier(4096, 495_565_700),
+    tier(8192, 946_080_000),
+    tier(16_384, 1_802_060_000),
+    tier(32_767, 3_604_110_000),
+];
+
+fn elastic_block_store(name: &str, min_gib: u64, per_gib_month: u64) -> VolumeType {
+    VolumeType {
+        name: name.to_owned(),
+        min_size: Bytes::gib(min_gib),
+        max_size: Bytes::tib(16),
+        tariff: Tariff::per_gib(per_gib_month),
+        ..VolumeType::gp3()
+    }
+}
+
+fn persistent_disk(name: &str, per_gib_month: u64) -> VolumeType {
+    VolumeType {
+        name: name.to_owned(),
+        min_size: Bytes::gib(10),
+        max_size: Bytes::tib(64),
+        step: Bytes::gib(1),
+        tariff: Tariff::per_gib(per_gib_month),
+        enlarging: Enlarging::Freely,
+    }
+}
+
+fn managed_disk(name: &str, tiers: &'static [(Bytes, Dollars)]) -> VolumeType {
+    VolumeType {
+        name: name.to_owned(),
+        min_size: Bytes::gib(4),
+        max_size: Bytes::gib(32_767),
+        step: Bytes::gib(1),
+        tariff: Tariff::Tiers(tiers),
+        enlarging: Enlarging::Never,
+    }
+}
+
+impl Provider {
+    /// What scratch is made of unless a setting says otherwise.
+    pub(super) fn general_ssd(self) -> VolumeType {
+        match self {
+            Self::Aws => VolumeType::gp3(),
+            Self::Gcp => persistent_disk("pd-balanced", 100_000),
+            // Unlike Premium, it attaches to every size of machine.
+            Self::Azure => managed_disk("StandardSSD_LRS", AZURE_STANDARD_SSD),
+        }
+    }
+
+    pub(super) fn volume_types(self) -> Vec<VolumeType> {
+        let others = match self {
+            Self::Aws => vec![
+                elastic_block_store("gp2", 1, 100_000),
+                elastic_block_store("st1", 125, 45_000),
+                elastic_block_store("sc1", 125, 15_000),
+            ],
+            Self::Gcp => {
+                vec![persistent_disk("pd-ssd", 170_000), persistent_disk("pd-standard", 40_000)]
+            }
+            Self::Azure => vec![managed_disk("Premium_LRS", AZURE_PREMIUM_SSD)],
+        };
+        std::iter::once(self.general_ssd()).chain(others).collect()
+    }
+}
+
+/// Why `scratch.volume_type` or `scratch.throughput` cannot be had.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum VolumeChoiceError {
+    #[error("scratch.volume_type: this catalog has no volume type {name:?}; choose from {on_sale}")]
+    Unknown { name: String, on_sale: String },
+    #[error(
+        "scratch.volume_type: {name} is billed by provisioned IOPS, which snugfit cannot price; \
+         choose from {on_sale}"
+    )]
+    PricedByIops { name: String, on_sale: String },
+    #[error(
+        "scratch.throughput cannot be set for {0} volumes, only for AWS's gp3; remove the setting"
+    )]
+    FixedThroughput(String),
+    #[error(
+        "scratch.throughput: gp3 gives {} to {} MiB/s, not {found}",
+        GP3_THROUGHPUT.start(),
+        GP3_THROUGHPUT.end()
+    )]
+    ThroughputOutOfRange { found: u64 },
+}
+
+impl Catalog {
+    /// Applies the settings `scratch.volume_type` and `scratch.throughput`, which is in MiB/s.
+    pub(crate) fn choose_volumes(
+        mut self,
+        volume_type: Option<&str>,
+        throughput: Option<u64>,
+    ) -> Result<Self, VolumeChoiceError> {
+        if let Some(name) = volume_type {
+            self.volume_type = self.volume_type_named(name.trim())?;
+        }
+        if let Some(throughput) = throughput {
+            self.volume_type = with_throughput(self.volume_type, throughput)?;
+        }
+        Ok(self)
+    }
+
+    fn volume_type_named(&self, name: &str) -> Result<VolumeType, VolumeChoiceError> {
+        let types = match self.origin {
+            Origin::BuiltIn(provider) => provider.volume_types(),
+            Origin::Own(_) => Provider::Aws.volume_types(),
+            Origin::ThisMachine => vec![VolumeType::sparse_file()],
+        };
+        if let Some(found) = types.iter().find(|known| known.name.eq_ignore_ascii_case(name)) {
+            return Ok(found.clone());
+        }
+        let on_sale = types.into_iter().map(|known| known.name).collect::<Vec<_>>().join(", ");
+        let name = name.to_owned();
+        Err(if PRICED_BY_IOPS.iter().any(|known| known.eq_ignore_ascii_case(&name)) {
+            VolumeChoiceError::PricedByIops { name, on_sale }
+        } else {
+            VolumeChoiceError::Unknown { name, on_sale }
+        })
+    }
+}
+
+/// High throughput needs more IOPS than are included, and those need a volume of some size.
+fn with_throughput(volume_type: VolumeType, mib_s: u64) -> Result<VolumeType, VolumeChoiceError> {
+    let (Tariff::BySize { per_gib, .. }, "gp3") = (volume_type.tariff, volume_type.name.as_str())
+    else {
+        return Err(VolumeChoiceError::FixedThroughput(volume_type.name));
+    };
+    if !GP3_THROUGHPUT.contains(&mib_s) {
+        return Err(VolumeChoiceError::ThroughputOutOfRange { found: mib_s });
+    }
+    let iops = mib_s * GP3_IOPS_PER_MIB_S;
+    let extra_iops = iops.saturating_sub(GP3_INCLUDED_IOPS);
+    let per_volume =
+        GP3_MONTH_OF_MIB_S * (mib_s - GP3_THROUGHPUT.start()) + GP3_MONTH_OF_IOPS * extra_iops;
+    let min_size = match extra_iops {
+        0 => volume_type.min_size,
+        _ => Bytes::gib(iops.div_ceil(GP3_IOPS_PER_GIB)),
+    };
+    Ok(VolumeType { min_size, tariff: Tariff::BySize { per_gib, per_volume }, ..volume_type })
+}
