@@ -1,0 +1,116 @@
+//! How little may be free before a space grows or its tasks are held, and how much to ask for.
+
+use std::time::Duration;
+
+use super::GrowthSettings;
+use crate::{ids::Space, units::Bytes};
+
+/// From the last look at a space until its tasks have stopped, on a busy machine.
+const DISK_REACTION: Duration = Duration::from_millis(100);
+/// Shorter, because swapping waits for the device and is not buffered.
+const SWAP_REACTION: Duration = Duration::from_millis(40);
+/// The margin of a space that nothing is filling lies between these, if the space is large enough.
+const LEAST_MARGIN: Bytes = Bytes::mib(64);
+const MOST_MARGIN: Bytes = Bytes::mib(512);
+/// Space is asked for this many delivery times before it would run out.
+const LEAD: f64 = 1.5;
+
+/// How fast a space is filling, in bytes a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Pace {
+    /// Over about as long as a delivery takes.
+    pub sustained: Bytes,
+    /// The highest of the last moments.
+    pub burst: Bytes,
+}
+
+/// Two levels of free space. Growth never comes later than a hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Marks {
+    /// With this much free or less, more is asked for.
+    pub grow: Bytes,
+    /// With less than this free, tasks are held until more arrives.
+    pub hold: Bytes,
+}
+
+/// The marks of a space that holds `capacity` and waits `delivery` for more.
+pub(crate) fn marks(
+    space: Space,
+    capacity: Bytes,
+    pace: Pace,
+    delivery: Duration,
+    settings: &GrowthSettings,
+) -> Marks {
+    let (threshold, reaction, lead) = match space {
+        Space::Scratch(_) => (settings.threshold, DISK_REACTION, delivery.mul_f64(LEAD)),
+        Space::Swap => (settings.swap_threshold, SWAP_REACTION, Duration::ZERO),
+    };
+    let headroom = scaled(capacity, 1.0 - threshold);
+    // Below the threshold's headroom, so that a slow task gets its space without being held.
+    let at_rest =
+        scaled(headroom, 0.5).clamp(LEAST_MARGIN.min(scaled(capacity, 0.25)), MOST_MARGIN);
+    let hold = (at_rest + scaled(pace.burst, reaction.as_secs_f64())).min(scaled(capacity, 0.5));
+    let early = at_rest + scaled(pace.sustained, lead.as_secs_f64());
+    Marks { grow: headroom.max(hold).max(early), hold }
+}
+
+/// The total size to ask for, for devices that total `size` and of which the oldest has `first`.
+pub(crate) fn size_to_ask(
+    space: Space,
+    size: Bytes,
+    first: Bytes,
+    settings: &GrowthSettings,
+) -> Bytes {
+    match space {
+        Space::Scratch(_) => size + scaled(size, settings.delta).max(Bytes::mib(1)),
+        Space::Swap => size + first,
+    }
+}
+
+pub(super) fn scaled(amount: Bytes, factor: f64) -> Bytes {
+    Bytes::new((amount.get() as f64 * factor).round() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::ScratchId;
+
+    const DISK: Space = Space::Scratch(ScratchId(1));
+    const DELIVERY: Duration = Duration::from_secs(30);
+
+    #[test]
+    fn a_scratch_grows_by_half_and_swap_by_its_first_volume() {
+        let ask = |space, gib| {
+            size_to_ask(space, Bytes::gib(gib), Bytes::gib(8), &GrowthSettings::default())
+        };
+        assert_eq!([ask(DISK, 100), ask(DISK, 150)], [150, 225].map(Bytes::gib));
+        assert_eq!(ask(Space::Swap, 16), Bytes::gib(24));
+    }
+
+    #[test]
+    fn a_threshold_of_point_eight_is_eighty_percent() {
+        let settings = GrowthSettings { threshold: 0.8, ..GrowthSettings::default() };
+        let marks = marks(DISK, Bytes::gib(100), Pace::default(), DELIVERY, &settings);
+        assert_eq!(marks.grow, Bytes::gib(20));
+    }
+
+    #[test]
+    fn a_space_at_rest_grows_at_its_threshold_however_small_it_is() {
+        for space in [DISK, Space::Swap] {
+            for mib in [16, 128, 1024, 102_400] {
+                let settings = GrowthSettings::default();
+                let marks = marks(space, Bytes::mib(mib), Pace::default(), DELIVERY, &settings);
+                assert_eq!(marks.grow, Bytes::mib(mib / 4));
+                assert!(marks.hold <= marks.grow);
+            }
+        }
+    }
+
+    #[test]
+    fn a_fast_writer_gets_space_before_the_threshold() {
+        let pace = Pace { sustained: Bytes::gib(1), burst: Bytes::gib(1) };
+        let marks = marks(DISK, Bytes::gib(100), pace, DELIVERY, &GrowthSettings::default());
+        assert!(marks.grow > Bytes::gib(30) && marks.hold < Bytes::gib(1), "{marks:?}");
+    }
+}
