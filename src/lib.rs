@@ -9,6 +9,10 @@ pub mod units;
 
 mod cli;
 
+mod config;
+
+mod report;
+
 mod agent;
 
 mod workload;

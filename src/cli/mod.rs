@@ -1,8 +1,52 @@
 //! The command line: parse arguments, call one thing, print.
 
+mod catalog;
+mod fleet;
+mod output;
+mod plan;
+
 use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// The exit status when a task failed or can never fit.
+const TASK_FAILED: u8 = 1;
+/// The exit status for bad input or usage.
+const BAD_INPUT: u8 = 2;
+
+/// Gives workflow tasks the cheapest nodes on which they really fit.
+#[derive(Debug, Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  snugfit plan tasks.csv --catalog gcp     What to buy, and its price for an hour
+  snugfit simulate trace.txt --html r.html What a past run would have cost
+  snugfit run --disk 10GiB -- ./job.sh     One command, with scratch that grows
+  snugfit catalog --node-types 'm7*'       Sizes and prices
+
+Exit status: 0 success; 1 a task failed or can never fit; 2 bad input or usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Plan(plan::Args),
+    Catalog(catalog::Args),
+}
 
 /// Runs the `snugfit` command with this process's arguments.
 pub fn main() -> ExitCode {
-    ExitCode::from(2)
+    let outcome = match Cli::parse().command {
+        Command::Plan(args) => plan::main(args),
+        Command::Catalog(args) => catalog::main(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::error(&error);
+        ExitCode::from(BAD_INPUT)
+    })
 }

@@ -1,0 +1,54 @@
+//! `snugfit plan`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use super::{TASK_FAILED, fleet::FleetOptions, output};
+use crate::{
+    config::Purpose,
+    plan,
+    report::PlanReport,
+    workload::{self, Workload},
+};
+
+/// Show the nodes that would run all of a file's tasks at once for the lowest hourly cost
+///
+/// Nothing is launched. The price includes the volumes under each task's scratch.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  snugfit plan tasks.csv
+  snugfit plan trace.txt --catalog gcp --spot --max-hourly-cost 20
+  snugfit plan tasks.csv --node-types m4.4xlarge,m4.2xlarge --min-nodes 10,3 --max-nodes 10,3
+  printf 'name,count,cpus,memory,disk\\nalign,8,16,49GiB,389GiB\\n' | snugfit plan - --json")]
+pub(super) struct Args {
+    /// A task table (CSV or TSV), Nextflow trace, WfFormat instance or TES task JSON; `-` reads
+    /// standard input
+    file: PathBuf,
+
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    fleet: FleetOptions,
+}
+
+pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let settings = args.fleet.settings(Purpose::Estimate)?;
+    let Workload { tasks, details, notices } = workload::read(&args.file, &settings.task_defaults)?;
+    notices.iter().for_each(|notice| output::notice(notice));
+
+    // The details of a million tasks are large, so only what the table shows outlives this point.
+    let has_durations = details.iter().any(|task| task.duration.is_some());
+    let shown = details.iter().filter(|_| !args.json);
+    let kinds: Vec<_> = shown.map(|task| task.kind.clone()).collect();
+    drop(details);
+
+    let plan = plan::plan(&settings.catalog, &settings.policy, &tasks)?;
+    let report = PlanReport { plan: &plan, tasks: &tasks, catalog: &settings.catalog };
+    output::print(|out| match args.json {
+        true => report.write_json(out),
+        false => report.write_text(out, &kinds, has_durations, output::width()),
+    })?;
+    Ok(if plan.unfit.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(TASK_FAILED) })
+}

@@ -1,0 +1,85 @@
+//! Finding the catalog that the settings ask for.
+
+use std::path::Path;
+
+use super::{CloudKind, ConfigError, Purpose, Source, draft::Draft, source, value};
+use crate::{
+    catalog::{Catalog, EngineKind, Enlarging, Provider, VolumeType},
+    host::{self, Machine},
+    plan::OptIn,
+    units::Bytes,
+};
+
+const MAX_CATALOG_FILE: Bytes = Bytes::mib(64);
+
+impl Draft {
+    pub(super) fn load_catalog(&mut self) -> Result<Catalog, ConfigError> {
+        let catalog = match self.catalog.clone() {
+            None => {
+                let cloud = self.cloud.unwrap_or_else(|| self.default_cloud());
+                self.catalog_of(cloud)?
+            }
+            Some(name) => match value::cloud(&name.as_str().into()) {
+                Ok(cloud) => self.catalog_of(cloud)?,
+                Err(_) => self.read_catalog(Path::new(&name))?,
+            },
+        };
+        self.note_other_region(&catalog);
+        let catalog = catalog.choose_volumes(self.volume_type.as_deref(), self.throughput);
+        let catalog = catalog.map_err(|error| ConfigError(error.to_string()))?;
+        if self.live_resize && catalog.provider() == Some(Provider::Azure) {
+            let volumes = catalog.volume_type().clone();
+            let volumes = VolumeType { enlarging: Enlarging::Freely, ..volumes };
+            return Ok(catalog.with_volume_type(volumes));
+        }
+        Ok(catalog)
+    }
+
+    fn default_cloud(&mut self) -> CloudKind {
+        let provider = match (self.purpose, self.policy.engine) {
+            (Purpose::Run, _) => return CloudKind::Local,
+            (Purpose::Estimate, EngineKind::AzureBatch) => Provider::Azure,
+            (Purpose::Estimate, _) => Provider::Aws,
+        };
+        self.notices.push(format!("using the {provider} catalog; choose another with --catalog"));
+        CloudKind::Paid(provider)
+    }
+
+    fn catalog_of(&mut self, cloud: CloudKind) -> Result<Catalog, ConfigError> {
+        if let CloudKind::Paid(provider) = cloud {
+            return Ok(Catalog::built_in(provider));
+        }
+        let Machine { cpus, memory, usable_memory, arch } = host::machine()
+            .map_err(|error| ConfigError(format!("cannot read this machine's size: {error}")))?;
+        // There is only one of this machine, and it is the choice whatever its architecture.
+        self.policy.max_nodes = Some(self.policy.max_nodes.map_or(1, |max| max.min(1)));
+        self.policy.allow.push(OptIn::Arm);
+        Ok(Catalog::of_machine(cpus, memory, usable_memory, arch))
+    }
+
+    /// A path in a settings file is relative to that file.
+    fn read_catalog(&self, name: &Path) -> Result<Catalog, ConfigError> {
+        let path = match self.sources.get("fleet.catalog") {
+            Some(Source::File(config)) => config.with_file_name("").join(name),
+            _ => name.to_owned(),
+        };
+        let shown = path.display().to_string();
+        let bytes = source::read_up_to(&path, MAX_CATALOG_FILE).map_err(|error| {
+            let cure = "give local, aws, gcp, azure or a CSV file";
+            self.refuse("fleet.catalog", format!("cannot read `{shown}`: {error}; {cure}"))
+        })?;
+        Catalog::from_csv(&shown, &bytes).map_err(|error| ConfigError(error.to_string()))
+    }
+
+    fn note_other_region(&mut self, catalog: &Catalog) {
+        if let (Some(region), Some(provider)) = (&self.region, catalog.provider())
+            && !region.eq_ignore_ascii_case(provider.region())
+        {
+            self.notices.push(format!(
+                "the built-in types and prices are those of {}, and may differ in {region}; \
+                 --catalog FILE takes your own",
+                provider.region()
+            ));
+        }
+    }
+}

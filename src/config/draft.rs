@@ -1,0 +1,142 @@
+//! The settings while they are being assembled, and the checks that span several of them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use toml::{Table, Value};
+
+use super::{
+    Assignment, CloudKind, ConfigError, Purpose, Settings, Source,
+    counts::{self, Counts},
+    table,
+};
+use crate::{control::ControlSettings, plan::Policy, workload::TaskDefaults};
+
+pub(super) struct Draft {
+    pub purpose: Purpose,
+    /// Where each key that was set got its last value.
+    pub sources: BTreeMap<&'static str, Source>,
+    pub notices: Vec<String>,
+    pub cloud: Option<CloudKind>,
+    pub region: Option<String>,
+    pub catalog: Option<String>,
+    pub volume_type: Option<String>,
+    pub throughput: Option<u64>,
+    pub live_resize: bool,
+    pub policy: Policy,
+    pub min_nodes: Counts,
+    pub max_nodes: Counts,
+    pub control: ControlSettings,
+    pub task_defaults: TaskDefaults,
+    pub disk_delay: Duration,
+    pub cluster_name: String,
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Draft {
+    pub(super) fn new(purpose: Purpose) -> Self {
+        let mut control = ControlSettings::default();
+        if purpose == Purpose::Run {
+            // A command typed at a shell may not be safe to run twice.
+            control.retries = 0;
+        }
+        Self {
+            purpose,
+            sources: BTreeMap::new(),
+            notices: Vec::new(),
+            cloud: None,
+            region: None,
+            catalog: None,
+            volume_type: None,
+            throughput: None,
+            live_resize: false,
+            policy: Policy::default(),
+            min_nodes: Counts::default(),
+            max_nodes: Counts::default(),
+            control,
+            task_defaults: TaskDefaults::default(),
+            disk_delay: Duration::ZERO,
+            cluster_name: "default".to_owned(),
+            tags: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn apply(&mut self, assignment: Assignment) -> Result<(), ConfigError> {
+        let Assignment { key, value, source } = assignment;
+        let refuse = |fault| ConfigError(format!("{}: {fault}", source.place(&key)));
+        let (setting, value) = match key.strip_prefix("cloud.tags.") {
+            Some(tag) => ("cloud.tags", Value::Table(Table::from_iter([(tag.into(), value)]))),
+            None => (key.as_str(), value),
+        };
+        let setting = table::find(setting).ok_or_else(|| {
+            let table::Setting { key, default, meaning, .. } = table::nearest(&key);
+            refuse(format!(
+                "there is no such setting; did you mean `{key}`?\n  {meaning}. Default: {default}"
+            ))
+        })?;
+        (setting.apply)(self, &value).map_err(refuse)?;
+        self.sources.insert(setting.key, source);
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Result<Settings, ConfigError> {
+        self.pair_counts()?;
+        self.check_bounds()?;
+        let catalog = self.load_catalog()?;
+        Ok(Settings {
+            cloud: self.cloud.unwrap_or(CloudKind::Local),
+            catalog,
+            policy: self.policy,
+            control: self.control,
+            task_defaults: self.task_defaults,
+            disk_delay: self.disk_delay,
+            cluster_name: self.cluster_name,
+            tags: self.tags,
+            notices: self.notices,
+        })
+    }
+
+    pub(super) fn refuse(&self, key: &str, fault: impl std::fmt::Display) -> ConfigError {
+        let place = self.sources.get(key).map_or(key.to_owned(), |source| source.place(key));
+        ConfigError(format!("{place}: {fault}"))
+    }
+
+    fn pair_counts(&mut self) -> Result<(), ConfigError> {
+        if self.policy.node_types.is_empty() {
+            if let Some(lone) = self.max_nodes.take_lone() {
+                self.cap_fleet(lone);
+            }
+            self.min_nodes.drop_zeros();
+        }
+        let listed = &self.policy.node_types;
+        let of_minimums = |fault| self.refuse("fleet.min_nodes", fault);
+        let of_maximums = |fault| self.refuse("fleet.max_nodes", fault);
+        let minimums = self.min_nodes.minimums(listed).map_err(of_minimums)?;
+        let maximums = self.max_nodes.maximums(listed).map_err(of_maximums)?;
+        self.policy.counts =
+            counts::join(minimums, maximums, self.policy.max_nodes).map_err(of_minimums)?;
+        Ok(())
+    }
+
+    /// A lone maximum is another spelling of `limits.nodes`, so the later source wins.
+    fn cap_fleet(&mut self, lone: u64) {
+        let limit = self.policy.max_nodes;
+        let order = self.sources.get("fleet.max_nodes").cmp(&self.sources.get("limits.nodes"));
+        self.policy.max_nodes = match order {
+            std::cmp::Ordering::Greater => Some(lone),
+            std::cmp::Ordering::Equal => Some(limit.map_or(lone, |limit| limit.min(lone))),
+            std::cmp::Ordering::Less => limit,
+        };
+    }
+
+    fn check_bounds(&self) -> Result<(), ConfigError> {
+        let growth = &self.control.growth;
+        if let Some(min) = growth.min_volume.filter(|&min| min > growth.max_volume) {
+            let fault = format!("{min} is above disk.max.size, {}; lower it", growth.max_volume);
+            return Err(self.refuse("cluster.instance.hdd.scale.disk.min.size", fault));
+        }
+        if self.policy.architectures.is_empty() {
+            return Err(self.refuse("fleet.architectures", "it is empty; list x86_64 or arm64"));
+        }
+        Ok(())
+    }
+}

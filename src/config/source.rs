@@ -1,0 +1,90 @@
+//! Where values come from: a TOML file, `--set`, or an option.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use toml::{Table, Value};
+
+use super::{ConfigError, table};
+use crate::units::Bytes;
+
+const MAX_CONFIG_FILE: Bytes = Bytes::mib(1);
+
+/// A later kind of source overrides an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    File(PathBuf),
+    Set,
+    /// An option, by its long name.
+    Option(&'static str),
+}
+
+impl Source {
+    /// How messages point to `key`, as the user wrote it.
+    pub(super) fn place(&self, key: &str) -> String {
+        match self {
+            Self::File(path) => format!("{}: {key}", path.display()),
+            Self::Set => format!("--set {key}"),
+            Self::Option(name) => format!("--{name}"),
+        }
+    }
+}
+
+/// One value for one dotted key.
+#[derive(Clone, Debug)]
+pub(crate) struct Assignment {
+    pub key: String,
+    pub value: Value,
+    pub source: Source,
+}
+
+impl Assignment {
+    /// Reads the argument of `--set`. A value needs no quotes, but may be written as in TOML.
+    pub(crate) fn parse(text: &str) -> Result<Self, ConfigError> {
+        let (key, value) = text.split_once('=').ok_or_else(|| {
+            let cure = "write KEY=VALUE, like task.default.memory=4GiB";
+            ConfigError(format!("--set {text}: there is no value; {cure}"))
+        })?;
+        let value = value.trim();
+        let as_toml = value.starts_with(['[', '{', '"', '\'']).then(|| value.parse().ok());
+        let value = as_toml.flatten().unwrap_or_else(|| value.into());
+        Ok(Self { key: key.trim().to_owned(), value, source: Source::Set })
+    }
+}
+
+pub(super) fn read_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
+    let refuse = |fault: String| ConfigError(format!("{}: {}", path.display(), fault.trim_end()));
+    let bytes = read_up_to(path, MAX_CONFIG_FILE)
+        .map_err(|error| refuse(format!("cannot read the settings: {error}")))?;
+    let table: Table = toml::from_slice(&bytes).map_err(|error| {
+        refuse(format!("{error}\nSizes, durations and names need quotes: memory = \"8GiB\""))
+    })?;
+    let mut assignments = Vec::new();
+    flatten("", table, &Source::File(path.to_owned()), &mut assignments);
+    Ok(assignments)
+}
+
+/// Descends through tables until a key is a setting's, or holds a plain value.
+fn flatten(prefix: &str, table: Table, source: &Source, assignments: &mut Vec<Assignment>) {
+    for (name, value) in table {
+        let key = format!("{prefix}{name}");
+        match value {
+            Value::Table(inner) if table::find(&key).is_none() => {
+                flatten(&format!("{key}."), inner, source, assignments);
+            }
+            value => assignments.push(Assignment { key, value, source: source.clone() }),
+        }
+    }
+}
+
+pub(super) fn read_up_to(path: &Path, limit: Bytes) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit.get() + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit.get() {
+        return Err(io::Error::other(format!("it is larger than the limit of {limit}")));
+    }
+    Ok(bytes)
+}

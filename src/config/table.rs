@@ -1,0 +1,131 @@
+//! Every setting: its key, its default, its meaning, and how it is applied.
+
+use toml::Value;
+
+use super::{
+    counts::Counts,
+    draft::Draft,
+    value::{
+        Outcome, add_tags, cloud, cluster_name, cpus, delta, duration, gib, list, optional, parsed,
+        positive, switch, task_rules, text, threshold, throughput, whole,
+    },
+};
+
+pub(super) struct Setting {
+    pub key: &'static str,
+    pub default: &'static str,
+    pub meaning: &'static str,
+    pub apply: fn(&mut Draft, &Value) -> Outcome<()>,
+}
+
+macro_rules! settings {
+    (|$draft:ident, $value:ident| $($key:literal, $default:literal, $meaning:literal => $apply:expr;)*) => {
+        pub(super) const SETTINGS: &[Setting] = &[$(Setting {
+            key: $key,
+            default: $default,
+            meaning: $meaning,
+            apply: |$draft, $value| {
+                $apply;
+                Ok(())
+            },
+        }),*];
+    };
+}
+
+settings! { |draft, value|
+    "cloud.provider", "local", "Where nodes come from: local, aws, gcp or azure (`--cloud`)"
+        => draft.cloud = Some(cloud(value)?);
+    "cloud.region", "none", "The cloud's region (`--region`)"
+        => draft.region = optional(value, text)?;
+    "cloud.tags", "none", "Further tags for billing: a table, or `team=genomics,grant=r01`"
+        => add_tags(value, &mut draft.tags)?;
+    "cloud.local.disk_delay", "0s", "Makes the local cloud take this long over each volume"
+        => draft.disk_delay = duration(value)?;
+    "cloud.azure.live_resize", "false", "Enlarges Azure disks while attached, instead of attaching more"
+        => draft.live_resize = switch(value)?;
+    "cluster.name", "default", "The ownership tag of nodes and volumes"
+        => draft.cluster_name = cluster_name(value)?;
+    "engine.kind", "local", "local, kubernetes, slurm or azure-batch (`--engine`)"
+        => draft.policy.engine = parsed(value)?;
+
+    "fleet.catalog", "the cloud's", "local, aws, gcp, azure, or a CSV file (`--catalog`)"
+        => draft.catalog = Some(text(value)?);
+    "fleet.node_types", "all", "The only types that may be bought (`--node-types`)"
+        => draft.policy.node_types = list(value)?;
+    "fleet.exclude_node_types", "none", "Types that are never bought (`--exclude-node-types`)"
+        => draft.policy.exclude_node_types = list(value)?;
+    "fleet.allow", "none", "Kinds of type that are otherwise passed over (`--allow`)"
+        => draft.policy.allow = list(value)?;
+    "fleet.architectures", "x86_64,arm64", "The architectures for which you have a machine image"
+        => draft.policy.architectures = list(value)?;
+    "fleet.spot", "false", "Spot nodes for tasks that do not forbid them (`--spot`)"
+        => draft.policy.spot = switch(value)?;
+    "fleet.min_nodes", "none", "Nodes that are kept even when idle, by type (`--min-nodes`)"
+        => draft.min_nodes = Counts::read(value)?;
+    "fleet.max_nodes", "none", "The most nodes, by type (`--max-nodes`)"
+        => draft.max_nodes = Counts::read(value)?;
+    "fleet.node_storage", "none", "Fixes each node's disk; a bare number is GiB (`--node-storage`)"
+        => draft.policy.node_storage = optional(value, gib)?;
+    "limits.nodes", "none", "The most nodes in all (a lone `--max-nodes`)"
+        => draft.policy.max_nodes = optional(value, whole)?;
+    "limits.hourly_cost", "none", "The most dollars an hour, volumes included (`--max-hourly-cost`)"
+        => draft.policy.max_hourly_cost = optional(value, parsed)?;
+    "scale.batch_window", "30s", "The longest that a task waits for others to share a node with"
+        => draft.control.batch_window = duration(value)?;
+    "scale.boot_deadline", "10m", "A node that has not joined by then is deleted"
+        => draft.control.boot_deadline = positive(duration(value)?)?;
+
+    "task.default.cpus", "1", "For a task that asks for no cpus"
+        => draft.task_defaults.cpus = cpus(value)?;
+    "task.default.memory", "2GiB", "For a task that asks for no memory"
+        => draft.task_defaults.memory = parsed(value)?;
+    "task.default.disk", "20GiB", "For a task that asks for no disk"
+        => draft.task_defaults.disk = parsed(value)?;
+    "task.rule", "none", "The same three defaults for the tasks whose kind matches a glob"
+        => draft.task_defaults.rules = task_rules(value)?;
+    "task.retries", "2; 0 for `run`", "Further attempts, with more, after running out of memory or disk"
+        => draft.control.retries = whole(value)?;
+
+    "scratch.dedicated_from", "100GiB", "A request this large gets a scratch of its own"
+        => draft.policy.dedicated_from = parsed(value)?;
+    "scratch.volume_type", "the cloud's general SSD", "What volumes are made of, such as gp2, pd-ssd or Premium_LRS"
+        => draft.volume_type = optional(value, text)?;
+    "scratch.throughput", "the type's own", "For gp3 volumes, and priced in; a bare number is MiB/s"
+        => draft.throughput = optional(value, throughput)?;
+    "scratch.hold_limit", "15m", "The longest that a task is held while space arrives"
+        => draft.control.growth.hold_limit = duration(value)?;
+    "cluster.instance.hdd.scale.enabled", "true", "Whether scratch grows"
+        => draft.control.growth.enabled = switch(value)?;
+    "cluster.instance.hdd.scale.threshold.ratio", "0.75", "The share of a scratch in use at which it grows"
+        => draft.control.growth.threshold = threshold(value)?;
+    "cluster.instance.hdd.scale.delta.ratio", "0.5", "Growth as a share of the current size: 100, 150, 225 GiB"
+        => draft.control.growth.delta = delta(value)?;
+    "cluster.instance.hdd.scale.max.size", "16TiB", "A scratch grows no larger; a bare number is GiB"
+        => draft.control.growth.max_size = gib(value)?;
+    "cluster.instance.hdd.scale.max.devices", "40", "The most volumes under one scratch"
+        => draft.control.growth.max_devices = positive(whole(value)?)?;
+    "cluster.instance.hdd.scale.disk.min.size", "the cloud's smallest", "The smallest volume to add; a bare number is GiB"
+        => draft.control.growth.min_volume = optional(value, gib)?;
+    "cluster.instance.hdd.scale.disk.max.size", "16TiB", "The largest volume; a bare number is GiB"
+        => draft.control.growth.max_volume = gib(value)?;
+    "cluster.instance.swap.size", "none", "A node's first swap volume. Swap is off until this is set"
+        => draft.policy.swap = optional(value, parsed)?.and_then(|size| positive(size).ok());
+    "cluster.instance.swap.scale.threshold.ratio", "0.75", "The share of swap in use at which a volume the size of the first is added"
+        => draft.control.growth.swap_threshold = threshold(value)?;
+}
+
+pub(super) fn find(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.key == key)
+}
+
+/// The setting that an unknown key most likely meant: a misspelling, or a part of a key.
+pub(super) fn nearest(key: &str) -> &'static Setting {
+    let key: String = key.to_lowercase().replace('-', "_").chars().take(100).collect();
+    let distance = |setting: &&Setting| {
+        let tails = setting.key.match_indices('.').map(|(dot, _)| &setting.key[dot + 1..]);
+        let head = setting.key.rsplit_once('.').map(|(head, _)| head);
+        let to = |part| strsim::damerau_levenshtein(part, &key);
+        tails.chain(head).map(to).fold(to(setting.key), usize::min)
+    };
+    SETTINGS.iter().min_by_key(distance).unwrap_or(&SETTINGS[0])
+}

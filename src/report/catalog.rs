@@ -1,0 +1,139 @@
+//! The list of node types.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use super::{
+    json::{self, Number},
+    text::{self, Column, counted, printable},
+};
+use crate::{
+    catalog::{Catalog, EngineKind, NodeType, Usable},
+    plan::{Barrier, OptIn, Planner, Policy, PolicyError},
+    units::{Arch, Bytes, Dollars, Gpus},
+};
+
+/// The types that `--node-types` and `--exclude-node-types` leave, in the catalog's order.
+pub(crate) struct CatalogReport<'a> {
+    origin: String,
+    engine: EngineKind,
+    rows: Vec<(&'a NodeType, Usable)>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    catalog: &'a str,
+    engine: String,
+    node_types: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    name: &'a str,
+    cpus: Number,
+    memory_bytes: Bytes,
+    usable_cpus: Number,
+    usable_memory_bytes: Bytes,
+    price_on_demand: f64,
+    price_spot: Option<f64>,
+    arch: Arch,
+    gpus: Number,
+    gpu_model: Option<&'a str>,
+    local_disk_bytes: Bytes,
+    usable_local_disk_bytes: Bytes,
+    max_data_disks: u32,
+    burstable: bool,
+    class: String,
+    chosen_by_default: bool,
+}
+
+impl<'a> CatalogReport<'a> {
+    pub(crate) fn new(catalog: &'a Catalog, policy: &Policy) -> Result<Self, PolicyError> {
+        let planner = Planner::new(catalog, policy)?;
+        let is_left_out = |barrier| matches!(barrier, Some(Barrier::NotListed | Barrier::Excluded));
+        let offers = planner.offers().iter().filter(|offer| !is_left_out(offer.barrier));
+        let listed: FxHashSet<&str> = offers.map(|offer| offer.node_type.name.as_str()).collect();
+        let types = catalog.node_types().iter().filter(|row| listed.contains(row.name.as_str()));
+        let rows = types.map(|row| (row, catalog.usable(row, policy.engine))).collect();
+        Ok(Self { origin: catalog.origin(), engine: policy.engine, rows })
+    }
+
+    pub(crate) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let entries = self.rows.iter().map(|(row, usable)| Entry {
+            name: &row.name,
+            cpus: Number(row.cpus.as_cpus()),
+            memory_bytes: row.memory,
+            usable_cpus: Number(usable.cpus.as_cpus()),
+            usable_memory_bytes: usable.memory,
+            price_on_demand: row.price_on_demand.as_f64(),
+            price_spot: row.price_spot.map(Dollars::as_f64),
+            arch: row.arch,
+            gpus: Number(row.gpus.as_f64()),
+            gpu_model: row.gpu_model.as_deref(),
+            local_disk_bytes: row.local_disk,
+            usable_local_disk_bytes: usable.local_disk,
+            max_data_disks: row.max_data_disks,
+            burstable: row.burstable,
+            class: row.class.to_string(),
+            chosen_by_default: OptIn::needed_by(row).is_empty(),
+        });
+        let (catalog, engine) = (self.origin.as_str(), self.engine.to_string());
+        json::write(out, &Document { catalog, engine, node_types: entries.collect() })
+    }
+
+    pub(crate) fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let cells = |cell: fn(&NodeType, &Usable) -> String| {
+            self.rows.iter().map(move |(row, usable)| cell(row, usable))
+        };
+        let columns = vec![
+            Column::left("TYPE", cells(|row, _| printable(&row.name).into())),
+            Column::right("CPUS", cells(|row, _| row.cpus.to_string())),
+            Column::right("USABLE", cells(|_, usable| usable.cpus.to_string())),
+            Column::right("MEMORY", cells(|row, _| row.memory.to_string())),
+            Column::right("USABLE", cells(|_, usable| usable.memory.to_string())),
+            Column::right("LOCAL DISK", cells(|_, usable| local_disk(usable))),
+            Column::left("GPUS", cells(|row, _| gpus(row))),
+            Column::right("PER HOUR", cells(|row, _| row.price_on_demand.to_string())),
+            Column::right("SPOT", cells(|row, _| spot_price(row))),
+            Column::left("CLASS", cells(|row, _| row.class.to_string())),
+            Column::left("BY DEFAULT", cells(|row, _| by_default(row))),
+        ];
+        write!(out, "{}", text::table(columns))?;
+        let (types, origin) = (counted(self.rows.len() as u64, "type"), printable(&self.origin));
+        writeln!(
+            out,
+            "\n{types}. Catalog: {origin}. Usable sizes are for the {} engine.",
+            self.engine
+        )?;
+        if self.rows.iter().any(|(row, _)| !OptIn::needed_by(row).is_empty()) {
+            writeln!(
+                out,
+                "A type marked \"no\" is chosen only with --allow, or by name in --node-types."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn local_disk(usable: &Usable) -> String {
+    if usable.local_disk == Bytes::ZERO { String::new() } else { usable.local_disk.to_string() }
+}
+
+fn gpus(row: &NodeType) -> String {
+    match &row.gpu_model {
+        _ if row.gpus == Gpus::ZERO => String::new(),
+        Some(model) => format!("{} × {}", row.gpus, printable(model)),
+        None => row.gpus.to_string(),
+    }
+}
+
+fn spot_price(row: &NodeType) -> String {
+    row.price_spot.map(|price| price.to_string()).unwrap_or_default()
+}
+
+fn by_default(row: &NodeType) -> String {
+    let needed: Vec<String> = OptIn::needed_by(row).iter().map(OptIn::to_string).collect();
+    if needed.is_empty() { "yes".to_owned() } else { format!("no: {}", needed.join(",")) }
+}

@@ -1,0 +1,10 @@
+//! What the commands print: tables for people, JSON for programs, and a page with a timeline.
+
+mod catalog;
+mod json;
+mod plan;
+mod text;
+
+pub(crate) use catalog::CatalogReport;
+pub(crate) use plan::PlanReport;
+pub(crate) use text::{printable, printable_lines};

@@ -1,0 +1,134 @@
+//! The JSON of a plan.
+
+use std::{
+    fmt::Display,
+    hash::Hash,
+    io::{self, Write},
+    rc::Rc,
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::Serialize;
+
+use super::PlanReport;
+use crate::{
+    plan::{Market, Nodes, Unfit, Unplaced, Wait},
+    report::json::{self, Number, Stream},
+    units::Bytes,
+};
+
+#[derive(Serialize)]
+struct Document<N, W, U> {
+    hourly_cost: f64,
+    volume_hourly_cost: f64,
+    catalog: String,
+    nodes: N,
+    waiting: W,
+    unfit: U,
+}
+
+#[derive(Serialize)]
+struct NodesEntry<'a> {
+    r#type: &'a str,
+    count: u64,
+    market: Market,
+    hourly_cost: f64,
+    volume_hourly_cost: f64,
+    usable_cpus: Number,
+    usable_memory_bytes: Bytes,
+    scratch_bytes: Bytes,
+    uses_local_disk: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slots: Option<u64>,
+    tasks: Vec<TasksEntry<'a>>,
+}
+
+#[derive(Serialize)]
+struct TasksEntry<'a> {
+    name: &'a str,
+    count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slots: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct UnplacedEntry<'a> {
+    name: &'a str,
+    count: u64,
+    reason: &'static str,
+    message: Rc<str>,
+}
+
+impl PlanReport<'_> {
+    pub(crate) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let document = Document {
+            hourly_cost: self.plan.hourly_cost().as_f64(),
+            volume_hourly_cost: self.volume_cost().as_f64(),
+            catalog: self.catalog.origin(),
+            nodes: Stream(|| self.plan.nodes.iter().map(|nodes| self.nodes_entry(nodes))),
+            waiting: Stream(|| self.unplaced_entries(&self.plan.waiting, Wait::code)),
+            unfit: Stream(|| self.unplaced_entries(&self.plan.unfit, Unfit::code)),
+        };
+        json::write(out, &document)
+    }
+
+    fn nodes_entry<'a>(&'a self, nodes: &'a Nodes) -> NodesEntry<'a> {
+        let tasks = nodes
+            .tasks
+            .iter()
+            .map(|placed| ((self.tasks[placed.task].name.as_str(), placed.slots), placed.count));
+        let tasks = merged(tasks).map(|((name, slots), count)| TasksEntry { name, count, slots });
+        NodesEntry {
+            r#type: &nodes.node_type.name,
+            count: nodes.count,
+            market: nodes.market,
+            hourly_cost: nodes.hourly_cost.as_f64(),
+            volume_hourly_cost: nodes.volume_cost.as_f64(),
+            usable_cpus: Number(nodes.usable.cpus.as_cpus()),
+            usable_memory_bytes: nodes.usable.memory,
+            scratch_bytes: nodes.scratch,
+            uses_local_disk: nodes.uses_local_disk,
+            slots: nodes.slots,
+            tasks: tasks.collect(),
+        }
+    }
+
+    /// Neighbours with the same name and reason make one entry. Each reason is worded only once.
+    fn unplaced_entries<'a, Reason: Display>(
+        &'a self,
+        unplaced: &'a [Unplaced<Reason>],
+        code: fn(&Reason) -> &'static str,
+    ) -> impl Iterator<Item = UnplacedEntry<'a>> {
+        let name = |entry: &Unplaced<Reason>| self.tasks[entry.task].name.as_str();
+        let mut messages = FxHashMap::<*const Reason, Rc<str>>::default();
+        let runs =
+            unplaced.chunk_by(move |a, b| Arc::ptr_eq(&a.reason, &b.reason) && name(a) == name(b));
+        runs.map(move |run| {
+            let reason = &run[0].reason;
+            let message = match Arc::strong_count(reason) {
+                1 => reason.to_string().into(),
+                _ => Rc::clone(
+                    messages
+                        .entry(Arc::as_ptr(reason))
+                        .or_insert_with(|| reason.to_string().into()),
+                ),
+            };
+            let count = run.iter().map(|entry| entry.count).fold(0, u64::saturating_add);
+            UnplacedEntry { name: name(&run[0]), count, reason: code(reason), message }
+        })
+    }
+}
+
+/// Sums the counts of equal keys, in order of first appearance.
+fn merged<Key: Hash + Eq>(
+    counts: impl ExactSizeIterator<Item = (Key, u64)>,
+) -> impl Iterator<Item = (Key, u64)> {
+    let mut sums = IndexMap::<Key, u64, _>::with_capacity_and_hasher(counts.len(), FxBuildHasher);
+    for (key, count) in counts {
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(count);
+    }
+    sums.into_iter()
+}

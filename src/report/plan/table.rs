@@ -1,0 +1,208 @@
+//! A plan at a glance: one row for each node type, with its tasks summed up by kind.
+
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use unicode_width::UnicodeWidthStr;
+
+use super::PlanReport;
+use crate::{
+    plan::{Market, Nodes, Wait},
+    report::text::{self, Column, counted, grouped, kind_labels, printable, range, shortened},
+    task::Kind,
+    units::{Dollars, Gpus},
+};
+
+/// The cheapest rows beyond these are summed up in one line.
+const MAX_ROWS: usize = 30;
+/// The lines that the lists of tasks share, and the most that one list gets.
+const TASK_LINES: usize = 24;
+const MAX_TASK_LINES: usize = 8;
+/// With less room than this beside the figures, each row's tasks go on a line below it.
+const MIN_TASKS_WIDTH: usize = 24;
+const LONGEST_TYPE: usize = 32;
+
+/// All the nodes of one type in one market.
+struct Row<'a> {
+    nodes: Vec<&'a Nodes>,
+    /// How many tasks there are of each kind and, under Azure Batch, number of slots. Most first.
+    tasks: IndexMap<(&'a str, Option<u64>), u64, FxBuildHasher>,
+}
+
+impl Row<'_> {
+    fn first(&self) -> &Nodes {
+        self.nodes[0]
+    }
+
+    fn count(&self) -> u64 {
+        sum(self.nodes.iter().map(|nodes| nodes.count))
+    }
+
+    fn cost(&self) -> Dollars {
+        self.nodes.iter().map(|nodes| nodes.hourly_cost * nodes.count).sum()
+    }
+
+    fn node_type(&self) -> String {
+        let name = shortened(&self.first().node_type.name, LONGEST_TYPE);
+        if self.first().market == Market::Spot { format!("{name} spot") } else { name }
+    }
+
+    fn gpus(&self) -> String {
+        let gpus = self.first().node_type.gpus;
+        if gpus == Gpus::ZERO { String::new() } else { gpus.to_string() }
+    }
+
+    fn slots(&self) -> String {
+        self.first().slots.map(grouped).unwrap_or_default()
+    }
+
+    fn scratch(&self) -> String {
+        let sizes = || self.nodes.iter().map(|nodes| nodes.scratch);
+        let sizes = range(sizes().min().unwrap_or_default(), sizes().max().unwrap_or_default());
+        let is_local = self.nodes.iter().all(|nodes| nodes.uses_local_disk);
+        if is_local { format!("{sizes} local") } else { sizes }
+    }
+
+    /// `40 × align, 3 × call, 12 more`, in at most `lines` lines of `width`.
+    fn task_list(&self, labels: &FxHashMap<&str, &str>, width: usize, lines: usize) -> String {
+        let mut left = sum(self.tasks.values().copied());
+        let more =
+            |left| if left == 0 { String::new() } else { format!(", {} more", grouped(left)) };
+        let mut list = vec![String::new()];
+        for (&(kind, slots), &count) in &self.tasks {
+            let after = left.saturating_sub(count);
+            let slots = slots.map(|slots| format!(" ({})", counted(slots, "slot")));
+            let (count, slots) = (format!("{} × ", grouped(count)), slots.unwrap_or_default());
+            // The last line keeps room to say how many are left out, and the others for a comma.
+            let room =
+                |line| width.saturating_sub(if line == lines { more(after).width() } else { 1 });
+            let used = list.last().map_or(0, |line| line.width());
+            let wanted = count.width() + printable(labels[kind]).width() + slots.width();
+            let separator = match used {
+                0 => "",
+                _ if used + 2 + wanted <= room(list.len()) => ", ",
+                _ if list.len() < lines => ",\n",
+                _ => break,
+            };
+            let last = list.len() - 1;
+            list[last] += separator.trim_end_matches('\n');
+            if separator.ends_with('\n') {
+                list.push(String::new());
+            }
+            let name_room = room(list.len()).saturating_sub(count.width() + slots.width());
+            let last = list.len() - 1;
+            list[last] += &format!("{count}{}{slots}", shortened(labels[kind], name_room.max(5)));
+            left = after;
+        }
+        if self.tasks.is_empty() {
+            "none (a minimum)".into()
+        } else {
+            list.join("\n") + &more(left)
+        }
+    }
+}
+
+fn sum(counts: impl Iterator<Item = u64>) -> u64 {
+    counts.fold(0, u64::saturating_add)
+}
+
+impl PlanReport<'_> {
+    /// `kinds` has one entry for each task. Lines of the table are at most `width` wide.
+    pub(crate) fn write_text(
+        &self,
+        out: &mut impl Write,
+        kinds: &[Kind],
+        has_durations: bool,
+        width: usize,
+    ) -> io::Result<()> {
+        let rows = self.rows(kinds);
+        let (shown, rest) = rows.split_at(rows.len().min(MAX_ROWS));
+        write_rows(out, shown, width)?;
+        if !rest.is_empty() {
+            let nodes = counted(sum(rest.iter().map(Row::count)), "more node");
+            let types = counted(rest.len() as u64, "type");
+            let cost: Dollars = rest.iter().map(Row::cost).sum();
+            writeln!(out, "and {nodes} of {types}, for {cost} an hour; --json lists them all")?;
+        }
+        self.write_total(out, &rows)?;
+        if has_durations && !rows.is_empty() {
+            writeln!(
+                out,
+                "This runs every task at once. For the bill over time, use `snugfit simulate`."
+            )?;
+        }
+        self.write_unplaced(out, &self.plan.waiting, Wait::to_string, ["waits", "wait"])?;
+        self.write_unplaced(out, &self.plan.unfit, |unfit| unfit.to_string(), ["can never fit"; 2])
+    }
+
+    /// Dearest first.
+    fn rows<'a>(&'a self, kinds: &'a [Kind]) -> Vec<Row<'a>> {
+        let mut rows = IndexMap::<_, Row<'a>>::new();
+        for nodes in &self.plan.nodes {
+            let empty = || Row { nodes: Vec::new(), tasks: IndexMap::default() };
+            let row = rows.entry((&nodes.node_type.name, nodes.market)).or_insert_with(empty);
+            row.nodes.push(nodes);
+            for placed in &nodes.tasks {
+                let count = row.tasks.entry((&kinds[placed.task], placed.slots)).or_default();
+                *count = count.saturating_add(placed.count.saturating_mul(nodes.count));
+            }
+        }
+        let mut rows: Vec<Row<'a>> = rows.into_values().collect();
+        rows.iter_mut().for_each(|row| row.tasks.sort_by_key(|_, &count| Reverse(count)));
+        rows.sort_by_cached_key(|row| Reverse(row.cost()));
+        rows
+    }
+
+    fn write_total(&self, out: &mut impl Write, rows: &[Row<'_>]) -> io::Result<()> {
+        let (total, volumes) = (self.plan.hourly_cost(), self.volume_cost());
+        if rows.is_empty() {
+            writeln!(out, "No nodes to buy.")?;
+        } else {
+            let tasks =
+                counted(sum(rows.iter().flat_map(|row| row.tasks.values().copied())), "task");
+            let nodes = counted(sum(rows.iter().map(Row::count)), "node");
+            write!(out, "\nTotal: {total} an hour for {tasks} on {nodes}")?;
+            match total {
+                Dollars::ZERO => writeln!(out, ".")?,
+                _ => writeln!(out, " (compute {}, volumes {volumes}).", total - volumes)?,
+            }
+            write!(out, "Sizes are what tasks can use of one node. ")?;
+        }
+        writeln!(out, "Catalog: {}.", printable(&self.catalog.origin()))
+    }
+}
+
+fn write_rows(out: &mut impl Write, rows: &[Row<'_>], width: usize) -> io::Result<()> {
+    let cells = |cell: fn(&Row<'_>) -> String| rows.iter().map(cell);
+    let mut columns = vec![
+        Column::right("NODES", cells(|row| grouped(row.count()))),
+        Column::left("TYPE", cells(|row| row.node_type())),
+        Column::right("CPUS", cells(|row| row.first().usable.cpus.to_string())),
+        Column::right("MEMORY", cells(|row| row.first().usable.memory.to_string())),
+        Column::right("GPUS", cells(|row| row.gpus())),
+        Column::right("SCRATCH", cells(|row| row.scratch())),
+        Column::right("SLOTS", cells(|row| row.slots())),
+        Column::right("PER HOUR", cells(|row| row.cost().to_string())),
+    ];
+    let labels = kind_labels(rows.iter().flat_map(|row| row.tasks.keys().map(|&(kind, _)| kind)));
+    let lines = (TASK_LINES / rows.len().max(1)).clamp(1, MAX_TASK_LINES);
+    let room = width.saturating_sub(columns.iter().map(Column::width).sum());
+    if room >= MIN_TASKS_WIDTH {
+        let lists = rows.iter().map(|row| row.task_list(&labels, room, lines));
+        columns.push(Column::left("TASKS", lists));
+        return write!(out, "{}", text::table(columns));
+    }
+    let indent = " ".repeat(columns[0].width() + text::GAP);
+    let room = width.saturating_sub(indent.len()).max(MIN_TASKS_WIDTH);
+    let figures = text::table(columns);
+    let lists = rows.iter().map(|row| row.task_list(&labels, room, lines.div_ceil(2)));
+    for (line, list) in figures.lines().zip([String::new()].into_iter().chain(lists)) {
+        writeln!(out, "{line}")?;
+        list.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))?;
+    }
+    Ok(())
+}

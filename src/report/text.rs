@@ -1,0 +1,200 @@
+//! The pieces that text reports share.
+
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+};
+
+use comfy_table::{CellAlignment, Table, presets};
+use rustc_hash::FxHashMap;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// The space between two columns.
+pub(super) const GAP: usize = 2;
+/// How many tasks are named beside a reason.
+const NAMED_TASKS: usize = 3;
+const LONGEST_NAME: usize = 48;
+
+/// Control characters, and those that reorder the text after them.
+pub(super) fn is_unprintable(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with escapes in place of anything that a terminal would act on.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return text.into();
+    }
+    let shown = |c| if is_unprintable(c) { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(shown).collect::<String>().into()
+}
+
+/// Like [`printable`], for a message that has several lines.
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// `text`, printable and at most `width` columns wide. Names differ at both ends, so the middle goes.
+pub(super) fn shortened(text: &str, width: usize) -> String {
+    fn take(characters: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
+        let fits = |character: &char| {
+            let left = room.checked_sub(character.width().unwrap_or(0).max(1));
+            left.inspect(|&left| room = left).is_some()
+        };
+        characters.take_while(fits).collect()
+    }
+    let text = printable(text);
+    if text.width() <= width {
+        return text.into_owned();
+    }
+    let room = width.saturating_sub(1);
+    let (head, tail) = (take(text.chars(), room / 2), take(text.chars().rev(), room - room / 2));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// Short names for `kinds`: Nextflow's `SAREK:ALIGN:BWA_MEM` is `BWA_MEM`, unless another ends so too.
+pub(super) fn kind_labels<'a>(kinds: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, &'a str> {
+    fn last(kind: &str, parts: usize) -> &str {
+        let colon = kind.trim_end_matches(':').rmatch_indices(':').nth(parts - 1);
+        colon.map_or(kind, |(colon, _)| &kind[colon + 1..])
+    }
+    let mut labels: FxHashMap<&str, &str> = kinds.map(|kind| (kind, kind)).collect();
+    for parts in [3, 2, 1] {
+        let mut uses = FxHashMap::<&str, usize>::default();
+        labels.keys().for_each(|kind| *uses.entry(last(kind, parts)).or_default() += 1);
+        for (kind, label) in &mut labels {
+            if uses[last(kind, parts)] == 1 {
+                *label = last(kind, parts);
+            }
+        }
+    }
+    labels
+}
+
+/// `12,345`.
+pub(super) fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// `1 task`, `4,500 tasks`.
+pub(super) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// One value, or `low–high`.
+pub(super) fn range<T: PartialEq + std::fmt::Display>(low: T, high: T) -> String {
+    let (low, high) = (low.to_string(), high.to_string());
+    match (low.split_once(' '), high.split_once(' ')) {
+        _ if low == high => low,
+        (Some((number, unit)), Some((_, high_unit))) if unit == high_unit => {
+            format!("{number}–{high}")
+        }
+        _ => format!("{low}–{high}"),
+    }
+}
+
+/// Tasks that share a reason: how many, and the first few names.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Affected {
+    pub count: u64,
+    names: Vec<String>,
+    has_more_names: bool,
+}
+
+impl Affected {
+    pub(super) fn add(&mut self, name: &str, count: u64) {
+        self.count = self.count.saturating_add(count);
+        if self.has_more_names || self.names.iter().any(|known| known == name) {
+            return;
+        }
+        match self.names.len() {
+            NAMED_TASKS => self.has_more_names = true,
+            _ => self.names.push(name.to_owned()),
+        }
+    }
+
+    /// `align (1), align (2), align (3), …`
+    pub(super) fn names(&self) -> String {
+        let names = self.names.iter().map(|name| shortened(name, LONGEST_NAME));
+        names.chain(self.has_more_names.then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
+    }
+}
+
+pub(super) fn write_indented(out: &mut impl Write, text: &str) -> io::Result<()> {
+    let mut lines = text.lines().map(printable);
+    lines.try_for_each(|line| writeln!(out, "{}", format!("  {line}").trim_end()))
+}
+
+/// One column of a table.
+pub(super) struct Column {
+    heading: &'static str,
+    alignment: CellAlignment,
+    cells: Vec<String>,
+}
+
+impl Column {
+    pub(super) fn left(heading: &'static str, cells: impl Iterator<Item = String>) -> Self {
+        Self { heading, alignment: CellAlignment::Left, cells: cells.collect() }
+    }
+
+    pub(super) fn right(heading: &'static str, cells: impl Iterator<Item = String>) -> Self {
+        Self { alignment: CellAlignment::Right, ..Self::left(heading, cells) }
+    }
+
+    /// The room that it takes, with the gap after it. A column with nothing in it is left out.
+    pub(super) fn width(&self) -> usize {
+        match self.cells.iter().map(|cell| cell.width()).max() {
+            None | Some(0) => 0,
+            Some(widest) => widest.max(self.heading.width()) + GAP,
+        }
+    }
+}
+
+/// The lines of a table, each with its line end; nothing if it has no rows.
+pub(super) fn table(mut columns: Vec<Column>) -> String {
+    columns.retain(|column| column.width() > 0);
+    let Some(rows) = columns.first().map(|column| column.cells.len()) else { return String::new() };
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| column.heading));
+    table.add_rows((0..rows).map(|row| columns.iter().map(move |column| &column.cells[row])));
+    for (column, layout) in columns.iter().zip(table.column_iter_mut()) {
+        layout.set_padding((0, GAP as u16)).set_cell_alignment(column.alignment);
+    }
+    table.trim_fmt() + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_as_escapes() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+    }
+
+    #[test]
+    fn long_names_lose_their_middle() {
+        assert_eq!(shortened("haplotypecaller_17", 9), "hapl…r_17");
+        assert_eq!(shortened("比对比对比对", 6), "比…对");
+        assert_eq!(shortened("short", 5), "short");
+    }
+
+    #[test]
+    fn kinds_keep_as_much_of_their_path_as_tells_them_apart() {
+        let labels = kind_labels(["W:A:INDEX", "W:B:INDEX", "W:A:SORT", "plain"].into_iter());
+        assert_eq!(labels["W:A:INDEX"], "A:INDEX");
+        assert_eq!(labels["W:A:SORT"], "SORT");
+        assert_eq!(labels["plain"], "plain");
+    }
+
+    #[test]
+    fn numbers_and_ranges_read_naturally() {
+        assert_eq!(counted(1_000_050, "task"), "1,000,050 tasks");
+        assert_eq!(counted(1, "node"), "1 node");
+        assert_eq!(range("20 GiB", "40 GiB"), "20–40 GiB");
+        assert_eq!(range("20 GiB", "4 TiB"), "20 GiB–4 TiB");
+    }
+}

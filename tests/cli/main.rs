@@ -1,0 +1,5 @@
+//! Tests of the `snugfit` binary that need no root.
+
+mod support;
+
+mod plan;

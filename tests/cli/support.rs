@@ -1,0 +1,109 @@
+//! Running the binary in a folder of its own.
+
+use std::{
+    fs,
+    io::Write,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const GIB: u64 = 1 << 30;
+
+/// A temporary folder in which `snugfit` runs.
+pub(crate) struct Sandbox(TempDir);
+
+/// What a finished `snugfit` left.
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    /// Nothing if a signal ended it.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().expect("a temporary folder"))
+    }
+
+    /// The same folder with one more file.
+    pub(crate) fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.with_file_name("")).expect("a folder in the sandbox");
+        fs::write(path, content).expect("a file in the sandbox");
+        self
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// `snugfit` with the arguments in `line`, which is split at spaces. More can be added.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_snugfit"));
+        command.args(line.split_whitespace()).current_dir(self.path()).env_remove("COLUMNS");
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Outcome {
+        Outcome::of(&mut self.command(line))
+    }
+
+    pub(crate) fn run_with_input(&self, line: &str, input: &str) -> Outcome {
+        let mut child = self.command(line).stdin(Stdio::piped()).spawn().expect("snugfit starts");
+        let mut stdin = child.stdin.take().expect("a pipe");
+        stdin.write_all(input.as_bytes()).expect("snugfit reads its input");
+        drop(stdin);
+        child.wait_with_output().expect("snugfit ends").into()
+    }
+}
+
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).expect("output is UTF-8");
+        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+        Self { status: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        command.output().expect("snugfit starts").into()
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Standard output, which must be one JSON document and nothing else.
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).expect("one JSON document")
+    }
+
+    /// Asserts a refusal of bad input, with each of `parts` in its message.
+    #[track_caller]
+    pub(crate) fn is_refused(self, parts: &[&str]) {
+        let refused = self.exits(2);
+        assert_eq!(refused.stdout, "");
+        assert_has(&refused.stderr, parts);
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub(crate) fn entries(list: &Value) -> &[Value] {
+    list.as_array().expect("a list")
+}
