@@ -25,6 +25,8 @@ mod growth;
 
 mod host;
 
+mod sheet;
+
 mod ids;
 
 pub use cli::main;

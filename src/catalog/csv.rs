@@ -1,6 +1,37 @@
 //! Reading a catalog from delimited text.
 
-use super::Catalog;
+use rustc_hash::FxHashMap;
+
+use super::{Catalog, Class, NodeType};
+use crate::{
+    sheet::{
+        Column, Field,
+        Measure::{HourlyPrice, Number, Size, Text},
+        Problem, Problems, Row, Sheet, Source,
+    },
+    units::{Bytes, Dollars, Gpus, Millicores, Rounding::Down, excerpt},
+};
+
+const MAX_NODE_TYPES: usize = 100_000;
+const MAX_PRICE: Dollars = Dollars::new(1_000_000 * 1_000_000);
+
+const COLUMNS: [Column; 14] = [
+    Column::new("name", Text, "type nodetype instancetype machinetype vmsize instance sku")
+        .required(),
+    Column::new("vcpus", Number, "vcpu cpus cpu cores cpucores").required(),
+    Column::new("memory_mib", Size, "memory mem ram").required(),
+    Column::new("price_on_demand", HourlyPrice, "price ondemand ondemandprice cost").required(),
+    Column::new("price_spot", HourlyPrice, "spotprice spot"),
+    Column::new("arch", Text, "architecture"),
+    Column::new("gpus", Number, "gpu gpucount"),
+    Column::new("gpu_model", Text, "gputype"),
+    Column::new("local_disk_gib", Size, "localdisk localssd localstorage disk"),
+    Column::new("max_data_disks", Number, "maxdisks"),
+    Column::new("burstable", Text, ""),
+    Column::new("usable_cpus", Number, "usablecpu usablevcpus usablecores"),
+    Column::new("usable_memory_mib", Size, "usablememory usablemem usableram"),
+    Column::new("class", Text, ""),
+];
 
 /// Why a catalog was refused. The message names the place and the cure, on one or more lines.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -9,7 +40,117 @@ pub struct CatalogError(String);
 
 impl Catalog {
     /// Reads a catalog from CSV or TSV. Messages call it `name`.
-    pub fn from_csv(name: &str, _bytes: &[u8]) -> Result<Self, CatalogError> {
-        Err(CatalogError(format!("{name}: no catalog can be read yet")))
+    ///
+    /// The columns `name`, `vcpus`, `memory_mib` and `price_on_demand` are required. An empty cell
+    /// elsewhere means unknown, and unknown columns are ignored.
+    pub fn from_csv(name: &str, bytes: &[u8]) -> Result<Self, CatalogError> {
+        read(bytes).map(Self::new).map_err(|problems| CatalogError(problems.describe(name)))
+    }
+}
+
+fn read(bytes: &[u8]) -> Result<Vec<NodeType>, Problems> {
+    let mut sheet = Sheet::open(Source::new(bytes)?, &[&COLUMNS])?;
+    let fields = sheet.bind(&COLUMNS)?;
+    let [name, ..] = fields;
+    let mut node_types = Vec::new();
+    let mut lines = FxHashMap::default();
+    sheet.read_rows(|row| {
+        if row.is_labelled_total(name) {
+            return Ok(());
+        }
+        if node_types.len() == MAX_NODE_TYPES {
+            return Err(Problem::in_file(format!("more types than the limit of {MAX_NODE_TYPES}")));
+        }
+        let node_type = node_type(row, &fields)?;
+        if let Some(line) = lines.insert(node_type.name.to_lowercase(), row.line()) {
+            let name_text = excerpt(&node_type.name);
+            let message = format!("`{name_text}` is a duplicate of line {line}; keep one of them");
+            return Err(row.problem(name, message));
+        }
+        node_types.push(node_type);
+        Ok(())
+    })?;
+    if node_types.is_empty() {
+        return Err(Problem::in_file("no node types; add a row for each below the header").into());
+    }
+    Ok(node_types)
+}
+
+fn node_type(row: &Row<'_>, fields: &[Field; 14]) -> Result<NodeType, Problem> {
+    let &[name, cpus, memory, price, price_spot, ref hardware @ .., use_cpus, use_memory, class] =
+        fields;
+    let &[arch, gpus, gpu_model, local_disk, max_data_disks, burstable] = hardware;
+    let empty = |field| row.problem(field, "the cell is empty; fill it in, or remove the row");
+    let cpu_range = Millicores::new(1)..=Millicores::MAX_STATED;
+    let memory_range = Bytes::mib(1)..=Bytes::MAX_STATED;
+    let price_range = || Dollars::ZERO..=MAX_PRICE;
+
+    let base = NodeType::new(
+        row.text(name).ok_or_else(|| empty(name))?,
+        within(row, cpus, row.cpus(cpus, Down)?, cpu_range)?.ok_or_else(|| empty(cpus))?,
+        within(row, memory, row.size(memory, Down)?, memory_range)?.ok_or_else(|| empty(memory))?,
+        within(row, price, row.dollars(price)?, price_range())?.ok_or_else(|| empty(price))?,
+    );
+    let gpu_model = row.value(gpu_model).filter(|model| !model.eq_ignore_ascii_case("none"));
+    let gpus = within(row, gpus, row.gpus(gpus, Down)?, Gpus::ZERO..=Gpus::MAX_STATED)?;
+    let disk_range = Bytes::ZERO..=Bytes::MAX_STATED;
+    let slots = within(row, max_data_disks, row.count(max_data_disks)?, 0..=10_000)?;
+    Ok(NodeType {
+        arch: row.word(arch)?.unwrap_or(base.arch),
+        gpus: gpus.unwrap_or(Gpus::whole(gpu_model.is_some().into())),
+        gpu_model: gpu_model.map(str::to_owned),
+        local_disk: within(row, local_disk, row.size(local_disk, Down)?, disk_range)?
+            .unwrap_or_default(),
+        max_data_disks: slots.map_or(base.max_data_disks, |slots| slots as u32),
+        burstable: row.flag(burstable)?.unwrap_or_default(),
+        class: class_of(row, class)?,
+        price_spot: within(row, price_spot, row.dollars(price_spot)?, price_range())?,
+        usable_cpus: usable(row, use_cpus, row.cpus(use_cpus, Down)?, base.cpus)?,
+        usable_memory: usable(row, use_memory, row.size(use_memory, Down)?, base.memory)?,
+        ..base
+    })
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    row: &Row<'_>,
+    field: Field,
+    value: Option<T>,
+    range: std::ops::RangeInclusive<T>,
+) -> Result<Option<T>, Problem> {
+    if value.as_ref().is_none_or(|value| range.contains(value)) {
+        return Ok(value);
+    }
+    let (cell, low, high) = (row.text(field).unwrap_or_default(), range.start(), range.end());
+    let message = format!("`{}` is not between {low} and {high}; check its unit", excerpt(cell));
+    Err(row.problem(field, message))
+}
+
+fn usable<T: Copy + PartialOrd + std::fmt::Display>(
+    row: &Row<'_>,
+    field: Field,
+    usable: Option<T>,
+    advertised: T,
+) -> Result<Option<T>, Problem> {
+    let Some(excess) = usable.filter(|usable| *usable > advertised) else { return Ok(usable) };
+    let message = format!(
+        "{excess} usable is more than the {advertised} advertised; \
+        lower it, or leave it empty for an estimate"
+    );
+    Err(row.problem(field, message))
+}
+
+fn class_of(row: &Row<'_>, field: Field) -> Result<Class, Problem> {
+    let Some(cell) = row.value(field) else { return Ok(Class::General) };
+    match cell.to_ascii_lowercase().replace(['_', ' '], "-").as_str() {
+        "general" | "general-purpose" => Ok(Class::General),
+        "previous-generation" => Ok(Class::PreviousGeneration),
+        "accelerator" => Ok(Class::Accelerator),
+        "confidential" => Ok(Class::Confidential),
+        "hpc" => Ok(Class::Hpc),
+        "metal" => Ok(Class::Metal),
+        _ => {
+            let classes = "general, previous-generation, accelerator, confidential, hpc or metal";
+            Err(row.problem(field, format!("`{}` is not a class; write {classes}", excerpt(cell))))
+        }
     }
 }

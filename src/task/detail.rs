@@ -30,4 +30,6 @@ pub(crate) struct Program {
     pub argv: Vec<String>,
     pub image: Option<String>,
     pub env: BTreeMap<String, String>,
+    /// What a TES task has besides one command, such as `inputs`. Running `argv` alone would be wrong.
+    pub unsupported: Option<&'static str>,
 }

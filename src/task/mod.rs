@@ -1,8 +1,10 @@
 //! Tasks and what they ask for.
 
 mod detail;
+mod kind;
 
 pub(crate) use detail::{Details, Kind, Program};
+pub(crate) use kind::{kind_of, without_tag};
 
 use std::sync::Arc;
 

@@ -41,6 +41,7 @@ impl fmt::Display for Dollars {
 }
 
 /// A duration in its two largest units: `0.4s`, `45s`, `3m 20s`, `2h 5m`, `1d 4h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Elapsed(pub Duration);
 
 impl fmt::Display for Elapsed {

@@ -7,7 +7,7 @@ mod parse;
 pub use {arch::Arch, parse::ParseError};
 pub(crate) use {
     display::Elapsed,
-    parse::{Rounding, parse_duration},
+    parse::{Rounding, excerpt, parse_count, parse_duration, time_unit_named},
 };
 
 use std::time::Duration;
@@ -100,6 +100,9 @@ amount!(
 );
 
 impl Bytes {
+    /// The most that a file may state for one task or node type.
+    pub(crate) const MAX_STATED: Self = Self::tib(100 << 10);
+
     /// A whole number of MiB.
     pub const fn mib(count: u64) -> Self {
         Self(count.saturating_mul(1 << 20))
@@ -122,6 +125,9 @@ impl Bytes {
 }
 
 impl Millicores {
+    /// The most that a file may state for one task or node type.
+    pub(crate) const MAX_STATED: Self = Self::cpus(1_000_000);
+
     /// A whole number of cpus.
     pub const fn cpus(count: u64) -> Self {
         Self(count.saturating_mul(1000))
@@ -133,6 +139,9 @@ impl Millicores {
 }
 
 impl Gpus {
+    /// The most that a file may state for one task or node type.
+    pub(crate) const MAX_STATED: Self = Self::whole(1_000_000);
+
     /// A whole number of GPUs.
     pub const fn whole(count: u64) -> Self {
         Self(count.saturating_mul(1000))

@@ -37,13 +37,19 @@ pub(crate) enum Rounding {
     Down,
 }
 
+fn decimal(number: &str) -> Option<Decimal> {
+    let parse =
+        if number.contains(['e', 'E']) { Decimal::from_scientific } else { Decimal::from_str };
+    parse(number).ok().filter(Decimal::is_sign_positive)
+}
+
 fn scaled(number: &str, unit: u64, rounding: Rounding) -> Option<u64> {
     let number = number.trim();
     if let Ok(whole) = number.parse::<u64>() {
         return whole.checked_mul(unit);
     }
-    let value = Decimal::from_str(number).ok().filter(Decimal::is_sign_positive)?;
-    let exact = value.checked_mul(unit.into())?;
+    // A spreadsheet's 0.30000000000000004 means 0.3.
+    let exact = decimal(number)?.checked_mul(unit.into())?.round_dp(9);
     match rounding {
         Rounding::Up => exact.ceil().to_u64(),
         Rounding::Down => exact.floor().to_u64(),
@@ -56,22 +62,36 @@ fn split_unit(text: &str) -> (&str, &str) {
 }
 
 pub(super) fn malformed(text: &str, expected: &'static str) -> ParseError {
-    ParseError::Malformed { text: text.to_owned(), expected }
+    ParseError::Malformed { text: excerpt(text), expected }
+}
+
+/// As much of a user's text as a message should quote.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Reads a whole number, which spreadsheets also write as `4.0` or `1E+06`.
+pub(crate) fn parse_count(text: &str) -> Result<u64, ParseError> {
+    let count = scaled(text, 1, Rounding::Up);
+    count
+        .filter(|_| count == scaled(text, 1, Rounding::Down))
+        .ok_or_else(|| malformed(text, "a whole number such as 4"))
 }
 
 impl Bytes {
     /// The size of a unit such as `G`, `gb` or `GiB`.
     pub(crate) fn unit_named(name: &str) -> Option<Self> {
-        let power = match name.to_ascii_lowercase().as_str() {
-            "b" | "byte" | "bytes" => 0,
-            "k" | "kb" | "ki" | "kib" => 1,
-            "m" | "mb" | "mi" | "mib" => 2,
-            "g" | "gb" | "gi" | "gib" => 3,
-            "t" | "tb" | "ti" | "tib" => 4,
-            "p" | "pb" | "pi" | "pib" => 5,
-            _ => return None,
-        };
-        Some(Self(1 << (10 * power)))
+        let is_any =
+            |text: &str, names: &[&str]| names.iter().any(|n| text.eq_ignore_ascii_case(n));
+        if is_any(name, &["b", "byte", "bytes"]) {
+            return Some(Self(1));
+        }
+        let (prefix, rest) = name.split_at_checked(1)?;
+        let power = 1 + ["k", "m", "g", "t", "p"].iter().position(|p| is_any(prefix, &[p]))?;
+        is_any(rest, &["ib", "b", "", "i"]).then_some(Self(1 << (10 * power)))
     }
 
     /// Reads a size. A bare number counts `bare_unit`s, and without one is an error unless it is zero.
@@ -90,7 +110,7 @@ impl Bytes {
         };
         let size = scaled(number, unit.map_or(1, Self::get), rounding).ok_or_else(not_a_size)?;
         if unit.is_none() && size > 0 {
-            return Err(ParseError::MissingUnit { text: number.to_owned(), example_unit: "GiB" });
+            return Err(ParseError::MissingUnit { text: excerpt(number), example_unit: "GiB" });
         }
         Ok(Self(size))
     }
@@ -104,6 +124,19 @@ impl Millicores {
             _ => None,
         };
         amount.map(Self).ok_or_else(|| malformed(text, "a number of cpus such as 2 or 0.5"))
+    }
+
+    /// Reads a number of hundredths of a cpu.
+    pub(crate) fn parse_percentage(text: &str) -> Result<Self, ParseError> {
+        let amount = scaled(text, 10, Rounding::Up);
+        amount.map(Self).ok_or_else(|| malformed(text, "a percentage such as 98.5"))
+    }
+}
+
+impl Gpus {
+    pub(crate) fn parse(text: &str, rounding: Rounding) -> Result<Self, ParseError> {
+        let amount = scaled(text, 1000, rounding);
+        amount.map(Self).ok_or_else(|| malformed(text, "a number of GPUs such as 1 or 0.5"))
     }
 }
 
@@ -124,8 +157,7 @@ impl FromStr for Millicores {
 impl FromStr for Gpus {
     type Err = ParseError;
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let amount = scaled(text, 1000, Rounding::Up);
-        amount.map(Self).ok_or_else(|| malformed(text, "a number of GPUs such as 1 or 0.5"))
+        Self::parse(text, Rounding::Up)
     }
 }
 
@@ -137,17 +169,51 @@ impl FromStr for Dollars {
     }
 }
 
-/// Reads `90s`, `12.3s` or `1d 2h 3m`. A bare number counts `bare_unit`s, and without one is an
-/// error unless it is zero.
+/// The length of a unit such as `s`, `min` or `hours`.
+pub(crate) fn time_unit_named(name: &str) -> Option<Duration> {
+    Some(Duration::from_millis(match name {
+        "ms" | "millis" | "milliseconds" => 1,
+        "s" | "sec" | "secs" | "seconds" => 1000,
+        "m" | "min" | "mins" | "minutes" => 60_000,
+        "h" | "hr" | "hrs" | "hours" => 3_600_000,
+        "d" | "days" => 86_400_000,
+        _ => return None,
+    }))
+}
+
+/// Reads `90s`, `12.3s`, `1d 2h 3m` or `1:30:00`. A bare number counts `bare_unit`s, and without
+/// one is an error unless it is zero.
 pub(crate) fn parse_duration(
     text: &str,
     bare_unit: Option<Duration>,
 ) -> Result<Duration, ParseError> {
-    let unit_millis = bare_unit.map_or(1, |unit| unit.as_millis() as u64);
-    match scaled(text, unit_millis, Rounding::Up) {
-        Some(millis) if bare_unit.is_some() || millis == 0 => Ok(Duration::from_millis(millis)),
-        Some(_) => Err(ParseError::MissingUnit { text: text.trim().to_owned(), example_unit: "s" }),
-        None => humantime::parse_duration(text.trim())
+    let text = text.trim();
+    if text.contains(':') {
+        let expected = "a duration as h:mm:ss; give all three parts, or write it like 1h 30m";
+        return clock_time(text).ok_or_else(|| malformed(text, expected));
+    }
+    let (number, name) = split_unit(text);
+    let unit = if name.is_empty() { bare_unit } else { time_unit_named(name) };
+    let millis = scaled(number, unit.map_or(1, |unit| unit.as_millis() as u64), Rounding::Up);
+    match millis {
+        Some(millis) if unit.is_some() => Ok(Duration::from_millis(millis)),
+        Some(0) if name.is_empty() => Ok(Duration::ZERO),
+        Some(_) if name.is_empty() => {
+            Err(ParseError::MissingUnit { text: excerpt(text), example_unit: "s" })
+        }
+        // In lower case, because `5M` would be five months.
+        _ => humantime::parse_duration(&text.to_lowercase())
             .map_err(|_| malformed(text, "a duration such as 90s or 1h 30m")),
     }
+}
+
+/// `h:mm:ss`, or Slurm's `d-hh:mm:ss`. Two parts could be hours or minutes first.
+fn clock_time(text: &str) -> Option<Duration> {
+    let (days, time) = text.split_once('-').unwrap_or(("0", text));
+    let [hours, minutes, seconds] = time.split(':').collect::<Vec<_>>()[..] else { return None };
+    let whole = |part: &str| part.parse::<u32>().ok().map(u64::from);
+    let minutes = whole(minutes).filter(|&minutes| minutes < 60)?;
+    let millis = scaled(seconds, 1000, Rounding::Up).filter(|&millis| millis <= 60_000)?;
+    let hours = whole(days)? * 24 + whole(hours)?;
+    Some(Duration::from_millis((hours * 60 + minutes) * 60_000 + millis))
 }

@@ -2,7 +2,10 @@
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use crate::units::{Bytes, Millicores};
+use crate::{
+    task::Request,
+    units::{Bytes, Millicores},
+};
 
 /// The settings `task.default.*` and `[[task.rule]]`.
 #[derive(Clone, Debug)]
@@ -35,5 +38,20 @@ impl TaskRule {
     pub(crate) fn for_kind(glob: &str) -> Result<Self, globset::Error> {
         let kind = GlobBuilder::new(glob).case_insensitive(true).build()?.compile_matcher();
         Ok(Self { kind, cpus: None, memory: None, disk: None })
+    }
+}
+
+impl TaskDefaults {
+    /// The request of a task of this kind that states nothing.
+    pub(crate) fn request_for(&self, kind: &str) -> Request {
+        let (mut cpus, mut memory, mut disk) = (None, None, None);
+        for rule in self.rules.iter().filter(|rule| rule.kind.is_match(kind)) {
+            (cpus, memory, disk) = (cpus.or(rule.cpus), memory.or(rule.memory), disk.or(rule.disk));
+        }
+        Request::new(
+            cpus.unwrap_or(self.cpus),
+            memory.unwrap_or(self.memory),
+            disk.unwrap_or(self.disk),
+        )
     }
 }

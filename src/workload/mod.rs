@@ -1,12 +1,31 @@
 //! Reading task files: task tables, Nextflow traces, WfFormat instances and TES tasks.
 
+mod builder;
 mod defaults;
+mod json;
+mod measured;
+mod table;
+mod tes;
+mod trace;
+mod wfformat;
 
 pub(crate) use defaults::{TaskDefaults, TaskRule};
 
-use std::path::Path;
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
-use crate::task::{Details, Task};
+use crate::{
+    sheet::{Problem, Problems, Sheet, Source, printable},
+    task::{Details, Task},
+    units::Bytes,
+};
+use builder::Builder;
+
+/// Room for three million rows of a trace with every column.
+const MAX_SIZE: Bytes = Bytes::gib(2);
 
 /// The tasks of one file.
 #[derive(Clone, Debug, Default)]
@@ -18,12 +37,99 @@ pub(crate) struct Workload {
     pub notices: Vec<String>,
 }
 
+/// As much of a [`Workload`] as planning needs, in half the memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Requests {
+    pub tasks: Vec<Task>,
+    pub has_durations: bool,
+    pub notices: Vec<String>,
+}
+
 /// Why a file was refused. The message names the place and the cure, on one or more lines.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct ReadError(String);
 
 /// Reads the file at `path`, or standard input for `-`. The content tells its format.
-pub(crate) fn read(path: &Path, _defaults: &TaskDefaults) -> Result<Workload, ReadError> {
-    Err(ReadError(format!("{}: no format can be read yet", path.display())))
+pub(crate) fn read(path: &Path, defaults: &TaskDefaults) -> Result<Workload, ReadError> {
+    let mut builder = Builder::new(defaults, true);
+    read_path(path, &mut builder)?;
+    Ok(builder.workload)
+}
+
+/// Like [`read`], without keeping the details.
+pub(crate) fn read_requests(path: &Path, defaults: &TaskDefaults) -> Result<Requests, ReadError> {
+    let mut builder = Builder::new(defaults, false);
+    read_path(path, &mut builder)?;
+    let has_durations = builder.has_durations();
+    let Workload { tasks, notices, .. } = builder.workload;
+    Ok(Requests { tasks, has_durations, notices })
+}
+
+fn read_path(path: &Path, builder: &mut Builder<'_>) -> Result<(), ReadError> {
+    let (name, outcome) = if path == Path::new("-") {
+        ("standard input".into(), read_any(io::stdin().lock(), builder))
+    } else {
+        let file = open(path).map_err(|error| Problem::in_file(error).into());
+        (path.to_string_lossy(), file.and_then(|file| read_any(file, builder)))
+    };
+    outcome.map_err(|problems| ReadError(problems.describe(&name)))?;
+    for notice in &mut builder.workload.notices {
+        *notice = printable(&format!("{name}: {notice}"));
+    }
+    Ok(())
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MAX_SIZE.get() { Err(too_large(MAX_SIZE)) } else { Ok(file) }
+}
+
+fn read_any(input: impl Read, builder: &mut Builder<'_>) -> Result<(), Problems> {
+    let source = Source::new(Limited::new(input, MAX_SIZE))?;
+    if json::is_json(source.head()) {
+        json::read(source, builder)?;
+    } else {
+        let sheet = Sheet::open(source, &[&table::COLUMNS, &trace::COLUMNS])?;
+        let read = if trace::is_trace(&sheet) { trace::read } else { table::read };
+        read(sheet, builder)?;
+    }
+    builder.notice(builder.workload.tasks.is_empty().then(|| "there are no tasks".to_owned()));
+    Ok(())
+}
+
+/// A reader that fails, rather than ends, past a size.
+struct Limited<R> {
+    input: io::Take<R>,
+    limit: Bytes,
+}
+
+impl<R: Read> Limited<R> {
+    fn new(input: R, limit: Bytes) -> Self {
+        Self { input: input.take(limit.get() + 1), limit }
+    }
+}
+
+impl<R: Read> Read for Limited<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(buffer)?;
+        if self.input.limit() == 0 { Err(too_large(self.limit)) } else { Ok(length) }
+    }
+}
+
+fn too_large(limit: Bytes) -> io::Error {
+    io::Error::other(format!("the file is larger than the limit of {limit}; split it"))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Engines name GPUs as their cloud does: `nvidia-tesla-t4` is a catalog's `T4`.
+fn gpu_model_named(name: &str) -> &str {
+    match name {
+        // Kubernetes' name for any GPU.
+        "nvidia.com/gpu" => "any",
+        _ => name.trim_start_matches("nvidia-").trim_start_matches("tesla-"),
+    }
 }

@@ -1,0 +1,168 @@
+//! Turning what a file says of each task into a workload, the same way for every format.
+
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+
+use rustc_hash::FxHashSet;
+
+use super::{TaskDefaults, Workload};
+use crate::{
+    task::{Details, Program, Request, Task, kind_of},
+    units::{Arch, Bytes, Elapsed, Gpus, Millicores},
+};
+
+const MAX_TASKS: u64 = 100_000_000;
+const MAX_TIME: Duration = Duration::from_secs(3650 * 24 * 3600);
+/// A file with more kinds than this gains little from sharing their text.
+const MAX_SHARED_TEXTS: usize = 1 << 16;
+
+/// What a file says of one or more identical tasks.
+#[derive(Debug, Default)]
+pub(super) struct Entry<'a> {
+    pub name: &'a str,
+    /// The engine's own label for the kind.
+    pub label: Option<&'a str>,
+    /// One, if there is none.
+    pub count: Option<u64>,
+    pub cpus: Option<Millicores>,
+    pub memory: Option<Bytes>,
+    pub disk: Option<Bytes>,
+    pub gpus: Option<Gpus>,
+    pub gpu_model: Option<&'a str>,
+    pub arch: Option<Arch>,
+    pub spot: Option<bool>,
+    pub submit: Duration,
+    pub duration: Option<Duration>,
+    pub disk_used: Option<Bytes>,
+    pub parents: Box<[usize]>,
+    pub program: Option<Program>,
+}
+
+/// An entry that is past a limit.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Refusal {
+    /// The task table's name for the value at fault.
+    pub column: &'static str,
+    message: String,
+}
+
+pub(super) struct Builder<'a> {
+    defaults: &'a TaskDefaults,
+    keeps_details: bool,
+    texts: FxHashSet<Arc<str>>,
+    task_count: u64,
+    has_durations: bool,
+    pub workload: Workload,
+}
+
+impl<'a> Builder<'a> {
+    pub(super) fn new(defaults: &'a TaskDefaults, keeps_details: bool) -> Self {
+        let (texts, workload) = Default::default();
+        Self { defaults, keeps_details, texts, task_count: 0, has_durations: false, workload }
+    }
+
+    pub(super) fn has_durations(&self) -> bool {
+        self.has_durations
+    }
+
+    pub(super) fn notice(&mut self, notices: impl IntoIterator<Item = String>) {
+        self.workload.notices.extend(notices);
+    }
+
+    pub(super) fn push(&mut self, entry: Entry<'_>) -> Result<(), Refusal> {
+        let count = entry.count.unwrap_or(1);
+        check_limits(&entry)?;
+        self.count_tasks(count)?;
+        self.has_durations |= entry.duration.is_some();
+        let needs_kind = self.keeps_details || !self.defaults.rules.is_empty();
+        let kind = match entry.label {
+            None if needs_kind => kind_of(entry.name),
+            label => Cow::from(label.unwrap_or_default()),
+        };
+        let request = self.request(&entry, &kind);
+        self.workload.tasks.push(Task::new(entry.name, count, request));
+        if self.keeps_details {
+            let kind = self.shared(&kind);
+            self.workload.details.push(Details {
+                kind,
+                declares_disk: entry.disk.is_some(),
+                submit: entry.submit,
+                duration: entry.duration,
+                disk_used: entry.disk_used,
+                parents: entry.parents,
+                program: entry.program.map(Arc::new),
+            });
+        }
+        Ok(())
+    }
+
+    fn count_tasks(&mut self, count: u64) -> Result<(), Refusal> {
+        let total = self.task_count.saturating_add(count);
+        if total > MAX_TASKS {
+            let message =
+                format!("more tasks in all than the limit of {MAX_TASKS}; split the work");
+            return Err(Refusal { column: "count", message });
+        }
+        self.task_count = total;
+        Ok(())
+    }
+
+    fn request(&mut self, entry: &Entry<'_>, kind: &str) -> Request {
+        let default = self.defaults.request_for(kind);
+        let is_named =
+            |model: &&str| !["none", "any"].iter().any(|w| model.eq_ignore_ascii_case(w));
+        let wants_gpu = entry.gpu_model.is_some_and(|model| !model.eq_ignore_ascii_case("none"));
+        let gpus = entry.gpus.unwrap_or(Gpus::whole(wants_gpu.into()));
+        let gpu_model = entry.gpu_model.filter(is_named).filter(|_| gpus > Gpus::ZERO);
+        Request {
+            cpus: entry.cpus.unwrap_or(default.cpus),
+            memory: entry.memory.unwrap_or(default.memory),
+            disk: entry.disk.unwrap_or(default.disk),
+            gpus,
+            gpu_model: gpu_model.map(|model| self.shared(model)),
+            arch: entry.arch,
+            spot: entry.spot,
+        }
+    }
+
+    fn shared(&mut self, text: &str) -> Arc<str> {
+        if let Some(shared) = self.texts.get(text) {
+            return Arc::clone(shared);
+        }
+        let text = Arc::from(text);
+        if self.texts.len() < MAX_SHARED_TEXTS {
+            self.texts.insert(Arc::clone(&text));
+        }
+        text
+    }
+}
+
+fn check_limits(entry: &Entry<'_>) -> Result<(), Refusal> {
+    not_zero("cpus", entry.cpus == Some(Millicores::ZERO))?;
+    not_zero("memory", entry.memory == Some(Bytes::ZERO))?;
+    at_most("cpus", entry.cpus, Millicores::MAX_STATED)?;
+    at_most("memory", entry.memory, Bytes::MAX_STATED)?;
+    at_most("disk", entry.disk, Bytes::MAX_STATED)?;
+    at_most("disk_used", entry.disk_used, Bytes::MAX_STATED)?;
+    at_most("gpus", entry.gpus, Gpus::MAX_STATED)?;
+    at_most("duration", entry.duration.map(Elapsed), Elapsed(MAX_TIME))?;
+    at_most("submit", Some(Elapsed(entry.submit)), Elapsed(MAX_TIME))
+}
+
+fn not_zero(column: &'static str, is_zero: bool) -> Result<(), Refusal> {
+    if !is_zero {
+        return Ok(());
+    }
+    let message = format!("{column} must be more than 0; leave it empty for the default");
+    Err(Refusal { column, message })
+}
+
+fn at_most<T: PartialOrd + fmt::Display>(
+    column: &'static str,
+    value: Option<T>,
+    limit: T,
+) -> Result<(), Refusal> {
+    let Some(value) = value.filter(|value| *value > limit) else { return Ok(()) };
+    let message = format!("{column} of {value} is over the limit of {limit}; check its unit");
+    Err(Refusal { column, message })
+}

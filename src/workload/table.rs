@@ -1,0 +1,130 @@
+//! Task tables: one row for each group of identical tasks.
+
+use std::io::Read;
+
+use super::builder::{Builder, Entry};
+use crate::{
+    sheet::{
+        Column, Field,
+        Measure::{Number, Size, Text, Time},
+        Problem, Problems, Row, Sheet, Tally,
+    },
+    task::{Program, Task},
+    units::Rounding::Up,
+};
+
+pub(super) const COUNT: Column =
+    Column::new("count", Number, "n num number tasks jobs taskcount copies replicas quantity qty");
+
+pub(super) const COLUMNS: [Column; 14] = [
+    Column::new("name", Text, "task taskname job jobname process step rule"),
+    COUNT,
+    Column::new("cpus", Number, "cpu ncpu ncpus cpucount cores core cpucores vcpus vcpu threads"),
+    Column::new("memory", Size, "mem ram"),
+    Column::new("disk", Size, "disks scratch storage"),
+    Column::new("gpus", Number, "gpu ngpu ngpus gpucount"),
+    Column::new("gpu_model", Text, "gputype"),
+    Column::new("arch", Text, "architecture"),
+    Column::new("spot", Text, "preemptible preemptable"),
+    Column::new("submit", Time, "submitted submittime submitat arrival"),
+    Column::new("duration", Time, "runtime walltime elapsed time"),
+    Column::new("disk_used", Size, "useddisk diskusage scratchused"),
+    Column::new("image", Text, "container docker"),
+    Column::new("command", Text, "cmd script"),
+];
+
+pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
+    let fields = sheet.bind(&COLUMNS)?;
+    let [name, .., command] = fields;
+    builder.notice(sheet.ignored_columns());
+    let [mut totals, mut named_total, mut none_wanted] = [Tally::default(); 3];
+    let mut sums = Sums::default();
+    let notices = sheet.read_rows(|row| {
+        if row.is_labelled_total(name) && row.text(command).is_none() {
+            if sums.are_in(row, &fields, &builder.workload.tasks) {
+                totals.add(row.line());
+                return Ok(());
+            }
+            named_total.add(row.line());
+        }
+        let mut entry = entry(row, &fields)?;
+        if entry.count == Some(0) {
+            none_wanted.add(row.line());
+            return Ok(());
+        }
+        let unnamed;
+        if entry.name.is_empty() {
+            unnamed = format!("task-{}", builder.workload.tasks.len() + 1);
+            // Nothing says that two unnamed rows are alike.
+            (entry.name, entry.label) = (unnamed.as_str(), Some(unnamed.as_str()));
+        }
+        builder.push(entry).map_err(|refusal| {
+            let position = COLUMNS.iter().position(|column| column.name() == refusal.column);
+            row.problem(position.map_or(name, |position| fields[position]), refusal)
+        })
+    })?;
+    builder.notice(notices);
+    builder.notice(totals.notice("skipped as the total of the rows above"));
+    builder.notice(named_total.notice("read as a task; if it is a total, remove the row"));
+    builder.notice(none_wanted.notice("skipped, having a count of 0"));
+    Ok(())
+}
+
+fn entry<'a>(row: &Row<'a>, fields: &[Field; 14]) -> Result<Entry<'a>, Problem> {
+    let &[name, count, cpus, memory, disk, gpus, gpu_model, arch, spot, ref rest @ ..] = fields;
+    let &[submit, duration, disk_used, image, command] = rest;
+    let program = row.text(command).filter(|&line| line != "-").map(|line| Program {
+        argv: ["/bin/sh", "-c", line].map(str::to_owned).into(),
+        image: row.value(image).map(str::to_owned),
+        ..Program::default()
+    });
+    Ok(Entry {
+        name: row.text(name).unwrap_or_default(),
+        count: row.count(count)?,
+        cpus: row.cpus(cpus, Up)?,
+        memory: row.size(memory, Up)?,
+        disk: row.size(disk, Up)?,
+        gpus: row.gpus(gpus, Up)?,
+        gpu_model: row.value(gpu_model),
+        arch: row.word(arch)?,
+        spot: row.flag(spot)?,
+        submit: row.duration(submit)?.unwrap_or_default(),
+        duration: row.duration(duration)?,
+        disk_used: row.size(disk_used, Up)?,
+        program,
+        ..Entry::default()
+    })
+}
+
+/// Sums of count, cpus, memory and disk over the rows so far: as written, and times the count.
+#[derive(Default)]
+struct Sums {
+    rows: usize,
+    plain: [u128; 4],
+    weighted: [u128; 4],
+}
+
+impl Sums {
+    /// Whether `row` holds sums of `tasks` and no other amount. A task may be called `total` too.
+    fn are_in(&mut self, row: &Row<'_>, fields: &[Field; 14], tasks: &[Task]) -> bool {
+        for Task { count, request, .. } in &tasks[self.rows..] {
+            let amounts = [*count, request.cpus.get(), request.memory.get(), request.disk.get()];
+            for (column, amount) in amounts.map(u128::from).into_iter().enumerate() {
+                self.plain[column] += amount;
+                self.weighted[column] += amount * u128::from(*count);
+            }
+        }
+        self.rows = tasks.len();
+        let &[_, count, cpus, memory, disk, ..] = fields;
+        let size = |field| row.size(field, Up).ok().flatten().map(|size| size.get());
+        let cpus = row.cpus(cpus, Up).ok().flatten().map(|cpus| cpus.get());
+        let stated = [row.count(count).ok().flatten(), cpus, size(memory), size(disk)];
+        // Each row's amount was rounded up on its own.
+        let is_sum = |amount: u128, sum: u128| sum.abs_diff(amount) <= sum / 100_000;
+        let mut matches = stated.into_iter().enumerate().filter_map(|(column, amount)| {
+            let amount = amount?.into();
+            Some(is_sum(amount, self.plain[column]) || is_sum(amount, self.weighted[column]))
+        });
+        self.rows > 1 && matches.next() == Some(true) && matches.all(|is_sum| is_sum)
+    }
+}

@@ -1,0 +1,171 @@
+//! Nextflow's trace files, in raw or human units.
+
+use std::{io::Read, time::Duration};
+
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+
+use super::{
+    builder::{Builder, Entry},
+    counted,
+    measured::{Estimator, Use},
+    table,
+};
+use crate::{
+    sheet::{
+        Column, Field,
+        Measure::{Number, Size, Text, Time},
+        Problem, Problems, Row, Sheet, Unit,
+    },
+    task::without_tag,
+    units::{Bytes, Rounding::Up, excerpt},
+};
+
+const STATUS: Column = Column::new("status", Text, "");
+const HASH: Column = Column::new("hash", Text, "");
+const REALTIME: Column = Column::new("realtime", Time, "");
+const CPU_USE: Column = Column::new("%cpu", Number, "cpupct");
+const PEAK_RSS: Column = Column::new("peak_rss", Size, "");
+
+pub(super) const COLUMNS: [Column; 14] = [
+    Column::new("name", Text, ""),
+    Column::new("process", Text, ""),
+    Column::new("tag", Text, ""),
+    STATUS,
+    Column::new("submit", Text, ""),
+    REALTIME,
+    Column::new("duration", Time, ""),
+    Column::new("cpus", Number, ""),
+    Column::new("memory", Size, ""),
+    Column::new("disk", Size, ""),
+    Column::new("accelerator", Number, ""),
+    Column::new("accelerator_type", Text, ""),
+    CPU_USE,
+    PEAK_RSS,
+];
+
+/// Whether the header has columns that only Nextflow writes.
+pub(super) fn is_trace(sheet: &Sheet<impl Read>) -> bool {
+    let has_measurements = [REALTIME, CPU_USE, PEAK_RSS].iter().any(|column| sheet.has(column));
+    (has_measurements || (sheet.has(&HASH) && sheet.has(&STATUS))) && !sheet.has(&table::COUNT)
+}
+
+pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
+    let fields = sheet.bind(&COLUMNS)?;
+    let [name, _, tag, ..] = fields;
+    sheet.allow_separators_in(name, tag);
+    let mut trace = Trace::default();
+    let notices = sheet.read_rows(|row| trace.read_row(row, &fields, builder))?;
+    builder.notice(notices);
+    trace.finish(builder);
+    Ok(())
+}
+
+#[derive(Default)]
+struct Trace {
+    estimator: Estimator,
+    /// When each task was submitted, in milliseconds since 1970.
+    submitted: Vec<Option<i64>>,
+    cached: usize,
+    failed: usize,
+    without_realtime: usize,
+}
+
+impl Trace {
+    fn read_row(
+        &mut self,
+        row: &Row<'_>,
+        fields: &[Field; 14],
+        builder: &mut Builder<'_>,
+    ) -> Result<(), Problem> {
+        let &[name, process, _, status, submit, realtime, duration, ref amounts @ ..] = fields;
+        match row.value(status).map(str::to_ascii_uppercase).as_deref() {
+            None if row.is_labelled_total(name) => return Ok(()),
+            Some("CACHED") => {
+                self.cached += 1;
+                return Ok(());
+            }
+            Some("FAILED" | "ABORTED") => self.failed += 1,
+            None | Some("COMPLETED" | "RUNNING" | "SUBMITTED" | "NEW") => {}
+            Some(other) => {
+                let known = "COMPLETED, FAILED, ABORTED or CACHED";
+                let message = format!("`{}` is not a status such as {known}", excerpt(other));
+                return Err(row.problem(status, message));
+            }
+        }
+        let time = |field: Field| row.duration(field.or_unit(Unit::Time(Duration::from_millis(1))));
+        let (realtime, duration) = (time(realtime)?, time(duration)?);
+        self.without_realtime += usize::from(realtime.is_none() && duration.is_some());
+        self.submitted.push(instant(row, submit)?);
+
+        let name = row.value(name).or(row.value(process)).unwrap_or("task");
+        let label = row.value(process).or(without_tag(name)).or(Some(name));
+        let (request, used) = request_and_use(row, amounts)?;
+        let entry = Entry { name, label, duration: realtime.or(duration), ..request };
+        let pushed = self.estimator.push(builder, entry, used);
+        pushed.map_err(|refusal| Problem::on_line(row.line(), refusal))
+    }
+
+    fn finish(self, builder: &mut Builder<'_>) {
+        let first = self.submitted.iter().flatten().min().copied().unwrap_or_default();
+        for (details, at) in builder.workload.details.iter_mut().zip(self.submitted) {
+            details.submit = Duration::from_millis(at.unwrap_or(first).abs_diff(first));
+        }
+        for (count, noun, what) in [
+            (self.cached, "cached task", "skipped, having not run"),
+            (self.failed, "failed task", "included, since failed and aborted attempts are billed"),
+            (
+                self.without_realtime,
+                "task",
+                "with no `realtime`: using `duration`, queueing and all",
+            ),
+        ] {
+            builder.notice((count > 0).then(|| format!("{} {what}", counted(count, noun))));
+        }
+        self.estimator.finish(builder);
+    }
+}
+
+fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 7]) -> Result<(Entry<'a>, Use), Problem> {
+    let &[cpus, memory, disk, gpus, gpu_model, cpu_use, peak_rss] = fields;
+    let size = |field: Field| row.size(field.or_unit(Unit::Size(Bytes::new(1))), Up);
+    let requested_size = |field| match size(field)? {
+        Some(Bytes::ZERO) | None => Ok(None),
+        Some(size) if size < Bytes::mib(1) => {
+            let message = "the request is under 1 MiB, because a bare number in a trace is bytes; \
+                write it with its unit, like `8 GB`";
+            Err(row.problem(field, message))
+        }
+        size => Ok(size),
+    };
+    let request = Entry {
+        cpus: row.cpus(cpus, Up)?.filter(|cpus| cpus.get() > 0),
+        memory: requested_size(memory)?,
+        disk: requested_size(disk)?,
+        gpus: row.gpus(gpus, Up)?,
+        gpu_model: row.value(gpu_model).map(super::gpu_model_named),
+        ..Entry::default()
+    };
+    Ok((request, Use { cpus: row.cpu_percentage(cpu_use)?, memory: size(peak_rss)? }))
+}
+
+/// Milliseconds since 1970. Nextflow's dates have no zone, and only their differences matter.
+fn instant(row: &Row<'_>, field: Field) -> Result<Option<i64>, Problem> {
+    let Some(cell) = row.value(field) else { return Ok(None) };
+    let instant = match cell.trim_end_matches(".0").parse() {
+        Ok(milliseconds) => Timestamp::from_millisecond(milliseconds),
+        Err(_) => (cell.parse::<DateTime>().ok().filter(|_| !has_offset(cell)))
+            .map_or_else(|| cell.parse(), |date| Offset::UTC.to_timestamp(date)),
+    };
+    instant.map(|instant| Some(instant.as_millisecond())).map_err(|_| {
+        let message = format!(
+            "`{}` is not a time like 2024-05-14 19:45:25.163, or milliseconds since 1970; \
+            use the trace as Nextflow wrote it, since spreadsheets rewrite dates",
+            excerpt(cell)
+        );
+        row.problem(field, message)
+    })
+}
+
+fn has_offset(date: &str) -> bool {
+    date.get("yyyy-mm-dd".len()..).is_some_and(|time| time.contains(['+', '-']))
+}
