@@ -24,7 +24,7 @@ pub(crate) enum Limit {
 }
 
 impl Limit {
-    fn ceiling(&self) -> u64 {
+    pub(super) fn ceiling(&self) -> u64 {
         match self {
             Self::Nodes(max) | Self::NodesOfTypes { max, .. } => *max,
             Self::HourlyCost(max) => max.get(),

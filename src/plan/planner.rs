@@ -1,6 +1,6 @@
 //! A catalog and a policy made ready to answer many questions.
 
-use super::{Market, Offer, OfferId, OptIn, Policy, PolicyError, offer};
+use super::{Market, Offer, OfferId, OptIn, Policy, PolicyError, explain::LazySurvey, offer};
 use crate::{
     catalog::{Catalog, Usable, VolumeType},
     task::Request,
@@ -13,6 +13,8 @@ pub(crate) struct Planner {
     policy: Policy,
     volume_type: VolumeType,
     offers: Vec<Offer>,
+    /// Derived from the rest, so it is dropped whenever that changes.
+    pub(super) survey: LazySurvey,
 }
 
 impl Planner {
@@ -21,6 +23,7 @@ impl Planner {
             policy: policy.clone(),
             volume_type: catalog.volume_type().clone(),
             offers: offer::offers(catalog, policy)?,
+            survey: LazySurvey::default(),
         })
     }
 
@@ -44,6 +47,7 @@ impl Planner {
     /// Replaces an estimate with something better.
     pub(crate) fn set_usable(&mut self, id: OfferId, usable: Usable) {
         self.offers[id.0].usable = usable;
+        self.survey = LazySurvey::default();
     }
 
     /// Whether the policy lets `request` run on `offer`, size aside.
@@ -62,21 +66,29 @@ impl Planner {
         self.suits(offer, &Request::new(Millicores::ZERO, Bytes::ZERO, Bytes::ZERO))
     }
 
-    fn suits(&self, offer: &Offer, request: &Request) -> bool {
+    pub(super) fn takes_market(&self, offer: &Offer, request: &Request) -> bool {
+        offer.market == Market::OnDemand
+            || request.spot.unwrap_or(self.policy.spot || offer.max_spot_price.is_some())
+    }
+
+    pub(super) fn suits(&self, offer: &Offer, request: &Request) -> bool {
         let node_type = &offer.node_type;
-        let asked_for = |opt_in: &OptIn| match opt_in {
-            OptIn::Arm => request.arch.is_some(),
-            OptIn::Gpu => request.gpus > Gpus::ZERO,
-            OptIn::Burstable | OptIn::Class(_) => false,
-        };
-        let takes_spot = request.spot.unwrap_or(self.policy.spot || offer.max_spot_price.is_some());
         let has_model =
             |wanted| node_type.gpu_model.as_deref().is_some_and(|m| is_gpu_model(m, wanted));
         offer.barrier.is_none()
-            && offer.missing_opt_ins.iter().all(asked_for)
-            && (offer.market == Market::OnDemand || takes_spot)
+            && offer.missing_opt_ins.iter().all(|&opt_in| asks_for(request, opt_in))
+            && self.takes_market(offer, request)
             && request.arch.is_none_or(|arch| arch == node_type.arch)
             && request.gpu_model.as_deref().is_none_or(has_model)
+    }
+}
+
+/// Whether `request` supplies `opt_in` by what it asks for.
+pub(super) fn asks_for(request: &Request, opt_in: OptIn) -> bool {
+    match opt_in {
+        OptIn::Arm => request.arch.is_some(),
+        OptIn::Gpu => request.gpus > Gpus::ZERO,
+        OptIn::Burstable | OptIn::Class(_) => false,
     }
 }
 

@@ -1,0 +1,244 @@
+//! What would let an unfit task run. Each cure is enough by itself, and is put to the fit function.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Unfit,
+    need::{Candidate, Need},
+};
+use crate::{
+    catalog::Catalog,
+    plan::{Barrier, Market, Offer, OptIn, Planner, Policy, planner::asks_for},
+    task::Request,
+    units::{Arch, Bytes, Gpus, Millicores},
+};
+
+/// More choices than this are not read.
+const MOST_OF_A_KIND: usize = 2;
+
+#[derive(Clone, Debug)]
+pub(super) enum Cure<'a> {
+    /// The request as it was probably meant.
+    UnitSlip(Vec<Slip>),
+    /// A larger fixed disk.
+    NodeStorage(Bytes),
+    /// `offer` is large enough, and these steps permit it.
+    Permit {
+        offer: &'a Offer,
+        steps: Vec<Step>,
+    },
+    /// Any one of these GPU models instead.
+    GpuModel(BTreeSet<&'a str>),
+    Arch(Arch),
+    /// With these amounts instead, the task fits `offer`.
+    Smaller {
+        offer: &'a Offer,
+        amounts: Vec<(Need, u64)>,
+    },
+}
+
+/// A number that was read in a larger unit than it was meant in.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slip {
+    pub need: Need,
+    /// As it was typed.
+    pub number: u64,
+    pub meant_unit: &'static str,
+    pub meant: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    StopExcluding,
+    /// Naming a type also opts in to whatever it needs.
+    List,
+    Allow(OptIn),
+    ProvideImage,
+    RaiseSpotCeiling,
+    /// The task's own refusal of spot.
+    AcceptSpot,
+}
+
+impl Unfit {
+    /// The likeliest first.
+    pub(super) fn cures<'a>(&'a self, nearest: &[Candidate<'a>]) -> Vec<Cure<'a>> {
+        let mut cures = Vec::new();
+        cures.extend(self.unit_slip());
+        cures.extend(self.node_storage());
+        cures.extend(self.permissions());
+        cures.extend(self.other_gpu_model());
+        cures.extend(self.other_arch());
+        cures.extend(self.smaller_requests(nearest));
+        cures
+    }
+
+    fn fits_with(&self, amounts: impl IntoIterator<Item = (Need, u64)>) -> bool {
+        let mut request = self.request.clone();
+        amounts.into_iter().for_each(|(need, amount)| need.set(&mut request, amount));
+        self.survey.fits(&request)
+    }
+
+    fn unit_slip(&self) -> Option<Cure<'_>> {
+        let slips: Vec<Slip> =
+            Need::ALL.into_iter().filter_map(|need| self.slip_in(need)).collect();
+        let fits =
+            !slips.is_empty() && self.fits_with(slips.iter().map(|slip| (slip.need, slip.meant)));
+        fits.then_some(Cure::UnitSlip(slips))
+    }
+
+    fn slip_in(&self, need: Need) -> Option<Slip> {
+        const SIZES: &[(&str, u64)] = &[("MiB", 1 << 20), ("KiB", 1 << 10), ("bytes", 1)];
+        // A number from `suspect` up is more often typed in the smaller unit than in the larger.
+        let (unit, suspect, smaller_units) = match need {
+            Need::Cpus => (Millicores::cpus(1).get(), 250, &[("millicores", 1)][..]),
+            Need::Memory => (Bytes::gib(1).get(), 500, SIZES),
+            Need::Disk => (Bytes::gib(1).get(), 4000, SIZES),
+            Need::Arch | Need::Gpus => return None,
+        };
+        let asked = need.asked(&self.request);
+        let number = asked / unit;
+        if !asked.is_multiple_of(unit) || number < suspect {
+            return None;
+        }
+        let most = self.most(need);
+        let is_far_off = asked / 2 >= most || (asked > most && number >= 4 * suspect);
+        let slips = smaller_units.iter().map(|&(meant_unit, size)| Slip {
+            need,
+            number,
+            meant_unit,
+            meant: number * size,
+        });
+        slips.filter(|_| is_far_off).find(|slip| slip.meant <= most)
+    }
+
+    fn node_storage(&self) -> Option<Cure<'_>> {
+        let planner = &self.survey.planner;
+        let policy = planner.policy();
+        policy.node_storage?;
+        let size = planner.volume_for(self.request.disk)?.round_up_to(Bytes::gib(1));
+        // The fit function takes the offer as an argument, so this planner needs none of its own.
+        let volumes = Catalog::new(Vec::new()).with_volume_type(planner.volume_type().clone());
+        let Policy { engine, dedicated_from, swap, .. } = *policy;
+        let larger =
+            Policy { engine, dedicated_from, swap, node_storage: Some(size), ..Policy::default() };
+        let larger = Planner::new(&volumes, &larger).ok()?;
+        let fits =
+            |offer| larger.fits_alone(offer, &self.request) && planner.suits(offer, &self.request);
+        planner.offers().iter().any(fits).then_some(Cure::NodeStorage(size))
+    }
+
+    /// For each way of widening the policy, the cheapest type that it would add and that fits.
+    fn permissions(&self) -> Vec<Cure<'_>> {
+        let planner = &self.survey.planner;
+        let would_do = |offer: &&Offer| {
+            planner.fits_alone(offer, &self.request)
+                && self.survey.candidate(offer.id, &self.request).lacks().is_empty()
+        };
+        let mut ways: Vec<(&Offer, Vec<Step>)> = Vec::new();
+        for offer in planner.offers().iter().filter(would_do) {
+            if let Some(steps) = self.steps_to_permit(offer)
+                && !ways.iter().any(|(_, known)| known.iter().all(|step| steps.contains(step)))
+            {
+                ways.push((offer, steps));
+            }
+        }
+        // Naming a type permits anything, so prefer to suggest one that suits ordinary work.
+        if let Some(way) = ways.iter_mut().find(|(_, steps)| *steps == [Step::List]) {
+            let is_ordinary = |offer: &&Offer| {
+                offer.missing_opt_ins.iter().all(|&opt_in| asks_for(&self.request, opt_in))
+                    && self.steps_to_permit(offer).is_some_and(|steps| steps == [Step::List])
+            };
+            way.0 = planner.offers().iter().filter(would_do).find(is_ordinary).unwrap_or(way.0);
+        }
+        let fewest = ways.iter().map(|(_, steps)| steps.len()).min();
+        let simplest = ways.into_iter().filter(|(_, steps)| Some(steps.len()) == fewest);
+        simplest.take(MOST_OF_A_KIND).map(|(offer, steps)| Cure::Permit { offer, steps }).collect()
+    }
+
+    /// Nothing for a spot offer whose on-demand twin makes the simpler suggestion.
+    fn steps_to_permit(&self, offer: &Offer) -> Option<Vec<Step>> {
+        let planner = &self.survey.planner;
+        let policy = planner.policy();
+        // An offer records only its first barrier, and exclusion comes before the listing.
+        let is_excluded = offer.barrier == Some(Barrier::Excluded);
+        let must_list = offer.barrier == Some(Barrier::NotListed)
+            || (is_excluded && !policy.node_types.is_empty());
+        if offer.market == Market::Spot
+            && (is_excluded || must_list || offer.max_spot_price.is_none())
+        {
+            return None;
+        }
+        let steps = [
+            (Step::StopExcluding, is_excluded),
+            (Step::List, must_list),
+            (Step::ProvideImage, !policy.architectures.contains(&offer.node_type.arch)),
+            (Step::RaiseSpotCeiling, offer.max_spot_price.is_some_and(|max| offer.price > max)),
+            (Step::AcceptSpot, !planner.takes_market(offer, &self.request)),
+        ];
+        let missing = offer
+            .missing_opt_ins
+            .iter()
+            .filter(|&&opt_in| !must_list && !asks_for(&self.request, opt_in));
+        let needed = steps.into_iter().filter_map(|(step, needed)| needed.then_some(step));
+        Some(needed.chain(missing.map(|&opt_in| Step::Allow(opt_in))).collect())
+    }
+
+    /// The models of the permitted types' GPUs.
+    pub(super) fn gpu_models(&self) -> BTreeSet<&str> {
+        let with_gpus = self.survey.largest(&self.request).filter(|one| one.size.gpus > Gpus::ZERO);
+        with_gpus.filter_map(|one| one.offer.node_type.gpu_model.as_deref()).collect()
+    }
+
+    fn other_gpu_model(&self) -> Option<Cure<'_>> {
+        self.request.gpu_model.as_ref()?;
+        let mut models = self.gpu_models();
+        models.retain(|&model| {
+            self.survey.fits(&Request { gpu_model: Some(model.into()), ..self.request.clone() })
+        });
+        (!models.is_empty()).then_some(Cure::GpuModel(models))
+    }
+
+    fn other_arch(&self) -> Option<Cure<'_>> {
+        let other = match self.request.arch? {
+            Arch::X86_64 => Arch::Arm64,
+            Arch::Arm64 => Arch::X86_64,
+        };
+        self.survey
+            .fits(&Request { arch: Some(other), ..self.request.clone() })
+            .then_some(Cure::Arch(other))
+    }
+
+    /// One for each set of resources in which a near type falls short.
+    fn smaller_requests<'a>(&self, nearest: &[Candidate<'a>]) -> Vec<Cure<'a>> {
+        let mut tried = Vec::new();
+        let mut cures = Vec::new();
+        for candidate in nearest {
+            let lacks = candidate.lacks();
+            let amounts: Vec<(Need, u64)> =
+                lacks.iter().map(|need| (need, rounded_down(need, candidate.has(need)))).collect();
+            if tried.iter().all(|&earlier| !lacks.includes(earlier))
+                && amounts.iter().all(|&(_, amount)| amount > 0)
+                && self.fits_with(amounts.iter().copied())
+            {
+                tried.push(lacks);
+                cures.push(Cure::Smaller { offer: candidate.offer, amounts });
+            }
+        }
+        cures.truncate(MOST_OF_A_KIND);
+        cures
+    }
+}
+
+/// An amount that is easy to type, and that is read back as no more than `amount`.
+fn rounded_down(need: Need, amount: u64) -> u64 {
+    let size = Bytes::new(amount);
+    let (unit, parts) = match need {
+        Need::Arch | Need::Gpus | Need::Cpus => return amount,
+        _ if size >= Bytes::tib(1) => (Bytes::tib(1), 100),
+        _ if size >= Bytes::gib(100) => (Bytes::gib(1), 1),
+        _ if size >= Bytes::gib(1) => (Bytes::gib(1), 10),
+        _ => (Bytes::mib(1), 1),
+    };
+    let unit = u128::from(unit.get());
+    (u128::from(amount) * parts / unit * unit).div_ceil(parts) as u64
+}

@@ -1,0 +1,165 @@
+//! The separate things that a request needs of a node, and how an offer measures up to each.
+
+use crate::{
+    plan::{Offer, Planner, planner::is_gpu_model},
+    task::Request,
+    units::{Bytes, Gpus, Millicores},
+};
+
+/// Where several rule out every type, the first is given as the reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    Arch,
+    /// Their number and their model.
+    Gpus,
+    Cpus,
+    Memory,
+    Disk,
+}
+
+impl Need {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Arch, Self::Gpus, Self::Cpus, Self::Memory, Self::Disk];
+
+    /// In the unit of its type. An architecture counts as one.
+    pub(super) fn asked(self, request: &Request) -> u64 {
+        match self {
+            Self::Arch => 1,
+            // A model alone asks for some part of a GPU.
+            Self::Gpus => request.gpus.get().max(request.gpu_model.is_some().into()),
+            Self::Cpus => request.cpus.get(),
+            Self::Memory => request.memory.get(),
+            Self::Disk => request.disk.get(),
+        }
+    }
+
+    pub(super) fn set(self, request: &mut Request, amount: u64) {
+        match self {
+            Self::Arch => {}
+            Self::Gpus => request.gpus = Gpus::new(amount),
+            Self::Cpus => request.cpus = Millicores::new(amount),
+            Self::Memory => request.memory = Bytes::new(amount),
+            Self::Disk => request.disk = Bytes::new(amount),
+        }
+    }
+}
+
+/// A set of needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Needs(u8);
+
+impl Needs {
+    /// Every set, the smallest first.
+    pub(super) fn all_sets() -> impl Iterator<Item = Self> {
+        let of_size =
+            |size| (0..1 << Need::ALL.len()).filter(move |bits: &u8| bits.count_ones() == size);
+        (0..=Need::ALL.len() as u32).flat_map(of_size).map(Self)
+    }
+
+    pub(super) fn iter(self) -> impl DoubleEndedIterator<Item = Need> {
+        Need::ALL.into_iter().filter(move |&need| self.has(need))
+    }
+
+    pub(super) fn has(self, need: Need) -> bool {
+        self.0 & 1 << need as u8 != 0
+    }
+
+    pub(super) fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub(super) fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub(super) fn without(self, need: Need) -> Self {
+        Self(self.0 & !(1 << need as u8))
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl FromIterator<Need> for Needs {
+    fn from_iter<I: IntoIterator<Item = Need>>(needs: I) -> Self {
+        Self(needs.into_iter().fold(0, |bits, need| bits | 1 << need as u8))
+    }
+}
+
+/// The most that one task can have of a node of some offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Size {
+    pub gpus: Gpus,
+    pub cpus: Millicores,
+    pub memory: Bytes,
+    pub scratch: Bytes,
+}
+
+impl Size {
+    pub(super) fn of(offer: &Offer, planner: &Planner) -> Self {
+        let largest_volume = planner.policy().engine.scratch_on(planner.volume_type().max_size);
+        let scratch_with = |disk| match planner.room(offer, disk) {
+            room if room.attachments > 0 => room.scratch.max(largest_volume),
+            room => room.scratch,
+        };
+        Self {
+            gpus: offer.node_type.gpus,
+            cpus: offer.usable.cpus,
+            memory: offer.usable.memory,
+            scratch: planner.disks(offer).map(scratch_with).max().unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.gpus >= other.gpus
+            && self.cpus >= other.cpus
+            && self.memory >= other.memory
+            && self.scratch >= other.scratch
+    }
+}
+
+/// An offer set against one request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate<'a> {
+    pub offer: &'a Offer,
+    pub size: &'a Size,
+    pub request: &'a Request,
+}
+
+impl Candidate<'_> {
+    /// What it has towards `need`. The wrong architecture or GPU model counts as nothing.
+    pub(super) fn has(&self, need: Need) -> u64 {
+        match need {
+            Need::Arch => {
+                self.request.arch.is_none_or(|arch| arch == self.offer.node_type.arch).into()
+            }
+            Need::Gpus if self.size.gpus == Gpus::ZERO || !self.has_gpu_model() => 0,
+            Need::Gpus => self.size.gpus.get(),
+            Need::Cpus => self.size.cpus.get(),
+            Need::Memory => self.size.memory.get(),
+            Need::Disk => self.size.scratch.get(),
+        }
+    }
+
+    pub(super) fn has_gpu_model(&self) -> bool {
+        let model = self.offer.node_type.gpu_model.as_deref();
+        let is_it = |wanted| model.is_some_and(|model| is_gpu_model(model, wanted));
+        self.request.gpu_model.as_deref().is_none_or(is_it)
+    }
+
+    pub(super) fn short_of(&self, need: Need) -> u64 {
+        need.asked(self.request).saturating_sub(self.has(need))
+    }
+
+    pub(super) fn lacks(&self) -> Needs {
+        Need::ALL.into_iter().filter(|&need| self.short_of(need) > 0).collect()
+    }
+
+    /// The shortfalls added up, each as a share of what was asked.
+    pub(super) fn distance(&self) -> f64 {
+        let share =
+            |need: Need| self.short_of(need) as f64 / need.asked(self.request).max(1) as f64;
+        Need::ALL.into_iter().map(share).sum()
+    }
+}

@@ -1,0 +1,109 @@
+//! A planner's offers, measured once so that any number of requests can be judged quickly.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use super::need::{Candidate, Size};
+use crate::{
+    plan::{Allowance, Offer, OfferId, Planner, planner::asks_for},
+    task::Request,
+};
+
+/// Made when it is first needed.
+#[derive(Clone, Default)]
+pub(in crate::plan) struct LazySurvey(OnceLock<Arc<Survey>>);
+
+impl fmt::Debug for LazySurvey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LazySurvey")
+    }
+}
+
+/// Reasons share it, and so can be worded after their planner has changed or gone.
+pub(super) struct Survey {
+    pub planner: Planner,
+    /// What the policy allows an empty fleet.
+    pub allowance: Allowance,
+    /// By offer.
+    sizes: Vec<Size>,
+    /// Unbarred offers that suit the same requests, and of those only the ones that no other covers.
+    /// They are a few dozen, and whatever fits any offer fits one of them.
+    frontiers: Vec<Vec<OfferId>>,
+}
+
+impl Planner {
+    pub(super) fn survey(&self) -> &Arc<Survey> {
+        self.survey.0.get_or_init(|| Arc::new(Survey::new(self.clone())))
+    }
+}
+
+impl Survey {
+    fn new(planner: Planner) -> Self {
+        let sizes: Vec<Size> =
+            planner.offers().iter().map(|offer| Size::of(offer, &planner)).collect();
+        let mut alike = BTreeMap::<_, Vec<OfferId>>::new();
+        for offer in planner.offers().iter().filter(|offer| offer.barrier.is_none()) {
+            let market = (offer.market, offer.max_spot_price.is_some());
+            let hardware = (offer.node_type.arch, &offer.node_type.gpu_model);
+            alike.entry((market, hardware, &offer.missing_opt_ins)).or_default().push(offer.id);
+        }
+        let frontiers = alike.into_values().map(|offers| frontier(offers, &sizes)).collect();
+        Self { allowance: Allowance::new(planner.policy()), planner, sizes, frontiers }
+    }
+
+    /// Whether some offer that the policy admits is large enough, by the fit function.
+    pub(super) fn fits(&self, request: &Request) -> bool {
+        let planner = &self.planner;
+        let suiting =
+            self.frontiers.iter().filter(|ids| planner.suits(planner.offer(ids[0]), request));
+        suiting.flatten().any(|&id| planner.fits_alone(planner.offer(id), request))
+    }
+
+    /// The permitted offers that no other permitted one outdoes in everything.
+    pub(super) fn largest<'a>(
+        &'a self,
+        request: &'a Request,
+    ) -> impl Iterator<Item = Candidate<'a>> {
+        let permitted = |ids: &&Vec<OfferId>| self.permits(self.planner.offer(ids[0]), request);
+        self.frontiers.iter().filter(permitted).flatten().map(|&id| self.candidate(id, request))
+    }
+
+    /// Every permitted offer, cheapest first.
+    pub(super) fn permitted<'a>(
+        &'a self,
+        request: &'a Request,
+    ) -> impl Iterator<Item = Candidate<'a>> {
+        let offers = self.planner.offers().iter().filter(|offer| self.permits(offer, request));
+        offers.map(|offer| self.candidate(offer.id, request))
+    }
+
+    pub(super) fn candidate<'a>(&'a self, id: OfferId, request: &'a Request) -> Candidate<'a> {
+        Candidate { offer: self.planner.offer(id), size: &self.sizes[id.0], request }
+    }
+
+    /// Whether the policy would let `request` have `offer`, if the hardware were right.
+    fn permits(&self, offer: &Offer, request: &Request) -> bool {
+        offer.barrier.is_none()
+            && offer.missing_opt_ins.iter().all(|&opt_in| asks_for(request, opt_in))
+            && self.planner.takes_market(offer, request)
+    }
+}
+
+fn frontier(mut offers: Vec<OfferId>, sizes: &[Size]) -> Vec<OfferId> {
+    // In this order no offer covers an earlier one, unless they are equal.
+    offers.sort_by_key(|id| {
+        let Size { gpus, cpus, memory, scratch } = sizes[id.0];
+        Reverse((memory, cpus, scratch, gpus))
+    });
+    let mut kept: Vec<OfferId> = Vec::new();
+    for id in offers {
+        if !kept.iter().any(|other| sizes[other.0].covers(&sizes[id.0])) {
+            kept.push(id);
+        }
+    }
+    kept
+}

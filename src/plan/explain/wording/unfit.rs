@@ -1,0 +1,190 @@
+//! The explanation of an unfit task: a headline, the table, notes and cures.
+
+use std::fmt;
+
+use super::{
+    amounts::{amount, amount_of},
+    listed, table,
+};
+use crate::{
+    catalog::EngineKind,
+    plan::explain::{
+        Unfit,
+        cure::Cure,
+        need::{Candidate, Need, Needs},
+        unfit::Cause,
+    },
+    units::Bytes,
+};
+
+impl fmt::Display for Unfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.headline())?;
+        for line in self.further_shortages() {
+            write!(f, "\n{line}")?;
+        }
+        let nearest = self.nearest();
+        if !nearest.is_empty() {
+            f.write_str("\n")?;
+            table::write(f, &self.request, &nearest)?;
+        }
+        let cures = self.cures(&nearest);
+        let notes = [self.memory_note(&nearest), self.disk_note(&nearest), self.gpu_note(&cures)];
+        if !cures.is_empty() || notes.iter().any(Option::is_some) {
+            f.write_str("\n")?;
+        }
+        for note in notes.into_iter().flatten() {
+            write!(f, "\n{note}")?;
+        }
+        match cures.len() {
+            0 => {}
+            1 => f.write_str("\nTo run it:")?,
+            _ => f.write_str("\nTo run it, do one of these:")?,
+        }
+        cures.iter().try_for_each(|cure| write!(f, "\n  - {cure}"))
+    }
+}
+
+impl Unfit {
+    /// The first line of the explanation: what is short, how much was asked and how much there is.
+    pub fn headline(&self) -> String {
+        match (self.cause, self.request.arch) {
+            (Cause::NothingPermitted, _) => {
+                "no node type is permitted for this task, of any size".to_owned()
+            }
+            (Cause::NoUsableArch, Some(arch)) => {
+                format!(
+                    "wrong architecture: the task needs {arch}, and no permitted node type can run that"
+                )
+            }
+            (Cause::NoUsableArch, None) => {
+                "wrong architecture: the only node types are of one that is not permitted"
+                    .to_owned()
+            }
+            (Cause::Short { need, given, most }, _) if given.is_empty() => {
+                self.shortage(need, most)
+            }
+            (Cause::Short { need, given, most }, _) => self.combination(need, given, most),
+        }
+    }
+
+    /// Other needs that would each rule out every type, were the first one met.
+    fn further_shortages(&self) -> Vec<String> {
+        let Cause::Short { need: first, .. } = self.cause else { return Vec::new() };
+        let others =
+            Need::ALL.into_iter().filter(|&need| need != first).map(|need| (need, self.most(need)));
+        let short = others.filter(|&(need, most)| most < need.asked(&self.request));
+        short.map(|(need, most)| self.shortage(need, most)).collect()
+    }
+
+    fn shortage(&self, need: Need, most: u64) -> String {
+        let asked = need.asked(&self.request);
+        let both = [asked, most];
+        let (wanted, has) = (self.wanted(need, &both), amount(need, most, &both));
+        let is_batch = self.survey.planner.policy().engine == EngineKind::AzureBatch;
+        let exceeds = |what| {
+            let asked = amount(need, asked, &both);
+            format!("Process requirement exceeds available {what} -- req: {asked}; avail: {has}")
+        };
+        let too_little = |lead| {
+            format!(
+                "{lead}: the task needs {wanted}, and the most on a permitted node type is {has}"
+            )
+        };
+        match need {
+            Need::Arch => format!(
+                "wrong architecture: the task needs {wanted}, and no permitted node type has it"
+            ),
+            Need::Gpus if most == 0 && self.request.gpu_model.is_some() => {
+                format!(
+                    "no such GPUs: the task needs {wanted}, and no permitted node type has that model"
+                )
+            }
+            Need::Gpus if most == 0 => {
+                format!("no GPUs: the task needs {wanted}, and no permitted node type has any")
+            }
+            Need::Gpus => too_little("not enough GPUs"),
+            Need::Cpus if is_batch => exceeds("CPUs"),
+            Need::Cpus => too_little("not enough cpus"),
+            Need::Memory if is_batch => exceeds("memory"),
+            Need::Memory => too_little("not enough memory"),
+            Need::Disk if is_batch => exceeds("storage"),
+            Need::Disk => too_little("not enough disk"),
+        }
+    }
+
+    fn combination(&self, need: Need, given: Needs, most: u64) -> String {
+        let both = [need.asked(&self.request), most];
+        let given = listed(given.iter().map(|need| self.wanted(need, &[])), "and");
+        let wanted = self.wanted(need, &both);
+        let best = match most {
+            0 => "none that has the first has the second".to_owned(),
+            _ => format!("with {given}, the most is {}", amount(need, most, &both)),
+        };
+        format!("no permitted node type has {given} together with {wanted}: {best}")
+    }
+
+    /// `16 cpus`, `2 GPUs of model A100`, `arm64`.
+    fn wanted(&self, need: Need, others: &[u64]) -> String {
+        let request = &self.request;
+        match (need, &request.gpu_model) {
+            (Need::Arch, _) => request.arch.map(|arch| arch.to_string()).unwrap_or_default(),
+            (Need::Gpus, Some(model)) => {
+                format!(
+                    "{} of model {}",
+                    amount_of(need, request.gpus.get(), others),
+                    model.escape_debug()
+                )
+            }
+            _ => amount_of(need, need.asked(request), others),
+        }
+    }
+
+    /// For the reader who sees a type advertised with enough.
+    fn memory_note(&self, nearest: &[Candidate<'_>]) -> Option<String> {
+        let seems_enough = |one: &&Candidate<'_>| {
+            one.short_of(Need::Memory) > 0 && one.offer.node_type.memory >= self.request.memory
+        };
+        let one = nearest.iter().find(seems_enough)?;
+        let node_type = &one.offer.node_type;
+        let kept = amount(Need::Memory, (node_type.memory - one.size.memory).get(), &[0]);
+        Some(format!(
+            "{} has {} of memory, but the system keeps {kept} of it.",
+            node_type.name, node_type.memory
+        ))
+    }
+
+    /// Where the ceiling on scratch comes from.
+    fn disk_note(&self, nearest: &[Candidate<'_>]) -> Option<String> {
+        let scratch = nearest.iter().find(|one| one.short_of(Need::Disk) > 0)?.size.scratch;
+        let planner = &self.survey.planner;
+        let engine = planner.policy().engine;
+        let volume_type = planner.volume_type();
+        let overhead = |volume: Bytes| volume - engine.scratch_on(volume);
+        Some(match planner.fixed_volume() {
+            _ if engine == EngineKind::AzureBatch => {
+                "Under Azure Batch, scratch is the disk that comes with the machine.".to_owned()
+            }
+            Some(fixed) if scratch == engine.scratch_on(fixed) => format!(
+                "--node-storage fixes each node's disk at {fixed}, of which {} is overhead.",
+                overhead(fixed)
+            ),
+            _ if scratch == engine.scratch_on(volume_type.max_size) => format!(
+                "The largest {} volume is {}, of which {} is overhead.",
+                volume_type.name,
+                volume_type.max_size,
+                overhead(volume_type.max_size)
+            ),
+            _ => return None,
+        })
+    }
+
+    /// The models on offer, if the one asked for is not and no cure lists them.
+    fn gpu_note(&self, cures: &[Cure<'_>]) -> Option<String> {
+        self.request.gpu_model.as_ref()?;
+        let models = self.gpu_models();
+        let is_told = cures.iter().any(|cure| matches!(cure, Cure::GpuModel(_)));
+        (self.most(Need::Gpus) == 0 && !is_told && !models.is_empty())
+            .then(|| format!("GPU models on offer: {}.", listed(models, "and")))
+    }
+}
