@@ -1,10 +1,14 @@
 //! Results go to standard output; notices and errors go to standard error.
 
-use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
+use std::{
+    fs::File,
+    io::{self, BufWriter, ErrorKind, StdoutLock, Write},
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context;
 
-use crate::report::printable_lines;
+use crate::report::{RunReport, printable_lines};
 
 /// The width of text that goes to a file or a pipe.
 const DEFAULT_WIDTH: usize = 120;
@@ -17,6 +21,32 @@ pub(super) fn print(
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+/// The file of `--html`. It is made before the work starts, so that a bad path costs no run.
+pub(super) struct Page {
+    path: PathBuf,
+    file: File,
+}
+
+impl Page {
+    pub(super) fn create(path: &Path) -> anyhow::Result<Self> {
+        // What the file holds is kept until there is a report to replace it with.
+        let file = File::options().write(true).create(true).truncate(false).open(path);
+        let file = file.with_context(|| format!("--html: cannot write {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), file })
+    }
+
+    pub(super) fn write(mut self, report: &RunReport<'_>) -> anyhow::Result<()> {
+        let html = report.html();
+        let mut replace = || {
+            if self.file.metadata()?.is_file() {
+                self.file.set_len(0)?;
+            }
+            self.file.write_all(html.as_bytes())
+        };
+        replace().with_context(|| format!("--html: cannot write {}", self.path.display()))
     }
 }
 

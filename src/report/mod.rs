@@ -3,8 +3,10 @@
 mod catalog;
 mod json;
 mod plan;
+mod run;
 mod text;
 
 pub(crate) use catalog::CatalogReport;
 pub(crate) use plan::PlanReport;
+pub(crate) use run::{FixedDisk, RunReport, Simulation};
 pub(crate) use text::{printable, printable_lines};

@@ -2,10 +2,12 @@
 
 use std::{
     borrow::Cow,
+    cmp::Reverse,
     io::{self, Write},
 };
 
 use comfy_table::{CellAlignment, Table, presets};
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -13,7 +15,10 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 pub(super) const GAP: usize = 2;
 /// How many tasks are named beside a reason.
 const NAMED_TASKS: usize = 3;
-const LONGEST_NAME: usize = 48;
+pub(super) const LONGEST_NAME: usize = 48;
+/// So many reasons are explained in full, and so many are listed at all.
+const EXPLAINED_REASONS: usize = 4;
+const LISTED_REASONS: usize = 12;
 
 /// Control characters, and those that reorder the text after them.
 pub(super) fn is_unprintable(character: char) -> bool {
@@ -123,16 +128,40 @@ impl Affected {
     }
 }
 
-pub(super) fn write_indented(out: &mut impl Write, text: &str) -> io::Result<()> {
+/// Writes each reason once, the commonest first. `explain` gives a reason's full text from its
+/// headline and whatever was kept with it; `verbs` say what one task does, and what several do.
+pub(super) fn write_reasons<Kept>(
+    out: &mut impl Write,
+    mut reasons: IndexMap<String, (Kept, Affected)>,
+    explain: impl Fn(&Kept) -> String,
+    verbs: [&str; 2],
+) -> io::Result<()> {
+    reasons.sort_by_key(|_, (_, affected)| Reverse(affected.count));
+    let subject = |count| format!("{} {}", counted(count, "task"), verbs[usize::from(count != 1)]);
+    for (rank, (headline, (kept, affected))) in reasons.iter().take(LISTED_REASONS).enumerate() {
+        writeln!(out, "\n{}: {}", subject(affected.count), affected.names())?;
+        let text = if rank < EXPLAINED_REASONS { explain(kept) } else { headline.clone() };
+        write_indented(out, &text)?;
+    }
+    if reasons.len() > LISTED_REASONS {
+        let rest = reasons.values().skip(LISTED_REASONS).map(|(_, affected)| affected.count);
+        let rest = subject(rest.fold(0, u64::saturating_add));
+        let others = counted((reasons.len() - LISTED_REASONS) as u64, "other reason");
+        writeln!(out, "\n{rest} for {others}; --json gives them all.")?;
+    }
+    Ok(())
+}
+
+fn write_indented(out: &mut impl Write, text: &str) -> io::Result<()> {
     let mut lines = text.lines().map(printable);
     lines.try_for_each(|line| writeln!(out, "{}", format!("  {line}").trim_end()))
 }
 
 /// One column of a table.
 pub(super) struct Column {
-    heading: &'static str,
-    alignment: CellAlignment,
-    cells: Vec<String>,
+    pub heading: &'static str,
+    pub alignment: CellAlignment,
+    pub cells: Vec<String>,
 }
 
 impl Column {

@@ -1,0 +1,179 @@
+//! The JSON of a run.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{
+    NOT_MODELLED, RunReport,
+    figures::{Figures, NodeUse},
+};
+use crate::{
+    control::{Event, EventKind, TaskState, TaskSummary},
+    plan::Market,
+    report::json::{self, Number, Stream},
+    units::Bytes,
+};
+
+#[derive(Serialize)]
+struct Document<N, T, E> {
+    cost: f64,
+    compute_cost: f64,
+    disk_cost: f64,
+    idle_cost: f64,
+    #[serde(flatten)]
+    simulation: Option<SimulationEntry>,
+    catalog: String,
+    makespan: Number,
+    waits: Option<WaitsEntry>,
+    utilisation: UtilisationEntry,
+    nodes: N,
+    tasks: T,
+    events: E,
+}
+
+#[derive(Serialize)]
+struct SimulationEntry {
+    node_per_task_cost: f64,
+    fixed_disk: Option<FixedDiskEntry>,
+    not_modelled: [&'static str; 3],
+}
+
+#[derive(Serialize)]
+struct FixedDiskEntry {
+    size_bytes: Bytes,
+    disk_cost: f64,
+}
+
+#[derive(Serialize)]
+struct WaitsEntry {
+    median: Number,
+    p95: Number,
+    longest: Number,
+}
+
+#[derive(Serialize)]
+struct UtilisationEntry {
+    cpus: f64,
+    memory: f64,
+}
+
+#[derive(Serialize)]
+struct NodeEntry<'a> {
+    id: String,
+    r#type: &'a str,
+    market: Market,
+    launched_at: Number,
+    ready_at: Option<Number>,
+    ended_at: Option<Number>,
+    scratch_bytes: Bytes,
+    cost: f64,
+}
+
+#[derive(Serialize)]
+struct TaskEntry<'a> {
+    id: String,
+    name: String,
+    kind: &'a str,
+    state: TaskState,
+    node: Option<String>,
+    attempts: usize,
+    submitted_at: Number,
+    started_at: Option<Number>,
+    ended_at: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_status: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_scratch_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct EventEntry {
+    at: Number,
+    kind: EventKind,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<String>,
+}
+
+impl RunReport<'_> {
+    pub(crate) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let Figures { nodes, bill, makespan, waits, utilisation, .. } = Figures::of(self);
+        let rounded = |share: f64| (share * 1e4).round() / 1e4;
+        let document = Document {
+            cost: bill.total().as_f64(),
+            compute_cost: bill.compute.as_f64(),
+            disk_cost: bill.disk.as_f64(),
+            idle_cost: bill.idle.as_f64(),
+            simulation: self.simulation.map(|simulation| SimulationEntry {
+                node_per_task_cost: simulation.node_per_task.as_f64(),
+                fixed_disk: simulation.fixed_disk.map(|fixed| FixedDiskEntry {
+                    size_bytes: fixed.size,
+                    disk_cost: fixed.disk_cost.as_f64(),
+                }),
+                not_modelled: NOT_MODELLED,
+            }),
+            catalog: self.catalog.origin(),
+            makespan: Number::seconds(makespan),
+            waits: waits.map(|waits| WaitsEntry {
+                median: Number::seconds(waits.median),
+                p95: Number::seconds(waits.p95),
+                longest: Number::seconds(waits.longest),
+            }),
+            utilisation: UtilisationEntry {
+                cpus: rounded(utilisation.cpus),
+                memory: rounded(utilisation.memory),
+            },
+            nodes: Stream(|| nodes.iter().map(node_entry)),
+            tasks: Stream(|| self.summary.tasks.iter().map(|task| self.task_entry(task))),
+            events: Stream(|| self.events.iter().map(|event| self.event_entry(event))),
+        };
+        json::write(out, &document)
+    }
+
+    fn task_entry<'a>(&self, task: &'a TaskSummary) -> TaskEntry<'a> {
+        let last = task.attempts.last();
+        TaskEntry {
+            id: task.id.to_string(),
+            name: (self.task_name)(task.id),
+            kind: &task.kind,
+            state: task.state,
+            node: last.map(|attempt| attempt.node.to_string()),
+            attempts: task.attempts.len(),
+            submitted_at: Number::seconds(task.submitted_at),
+            started_at: last.map(|attempt| Number::seconds(attempt.started_at)),
+            ended_at: last.and_then(|attempt| attempt.ended_at).map(Number::seconds),
+            exit_status: task.exit_status,
+            peak_scratch_bytes: last.and_then(|attempt| attempt.peak_scratch),
+            message: task.reason.as_deref(),
+        }
+    }
+
+    fn event_entry(&self, event: &Event) -> EventEntry {
+        EventEntry {
+            at: Number::seconds(event.at),
+            kind: event.kind,
+            message: self.describe(event),
+            node: event.node.map(|node| node.to_string()),
+            task: event.task.map(|task| task.to_string()),
+        }
+    }
+}
+
+fn node_entry<'a>(used: &NodeUse<'a>) -> NodeEntry<'a> {
+    let node = used.node;
+    NodeEntry {
+        id: node.id.to_string(),
+        r#type: &node.node_type,
+        market: node.market,
+        launched_at: Number::seconds(node.launched_at),
+        ready_at: node.ready_at.map(Number::seconds),
+        ended_at: node.ended_at.map(Number::seconds),
+        scratch_bytes: used.scratch(),
+        cost: used.cost().as_f64(),
+    }
+}

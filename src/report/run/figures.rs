@@ -1,0 +1,245 @@
+//! The figures of a run, worked out once for every form of report.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use rustc_hash::FxHashMap;
+
+use super::RunReport;
+use crate::{
+    control::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary},
+    report::text::{counted, grouped},
+    units::{Bytes, Dollars},
+};
+
+pub(super) struct Figures<'a> {
+    /// In order of launch.
+    pub nodes: Vec<NodeUse<'a>>,
+    pub bill: Bill,
+    /// From the first submission to the last end.
+    pub makespan: Duration,
+    /// Nothing if no task started.
+    pub waits: Option<Waits>,
+    pub utilisation: Utilisation,
+    pub states: BTreeMap<TaskState, u64>,
+}
+
+/// A node with all that ran on it.
+pub(super) struct NodeUse<'a> {
+    pub node: &'a NodeSummary,
+    pub ended_at: Duration,
+    /// In order of start.
+    pub stays: Vec<Stay<'a>>,
+}
+
+/// One attempt on its node.
+pub(super) struct Stay<'a> {
+    pub task: &'a TaskSummary,
+    pub attempt: &'a AttemptSummary,
+    pub ended_at: Duration,
+}
+
+/// The parts sum to the total.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Bill {
+    /// Machines while they ran at least one task.
+    pub compute: Dollars,
+    pub disk: Dollars,
+    /// Machines while they ran none: booting, waiting, and the rest of a minimum bill.
+    pub idle: Dollars,
+}
+
+/// From submission to the first start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Waits {
+    pub median: Duration,
+    pub p95: Duration,
+    pub longest: Duration,
+}
+
+/// What running tasks asked for, as a share of what the nodes offered from launch to end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Utilisation {
+    pub cpus: f64,
+    pub memory: f64,
+}
+
+impl<'a> Figures<'a> {
+    pub(super) fn of(report: &RunReport<'a>) -> Self {
+        let summary = report.summary;
+        let nodes = node_uses(summary);
+        let mut bill = Bill::default();
+        for node in &nodes {
+            let compute = node.compute_cost(report.catalog.minimum_bill());
+            bill.compute += compute;
+            bill.idle += node.node.machine_cost - compute;
+            bill.disk += node.node.disk_cost;
+        }
+        let first_submission = summary.tasks.iter().map(|task| task.submitted_at).min();
+        let last_end = nodes.iter().flat_map(|node| &node.stays).map(|stay| stay.ended_at).max();
+        let mut states = BTreeMap::new();
+        summary.tasks.iter().for_each(|task| *states.entry(task.state).or_default() += 1);
+        Self {
+            bill,
+            makespan: last_end
+                .unwrap_or_default()
+                .saturating_sub(first_submission.unwrap_or_default()),
+            waits: waits(&summary.tasks),
+            utilisation: utilisation(&nodes),
+            states,
+            nodes,
+        }
+    }
+
+    /// `8 tasks complete`, or `10 tasks: 8 complete, 2 failed`.
+    pub(super) fn outcome(&self) -> String {
+        let tasks = counted(self.states.values().sum(), "task");
+        let part = |(&state, &count)| format!("{} {}", grouped(count), super::word(state));
+        match *self.states.keys().collect::<Vec<_>>() {
+            [] => tasks,
+            [state] => format!("{tasks} {}", super::word(state)),
+            _ => {
+                format!("{tasks}: {}", self.states.iter().map(part).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+
+    pub(super) fn peak_nodes(&self) -> u64 {
+        peak(self.nodes.iter().map(|node| (node.node.launched_at, node.ended_at, 1)))
+    }
+}
+
+fn node_uses(summary: &Summary) -> Vec<NodeUse<'_>> {
+    let mut stays = FxHashMap::<_, Vec<Stay<'_>>>::default();
+    for task in &summary.tasks {
+        for attempt in &task.attempts {
+            let ended_at = attempt.ended_at.unwrap_or(summary.until).max(attempt.started_at);
+            stays.entry(attempt.node).or_default().push(Stay { task, attempt, ended_at });
+        }
+    }
+    let nodes = summary.nodes.iter().map(|node| {
+        let mut stays = stays.remove(&node.id).unwrap_or_default();
+        stays.sort_by_key(|stay| stay.attempt.started_at);
+        let ended_at = node.ended_at.unwrap_or(summary.until).max(node.launched_at);
+        NodeUse { node, ended_at, stays }
+    });
+    nodes.collect()
+}
+
+impl NodeUse<'_> {
+    pub(super) fn life(&self) -> Duration {
+        self.ended_at - self.node.launched_at
+    }
+
+    pub(super) fn cost(&self) -> Dollars {
+        self.node.machine_cost + self.node.disk_cost
+    }
+
+    /// Its shared scratch or, where tasks had their own, the most that they asked for at once.
+    pub(super) fn scratch(&self) -> Bytes {
+        let disks = self
+            .stays
+            .iter()
+            .map(|stay| (stay.attempt.started_at, stay.ended_at, stay.attempt.request.disk.get()));
+        Bytes::new(peak(disks)).max(self.node.scratch)
+    }
+
+    fn compute_cost(&self, minimum_bill: Duration) -> Dollars {
+        let (mut busy, mut counted_until) = (Duration::ZERO, Duration::ZERO);
+        for stay in &self.stays {
+            busy += stay.ended_at.saturating_sub(stay.attempt.started_at.max(counted_until));
+            counted_until = counted_until.max(stay.ended_at);
+        }
+        let share = share(busy.as_secs_f64(), self.life().max(minimum_bill).as_secs_f64());
+        let cost = self.node.machine_cost;
+        Dollars::new((cost.get() as f64 * share.min(1.0)).round() as u64).min(cost)
+    }
+}
+
+impl Stay<'_> {
+    pub(super) fn length(&self) -> Duration {
+        self.ended_at - self.attempt.started_at
+    }
+
+    pub(super) fn cpu_seconds(&self) -> f64 {
+        self.attempt.request.cpus.as_cpus() * self.length().as_secs_f64()
+    }
+}
+
+impl Bill {
+    pub(super) fn total(&self) -> Dollars {
+        self.compute + self.disk + self.idle
+    }
+
+    /// Compute, disk and idle to the total's decimals, rounded so that they add up to it as written.
+    pub(super) fn parts(&self) -> [String; 3] {
+        let total = self.total().to_string();
+        let decimals = total.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        let as_written = |sum: Dollars| -> f64 {
+            format!("{:.decimals$}", sum.as_f64()).parse().unwrap_or_default()
+        };
+        let sums = [Dollars::ZERO, self.compute, self.compute + self.disk, self.total()];
+        let sums = sums.map(as_written);
+        std::array::from_fn(|part| format!("${:.decimals$}", sums[part + 1] - sums[part]))
+    }
+}
+
+/// The most that was held at once, of amounts that are each held from a start until an end.
+fn peak(holds: impl Iterator<Item = (Duration, Duration, u64)>) -> u64 {
+    let changes = |(start, end, amount)| [(start, i128::from(amount)), (end, -i128::from(amount))];
+    let mut changes: Vec<(Duration, i128)> = holds.flat_map(changes).collect();
+    changes.sort_unstable();
+    let levels = changes.iter().scan(0, |level, (_, change)| {
+        *level += change;
+        Some(*level)
+    });
+    u64::try_from(levels.max().unwrap_or(0)).unwrap_or(u64::MAX)
+}
+
+/// The least of `sorted` that `percent` of them do not pass.
+pub(super) fn percentile(sorted: &[Duration], percent: usize) -> Duration {
+    let rank = (sorted.len() * percent).div_ceil(100);
+    sorted.get(rank.saturating_sub(1)).copied().unwrap_or_default()
+}
+
+fn waits(tasks: &[TaskSummary]) -> Option<Waits> {
+    let wait = |task: &TaskSummary| {
+        Some(task.attempts.first()?.started_at.saturating_sub(task.submitted_at))
+    };
+    let mut waits: Vec<Duration> = tasks.iter().filter_map(wait).collect();
+    waits.sort_unstable();
+    let longest = *waits.last()?;
+    Some(Waits { median: percentile(&waits, 50), p95: percentile(&waits, 95), longest })
+}
+
+fn utilisation(nodes: &[NodeUse<'_>]) -> Utilisation {
+    let stays = || nodes.iter().flat_map(|node| &node.stays);
+    let of = |asked: fn(&AttemptSummary) -> u64, offered: fn(&NodeSummary) -> u64| {
+        let asked = stays().map(|stay| asked(stay.attempt) as f64 * stay.length().as_secs_f64());
+        let offered =
+            nodes.iter().map(|node| offered(node.node) as f64 * node.life().as_secs_f64());
+        share(asked.sum(), offered.sum())
+    };
+    Utilisation {
+        cpus: of(|attempt| attempt.request.cpus.get(), |node| node.usable.cpus.get()),
+        memory: of(|attempt| attempt.request.memory.get(), |node| node.usable.memory.get()),
+    }
+}
+
+pub(super) fn share(part: f64, whole: f64) -> f64 {
+    if part > 0.0 && whole > 0.0 { part / whole } else { 0.0 }
+}
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// `8% less`, of a cost set against what another way would cost.
+pub(super) fn compared(cost: Dollars, other: Dollars) -> String {
+    let change = share(cost.as_f64(), other.as_f64()) - 1.0;
+    match change {
+        _ if cost == other || change.abs() < 0.005 => "about the same".to_owned(),
+        _ if other == Dollars::ZERO => "more".to_owned(),
+        ..0.0 => format!("{} less", percent(-change)),
+        _ => format!("{} more", percent(change)),
+    }
+}

@@ -1,0 +1,191 @@
+//! A run as one page that needs no script and no network.
+
+mod axis;
+mod charts;
+mod kinds;
+mod stack;
+mod timeline;
+
+use comfy_table::CellAlignment;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use self::{axis::TimeAxis, kinds::Kinds};
+use super::{
+    NOT_MODELLED, RunReport,
+    figures::{Figures, compared, percent},
+    table::{NodeRow, SETBACKS},
+    word,
+};
+use crate::{
+    control::Event,
+    report::text::{Column, counted, grouped, printable, printable_lines},
+    units::{Dollars, Elapsed},
+};
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+/// Lists end here, so that the page of a very large run still opens.
+const LISTED_EVENTS: usize = 1000;
+const LISTED_REASONS: usize = 50;
+
+impl RunReport<'_> {
+    pub(crate) fn html(&self) -> String {
+        let figures = Figures::of(self);
+        let kinds = Kinds::of(&figures.nodes);
+        let axis = TimeAxis::covering(&figures.nodes);
+        let is_priced = figures.bill.total() > Dollars::ZERO;
+        let title = printable(self.title);
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy" content=(POLICY);
+                    title { (title) " · snugfit" }
+                    style { (PreEscaped(include_str!("style.css"))) (PreEscaped(kinds::style())) }
+                }
+                body {
+                    header { h1 { (title) } p.quiet { (self.subtitle(is_priced)) } }
+                    (self.headline_figures(&figures))
+                    (self.setbacks())
+                    @if !figures.nodes.is_empty() {
+                        (timeline::section(self, &figures.nodes, &kinds, &axis))
+                        div.pair {
+                            (charts::cpus(&figures.nodes, &kinds, &axis))
+                            @if is_priced { (charts::cost(&figures.nodes, &axis)) }
+                        }
+                        section { h2 { "Kinds of task" } (kinds.table()) }
+                        section {
+                            h2 { "Node types" }
+                            (table(&NodeRow::columns(&NodeRow::by_type(&figures.nodes), is_priced)))
+                        }
+                    }
+                    (self.event_lists())
+                }
+            }
+        };
+        page.into_string()
+    }
+
+    fn subtitle(&self, is_priced: bool) -> String {
+        let mut text = match self.simulation {
+            Some(_) => format!("Simulated by snugfit, without {}.", NOT_MODELLED.join(", ")),
+            None => "Run by snugfit.".to_owned(),
+        };
+        if is_priced {
+            text += &format!(" Catalog: {}.", printable(&self.catalog.origin()));
+        }
+        text
+    }
+
+    fn headline_figures(&self, figures: &Figures<'_>) -> Markup {
+        let Figures { bill, utilisation, .. } = figures;
+        let [compute, disk, idle] = bill.parts();
+        let card = |label: &str, figure: String, detail: String| {
+            html! { div { dt { (label) } dd.figure { (figure) } dd.quiet { (detail) } } }
+        };
+        html! {
+            dl.cards {
+                @if bill.total() > Dollars::ZERO {
+                    (card("Bill", bill.total().to_string(), format!("compute {compute}, disk {disk}, idle {idle}")))
+                    @if let Some(simulation) = self.simulation {
+                        @let other = simulation.node_per_task;
+                        (card("A node per task", other.to_string(), format!("this bill is {}", compared(bill.total(), other))))
+                        @if let Some(fixed) = simulation.fixed_disk {
+                            @let change = compared(bill.disk, fixed.disk_cost);
+                            (card(&format!("Fixed disks of {}", fixed.size), fixed.disk_cost.to_string(), format!("this disk is {change}")))
+                        }
+                    }
+                }
+                (card("Makespan", Elapsed(figures.makespan).to_string(), figures.outcome()))
+                (card("Nodes", grouped(figures.nodes.len() as u64), format!("at most {} at once", grouped(figures.peak_nodes()))))
+                @if let Some(waits) = figures.waits {
+                    @let detail = format!("95% within {}, longest {}", Elapsed(waits.p95), Elapsed(waits.longest));
+                    (card("Median wait", Elapsed(waits.median).to_string(), detail))
+                    (card("Cpu utilisation", percent(utilisation.cpus), format!("memory {}", percent(utilisation.memory))))
+                }
+            }
+        }
+    }
+
+    fn setbacks(&self) -> Markup {
+        html! {
+            @for (state, verbs) in SETBACKS {
+                @let reasons = self.reasons(state);
+                @for (headline, (reason, affected)) in reasons.iter().take(LISTED_REASONS) {
+                    details.setback {
+                        summary {
+                            b { (counted(affected.count, "task")) " " (verbs[usize::from(affected.count != 1)]) }
+                            " " (printable(headline))
+                        }
+                        p { (affected.names()) }
+                        @if reason != headline { pre { (printable_lines(reason)) } }
+                    }
+                }
+                (left_out(reasons.len(), LISTED_REASONS, "more reason"))
+            }
+        }
+    }
+
+    fn event_lists(&self) -> Markup {
+        let (routine, notable): (Vec<&Event>, Vec<&Event>) =
+            self.events.iter().partition(|event| event.kind.is_routine());
+        html! {
+            section {
+                h2 { "Events" }
+                p.quiet { (self.notable_events().unwrap_or("Nothing but nodes coming and going".into())) "." }
+                (self.event_list(&notable))
+                @if !routine.is_empty() {
+                    details {
+                        summary { (counted(routine.len() as u64, "routine event")) }
+                        (self.event_list(&routine))
+                    }
+                }
+            }
+        }
+    }
+
+    fn event_list(&self, events: &[&Event]) -> Markup {
+        let cells = |cell: &dyn Fn(&Event) -> String| {
+            events
+                .iter()
+                .take(LISTED_EVENTS)
+                .map(|event| cell(event))
+                .collect::<Vec<_>>()
+                .into_iter()
+        };
+        let columns = [
+            Column::right("AT", cells(&|event| Elapsed(event.at).to_string())),
+            Column::left("EVENT", cells(&|event| word(event.kind))),
+            Column::left(
+                "NODE",
+                cells(&|event| event.node.map(|node| node.to_string()).unwrap_or_default()),
+            ),
+            Column::left("MESSAGE", cells(&|event| printable_lines(&self.describe(event)))),
+        ];
+        html! {
+            @if !events.is_empty() { div.events { (table(&columns)) } }
+            (left_out(events.len(), LISTED_EVENTS, "more event"))
+        }
+    }
+}
+
+fn left_out(all: usize, listed: usize, noun: &str) -> Markup {
+    html! {
+        @if all > listed { p.quiet { "And " (counted((all - listed) as u64, noun)) "; --json gives them all." } }
+    }
+}
+
+fn table(columns: &[Column]) -> Markup {
+    let is_number = |column: &Column| column.alignment == CellAlignment::Right;
+    html! {
+        div.scroll { table {
+            thead { tr { @for column in columns { th.number[is_number(column)] { (column.heading) } } } }
+            tbody {
+                @for row in 0..columns.first().map_or(0, |column| column.cells.len()) {
+                    tr { @for column in columns { td.number[is_number(column)] { (column.cells[row]) } } }
+                }
+            }
+        } }
+    }
+}

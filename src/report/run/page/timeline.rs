@@ -1,0 +1,249 @@
+//! The timeline: each node is a box as long as its life and as tall as its cpus, holding its tasks.
+
+use std::{cmp::Reverse, time::Duration};
+
+use maud::{Markup, html};
+use rustc_hash::FxHashMap;
+
+use super::{
+    axis::TimeAxis,
+    kinds::Kinds,
+    stack::{Block, stack},
+};
+use crate::{
+    control::{Event, TaskState},
+    ids::NodeId,
+    report::{
+        run::{
+            RunReport,
+            figures::{NodeUse, Stay},
+            word,
+        },
+        text::{counted, grouped, printable, shortened},
+    },
+    units::{Dollars, Elapsed},
+};
+
+/// A browser stays quick with this many nodes and tasks, and with this many marks.
+const MAX_SHAPES: usize = 25_000;
+const MAX_MARKS: usize = 500;
+/// In pixels: the height aimed at, the most that is allowed, and the bounds on a node's average.
+const HEIGHT: f64 = 520.0;
+const MAX_HEIGHT: f64 = 1100.0;
+const NODE_HEIGHT: std::ops::RangeInclusive<f64> = 3.0..=72.0;
+const ZOOMS: [u64; 3] = [1, 4, 16];
+const TICKS: u64 = 12;
+const LONGEST_HOVER: usize = 160;
+
+struct Drawing<'a> {
+    report: &'a RunReport<'a>,
+    kinds: &'a Kinds<'a>,
+    axis: &'a TimeAxis,
+}
+
+/// A stretch of the vertical, in pixels from the top.
+#[derive(Clone, Copy)]
+struct Band {
+    top: f64,
+    height: f64,
+}
+
+impl Band {
+    /// The part from `offset` to `offset + size`, counted from the bottom, of `whole`.
+    fn part(self, offset: u64, size: u64, whole: u64) -> Self {
+        let scale = self.height / whole.max(1) as f64;
+        let height = size as f64 * scale;
+        Self { top: self.top + self.height - offset as f64 * scale - height, height }
+    }
+
+    /// Leaves a line between neighbours, thinner where there is little room.
+    fn inset(self, pixels: f64) -> Self {
+        let margin = pixels.min(self.height / 10.0);
+        Self { top: self.top + margin, height: self.height - 2.0 * margin }
+    }
+}
+
+pub(super) fn section<'a>(
+    report: &'a RunReport<'a>,
+    all: &[NodeUse<'_>],
+    kinds: &'a Kinds<'a>,
+    axis: &'a TimeAxis,
+) -> Markup {
+    let nodes = drawn(all);
+    let (bands, height) = lay_out(&nodes);
+    let drawing = Drawing { report, kinds, axis };
+    let marks = drawing.marks(&nodes, &bands);
+    html! {
+        section.timeline {
+            div.heading {
+                h2 { "Timeline" }
+                div.zoom role="radiogroup" aria-label="Zoom" {
+                    @for zoom in ZOOMS {
+                        label { input type="radio" name="zoom" value=(zoom) checked[zoom == 1]; (zoom) "×" }
+                    }
+                }
+            }
+            p.quiet {
+                "Each box is a node, as long as its life and as tall as its cpus, with its tasks inside. "
+                "Point at one for details."
+                @if nodes.len() < all.len() {
+                    b { " Only the " (grouped(nodes.len() as u64)) " dearest of " (counted(all.len() as u64, "node")) " are drawn." }
+                }
+                @if nodes.iter().any(|node| node.stays.len() > MAX_SHAPES) {
+                    b { " Only the first " (grouped(MAX_SHAPES as u64)) " tasks are drawn." }
+                }
+            }
+            ul.legend {
+                (kinds.legend())
+                li.boot { i {} "booting" }
+                li.node { i {} "unused" }
+                @if nodes.iter().flat_map(|node| &node.stays).any(is_setback) { li.setback { i {} "did not complete" } }
+                @if !marks.0.is_empty() { li.mark { i {} "event" } }
+            }
+            div.scroll {
+                svg height=(height + 22.0) role="img" aria-label="Nodes and their tasks over time" {
+                    @for zoom in ZOOMS { g class={ "ticks zoom" (zoom) } { (axis.grid(TICKS * zoom, height)) } }
+                    @for (node, &band) in nodes.iter().zip(&bands) { (drawing.node(node, band)) }
+                    (marks)
+                }
+            }
+        }
+    }
+}
+
+/// The dearest nodes, as many as can be drawn, in order of launch.
+fn drawn<'a>(all: &'a [NodeUse<'a>]) -> Vec<&'a NodeUse<'a>> {
+    let mut nodes: Vec<&NodeUse<'_>> = all.iter().collect();
+    nodes.sort_by_key(|node| Reverse((node.cost(), node.life())));
+    let shapes = nodes.iter().scan(0, |shapes, node| {
+        *shapes += 1 + node.stays.len();
+        Some(*shapes)
+    });
+    nodes.truncate(shapes.take_while(|&shapes| shapes <= MAX_SHAPES).count().max(1));
+    // Of nodes launched together the longest-lived go lowest, so that the others leave one gap.
+    nodes.sort_by_key(|node| (node.node.launched_at, Reverse(node.ended_at)));
+    nodes
+}
+
+/// Where each node goes, and the height of them all.
+fn lay_out(nodes: &[&NodeUse<'_>]) -> (Vec<Band>, f64) {
+    let block = |node: &&NodeUse<'_>| Block {
+        start: node.node.launched_at,
+        end: node.ended_at,
+        height: node.node.usable.cpus.get().max(1),
+    };
+    let (offsets, top) = stack(nodes.iter().map(block));
+    let all_cpus: f64 = nodes.iter().map(|node| block(node).height as f64).sum();
+    let lanes = top as f64 * nodes.len() as f64 / all_cpus.max(1.0);
+    let height = HEIGHT.clamp(lanes * NODE_HEIGHT.start(), lanes * NODE_HEIGHT.end());
+    let whole = Band { top: 0.0, height: height.min(MAX_HEIGHT).ceil() };
+    let band = |(node, offset)| whole.part(offset, block(node).height, top).inset(1.5);
+    (nodes.iter().zip(offsets).map(band).collect(), whole.height)
+}
+
+/// Whether the attempt ended without completing its task.
+fn is_setback(stay: &Stay<'_>) -> bool {
+    let is_last = stay.task.attempts.last().is_some_and(|last| std::ptr::eq(last, stay.attempt));
+    !is_last || stay.task.state != TaskState::Complete
+}
+
+impl Drawing<'_> {
+    fn node(&self, used: &NodeUse<'_>, band: Band) -> Markup {
+        let node = used.node;
+        let stays = &used.stays[..used.stays.len().min(MAX_SHAPES)];
+        let block = |stay: &Stay<'_>| Block {
+            start: stay.attempt.started_at,
+            end: stay.ended_at,
+            height: stay.attempt.request.cpus.get().max(1),
+        };
+        // Gaps between tasks can make the pile taller than the node, so it is pressed to fit.
+        let (offsets, top) = stack(stays.iter().map(block));
+        let whole = top.max(node.usable.cpus.get());
+        html! {
+            g {
+                title { (node_details(used)) }
+                (self.rectangle("node", node.launched_at, used.ended_at, band, None))
+                (self.rectangle("boot", node.launched_at, node.ready_at.unwrap_or(used.ended_at), band, None))
+                @for (stay, offset) in stays.iter().zip(offsets) {
+                    @let setback = if is_setback(stay) { " setback" } else { "" };
+                    @let class = format!("stay k{}{setback}", self.kinds.colour(stay));
+                    @let band = band.part(offset, block(stay).height, whole).inset(0.4);
+                    @let details = Some(self.stay_details(stay, used));
+                    (self.rectangle(&class, stay.attempt.started_at, stay.ended_at, band, details))
+                }
+            }
+        }
+    }
+
+    fn rectangle(
+        &self,
+        class: &str,
+        start: Duration,
+        end: Duration,
+        band: Band,
+        details: Option<String>,
+    ) -> Markup {
+        // However short a task is, it leaves a trace.
+        let length = end.saturating_sub(start).max(self.axis.end / 4000);
+        html! {
+            rect class=(class) x=(self.axis.percent(start)) width=(self.axis.percent(length))
+                y=(format!("{:.2}", band.top)) height=(format!("{:.2}", band.height)) {
+                @if let Some(details) = details { title { (details) } }
+            }
+        }
+    }
+
+    fn stay_details(&self, stay: &Stay<'_>, used: &NodeUse<'_>) -> String {
+        let name = shortened(&(self.report.task_name)(stay.task.id), LONGEST_HOVER);
+        let request = &stay.attempt.request;
+        format!(
+            "{name}\n{} cpus, {}, {} of scratch\n{} from {} on {} ({}){}",
+            request.cpus,
+            request.memory,
+            request.disk,
+            Elapsed(stay.length()),
+            Elapsed(stay.attempt.started_at),
+            used.node.id,
+            printable(&used.node.node_type),
+            if is_setback(stay) { "\ndid not complete" } else { "" }
+        )
+    }
+
+    /// A dot on its node for each event that is not routine.
+    fn marks(&self, nodes: &[&NodeUse<'_>], bands: &[Band]) -> Markup {
+        let bands: FxHashMap<NodeId, &Band> =
+            nodes.iter().map(|used| used.node.id).zip(bands).collect();
+        let notable = self.report.events.iter().filter(|event| !event.kind.is_routine());
+        let placed = notable.filter_map(|event| Some((event, *bands.get(&event.node?)?)));
+        let details = |event: &Event| {
+            let message = shortened(&self.report.describe(event), 2 * LONGEST_HOVER);
+            format!("{} at {}\n{message}", word(event.kind), Elapsed(event.at))
+        };
+        html! {
+            @for (event, band) in placed.take(MAX_MARKS) {
+                circle.mark cx=(self.axis.percent(event.at))
+                    cy=(format!("{:.2}", band.top + band.height / 2.0)) r="3" {
+                    title { (details(event)) }
+                }
+            }
+        }
+    }
+}
+
+fn node_details(used: &NodeUse<'_>) -> String {
+    let node = used.node;
+    let cost =
+        if used.cost() > Dollars::ZERO { format!(", {}", used.cost()) } else { String::new() };
+    format!(
+        "{}: {} {}\n{} cpus, {}, {} of scratch\n{} from {}, {}{cost}",
+        node.id,
+        printable(&node.node_type),
+        node.market,
+        node.usable.cpus,
+        node.usable.memory,
+        used.scratch(),
+        Elapsed(used.life()),
+        Elapsed(node.launched_at),
+        counted(used.stays.len() as u64, "task")
+    )
+}

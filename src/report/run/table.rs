@@ -1,0 +1,231 @@
+//! A run as text: its nodes, its figures, and why any task did not complete.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    io::{self, Write},
+    time::Duration,
+};
+
+use indexmap::IndexMap;
+
+use super::{
+    NOT_MODELLED, RunReport, Simulation,
+    figures::{Figures, NodeUse, compared, percent},
+    word,
+};
+use crate::{
+    control::{AttemptSummary, TaskState, TaskSummary},
+    plan::Market,
+    report::text::{
+        self, Affected, Column, LONGEST_NAME, counted, grouped, printable, range, shortened,
+    },
+    units::{Dollars, Elapsed},
+};
+
+/// A real run of up to this many tasks lists each of them, and each node.
+const LISTED_TASKS: usize = 24;
+/// The cheapest types beyond these are summed up in one line.
+const LISTED_TYPES: usize = 12;
+const SHORTEST_NAME: usize = 16;
+
+/// Nodes of one type in one market, which make one row of a table.
+pub(super) struct NodeRow<'a>(Vec<&'a NodeUse<'a>>);
+
+/// The tasks in one state, by the first line of their reason, with the whole of that reason.
+pub(super) type Reasons<'a> = IndexMap<String, (&'a str, Affected)>;
+
+/// The states that need explaining, with what one task in it did, and what several did.
+pub(super) const SETBACKS: [(TaskState, [&str; 2]); 4] = [
+    (TaskState::Failed, ["failed"; 2]),
+    (TaskState::Unfit, ["can never fit"; 2]),
+    (TaskState::Waiting, ["was still waiting", "were still waiting"]),
+    (TaskState::Canceled, ["was canceled", "were canceled"]),
+];
+
+impl<'a> NodeRow<'a> {
+    /// Dearest first.
+    pub(super) fn by_type(nodes: &'a [NodeUse<'a>]) -> Vec<Self> {
+        let mut rows = IndexMap::<_, Vec<_>>::new();
+        for used in nodes {
+            rows.entry((&used.node.node_type, used.node.market)).or_default().push(used);
+        }
+        let mut rows: Vec<Self> = rows.into_values().map(Self).collect();
+        rows.sort_by_cached_key(|row| Reverse(row.cost()));
+        rows
+    }
+
+    fn cost(&self) -> Dollars {
+        self.0.iter().map(|node| node.cost()).sum()
+    }
+
+    fn node_type(&self) -> String {
+        let node = self.0[0].node;
+        let name = shortened(&node.node_type, LONGEST_NAME);
+        if node.market == Market::Spot { format!("{name} spot") } else { name }
+    }
+
+    fn range_of<T: Ord + Default + std::fmt::Display>(&self, of: fn(&NodeUse<'a>) -> T) -> String {
+        let values = || self.0.iter().map(|node| of(node));
+        range(values().min().unwrap_or_default(), values().max().unwrap_or_default())
+    }
+
+    fn life(&self) -> Duration {
+        self.0.iter().map(|node| node.life()).fold(Duration::ZERO, Duration::saturating_add)
+    }
+
+    /// The columns of a table with one line for each of `rows`.
+    pub(super) fn columns(rows: &[Self], is_priced: bool) -> Vec<Column> {
+        let cells = |cell: fn(&Self) -> String| rows.iter().map(cell);
+        let tasks = |row: &Self| grouped(row.0.iter().map(|node| node.stays.len() as u64).sum());
+        let mut columns = vec![
+            Column::right("NODES", cells(|row| grouped(row.0.len() as u64))),
+            Column::left("TYPE", cells(Self::node_type)),
+            Column::right("CPUS", cells(|row| row.range_of(|used| used.node.usable.cpus))),
+            Column::right("MEMORY", cells(|row| row.range_of(|used| used.node.usable.memory))),
+            Column::right("SCRATCH", cells(|row| row.range_of(NodeUse::scratch))),
+            Column::right("TASKS", cells(tasks)),
+            Column::right("TIME", cells(|row| Elapsed(row.life()).to_string())),
+        ];
+        columns
+            .extend(is_priced.then(|| Column::right("COST", cells(|row| row.cost().to_string()))));
+        columns
+    }
+}
+
+impl RunReport<'_> {
+    /// Lines of the tables are at most `width` wide, where names can be shortened to that.
+    pub(crate) fn write_text(&self, out: &mut impl Write, width: usize) -> io::Result<()> {
+        let figures = Figures::of(self);
+        let is_small = self.simulation.is_none() && self.summary.tasks.len() <= LISTED_TASKS;
+        if !figures.nodes.is_empty() {
+            if is_small {
+                writeln!(out, "{}", each_node(&figures))?;
+                writeln!(out, "{}", self.each_task(width))?;
+            } else {
+                write_types(out, &figures)?;
+            }
+        }
+        let nodes = counted(figures.nodes.len() as u64, "node");
+        writeln!(out, "{}, in {} on {nodes}.", figures.outcome(), Elapsed(figures.makespan))?;
+        for (label, line) in self.lines(&figures, is_small) {
+            writeln!(out, "{:<13}{line}", label)?;
+        }
+        for (state, verbs) in SETBACKS {
+            text::write_reasons(out, self.reasons(state), |&reason| reason.to_owned(), verbs)?;
+        }
+        Ok(())
+    }
+
+    fn lines(&self, figures: &Figures<'_>, is_small: bool) -> Vec<(&'static str, String)> {
+        let Figures { bill, waits, utilisation, .. } = figures;
+        let mut lines = Vec::new();
+        if bill.total() > Dollars::ZERO {
+            let [compute, disk, idle] = bill.parts();
+            let total = bill.total();
+            lines
+                .push(("Bill", format!("{total} = compute {compute} + disk {disk} + idle {idle}")));
+            if let Some(Simulation { node_per_task, fixed_disk }) = self.simulation {
+                let change = compared(total, node_per_task);
+                lines.push((
+                    "",
+                    format!("a node per task would cost {node_per_task}; this is {change}"),
+                ));
+                lines.extend(fixed_disk.map(|fixed| {
+                    let (size, cost) = (fixed.size, fixed.disk_cost);
+                    let change = compared(bill.disk, cost);
+                    ("", format!("a fixed disk of {size} on each node would cost {cost}; this disk is {change}"))
+                }));
+            }
+            lines.push(("Prices", printable(&self.catalog.origin()).into_owned()));
+        }
+        if let Some(waits) = waits.filter(|_| !is_small) {
+            let [median, p95, longest] = [waits.median, waits.p95, waits.longest].map(Elapsed);
+            lines.push((
+                "Waits",
+                format!("median {median}, 95th percentile {p95}, longest {longest}"),
+            ));
+            let (cpus, memory) = (percent(utilisation.cpus), percent(utilisation.memory));
+            lines.push(("Utilisation", format!("{cpus} of cpus, {memory} of memory")));
+        }
+        lines.extend(self.notable_events().map(|events| ("Events", events)));
+        lines.extend(self.simulation.map(|_| ("Not modelled", NOT_MODELLED.join(", "))));
+        lines
+    }
+
+    /// `3 disk-grown, 1 task-held`, if anything happened besides nodes coming and going.
+    pub(super) fn notable_events(&self) -> Option<String> {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for event in self.events.iter().filter(|event| !event.kind.is_routine()) {
+            *counts.entry(event.kind).or_default() += 1;
+        }
+        let counts =
+            counts.iter().map(|(kind, &count)| format!("{} {}", grouped(count), word(kind)));
+        Some(counts.collect::<Vec<_>>().join(", ")).filter(|counts| !counts.is_empty())
+    }
+
+    pub(super) fn reasons(&self, state: TaskState) -> Reasons<'_> {
+        let mut reasons = Reasons::new();
+        for task in self.summary.tasks.iter().filter(|task| task.state == state) {
+            let reason = task.reason.as_deref().unwrap_or_default();
+            let headline = reason.lines().next().unwrap_or_default().to_owned();
+            let (_, affected) = reasons.entry(headline).or_insert((reason, Affected::default()));
+            affected.add(&(self.task_name)(task.id), 1);
+        }
+        reasons
+    }
+
+    fn each_task(&self, width: usize) -> String {
+        let tasks = &self.summary.tasks;
+        let of_last = |cell: fn(&AttemptSummary) -> Option<String>| {
+            tasks.iter().map(move |task| task.attempts.last().and_then(cell).unwrap_or_default())
+        };
+        let time = |last: &AttemptSummary| {
+            Some(Elapsed(last.ended_at?.saturating_sub(last.started_at)).to_string())
+        };
+        let mut columns = vec![
+            Column::left("NODE", of_last(|last| Some(last.node.to_string()))),
+            Column::right("CPUS", of_last(|last| Some(last.request.cpus.to_string()))),
+            Column::right("MEMORY", of_last(|last| Some(last.request.memory.to_string()))),
+            Column::right("SCRATCH", of_last(|last| Some(last.request.disk.to_string()))),
+            Column::right("USED", of_last(|last| Some(last.peak_scratch?.to_string()))),
+            Column::right("TIME", of_last(time)),
+            Column::left("RESULT", tasks.iter().map(result)),
+        ];
+        let room = width.saturating_sub(columns.iter().map(Column::width).sum());
+        let room = room.clamp(SHORTEST_NAME, LONGEST_NAME);
+        let names = tasks.iter().map(|task| shortened(&(self.task_name)(task.id), room));
+        columns.insert(0, Column::left("TASK", names));
+        text::table(columns)
+    }
+}
+
+fn result(task: &TaskSummary) -> String {
+    let mut result = word(task.state);
+    if let Some(status) = task.exit_status.filter(|&status| status != 0) {
+        result += &format!(", status {status}");
+    }
+    if task.attempts.len() > 1 {
+        result += &format!(", attempt {}", task.attempts.len());
+    }
+    result
+}
+
+fn each_node(figures: &Figures<'_>) -> String {
+    let rows: Vec<NodeRow<'_>> = figures.nodes.iter().map(|node| NodeRow(vec![node])).collect();
+    let mut columns = NodeRow::columns(&rows, figures.bill.total() > Dollars::ZERO);
+    columns[0] = Column::left("NODE", figures.nodes.iter().map(|used| used.node.id.to_string()));
+    text::table(columns)
+}
+
+fn write_types(out: &mut impl Write, figures: &Figures<'_>) -> io::Result<()> {
+    let rows = NodeRow::by_type(&figures.nodes);
+    let (shown, rest) = rows.split_at(rows.len().min(LISTED_TYPES));
+    write!(out, "{}", text::table(NodeRow::columns(shown, figures.bill.total() > Dollars::ZERO)))?;
+    if !rest.is_empty() {
+        let nodes = counted(rest.iter().map(|row| row.0.len() as u64).sum(), "more node");
+        let cost: Dollars = rest.iter().map(NodeRow::cost).sum();
+        writeln!(out, "and {nodes} of {}, for {cost}", counted(rest.len() as u64, "type"))?;
+    }
+    writeln!(out)
+}
