@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::PlanReport;
 use crate::{
-    plan::{Market, Nodes, Wait},
+    plan::{Market, Nodes, Unfit, Wait},
     report::text::{self, Column, counted, grouped, kind_labels, printable, range, shortened},
     task::Kind,
     units::{Dollars, Gpus},
@@ -136,7 +136,7 @@ impl PlanReport<'_> {
             )?;
         }
         self.write_unplaced(out, &self.plan.waiting, Wait::to_string, ["waits", "wait"])?;
-        self.write_unplaced(out, &self.plan.unfit, |unfit| unfit.to_string(), ["can never fit"; 2])
+        self.write_unplaced(out, &self.plan.unfit, Unfit::headline, ["can never fit"; 2])
     }
 
     /// Dearest first.
