@@ -7,7 +7,7 @@ use crate::{
     config::Purpose,
     plan,
     report::PlanReport,
-    workload::{self, Workload},
+    workload::{self, Requests},
 };
 
 /// Show the nodes that would run all of a file's tasks at once for the lowest hourly cost
@@ -35,14 +35,11 @@ pub(super) struct Args {
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.fleet.settings(Purpose::Estimate)?;
-    let Workload { tasks, details, notices } = workload::read(&args.file, &settings.task_defaults)?;
+    let Requests { tasks, kinds, has_durations, notices } =
+        workload::read_requests(&args.file, &settings.task_defaults)?;
     notices.iter().for_each(|notice| output::notice(notice));
-
-    // The details of a million tasks are large, so only what the table shows outlives this point.
-    let has_durations = details.iter().any(|task| task.duration.is_some());
-    let shown = details.iter().filter(|_| !args.json);
-    let kinds: Vec<_> = shown.map(|task| task.kind.clone()).collect();
-    drop(details);
+    // A million kinds are large, and only the table shows them.
+    let kinds = Some(kinds).filter(|_| !args.json).unwrap_or_default();
 
     let plan = plan::plan(&settings.catalog, &settings.policy, &tasks)?;
     let report = PlanReport { plan: &plan, tasks: &tasks, catalog: &settings.catalog };

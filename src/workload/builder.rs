@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{TaskDefaults, Workload};
+use super::{Requests, TaskDefaults};
 use crate::{
     task::{Details, Program, Request, Task, kind_of},
     units::{Arch, Bytes, Elapsed, Gpus, Millicores},
@@ -13,7 +13,7 @@ use crate::{
 const MAX_TASKS: u64 = 100_000_000;
 const MAX_TIME: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// A file with more kinds than this gains little from sharing their text.
-const MAX_SHARED_TEXTS: usize = 1 << 16;
+const MAX_SHARED_TEXTS: usize = 4096;
 
 /// What a file says of one or more identical tasks.
 #[derive(Debug, Default)]
@@ -48,42 +48,34 @@ pub(super) struct Refusal {
 
 pub(super) struct Builder<'a> {
     defaults: &'a TaskDefaults,
-    keeps_details: bool,
     texts: FxHashSet<Arc<str>>,
     task_count: u64,
-    has_durations: bool,
-    pub workload: Workload,
+    pub requests: Requests,
+    /// Kept only if they are wanted, and then in place of the kinds in `requests`.
+    pub details: Option<Vec<Details>>,
 }
 
 impl<'a> Builder<'a> {
-    pub(super) fn new(defaults: &'a TaskDefaults, keeps_details: bool) -> Self {
-        let (texts, workload) = Default::default();
-        Self { defaults, keeps_details, texts, task_count: 0, has_durations: false, workload }
-    }
-
-    pub(super) fn has_durations(&self) -> bool {
-        self.has_durations
+    pub(super) fn new(defaults: &'a TaskDefaults, details: Option<Vec<Details>>) -> Self {
+        let (texts, requests) = Default::default();
+        Self { defaults, texts, task_count: 0, requests, details }
     }
 
     pub(super) fn notice(&mut self, notices: impl IntoIterator<Item = String>) {
-        self.workload.notices.extend(notices);
+        self.requests.notices.extend(notices);
     }
 
     pub(super) fn push(&mut self, entry: Entry<'_>) -> Result<(), Refusal> {
         let count = entry.count.unwrap_or(1);
         check_limits(&entry)?;
         self.count_tasks(count)?;
-        self.has_durations |= entry.duration.is_some();
-        let needs_kind = self.keeps_details || !self.defaults.rules.is_empty();
-        let kind = match entry.label {
-            None if needs_kind => kind_of(entry.name),
-            label => Cow::from(label.unwrap_or_default()),
-        };
+        let kind = self.shared(&entry.label.map_or_else(|| kind_of(entry.name), Cow::from));
         let request = self.request(&entry, &kind);
-        self.workload.tasks.push(Task::new(entry.name, count, request));
-        if self.keeps_details {
-            let kind = self.shared(&kind);
-            self.workload.details.push(Details {
+        self.requests.tasks.push(Task::new(entry.name, count, request));
+        self.requests.has_durations |= entry.duration.is_some();
+        match &mut self.details {
+            None => self.requests.kinds.push(kind),
+            Some(details) => details.push(Details {
                 kind,
                 declares_disk: entry.disk.is_some(),
                 submit: entry.submit,
@@ -91,7 +83,7 @@ impl<'a> Builder<'a> {
                 disk_used: entry.disk_used,
                 parents: entry.parents,
                 program: entry.program.map(Arc::new),
-            });
+            }),
         }
         Ok(())
     }

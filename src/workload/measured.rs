@@ -61,7 +61,7 @@ impl Estimator {
         (entry.cpus, entry.memory) = (cpus, memory);
 
         let kind = entry.label.map_or_else(|| kind_of(entry.name).into_owned(), str::to_owned);
-        let position = builder.workload.tasks.len();
+        let position = builder.requests.tasks.len();
         builder.push(entry)?;
         let kind = self.kinds.entry(kind).or_default();
         kind.largest.cpus = kind.largest.cpus.max(cpus);
@@ -73,7 +73,7 @@ impl Estimator {
 
     /// Sizes the unmeasured tasks like their siblings, and says what was done.
     pub(super) fn finish(mut self, builder: &mut Builder<'_>) {
-        let tasks = &mut builder.workload.tasks;
+        let tasks = &mut builder.requests.tasks;
         for KindUse { largest, without_cpus, without_memory } in self.kinds.values() {
             self.cpus.fill(without_cpus, largest.cpus, |at, cpus| tasks[at].request.cpus = cpus);
             self.memory.fill(without_memory, largest.memory, |at, memory| {

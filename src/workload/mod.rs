@@ -19,7 +19,7 @@ use std::{
 
 use crate::{
     sheet::{Problem, Problems, Sheet, Source, printable},
-    task::{Details, Task},
+    task::{Details, Kind, Task},
     units::Bytes,
 };
 use builder::Builder;
@@ -37,10 +37,12 @@ pub(crate) struct Workload {
     pub notices: Vec<String>,
 }
 
-/// As much of a [`Workload`] as planning needs, in half the memory.
-#[derive(Clone, Debug)]
+/// As much of a [`Workload`] as planning needs, in much less memory.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Requests {
     pub tasks: Vec<Task>,
+    /// One for each entry of `tasks`.
+    pub kinds: Vec<Kind>,
     pub has_durations: bool,
     pub notices: Vec<String>,
 }
@@ -52,18 +54,17 @@ pub(crate) struct ReadError(String);
 
 /// Reads the file at `path`, or standard input for `-`. The content tells its format.
 pub(crate) fn read(path: &Path, defaults: &TaskDefaults) -> Result<Workload, ReadError> {
-    let mut builder = Builder::new(defaults, true);
+    let mut builder = Builder::new(defaults, Some(Vec::new()));
     read_path(path, &mut builder)?;
-    Ok(builder.workload)
+    let Requests { tasks, notices, .. } = builder.requests;
+    Ok(Workload { tasks, details: builder.details.unwrap_or_default(), notices })
 }
 
 /// Like [`read`], without keeping the details.
 pub(crate) fn read_requests(path: &Path, defaults: &TaskDefaults) -> Result<Requests, ReadError> {
-    let mut builder = Builder::new(defaults, false);
+    let mut builder = Builder::new(defaults, None);
     read_path(path, &mut builder)?;
-    let has_durations = builder.has_durations();
-    let Workload { tasks, notices, .. } = builder.workload;
-    Ok(Requests { tasks, has_durations, notices })
+    Ok(builder.requests)
 }
 
 fn read_path(path: &Path, builder: &mut Builder<'_>) -> Result<(), ReadError> {
@@ -74,7 +75,7 @@ fn read_path(path: &Path, builder: &mut Builder<'_>) -> Result<(), ReadError> {
         (path.to_string_lossy(), file.and_then(|file| read_any(file, builder)))
     };
     outcome.map_err(|problems| ReadError(problems.describe(&name)))?;
-    for notice in &mut builder.workload.notices {
+    for notice in &mut builder.requests.notices {
         *notice = printable(&format!("{name}: {notice}"));
     }
     Ok(())
@@ -94,7 +95,7 @@ fn read_any(input: impl Read, builder: &mut Builder<'_>) -> Result<(), Problems>
         let read = if trace::is_trace(&sheet) { trace::read } else { table::read };
         read(sheet, builder)?;
     }
-    builder.notice(builder.workload.tasks.is_empty().then(|| "there are no tasks".to_owned()));
+    builder.notice(builder.requests.tasks.is_empty().then(|| "there are no tasks".to_owned()));
     Ok(())
 }
 

@@ -41,7 +41,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     let mut sums = Sums::default();
     let notices = sheet.read_rows(|row| {
         if row.is_labelled_total(name) && row.text(command).is_none() {
-            if sums.are_in(row, &fields, &builder.workload.tasks) {
+            if sums.are_in(row, &fields, &builder.requests.tasks) {
                 totals.add(row.line());
                 return Ok(());
             }
@@ -54,7 +54,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
         }
         let unnamed;
         if entry.name.is_empty() {
-            unnamed = format!("task-{}", builder.workload.tasks.len() + 1);
+            unnamed = format!("task-{}", builder.requests.tasks.len() + 1);
             // Nothing says that two unnamed rows are alike.
             (entry.name, entry.label) = (unnamed.as_str(), Some(unnamed.as_str()));
         }

@@ -107,7 +107,7 @@ impl Trace {
 
     fn finish(self, builder: &mut Builder<'_>) {
         let first = self.submitted.iter().flatten().min().copied().unwrap_or_default();
-        for (details, at) in builder.workload.details.iter_mut().zip(self.submitted) {
+        for (details, at) in builder.details.iter_mut().flatten().zip(self.submitted) {
             details.submit = Duration::from_millis(at.unwrap_or(first).abs_diff(first));
         }
         for (count, noun, what) in [
