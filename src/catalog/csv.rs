@@ -44,7 +44,8 @@ impl Catalog {
     /// The columns `name`, `vcpus`, `memory_mib` and `price_on_demand` are required. An empty cell
     /// elsewhere means unknown, and unknown columns are ignored.
     pub fn from_csv(name: &str, bytes: &[u8]) -> Result<Self, CatalogError> {
-        read(bytes).map(Self::new).map_err(|problems| CatalogError(problems.describe(name)))
+        let node_types = read(bytes).map_err(|problems| CatalogError(problems.describe(name)))?;
+        Ok(Self::new(node_types).named(name))
     }
 }
 

@@ -4,6 +4,8 @@ mod csv;
 mod node_type;
 mod overhead;
 mod provider;
+#[cfg(test)]
+mod tests;
 mod usable;
 mod volume;
 mod volume_choice;

@@ -119,16 +119,24 @@ fn by_brackets(mut amount: u64, brackets: &[(u64, u64)]) -> u64 {
 
 /// Each pod has an address on one of the node's network interfaces, whose number goes by its size.
 fn eks_max_pods(node_type: &NodeType) -> u64 {
+    let generation = node_type.name.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+    // From Intel's eighth generation on, each interface has about twice the addresses.
+    let by_age = |older, newer| {
+        if generation.starts_with("8i") || generation.starts_with('9') { newer } else { older }
+    };
     match (node_type.cpus.get() / 1000, node_type.memory.get() >> 30) {
         (_, ..=1) if node_type.burstable => 4,
         (_, 2) if node_type.burstable => 11,
         (_, 3..=4) if node_type.burstable => 17,
         (_, 5..=8) if node_type.burstable => 35,
         (..=1, _) => 8,
-        (2, _) => 29,
-        (3..=12, _) => 58,
-        (13..=48, _) => 234,
-        _ => 737,
+        (2, _) => by_age(29, 59),
+        (3..=12, _) => by_age(58, 118),
+        (13..=24, _) => by_age(234, 394),
+        (25..=32, _) => by_age(234, 492),
+        (33..=48, _) => by_age(234, 590),
+        (49..=128, _) => by_age(737, 1010),
+        _ => by_age(737, 1514),
     }
 }
 

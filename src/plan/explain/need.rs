@@ -160,6 +160,8 @@ impl Candidate<'_> {
     pub(super) fn distance(&self) -> f64 {
         let share =
             |need: Need| self.short_of(need) as f64 / need.asked(self.request).max(1) as f64;
-        Need::ALL.into_iter().map(share).sum()
+        // Any GPU is nearer to the one asked for than none.
+        let lacks_any_gpu = self.short_of(Need::Gpus) > 0 && self.size.gpus == Gpus::ZERO;
+        Need::ALL.into_iter().map(share).sum::<f64>() + f64::from(lacks_any_gpu)
     }
 }

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     plan::{Barrier, Offer, OptIn, Planner},
     task::Request,
+    units::Arch,
 };
 
 /// Rows in the table of nearest types, unless more are needed to show each side of a combination.
@@ -28,8 +29,8 @@ pub struct Unfit {
 pub(super) enum Cause {
     /// The policy leaves the task no type of any size.
     NothingPermitted,
-    /// The policy would leave it some, if their architecture could be used.
-    NoUsableArch,
+    /// The policy would leave it some, if this architecture could be used.
+    OnlyOfArch(Arch),
     /// The fewest needs that no permitted type meets together: `need`, and those `given`.
     /// `most` is the most of `need` on a type that meets those given.
     Short { need: Need, given: Needs, most: u64 },
@@ -62,8 +63,12 @@ fn cause(survey: &Survey, request: &Request) -> Cause {
             let meeting = survey.largest(request).filter(|one| !one.lacks().overlaps(given));
             Cause::Short { need, given, most: meeting.map(|one| one.has(need)).max().unwrap_or(0) }
         }
-        None if survey.planner.offers().iter().any(is_held_back_by_arch) => Cause::NoUsableArch,
-        None => Cause::NothingPermitted,
+        None => {
+            let held_back =
+                survey.planner.offers().iter().find(|offer| is_held_back_by_arch(offer));
+            held_back
+                .map_or(Cause::NothingPermitted, |offer| Cause::OnlyOfArch(offer.node_type.arch))
+        }
     }
 }
 
@@ -79,7 +84,7 @@ impl Unfit {
     /// every permitted type, and otherwise `combination`.
     pub fn code(&self) -> &'static str {
         match self.cause {
-            Cause::NoUsableArch => "arch",
+            Cause::OnlyOfArch(_) => "arch",
             Cause::Short { need, given, .. } if given.is_empty() => match need {
                 Need::Arch => "arch",
                 Need::Gpus => "gpus",

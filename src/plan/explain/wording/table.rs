@@ -15,10 +15,12 @@ use crate::{
 /// A heading, the request's cell, and a cell for each type.
 type Column = Vec<String>;
 
+/// With `sizes_disks`, a node's volumes are bought to measure, so its scratch is only a ceiling.
 pub(super) fn write(
     f: &mut fmt::Formatter<'_>,
     request: &Request,
     rows: &[Candidate<'_>],
+    sizes_disks: bool,
 ) -> fmt::Result {
     let column =
         |heading: &str, asked: String, cell: &dyn Fn(&Candidate<'_>) -> String| -> Column {
@@ -29,6 +31,12 @@ pub(super) fn write(
         let all: Vec<u64> = rows.iter().map(|row| row.has(need)).chain([asked]).collect();
         let shortfalls: Vec<u64> = rows.iter().map(|row| row.short_of(need)).chain([0]).collect();
         column(heading, amount(need, asked, &all), &|row| match row.short_of(need) {
+            0 if need == Need::Disk
+                && sizes_disks
+                && row.size.scratch > row.offer.usable.local_disk =>
+            {
+                format!("up to {}", amount(need, row.has(need), &all))
+            }
             0 => amount(need, row.has(need), &all),
             short => format!(
                 "{} ({} short)",

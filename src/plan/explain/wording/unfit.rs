@@ -26,7 +26,8 @@ impl fmt::Display for Unfit {
         let nearest = self.nearest();
         if !nearest.is_empty() {
             f.write_str("\n")?;
-            table::write(f, &self.request, &nearest)?;
+            let sizes_disks = self.survey.planner.fixed_volume().is_none();
+            table::write(f, &self.request, &nearest, sizes_disks)?;
         }
         let cures = self.cures(&nearest);
         let notes = [self.memory_note(&nearest), self.disk_note(&nearest), self.gpu_note(&cures)];
@@ -48,23 +49,17 @@ impl fmt::Display for Unfit {
 impl Unfit {
     /// The first line of the explanation: what is short, how much was asked and how much there is.
     pub fn headline(&self) -> String {
-        match (self.cause, self.request.arch) {
-            (Cause::NothingPermitted, _) => {
-                "no node type is permitted for this task, of any size".to_owned()
+        match self.cause {
+            Cause::NothingPermitted => {
+                "the settings rule out every node type for this task, whatever its size".to_owned()
             }
-            (Cause::NoUsableArch, Some(arch)) => {
+            Cause::OnlyOfArch(arch) => {
                 format!(
-                    "wrong architecture: the task needs {arch}, and no permitted node type can run that"
+                    "wrong architecture: the only node types left are {arch}, which the settings do not permit"
                 )
             }
-            (Cause::NoUsableArch, None) => {
-                "wrong architecture: the only node types are of one that is not permitted"
-                    .to_owned()
-            }
-            (Cause::Short { need, given, most }, _) if given.is_empty() => {
-                self.shortage(need, most)
-            }
-            (Cause::Short { need, given, most }, _) => self.combination(need, given, most),
+            Cause::Short { need, given, most } if given.is_empty() => self.shortage(need, most),
+            Cause::Short { need, given, most } => self.combination(need, given, most),
         }
     }
 
@@ -118,7 +113,7 @@ impl Unfit {
         let given = listed(given.iter().map(|need| self.wanted(need, &[])), "and");
         let wanted = self.wanted(need, &both);
         let best = match most {
-            0 => "none that has the first has the second".to_owned(),
+            0 => format!("with {given}, there is none"),
             _ => format!("with {given}, the most is {}", amount(need, most, &both)),
         };
         format!("no permitted node type has {given} together with {wanted}: {best}")
