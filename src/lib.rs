@@ -19,7 +19,13 @@ mod workload;
 
 mod protocol;
 
+mod cloud;
+
 mod control;
+
+mod driver;
+
+mod engine;
 
 mod growth;
 

@@ -2,8 +2,10 @@
 
 mod catalog;
 mod fleet;
+mod keep;
 mod output;
 mod plan;
+mod run;
 
 use std::process::ExitCode;
 
@@ -36,13 +38,18 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Plan(plan::Args),
+    Run(run::Args),
     Catalog(catalog::Args),
+    #[command(name = crate::host::keeper::SUBCOMMAND)]
+    Keep(keep::Args),
 }
 
 /// Runs the `snugfit` command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Plan(args) => plan::main(args),
+        Command::Run(args) => run::main(args),
+        Command::Keep(args) => Ok(keep::main(args)),
         Command::Catalog(args) => catalog::main(args),
     };
     outcome.unwrap_or_else(|error| {

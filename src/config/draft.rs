@@ -9,7 +9,9 @@ use super::{
     counts::{self, Counts},
     table,
 };
-use crate::{control::ControlSettings, plan::Policy, workload::TaskDefaults};
+use crate::{
+    cloud::LocalCloudSettings, control::ControlSettings, plan::Policy, workload::TaskDefaults,
+};
 
 pub(super) struct Draft {
     pub purpose: Purpose,
@@ -27,7 +29,7 @@ pub(super) struct Draft {
     pub max_nodes: Counts,
     pub control: ControlSettings,
     pub task_defaults: TaskDefaults,
-    pub disk_delay: Duration,
+    pub local_cloud: LocalCloudSettings,
     pub cluster_name: String,
     pub tags: BTreeMap<String, String>,
 }
@@ -38,6 +40,8 @@ impl Draft {
         if purpose == Purpose::Run {
             // A command typed at a shell may not be safe to run twice.
             control.retries = 0;
+            // Nodes on this machine cost nothing real, so waiting to share one saves nothing.
+            control.batch_window = Duration::ZERO;
         }
         Self {
             purpose,
@@ -54,7 +58,7 @@ impl Draft {
             max_nodes: Counts::default(),
             control,
             task_defaults: TaskDefaults::default(),
-            disk_delay: Duration::ZERO,
+            local_cloud: LocalCloudSettings::default(),
             cluster_name: "default".to_owned(),
             tags: BTreeMap::new(),
         }
@@ -88,7 +92,7 @@ impl Draft {
             policy: self.policy,
             control: self.control,
             task_defaults: self.task_defaults,
-            disk_delay: self.disk_delay,
+            local_cloud: self.local_cloud,
             cluster_name: self.cluster_name,
             tags: self.tags,
             notices: self.notices,

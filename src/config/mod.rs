@@ -9,12 +9,13 @@ mod value;
 
 pub(crate) use source::{Assignment, Source};
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path};
 
 use draft::Draft;
 
 use crate::{
     catalog::{Catalog, Provider},
+    cloud::LocalCloudSettings,
     control::ControlSettings,
     plan::Policy,
     workload::TaskDefaults,
@@ -28,8 +29,7 @@ pub(crate) struct Settings {
     pub policy: Policy,
     pub control: ControlSettings,
     pub task_defaults: TaskDefaults,
-    /// How long the local cloud takes over each volume.
-    pub disk_delay: Duration,
+    pub local_cloud: LocalCloudSettings,
     /// The value of the ownership tag.
     pub cluster_name: String,
     pub tags: BTreeMap<String, String>,

@@ -40,7 +40,11 @@ settings! { |draft, value|
     "cloud.tags", "none", "Further tags for billing: a table, or `team=genomics,grant=r01`"
         => add_tags(value, &mut draft.tags)?;
     "cloud.local.disk_delay", "0s", "Makes the local cloud take this long over each volume"
-        => draft.disk_delay = duration(value)?;
+        => draft.local_cloud.disk_delay = duration(value)?;
+    "cloud.local.live_resize", "true", "Whether the local cloud enlarges volumes; if not, scratch grows by attaching"
+        => draft.local_cloud.live_resize = switch(value)?;
+    "cloud.local.isolate", "true", "Whether root gets cgroups and loop devices; if not, plain folders and no limits"
+        => draft.local_cloud.isolate = switch(value)?;
     "cloud.azure.live_resize", "false", "Enlarges Azure disks while attached, instead of attaching more"
         => draft.live_resize = switch(value)?;
     "cluster.name", "default", "The ownership tag of nodes and volumes"
@@ -70,7 +74,7 @@ settings! { |draft, value|
         => draft.policy.max_nodes = optional(value, whole)?;
     "limits.hourly_cost", "none", "The most dollars an hour, volumes included (`--max-hourly-cost`)"
         => draft.policy.max_hourly_cost = optional(value, parsed)?;
-    "scale.batch_window", "30s", "The longest that a task waits for others to share a node with"
+    "scale.batch_window", "30s; 0s for `run`", "The longest that a task waits for others to share a node with"
         => draft.control.batch_window = duration(value)?;
     "scale.boot_deadline", "10m", "A node that has not joined by then is deleted"
         => draft.control.boot_deadline = positive(duration(value)?)?;

@@ -1,4 +1,6 @@
 //! Block devices on sparse files. The file is the device's identity: numbers are reused.
+//!
+//! The kernel knows a file by its real path, so paths given here must have no symbolic links.
 
 use std::{
     fs::{self, File},
@@ -8,12 +10,7 @@ use std::{
 };
 
 use super::{at, tool, unless_gone};
-use crate::{ids::VolumeId, units::Bytes};
-
-/// The backing file of `volume` in `folder`, which must be a path without symbolic links.
-pub(crate) fn file_of(folder: &Path, volume: VolumeId) -> PathBuf {
-    folder.join(format!("{volume}.volume"))
-}
+use crate::units::Bytes;
 
 /// Makes the sparse `file` and a device on it, unless they exist, and returns the device.
 pub(crate) fn attach(file: &Path, size: Bytes) -> io::Result<PathBuf> {

@@ -1,14 +1,33 @@
 //! Linux: this machine's size, cgroups, processes, devices and filesystems.
 
 pub(crate) mod cgroup;
+pub(crate) mod folder;
+pub(crate) mod headroom;
+pub(crate) mod keeper;
 pub(crate) mod loop_device;
 mod machine;
 pub(crate) mod mounts;
+pub(crate) mod process;
 pub(crate) mod tool;
 
 pub(crate) use machine::{Machine, machine};
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+/// Locking that outlasts another thread's panic, so that clean-up still happens.
+pub(crate) trait Locked<T> {
+    fn locked(&self) -> MutexGuard<'_, T>;
+}
+
+impl<T> Locked<T> for Mutex<T> {
+    fn locked(&self) -> MutexGuard<'_, T> {
+        self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// Names the file in an error, and keeps its kind.
 pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
+
 /// One line of `/proc/self/mountinfo`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Mount {
@@ -22,6 +24,20 @@ pub(crate) struct Mount {
 pub(crate) fn all() -> io::Result<Vec<Mount>> {
     let file = Path::new("/proc/self/mountinfo");
     Ok(parse(&fs::read(file).map_err(super::at(file))?))
+}
+
+/// Detaches whatever is mounted at or below `folder`. What is in use goes with its last user.
+pub(crate) fn detach_below(folder: &Path) -> io::Result<()> {
+    let is_below = |mount: &Mount| mount.point.starts_with(folder);
+    // The oldest takes those on top of it along.
+    while let Some(Mount { point, .. }) = all()?.into_iter().find(is_below) {
+        // Otherwise, unmounting the copy of a shared mount would unmount the original as well.
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        mount_change(&point, private)
+            .and_then(|()| unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW))
+            .map_err(|error| super::at(&point)(error.into()))?;
+    }
+    Ok(())
 }
 
 pub(super) fn parse(table: &[u8]) -> Vec<Mount> {

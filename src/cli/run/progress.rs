@@ -1,0 +1,165 @@
+//! What standard error shows while tasks run: a bar on a terminal, and plain lines elsewhere.
+
+use std::{
+    io::{self, BufRead, BufReader, IsTerminal, PipeReader, Read, Write},
+    os::fd::{AsFd, OwnedFd},
+    sync::mpsc::{self, Receiver},
+    thread,
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{
+    cli::output,
+    control::{Event, Tally},
+    driver::{Audience, Batch},
+    engine::local::Streams,
+    report::printable_lines,
+    units::Elapsed,
+};
+
+const BAR: &str = "{elapsed:>4} [{bar:30}] {pos}/{len} {wide_msg}";
+const REDRAW_EVERY: Duration = Duration::from_millis(500);
+/// The least time between plain lines of progress, so that logs stay short.
+const LINE_EVERY: Duration = Duration::from_secs(5);
+/// Output without line ends is passed on in pieces of this many bytes.
+const LONGEST_LINE: u64 = 1 << 16;
+/// A process that could not be killed may keep the tasks' output open for good.
+const RELAY_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Progress<'a> {
+    batch: &'a Batch,
+    style: Style,
+    start: Instant,
+    events: Vec<Event>,
+}
+
+enum Style {
+    /// A lone command has the terminal to itself.
+    EventsOnly,
+    Lines {
+        last: Option<(Instant, Tally)>,
+    },
+    /// Tasks' output passes through a relay, which keeps it off the bar and hangs up when done.
+    Bar {
+        bar: ProgressBar,
+        relay: Receiver<()>,
+    },
+}
+
+impl<'a> Progress<'a> {
+    /// Also gives the streams that tasks must have to go with it.
+    pub(super) fn new(
+        batch: &'a Batch,
+        is_command: bool,
+        is_json: bool,
+    ) -> io::Result<(Self, Streams)> {
+        let stderr = || io::stderr().as_fd().try_clone_to_owned();
+        let output = is_json.then(stderr).transpose()?;
+        let mut streams = Streams { has_input: is_command, output, errors: None };
+        let bar = ProgressBar::new(batch.len() as u64);
+        let style = if is_command {
+            Style::EventsOnly
+        } else if bar.is_hidden() {
+            Style::Lines { last: None }
+        } else {
+            let (reader, writer) = io::pipe()?;
+            if is_json || io::stdout().is_terminal() {
+                streams.output = Some(writer.try_clone()?.into());
+            }
+            streams.errors = Some(OwnedFd::from(writer));
+            let look = ProgressStyle::with_template(BAR).map_err(io::Error::other)?;
+            bar.set_style(look.progress_chars("=> "));
+            bar.enable_steady_tick(REDRAW_EVERY);
+            Style::Bar { relay: relay(reader, bar.clone())?, bar }
+        };
+        Ok((Self { batch, style, start: Instant::now(), events: Vec::new() }, streams))
+    }
+
+    /// Call it once the streams are closed. Returns every event of the run.
+    pub(super) fn finish(self) -> Vec<Event> {
+        if let Style::Bar { bar, relay } = self.style {
+            // Either way, there is nothing more to wait for.
+            let _ = relay.recv_timeout(RELAY_PATIENCE);
+            bar.finish_and_clear();
+        }
+        self.events
+    }
+
+    fn above_bar(&self, write: impl FnOnce()) {
+        match &self.style {
+            Style::Bar { bar, .. } => bar.suspend(write),
+            Style::EventsOnly | Style::Lines { .. } => write(),
+        }
+    }
+
+    fn say(&self, at: Duration, text: &str) {
+        let line = format!("[{:>6}] {}\n", Elapsed(at), printable_lines(text));
+        self.above_bar(|| write_to_stderr(line.as_bytes()));
+    }
+}
+
+impl Audience for Progress<'_> {
+    fn event(&mut self, event: Event) {
+        if !event.kind.is_routine() {
+            let task = event.task.map(|task| format!("{}: ", self.batch.name(task)));
+            self.say(event.at, &format!("{}{}", task.unwrap_or_default(), event.message));
+        }
+        self.events.push(event);
+    }
+
+    fn progress(&mut self, tally: Tally) {
+        let Tally { running, waiting, ended, nodes, .. } = tally;
+        let plural = if nodes == 1 { "" } else { "s" };
+        let text = || format!("ended, {running} running, {waiting} waiting, {nodes} node{plural}");
+        match &mut self.style {
+            Style::EventsOnly => {}
+            Style::Bar { bar, .. } => {
+                bar.set_position(ended as u64);
+                bar.set_message(text());
+            }
+            Style::Lines { last } => {
+                let is_due =
+                    |(at, shown): (Instant, _)| shown != tally && at.elapsed() >= LINE_EVERY;
+                if running > 0 && last.is_none_or(is_due) {
+                    *last = Some((Instant::now(), tally));
+                    self.say(
+                        self.start.elapsed(),
+                        &format!("{ended}/{} {}", self.batch.len(), text()),
+                    );
+                }
+            }
+        }
+    }
+
+    fn notice(&mut self, message: &str) {
+        self.above_bar(|| output::notice(message));
+    }
+}
+
+fn relay(reader: PipeReader, bar: ProgressBar) -> io::Result<Receiver<()>> {
+    let (alive, done) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        let mut reader = BufReader::with_capacity(LONGEST_LINE as usize, reader);
+        let mut lines = Vec::new();
+        while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut lines).is_ok_and(|n| n > 0)
+        {
+            // The bar is redrawn after each write, so lines that came together go out together.
+            if !reader.buffer().contains(&b'\n') {
+                if !lines.ends_with(b"\n") {
+                    lines.push(b'\n');
+                }
+                bar.suspend(|| write_to_stderr(&lines));
+                lines.clear();
+            }
+        }
+        drop(alive);
+    })?;
+    Ok(done)
+}
+
+fn write_to_stderr(bytes: &[u8]) {
+    // With standard error closed there is nobody left to tell.
+    let _ = io::stderr().write_all(bytes);
+}

@@ -1,0 +1,30 @@
+//! Where nodes and volumes come from.
+
+mod local;
+
+pub(crate) use local::{LocalCloud, LocalCloudSettings, LocalHardware};
+
+use crate::{
+    control::{CloudCall, CloudError},
+    ids::{NodeId, VolumeId},
+};
+
+/// One cloud account. Calls block, and come from many threads at once.
+pub(crate) trait Cloud: Send + Sync {
+    /// Makes the change. Ids are the idempotency tokens: a repeated call changes nothing more, and
+    /// deleting what is gone succeeds.
+    fn call(&self, call: &CloudCall) -> Result<(), CloudError>;
+
+    /// Everything that carries the ownership tag.
+    fn list(&self) -> Result<Holdings, CloudError>;
+
+    /// The user is waiting for the end: wait for nothing that can be skipped.
+    fn hurry(&self);
+}
+
+/// What a cloud holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Holdings {
+    pub nodes: Vec<NodeId>,
+    pub volumes: Vec<VolumeId>,
+}

@@ -1,0 +1,76 @@
+//! Carrying out actions. Whatever can block gets a thread, and answers through the post.
+
+use std::{
+    thread::{Builder, Scope},
+    time::Duration,
+};
+
+use super::{Adapters, Batch, Message, Post};
+use crate::control::{Action, CloudCall, CloudError, Event, Fact, Launch, Listing};
+
+/// Returns the event, if all that the action asks is to tell the user.
+pub(super) fn act<'scope>(
+    action: Action,
+    now: Duration,
+    batch: &Batch,
+    adapters: &'scope Adapters,
+    post: &Post,
+    scope: &'scope Scope<'scope, '_>,
+) -> Option<Event> {
+    let post = post.clone();
+    // With no thread to be had, the answer is lost, and the step asks again.
+    let later =
+        |work: Box<dyn FnOnce() + Send + 'scope>| drop(Builder::new().spawn_scoped(scope, work));
+    match action {
+        Action::Call(call) => later(Box::new(move || make_call(call, adapters, &post))),
+        Action::List => later(Box::new(move || list(now, adapters, &post))),
+        Action::Start(start) => {
+            let program = batch.program(start.attempt.task);
+            adapters.engine.start(start, program);
+        }
+        Action::Cancel(attempt) => adapters.engine.cancel(attempt),
+        Action::Close(node) => adapters.engine.close(node),
+        Action::Supply { node, space, supply } => adapters.agent.supply(node, space, supply),
+        Action::Report(event) => return Some(event),
+    }
+    None
+}
+
+fn list(asked_at: Duration, adapters: &Adapters, post: &Post) {
+    if let Ok(held) = adapters.cloud.list() {
+        post.fact(Fact::Listed(Listing { asked_at, nodes: held.nodes, volumes: held.volumes }));
+    }
+}
+
+fn make_call(call: CloudCall, adapters: &Adapters, post: &Post) {
+    let result = call_cloud(&call, adapters, post);
+    let admitted = match &call {
+        CloudCall::Launch(launch) if result.is_ok() => admit(launch, adapters, post),
+        _ => result.map(|()| None),
+    };
+    post.fact(Fact::Replied { call, result: admitted.clone().map(drop) });
+    if let Ok(Some(joined)) = admitted {
+        post.fact(joined);
+    }
+}
+
+fn call_cloud(call: &CloudCall, adapters: &Adapters, post: &Post) -> Result<(), CloudError> {
+    // A node that cannot be tidied must still go.
+    if let CloudCall::DeleteNode(node) = *call
+        && let Err(error) = adapters.engine.release(node)
+    {
+        post.send(Message::Notice(format!("while removing node {node}: {error}")));
+    }
+    adapters.cloud.call(call)
+}
+
+/// A node that cannot be readied counts as a launch that was refused.
+fn admit(launch: &Launch, adapters: &Adapters, post: &Post) -> Result<Option<Fact>, CloudError> {
+    match adapters.engine.admit(launch) {
+        Ok(usable) => Ok(usable.map(|usable| Fact::Joined { node: launch.node, usable })),
+        Err(error) => {
+            call_cloud(&CloudCall::DeleteNode(launch.node), adapters, post)?;
+            Err(CloudError::Invalid(error.to_string()))
+        }
+    }
+}

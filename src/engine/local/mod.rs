@@ -1,0 +1,227 @@
+//! Running tasks on this machine, each under a keeper and, where there are any, in a cgroup.
+
+mod attempt;
+mod reserve;
+mod running;
+
+use std::{
+    collections::BTreeMap,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    thread,
+};
+
+use running::{Ending, Running};
+
+use super::{Engine, EngineError, Report};
+use crate::{
+    catalog::{Catalog, EngineKind, Usable},
+    control::{Fact, Launch, Outcome, Start},
+    host::{Locked, cgroup::Cgroup},
+    ids::{Attempt, NodeId},
+    protocol::{Agent, AgentError},
+    task::Program,
+    units::Bytes,
+};
+
+/// Set to [`Place::run_id`] in every task, so that its processes can be found without a cgroup.
+pub(crate) const RUN_ID_VARIABLE: &str = "SNUGFIT_RUN_ID";
+
+/// Where on this machine tasks run.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub run_id: String,
+    /// Holds the `TMPDIR` of each task that has no scratch.
+    pub folder: PathBuf,
+    /// A folder above the files of all scratch. Its filesystem must not fill.
+    pub host_folder: PathBuf,
+    /// The parent of the nodes' cgroups, each of which is named by its node's id.
+    pub cgroup: Option<Cgroup>,
+    /// False where scratch is plain folders.
+    pub has_volumes: bool,
+}
+
+/// The tasks' standard streams. By default they read nothing and write where snugfit does.
+#[derive(Debug, Default)]
+pub(crate) struct Streams {
+    /// Whether they read snugfit's own input.
+    pub has_input: bool,
+    pub output: Option<OwnedFd>,
+    pub errors: Option<OwnedFd>,
+}
+
+pub(crate) struct LocalEngine(Arc<Shared>);
+
+/// What the engine shares with the thread of each attempt.
+struct Shared {
+    place: Place,
+    streams: Streams,
+    catalog: Catalog,
+    agent: Arc<dyn Agent>,
+    report: Report,
+    books: Mutex<Books>,
+    /// Rung when an attempt ends or a node's set-up does.
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Books {
+    nodes: BTreeMap<NodeId, Node>,
+    running: BTreeMap<Attempt, Arc<Running>>,
+    ended: BTreeMap<Attempt, Ended>,
+}
+
+#[derive(Default)]
+struct Node {
+    set_ups_in_progress: u32,
+    /// There is none until the node is set up.
+    outfit: Option<Outfit>,
+    is_closed: bool,
+}
+
+/// What a node offers all of its tasks.
+#[derive(Clone)]
+struct Outfit {
+    scratch: Option<PathBuf>,
+    has_swap: bool,
+}
+
+#[derive(Clone)]
+struct Ended {
+    outcome: Outcome,
+    peak_scratch: Option<Bytes>,
+}
+
+impl Books {
+    fn attempts_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Running>> {
+        self.running.values().filter(move |running| running.node == node)
+    }
+}
+
+impl LocalEngine {
+    pub(crate) fn new(
+        place: Place,
+        streams: Streams,
+        catalog: Catalog,
+        agent: Arc<dyn Agent>,
+        report: Report,
+    ) -> std::io::Result<Self> {
+        let (books, changed) = Default::default();
+        let shared = Arc::new(Shared { place, streams, catalog, agent, report, books, changed });
+        reserve::guard(&shared)?;
+        Ok(Self(shared))
+    }
+}
+
+impl Engine for LocalEngine {
+    fn admit(&self, launch: &Launch) -> Result<Option<Usable>, EngineError> {
+        let Shared { books, agent, catalog, changed, .. } = &*self.0;
+        {
+            let mut books = books.locked();
+            let node = books.nodes.entry(launch.node).or_default();
+            if node.is_closed {
+                return Ok(None);
+            }
+            node.set_ups_in_progress += 1;
+        }
+        let measured = agent.set_up_node(launch.node, launch.scratch, launch.swap);
+        let has_swap = launch.swap.is_some() && self.0.place.has_volumes;
+        books.locked().nodes.entry(launch.node).and_modify(|node| {
+            node.set_ups_in_progress -= 1;
+            node.outfit =
+                measured.clone().ok().map(|found| Outfit { scratch: found.mount, has_swap });
+        });
+        changed.notify_all();
+        measured?;
+        Ok(catalog.usable_by_name(&launch.node_type, EngineKind::Local))
+    }
+
+    fn release(&self, node: NodeId) -> Result<(), EngineError> {
+        let mut books = self.0.books.locked();
+        books.nodes.entry(node).or_default().is_closed = true;
+        books.attempts_on(node).for_each(|running| running.kill(Ending::Canceled));
+        // Its devices must outlast whatever may still be formatting or writing to them.
+        let is_busy = |books: &mut Books| {
+            books.nodes[&node].set_ups_in_progress > 0 || books.attempts_on(node).next().is_some()
+        };
+        drop(self.0.changed.wait_while(books, is_busy).unwrap_or_else(PoisonError::into_inner));
+        Ok(self.0.agent.tear_down_node(node)?)
+    }
+
+    fn start(&self, start: Start, program: Program) {
+        let attempt = start.attempt;
+        let mut books = self.0.books.locked();
+        if self.0.report_again(&books, attempt) {
+            return;
+        }
+        let node = books.nodes.get(&start.node).filter(|node| !node.is_closed);
+        let Some(outfit) = node.and_then(|node| node.outfit.clone()) else {
+            return self.0.end(&mut books, attempt, Ended::early(Outcome::Lost));
+        };
+        let running = Arc::new(Running::new(&start, self.0.place.cgroup.as_ref()));
+        books.running.insert(attempt, Arc::clone(&running));
+        let shared = Arc::clone(&self.0);
+        let spawned = thread::Builder::new().spawn(move || {
+            let ended = attempt::run(&shared, &running, &start, &program, &outfit);
+            shared.end(&mut shared.books.locked(), attempt, ended);
+        });
+        if let Err(error) = spawned {
+            self.0.end(&mut books, attempt, Ended::early(Outcome::NotStarted(error.to_string())));
+        }
+    }
+
+    fn cancel(&self, attempt: Attempt) {
+        let mut books = self.0.books.locked();
+        if let Some(running) = books.running.get(&attempt) {
+            running.ask_to_end();
+        } else if !self.0.report_again(&books, attempt) {
+            self.0.end(&mut books, attempt, Ended::early(Outcome::Canceled));
+        }
+    }
+
+    fn close(&self, node: NodeId) {
+        let mut books = self.0.books.locked();
+        books.nodes.entry(node).or_default().is_closed = true;
+        (self.0.report)(Fact::Closed { node, is_empty: books.attempts_on(node).next().is_none() });
+    }
+
+    fn hurry(&self) {
+        self.0.books.locked().running.values().for_each(|running| running.kill(Ending::Canceled));
+    }
+}
+
+impl Shared {
+    fn end(&self, books: &mut Books, attempt: Attempt, ended: Ended) {
+        books.running.remove(&attempt);
+        books.ended.insert(attempt, ended);
+        self.report_again(books, attempt);
+        self.changed.notify_all();
+    }
+
+    /// Reports where an attempt stands, and says whether it is known.
+    fn report_again(&self, books: &Books, attempt: Attempt) -> bool {
+        if let Some(Ended { outcome, peak_scratch }) = books.ended.get(&attempt).cloned() {
+            (self.report)(Fact::Ended { attempt, outcome, peak_scratch });
+            return true;
+        }
+        let running = books.running.get(&attempt);
+        if running.is_some_and(|running| running.keeper().is_some()) {
+            (self.report)(Fact::Started(attempt));
+        }
+        running.is_some()
+    }
+}
+
+impl Ended {
+    /// Of an attempt that never ran.
+    fn early(outcome: Outcome) -> Self {
+        Self { outcome, peak_scratch: None }
+    }
+}
+
+impl From<AgentError> for EngineError {
+    fn from(error: AgentError) -> Self {
+        Self(error.0)
+    }
+}

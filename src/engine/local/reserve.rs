@@ -1,0 +1,179 @@
+//! Keeping tasks from filling the host's own disk.
+//!
+//! Sparse volumes can promise more than the host has. Once its free space is within a margin of
+//! the reserve and still falling, the tasks that are writing are ended.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
+
+use super::{Shared, running::Ending};
+use crate::{
+    host::{
+        Locked, headroom,
+        process::{Family, io_counter},
+    },
+    ids::Attempt,
+    units::Bytes,
+};
+
+/// Twice the fastest that buffered writes were seen to go.
+const FASTEST_WRITES_PER_MILLISECOND: Bytes = Bytes::mib(20);
+const SHORTEST_POLL_MILLISECONDS: u64 = 2;
+const LONGEST_POLL_MILLISECONDS: u64 = 1000;
+/// Less than this is a log line, not a threat.
+const NOTICEABLE: Bytes = Bytes::mib(1);
+
+/// Starts the watch, which ends with the engine.
+pub(super) fn guard(shared: &Arc<Shared>) -> io::Result<()> {
+    let watch = Watch::new(headroom::measure(&shared.place.host_folder)?);
+    let shared = Arc::downgrade(shared);
+    thread::Builder::new().spawn(move || keep_watch(&shared, watch)).map(drop)
+}
+
+fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {
+    while let Some(shared) = shared.upgrade() {
+        let folder = &shared.place.host_folder;
+        let Ok(free) = headroom::measure(folder) else { return };
+        for attempt in watch.offenders(free, || written(&shared)) {
+            let cause = format!(
+                "the disk that holds {} is nearly full, and snugfit keeps its last {} free; \
+                 make room there, or set TMPDIR to a folder on a larger disk",
+                folder.display(),
+                watch.reserve
+            );
+            let running = shared.books.locked().running.get(&attempt).cloned();
+            running.inspect(|running| running.kill(Ending::HostIsFull(cause)));
+        }
+        drop(shared);
+        thread::sleep(watch.pause(free));
+    }
+}
+
+/// How much each running attempt has written in its life.
+fn written(shared: &Shared) -> BTreeMap<Attempt, Bytes> {
+    // Writes to a tmpfs count as no disk writes, so there all writes must do, even those to pipes.
+    let is_tmpfs = !shared.place.has_volumes && headroom::is_in_memory(&shared.place.host_folder);
+    let counter = if is_tmpfs { "wchar:" } else { "write_bytes:" };
+    let running = shared.books.locked().running.clone();
+    let family = Family::now();
+    let total = |keeper| {
+        family.tree(keeper).into_iter().map(|one| Bytes::new(io_counter(one, counter))).sum()
+    };
+    running.iter().filter_map(|(&id, running)| Some((id, total(running.keeper()?)))).collect()
+}
+
+/// The decisions, apart from the measuring.
+struct Watch {
+    reserve: Bytes,
+    /// Room for what is written between crossing the line and being ended.
+    margin: Bytes,
+    below_line: Option<Crossing>,
+}
+
+/// How things stood when the free space was first seen below the line.
+struct Crossing {
+    free: Bytes,
+    written: BTreeMap<Attempt, Bytes>,
+    /// The free space when the tasks were last looked at.
+    last_free: Bytes,
+}
+
+impl Watch {
+    /// On a small disk both shrink, so that most of what is `free` can always be used.
+    fn new(free: Bytes) -> Self {
+        let share = |divisor| Bytes::mib((free.get() >> 20) / divisor);
+        let (reserve, margin) = (share(10).min(Bytes::gib(1)), share(4).min(Bytes::mib(512)));
+        Self { reserve, margin, below_line: None }
+    }
+
+    fn line(&self) -> Bytes {
+        self.reserve + self.margin
+    }
+
+    fn pause(&self, free: Bytes) -> Duration {
+        let until_line = (free - self.line()).get() / FASTEST_WRITES_PER_MILLISECOND.get();
+        Duration::from_millis(
+            until_line.clamp(SHORTEST_POLL_MILLISECONDS, LONGEST_POLL_MILLISECONDS),
+        )
+    }
+
+    /// The attempts to end now. `written` is costly, and is called only near the reserve.
+    fn offenders(
+        &mut self,
+        free: Bytes,
+        written: impl FnOnce() -> BTreeMap<Attempt, Bytes>,
+    ) -> Vec<Attempt> {
+        if free >= self.line() {
+            self.below_line = None;
+            return Vec::new();
+        }
+        let Some(crossing) = &mut self.below_line else {
+            self.below_line = Some(Crossing { free, written: written(), last_free: free });
+            return Vec::new();
+        };
+        if crossing.last_free - free < NOTICEABLE {
+            crossing.last_free = crossing.last_free.max(free);
+            return Vec::new();
+        }
+        crossing.last_free = free;
+        let written = written();
+        let before = |attempt| crossing.written.get(attempt).copied().unwrap_or_default();
+        let writers = written.iter().filter(|&(id, &bytes)| bytes - before(id) >= NOTICEABLE);
+        let writers: Vec<Attempt> = writers.map(|(&attempt, _)| attempt).collect();
+        // Swap and preallocation take space without any task being seen to write.
+        let is_last_chance = free < self.reserve + Bytes::new(self.margin.get() / 4);
+        if writers.is_empty() && is_last_chance && free < crossing.free {
+            return written.into_keys().collect();
+        }
+        writers
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::TaskId;
+
+    const IDLE: Attempt = Attempt { task: TaskId(1), number: 1 };
+    const WRITER: Attempt = Attempt { task: TaskId(2), number: 1 };
+
+    fn look(watch: &mut Watch, free_mib: u64, written_mib: u64) -> Vec<Attempt> {
+        let written = [(IDLE, Bytes::gib(50)), (WRITER, Bytes::mib(written_mib))];
+        watch.offenders(Bytes::mib(free_mib), || written.into())
+    }
+
+    #[test]
+    fn only_a_task_that_writes_below_the_line_is_ended() {
+        let mut watch = Watch::new(Bytes::gib(100));
+        assert_eq!(look(&mut watch, 2000, 0), []);
+        assert_eq!(look(&mut watch, 1500, 500), []);
+        assert_eq!(look(&mut watch, 1480, 520), [WRITER]);
+    }
+
+    #[test]
+    fn writing_to_another_disk_is_no_offence() {
+        let mut watch = Watch::new(Bytes::gib(100));
+        assert_eq!(look(&mut watch, 1500, 0), []);
+        assert_eq!(look(&mut watch, 1500, 900), []);
+    }
+
+    #[test]
+    fn with_no_writer_in_sight_all_are_ended_before_the_reserve() {
+        let mut watch = Watch::new(Bytes::gib(100));
+        assert_eq!(look(&mut watch, 1500, 0), []);
+        assert_eq!(look(&mut watch, 1300, 0), []);
+        assert_eq!(look(&mut watch, 1100, 0), [IDLE, WRITER]);
+    }
+
+    #[test]
+    fn polls_quicken_towards_the_line() {
+        let watch = Watch::new(Bytes::gib(100));
+        let pauses = [100_000, 3536, 1000].map(|mib| watch.pause(Bytes::mib(mib)).as_millis());
+        assert_eq!(pauses, [1000, 100, 2]);
+    }
+}

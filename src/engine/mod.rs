@@ -1,0 +1,43 @@
+//! What starts tasks on nodes.
+
+pub(crate) mod local;
+
+use std::sync::Arc;
+
+use crate::{
+    catalog::Usable,
+    control::{Fact, Launch, Start},
+    ids::{Attempt, NodeId},
+    task::Program,
+};
+
+/// Takes what an engine observes. It is called from any thread, and returns at once.
+pub(crate) type Report = Arc<dyn Fn(Fact) + Send + Sync>;
+
+/// One engine. What it observes goes to the [`Report`] that it was made with. Every call can be
+/// repeated without harm, and returns at once unless it says that it blocks.
+pub(crate) trait Engine: Send + Sync {
+    /// Blocks to ready a node that the cloud has launched. Gives its size if it has joined by that;
+    /// otherwise [`Fact::Joined`] follows when it does.
+    fn admit(&self, launch: &Launch) -> Result<Option<Usable>, EngineError>;
+
+    /// Blocks to end all that is on a node, which the cloud is about to delete.
+    fn release(&self, node: NodeId) -> Result<(), EngineError>;
+
+    /// Leads to [`Fact::Started`], if the attempt gets that far, and always to [`Fact::Ended`].
+    fn start(&self, start: Start, program: Program);
+
+    /// Asks the attempt to end, and kills it if it does not.
+    fn cancel(&self, attempt: Attempt);
+
+    /// Leads to [`Fact::Closed`].
+    fn close(&self, node: NodeId);
+
+    /// The user is waiting for the end: kill every attempt now.
+    fn hurry(&self);
+}
+
+/// Why an engine could not do as it was told, in words for the user.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct EngineError(String);
