@@ -21,7 +21,7 @@ const COLUMNS: [Column; 14] = [
     Column::new("vcpus", Number, "vcpu cpus cpu cores cpucores").required(),
     Column::new("memory_mib", Size, "memory mem ram").required(),
     Column::new("price_on_demand", HourlyPrice, "price ondemand ondemandprice cost").required(),
-    Column::new("price_spot", HourlyPrice, "spotprice spot"),
+    Column::new("price_spot", HourlyPrice, "spotprice"),
     Column::new("arch", Text, "architecture"),
     Column::new("gpus", Number, "gpu gpucount"),
     Column::new("gpu_model", Text, "gputype"),
@@ -153,5 +153,77 @@ fn class_of(row: &Row<'_>, field: Field) -> Result<Class, Problem> {
             let classes = "general, previous-generation, accelerator, confidential, hpc or metal";
             Err(row.problem(field, format!("`{}` is not a class; write {classes}", excerpt(cell))))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Arch;
+
+    const HEADER: &str = "name,vcpus,memory_mib,price_on_demand";
+
+    fn types(text: &str) -> Vec<NodeType> {
+        Catalog::from_csv("c.csv", text.as_bytes()).unwrap().node_types().to_vec()
+    }
+
+    #[test]
+    fn every_column_is_read_and_capacity_rounds_down() {
+        let read = types(&format!(
+            "{HEADER},arch,gpus,gpu_model,local_disk_gib,max_data_disks,burstable,price_spot,\
+            usable_cpus,usable_memory_mib,class,notes\n\
+            g,4,16384,1.5,arm64,0.5,T4,125,8,TRUE,0.4,3.9999,15000,Previous Generation,old\n\
+            plain,2,4096,0.1,,,,,,,,,,,\n"
+        ));
+        let g = NodeType::new("g", Millicores::cpus(4), Bytes::gib(16), Dollars::new(1_500_000));
+        let g = NodeType {
+            arch: Arch::Arm64,
+            gpus: Gpus::new(500),
+            gpu_model: Some("T4".into()),
+            local_disk: Bytes::gib(125),
+            max_data_disks: 8,
+            burstable: true,
+            class: Class::PreviousGeneration,
+            price_spot: Some(Dollars::new(400_000)),
+            usable_cpus: Some(Millicores::new(3999)),
+            usable_memory: Some(Bytes::mib(15000)),
+            ..g
+        };
+        let plain =
+            NodeType::new("plain", Millicores::cpus(2), Bytes::gib(4), Dollars::new(100_000));
+        assert_eq!(read, [g, plain]);
+    }
+
+    #[test]
+    fn a_price_list_from_a_spreadsheet_gives_the_clean_result() {
+        let clean = types(&format!("{HEADER}\nbig,32,131072,1.536\nsmall,2,8192,0.096\n"));
+        for text in [
+            "Instance type;vCPU;Memory (MiB);Price ($/h)\nbig;32;131.072;1,536\nsmall;2;8.192;0,096",
+            "Prices\n\nType\tCores\tRAM\tPrice per hour\nbig\t32\t128 GiB\t$1.536\n\
+            small\t2\t8 GiB\t$0.096\nTotal\t34\t\t$1.632\n",
+        ] {
+            assert_eq!(types(text), clean, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_catalog_that_would_mislead_is_refused() {
+        for (rest, cause) in [
+            ("\na,2,4096,1\nA,4,8192,2", "line 3, column `name`: `A` is a duplicate of line 2"),
+            (",usable_cpus\na,2,4096,1,3", "3 usable is more than the 2 advertised"),
+            (",usable_memory_mib\na,2,4096,1,5120", "5 GiB usable is more than the 4 GiB"),
+            ("\na,2,4096,", "column `price_on_demand`: the cell is empty"),
+            ("\na,0,4096,1", "column `vcpus`: `0` is not between"),
+            ("\na,2,4096,-1", "`-1` is not an amount of dollars"),
+            (",price_sopt\na,2,4096,1,1", "did you mean `price_spot`?"),
+            (",class\na,2,4096,1,old", "`old` is not a class"),
+            ("\n", "no node types"),
+        ] {
+            let error = Catalog::from_csv("c.csv", format!("{HEADER}{rest}").as_bytes());
+            let message = error.unwrap_err().to_string();
+            assert!(message.starts_with("c.csv") && message.contains(cause), "{message}");
+        }
+        let error = Catalog::from_csv("c.csv", b"name,vcpus\na,2").unwrap_err();
+        assert!(error.to_string().contains("lacks `memory_mib`, `price_on_demand`"), "{error}");
     }
 }

@@ -49,9 +49,9 @@ impl Column {
         Self { required: true, ..self }
     }
 
-    /// Its own name last, so that `memory_mib` is first seen as `memory` with a unit.
-    fn spellings(&self) -> impl Iterator<Item = String> {
-        self.aliases.split_whitespace().map(str::to_owned).chain([Heading::new(self.name).key])
+    /// What follows the column's own name in `heading`.
+    fn after_name<'a>(&self, heading: &'a Heading) -> Option<&'a str> {
+        self.name.split('_').try_fold(heading.key.as_str(), |rest, word| rest.strip_prefix(word))
     }
 
     fn unit_named(&self, name: &str) -> Option<Unit> {
@@ -66,8 +66,10 @@ impl Column {
 
     /// The unit that `heading` gives, if it heads this column.
     pub(super) fn headed_by(&self, heading: &Heading) -> Option<Unit> {
-        self.spellings().find_map(|spelling| {
-            let unit = heading.key.strip_prefix(&spelling)?;
+        let aliases = self.aliases.split_ascii_whitespace();
+        let after_alias = aliases.filter_map(|alias| heading.key.strip_prefix(alias));
+        // Its own name comes last, so that `memory_mib` is first seen as `memory` with a unit.
+        after_alias.chain(self.after_name(heading)).find_map(|unit| {
             // The `s` of `durations` is a plural, not seconds.
             let stands_alone = unit.len() != 1 || unit == heading.last_word;
             self.unit_named(unit).filter(|_| stands_alone)
@@ -76,7 +78,7 @@ impl Column {
 
     /// Whether `heading` uses the column's own name rather than an alias.
     pub(super) fn is_named_by(&self, heading: &Heading) -> bool {
-        heading.key.starts_with(&Heading::new(self.name).key)
+        self.after_name(heading).is_some()
     }
 
     /// Whether `heading` is probably this column, misspelt or with an unknown unit.
@@ -86,14 +88,14 @@ impl Column {
         let ends_in_unit = has_units
             && (heading.last_word.len() <= 3 || self.unit_named(&heading.last_word).is_some());
         let own_name = Heading::new(self.name).key;
-        self.spellings().any(|spelling| {
+        self.aliases.split_ascii_whitespace().chain([own_name.as_str()]).any(|spelling| {
             let slips = match spelling.len() {
                 8.. => 2,
                 6.. => 1,
                 // Short aliases are one slip away from too many ordinary words.
                 _ => usize::from(spelling == own_name),
             };
-            let is_near = |text| strsim::osa_distance(text, &spelling) <= slips;
+            let is_near = |text| strsim::osa_distance(text, spelling) <= slips;
             is_near(&heading.key) || (ends_in_unit && is_near(stem))
         })
     }
@@ -113,7 +115,7 @@ impl Heading {
         let text = text.chars().take(80).collect::<String>().to_lowercase().replace('%', " pct ");
         let mut words: Vec<_> =
             text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let is_filler = |word: &str| FILLER.split_whitespace().any(|filler| filler == word);
+        let is_filler = |word: &str| FILLER.split_ascii_whitespace().any(|filler| filler == word);
         if !words.iter().all(|word| is_filler(word)) {
             words.retain(|word| !is_filler(word));
         }

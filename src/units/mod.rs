@@ -3,6 +3,8 @@
 mod arch;
 mod display;
 mod parse;
+#[cfg(test)]
+mod tests;
 
 pub use {arch::Arch, parse::ParseError};
 pub(crate) use {

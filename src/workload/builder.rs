@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{Requests, TaskDefaults};
+use super::{Requests, TaskDefaults, Workload};
 use crate::{
     task::{Details, Program, Request, Task, kind_of},
     units::{Arch, Bytes, Elapsed, Gpus, Millicores},
@@ -12,6 +12,8 @@ use crate::{
 
 const MAX_TASKS: u64 = 100_000_000;
 const MAX_TIME: Duration = Duration::from_secs(3650 * 24 * 3600);
+/// Models that stand for any model; the second is how Kubernetes asks for a GPU.
+const ANY_GPU: [&str; 2] = ["any", "nvidia.com/gpu"];
 /// A file with more kinds than this gains little from sharing their text.
 const MAX_SHARED_TEXTS: usize = 4096;
 
@@ -61,6 +63,11 @@ impl<'a> Builder<'a> {
         Self { defaults, texts, task_count: 0, requests, details }
     }
 
+    pub(super) fn into_workload(self) -> Workload {
+        let Requests { tasks, notices, .. } = self.requests;
+        Workload { tasks, details: self.details.unwrap_or_default(), notices }
+    }
+
     pub(super) fn notice(&mut self, notices: impl IntoIterator<Item = String>) {
         self.requests.notices.extend(notices);
     }
@@ -101,11 +108,10 @@ impl<'a> Builder<'a> {
 
     fn request(&mut self, entry: &Entry<'_>, kind: &str) -> Request {
         let default = self.defaults.request_for(kind);
-        let is_named =
-            |model: &&str| !["none", "any"].iter().any(|w| model.eq_ignore_ascii_case(w));
-        let wants_gpu = entry.gpu_model.is_some_and(|model| !model.eq_ignore_ascii_case("none"));
-        let gpus = entry.gpus.unwrap_or(Gpus::whole(wants_gpu.into()));
-        let gpu_model = entry.gpu_model.filter(is_named).filter(|_| gpus > Gpus::ZERO);
+        let model = entry.gpu_model.filter(|model| !model.eq_ignore_ascii_case("none"));
+        let gpus = entry.gpus.unwrap_or(Gpus::whole(model.is_some().into()));
+        let is_any = |model: &str| ANY_GPU.iter().any(|any| model.eq_ignore_ascii_case(any));
+        let gpu_model = model.filter(|model| gpus > Gpus::ZERO && !is_any(model));
         Request {
             cpus: entry.cpus.unwrap_or(default.cpus),
             memory: entry.memory.unwrap_or(default.memory),

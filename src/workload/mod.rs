@@ -9,6 +9,9 @@ mod tes;
 mod trace;
 mod wfformat;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) use defaults::{TaskDefaults, TaskRule};
 
 use std::{
@@ -56,8 +59,7 @@ pub(crate) struct ReadError(String);
 pub(crate) fn read(path: &Path, defaults: &TaskDefaults) -> Result<Workload, ReadError> {
     let mut builder = Builder::new(defaults, Some(Vec::new()));
     read_path(path, &mut builder)?;
-    let Requests { tasks, notices, .. } = builder.requests;
-    Ok(Workload { tasks, details: builder.details.unwrap_or_default(), notices })
+    Ok(builder.into_workload())
 }
 
 /// Like [`read`], without keeping the details.
@@ -124,13 +126,4 @@ fn too_large(limit: Bytes) -> io::Error {
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Engines name GPUs as their cloud does: `nvidia-tesla-t4` is a catalog's `T4`.
-fn gpu_model_named(name: &str) -> &str {
-    match name {
-        // Kubernetes' name for any GPU.
-        "nvidia.com/gpu" => "any",
-        _ => name.trim_start_matches("nvidia-").trim_start_matches("tesla-"),
-    }
 }

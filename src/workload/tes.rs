@@ -134,7 +134,7 @@ impl Resources {
             memory: size("ram_gb", &self.ram_gb)?,
             disk: size("disk_gb", &self.disk_gb)?,
             gpus: gpus.transpose()?.flatten(),
-            gpu_model: gpu_model.filter(|model| !model.is_empty()).map(super::gpu_model_named),
+            gpu_model: gpu_model.filter(|model| !model.is_empty()),
             spot: self.preemptible,
             ..Entry::default()
         })

@@ -23,7 +23,7 @@ use crate::{
 const STATUS: Column = Column::new("status", Text, "");
 const HASH: Column = Column::new("hash", Text, "");
 const REALTIME: Column = Column::new("realtime", Time, "");
-const CPU_USE: Column = Column::new("%cpu", Number, "cpupct");
+const CPU_USE: Column = Column::new("%cpu", Number, "pctcpu cpupct");
 const PEAK_RSS: Column = Column::new("peak_rss", Size, "");
 
 pub(super) const COLUMNS: [Column; 14] = [
@@ -142,7 +142,7 @@ fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 7]) -> Result<(Entry<'a>,
         memory: requested_size(memory)?,
         disk: requested_size(disk)?,
         gpus: row.gpus(gpus, Up)?,
-        gpu_model: row.value(gpu_model).map(super::gpu_model_named),
+        gpu_model: row.value(gpu_model),
         ..Entry::default()
     };
     Ok((request, Use { cpus: row.cpu_percentage(cpu_use)?, memory: size(peak_rss)? }))

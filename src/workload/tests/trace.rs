@@ -1,0 +1,73 @@
+use super::*;
+
+/// Each task's submit time and duration, in milliseconds.
+fn times(workload: &Workload) -> Vec<(u128, u128)> {
+    let times = |task: &Details| (task.submit.as_millis(), task.duration.unwrap().as_millis());
+    workload.details.iter().map(times).collect()
+}
+
+#[test]
+fn raw_and_human_units_give_the_same_tasks() {
+    let header = "name\tstatus\tsubmit\tduration\trealtime\tcpus\tmemory\tdisk\tpeak_rss\n";
+    let raw = workload(&format!(
+        "{header}MAP_2 (b)\tCOMPLETED\t1700000061500\t900000\t62000\t4\t6442450944\t-\t1000\n\
+        INDEX\tCOMPLETED\t1700000000000\t5000\t850\t1\t536870912\t107374182400\t0\n"
+    ));
+    let human = workload(&format!(
+        "{header}MAP_2 (b)\tCOMPLETED\t2023-11-15 00:00:31.500\t15m\t1m 2s\t4\t6 GB\t-\t1000 B\n\
+        INDEX\tCOMPLETED\t2023-11-14 23:59:30.000\t5s\t850ms\t1\t512 MB\t100 GB\t0\n"
+    ));
+    assert_eq!(sizes(&raw), [(4.0, 6144), (1.0, 512)]);
+    assert_eq!(times(&raw), [(61_500, 62_000), (0, 850)]);
+    assert_eq!(kinds(&raw), ["MAP_2", "INDEX"]);
+    assert!(raw.notices.is_empty());
+    assert_eq!((raw.tasks, raw.details), (human.tasks, human.details));
+}
+
+#[test]
+fn missing_requests_come_from_peaks_then_siblings_then_defaults() {
+    let read = workload(
+        "name,status,realtime,%cpu,peak_rss\n\
+        A (1),FAILED,1s,-,-\nA (2),COMPLETED,1s,250.3%,1.1 GB\nA (3),COMPLETED,1s,0.0%,0\n\
+        B,FAILED,1s,-,-\n",
+    );
+    assert_eq!(sizes(&read), [(3.0, 1280), (3.0, 1280), (1.0, 256), (1.0, 2048)]);
+    assert_has(&read.notices.join("\n"), "measured peak, rounded up to 256 MiB, for 2 tasks");
+}
+
+#[test]
+fn cached_tasks_are_skipped_and_failed_ones_kept() {
+    let read = workload(
+        "process,status,submit,realtime\nA,CACHED,1000,9\nB,FAILED,90000,7\nB,COMPLETED,91000,8\n",
+    );
+    assert_eq!(times(&read), [(0, 7), (1000, 8)]);
+    assert_has(&read.notices[0], "1 cached task skipped");
+    assert_has(&read.notices[1], "1 failed task included");
+}
+
+#[test]
+fn unquoted_separators_in_a_tag_do_not_shift_the_columns() {
+    for text in [
+        "tag;name;status;cpus;realtime\nk:1;m:2;CUT (k:1;m:2);COMPLETED;6;20\n",
+        "name;tag;status;cpus;realtime\nCUT (k:1;m:2);k:1;m:2;COMPLETED;6;20\n",
+        "name;status;cpus;realtime\nCUT (k:1;m:2);COMPLETED;6;20\n",
+    ] {
+        let read = workload(text);
+        assert_eq!((&*read.tasks[0].name, sizes(&read)[0].0), ("CUT (k:1;m:2)", 6.0));
+        assert_has(&read.notices[0], "line 2: the unquoted separators");
+    }
+}
+
+#[test]
+fn a_damaged_trace_is_refused() {
+    for (text, cause) in [
+        ("name,cpus,realtime\nA (1),2,5,20", "the row has 4 cells"),
+        ("name,submit,realtime\nA,01/02/2024 10:00,5", "spreadsheets rewrite dates"),
+        ("name,submit,realtime\nA,1.7E+12,5", "spreadsheets rewrite dates"),
+        ("name,memory,realtime\nA,8192,5", "a bare number in a trace is bytes"),
+        ("name,status,realtime\nA,DONE,5", "`DONE` is not a status"),
+        ("task_id,hash,workdir_bytes\n1,ab/123456,99", "is not a header that names a known column"),
+    ] {
+        assert_has(&refusal(text.as_bytes()), cause);
+    }
+}
