@@ -101,3 +101,19 @@ pub(crate) enum Supply {
     /// No more will come, and why, in words for the tasks' user.
     Refused(String),
 }
+
+impl Launch {
+    /// The volumes that are made with the node, and set to go with it.
+    pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeSpec> + use<> {
+        self.scratch.and_then(|scratch| scratch.volume()).into_iter().chain(self.swap)
+    }
+}
+
+impl ScratchSpec {
+    pub(crate) fn volume(&self) -> Option<VolumeSpec> {
+        match self.backing {
+            Backing::Volume(volume) => Some(volume),
+            Backing::LocalDisk(_) => None,
+        }
+    }
+}

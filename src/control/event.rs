@@ -25,6 +25,7 @@ pub(crate) enum EventKind {
     NodeLost,
     NodeInterrupted,
     LaunchFailed,
+    DeleteFailed,
     CapacityLearned,
     OrphanDeleted,
     TaskWaiting,

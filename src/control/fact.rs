@@ -15,6 +15,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Fact {
     Submitted(Submission),
+    /// No further task will come, so there is no company to wait for.
+    AllSubmitted,
     /// The user no longer wants the task.
     Canceled(TaskId),
     /// The user wants everything ended: tasks are canceled and every node goes, minimum or not.

@@ -1,10 +1,43 @@
 //! The fleet's decisions: a step from what was observed to what to do, with no I/O and no clock.
 
+// What goes in and comes out.
 mod action;
 mod event;
 mod fact;
+mod review;
 mod settings;
 mod summary;
+
+// What is remembered.
+mod census;
+mod ledger;
+mod queue;
+mod state;
+
+// The lives of calls, nodes, tasks and volumes.
+mod calls;
+mod nodes;
+mod retry;
+mod space;
+mod sweep;
+mod tasks;
+mod volumes;
+
+// What is learned.
+mod capacity;
+mod kinds;
+mod outlook;
+mod run_time;
+mod shortage;
+mod traffic;
+
+// Buying, placing and letting go.
+mod buy;
+mod decide;
+mod idle;
+mod ladder;
+mod place;
+mod scarcity;
 
 pub(crate) use action::{
     Action, Backing, CloudCall, Launch, ScratchSpec, Start, Supply, TaskScratch, VolumeSpec,
@@ -12,43 +45,69 @@ pub(crate) use action::{
 pub(crate) use event::{Event, EventKind};
 pub(crate) use fact::{CloudError, Fact, Listing, Outcome, Submission};
 pub(crate) use settings::ControlSettings;
+pub(crate) use state::State;
 pub(crate) use summary::{AttemptSummary, NodeSummary, Summary, Tally, TaskState, TaskSummary};
 
 use std::time::Duration;
 
-use crate::{
-    catalog::Catalog,
-    plan::{Policy, PolicyError},
-};
-
-/// All that the step remembers.
-#[derive(Debug)]
-pub(crate) struct State;
-
-impl State {
-    pub(crate) fn new(
-        _catalog: &Catalog,
-        _policy: &Policy,
-        _settings: ControlSettings,
-    ) -> Result<Self, PolicyError> {
-        Ok(Self)
-    }
-
-    /// When to step again even if nothing is observed.
-    pub(crate) fn wake_at(&self) -> Option<Duration> {
-        None
-    }
-
-    pub(crate) fn tally(&self) -> Tally {
-        Tally::default()
-    }
-
-    pub(crate) fn summary(&self, _now: Duration) -> Summary {
-        Summary::default()
-    }
-}
+use self::state::Timer;
 
 /// Takes in the `observation` made since the last step and decides what to do at time `now`.
-pub(crate) fn step(_state: &mut State, _observation: Vec<Fact>, _now: Duration) -> Vec<Action> {
-    Vec::new()
+pub(crate) fn step(state: &mut State, observation: Vec<Fact>, now: Duration) -> Vec<Action> {
+    state.now = state.now.max(now);
+    observation.into_iter().for_each(|fact| state.take_in(fact));
+    while let Some(timer) = state.next_timer_due() {
+        state.on_timer(timer);
+    }
+    state.decide();
+    std::mem::take(&mut state.actions)
+}
+
+impl State {
+    fn take_in(&mut self, fact: Fact) {
+        match fact {
+            Fact::Submitted(submission) => self.on_submitted(submission),
+            Fact::AllSubmitted => {
+                self.ledger.is_all_submitted = true;
+                self.review_all_lines();
+            }
+            Fact::Canceled(task) => self.on_canceled(task),
+            Fact::ShutDown => {
+                self.ledger.is_shutting_down = true;
+                self.task_ids().into_iter().for_each(|task| self.on_canceled(task));
+                self.close_all_nodes();
+            }
+            Fact::Replied { call, result } => self.on_reply(&call, &result),
+            Fact::Listed(listing) => self.on_listed(&listing),
+            Fact::Joined { node, usable } => self.on_joined(node, usable),
+            Fact::Closed { node, is_empty } => self.on_closed(node, is_empty),
+            Fact::Interrupted(node) => self.on_interrupted(node),
+            Fact::Started(attempt) if self.is_current(attempt) => self.on_started(attempt.task),
+            Fact::Ended { attempt, outcome, peak_scratch } if self.is_current(attempt) => {
+                self.end_attempt(attempt.task, outcome, peak_scratch);
+            }
+            Fact::Started(_) | Fact::Ended { .. } => {}
+            Fact::SpaceWanted { node, space, size } => self.on_space_wanted(node, space, size),
+            Fact::SpaceUsable { node, space, supplied } => {
+                self.on_space_usable(node, space, supplied)
+            }
+            Fact::SpaceStuck { node, space, reason } => {
+                drop(self.note_failure(node, space, &reason, false))
+            }
+            Fact::Held { node, space, is_held } => self.on_held(node, space, is_held),
+        }
+    }
+
+    fn on_timer(&mut self, timer: Timer) {
+        match timer {
+            Timer::Call(subject) => self.send_if_due(subject),
+            Timer::Node(node) => self.on_deadline(node),
+            Timer::Line(line) => drop(self.to_review.insert(line)),
+            Timer::Shortage => {
+                self.have_offers_changed |=
+                    self.ledger.shortages.next_expiry().is_some_and(|at| at <= self.now);
+            }
+            Timer::List => self.ask_for_listing(),
+        }
+    }
 }

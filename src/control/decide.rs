@@ -1,0 +1,101 @@
+//! The order in which a step serves waiting tasks: room that is paid for first, then new nodes.
+
+use std::{mem::take, sync::Arc};
+
+use super::{EventKind, State, TaskState, Timer, queue::LineId};
+use crate::plan::Allowance;
+
+impl State {
+    pub(super) fn decide(&mut self) {
+        loop {
+            self.refresh_offers();
+            let arrivals = self.take_arrivals();
+            self.keep_minimum();
+            self.fill_freed_nodes();
+            if take(&mut self.is_allowance_wider) {
+                self.retry_blocked_lines();
+            }
+            self.serve(arrivals);
+            self.fill_freed_nodes();
+            self.make_way_for_the_overtaken();
+            self.retire_idle_nodes();
+            // Closing a node sends its unstarted tasks back.
+            if self.to_review.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// Something that could be bought no longer can, or the other way round.
+    pub(super) fn offers_changed(&mut self) {
+        self.have_offers_changed = true;
+        self.verdicts.clear();
+    }
+
+    fn refresh_offers(&mut self) {
+        if !take(&mut self.have_offers_changed) {
+            return;
+        }
+        self.ledger.shortages.expire(self.now);
+        if let Some(expiry) = self.ledger.shortages.next_expiry() {
+            self.set_timer(expiry, Timer::Shortage);
+        }
+        self.unavailable = self.ledger.shortages.unavailable(self.planner.offers());
+        self.ladders.clear();
+        self.review_all_lines();
+    }
+
+    pub(super) fn review_all_lines(&mut self) {
+        for line in self.queue.lines().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.queue.block(line, None);
+            self.to_review.insert(line);
+        }
+    }
+
+    /// The lines to look at afresh. Those that can never run are ended here.
+    fn take_arrivals(&mut self) -> Vec<LineId> {
+        let mut arrivals = Vec::new();
+        for id in take(&mut self.to_review) {
+            let Some(line) = self.queue.get(id).filter(|line| line.blocked_by.is_none()) else {
+                continue;
+            };
+            let (request, count) = (line.request.clone(), line.len());
+            let Some(reason) = self.why_never(&request) else {
+                arrivals.push(id);
+                continue;
+            };
+            for task in self.queue.pop(id, count, self.now) {
+                self.report_once(EventKind::TaskUnfit, Some(task), &reason);
+                self.finish(task, TaskState::Unfit, Some(Arc::clone(&reason)));
+            }
+        }
+        arrivals
+    }
+
+    /// What may be bought now. Every node that may exist counts against the limits, but only the
+    /// open ones count towards a minimum.
+    pub(super) fn allowance(&self) -> Allowance {
+        let mut allowance = Allowance::new(self.planner.policy());
+        self.ledger.shortages.add_quotas(&mut allowance);
+        for (offer, count) in self.census.by_offer() {
+            let offer = self.planner.offer(offer);
+            allowance.take_nodes(offer, offer.price, count.all);
+        }
+        allowance.take_dollars(self.census.volume_price);
+        let minimums = self.planner.policy().counts.iter().enumerate();
+        allowance.missing = minimums
+            .map(|(position, count)| count.min.saturating_sub(self.open_nodes_in(position)))
+            .collect();
+        allowance.unavailable.clone_from(&self.unavailable);
+        allowance
+    }
+
+    /// `count` is a position in the policy's counts.
+    pub(super) fn open_nodes_in(&self, count: usize) -> u64 {
+        let counted = self
+            .census
+            .by_offer()
+            .filter(|&(offer, _)| self.planner.offer(offer).counts.contains(&count));
+        counted.map(|(_, count)| count.open).sum()
+    }
+}

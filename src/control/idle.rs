@@ -1,0 +1,108 @@
+//! When a node with no task goes.
+
+use std::{mem::take, time::Duration};
+
+use super::{
+    State,
+    ledger::{Node, NodePhase, VolumePhase},
+};
+use crate::ids::NodeId;
+
+/// Long enough for a workflow engine to answer a finished task with the next one.
+const GRACE: Duration = Duration::from_secs(5);
+/// How often a node that was spared is looked at again.
+const SECOND_LOOK: Duration = Duration::from_secs(15);
+const SECOND_LOOK_AT_MINIMUM: Duration = Duration::from_secs(60);
+
+impl State {
+    pub(super) fn note_if_idle(&mut self, id: NodeId) {
+        let Some(node) =
+            self.ledger.nodes.get(&id).filter(|node| node.is_open() && node.tasks.is_empty())
+        else {
+            return;
+        };
+        if node.phase != NodePhase::Joined || self.is_nothing_worth_waiting_for() {
+            self.overstayed.push(id);
+        } else if node.deadline.is_none() {
+            // Time up to the cloud's minimum bill is paid for already.
+            self.set_deadline(id, (self.now + GRACE).max(node.launched_at + self.minimum_bill));
+        }
+    }
+
+    /// No task will come, or the node is using up a limit that a waiting task needs.
+    fn is_nothing_worth_waiting_for(&self) -> bool {
+        self.ledger.is_all_submitted
+            || self.queue.lines().next().is_some_and(|(_, line)| line.blocked_by.is_some())
+    }
+
+    pub(super) fn retire_idle_nodes(&mut self) {
+        for id in take(&mut self.overstayed) {
+            let Some(node) =
+                self.ledger.nodes.get(&id).filter(|node| node.is_open() && node.tasks.is_empty())
+            else {
+                continue;
+            };
+            match self.reprieve(node) {
+                None => self.close(id),
+                Some(time) if node.phase == NodePhase::Joined => {
+                    self.set_deadline(id, self.now + time)
+                }
+                Some(_) => {}
+            }
+        }
+        self.recycle_a_useless_minimum();
+    }
+
+    /// How much longer an idle node is worth keeping.
+    fn reprieve(&self, node: &Node) -> Option<Duration> {
+        if self.is_kept_for_minimum(node) {
+            return Some(SECOND_LOOK_AT_MINIMUM);
+        }
+        // A waiting task may only lack the attachment slot of a volume that is being deleted.
+        let is_freeing_slots = !self.queue.is_empty()
+            && node.volumes.iter().any(|id| self.ledger.volumes[id].phase == VolumePhase::Deleting);
+        // Keeping it costs what a new node's boot would, if the next is wanted within a boot time.
+        let wanted = self
+            .traffic
+            .get(&node.offer)
+            .map_or(0.0, |traffic| traffic.demand.within(self.boot_time(), self.now));
+        let is_likely_wanted = node.phase == NodePhase::Joined
+            && !self.is_nothing_worth_waiting_for()
+            && wanted > self.census.of(node.offer).idle as f64;
+        (is_freeing_slots || is_likely_wanted).then_some(SECOND_LOOK)
+    }
+
+    /// Whether closing the node would only have another bought in its place.
+    pub(super) fn is_kept_for_minimum(&self, node: &Node) -> bool {
+        let counts = &self.planner.policy().counts;
+        let is_at_minimum = |&count: &usize| {
+            counts[count].min > 0 && self.open_nodes_in(count) <= counts[count].min
+        };
+        !self.ledger.is_shutting_down
+            && self.planner.offer(node.offer).counts.iter().any(is_at_minimum)
+    }
+
+    /// Idle nodes that are kept for a minimum can use up a limit and suit none of the waiting tasks.
+    /// They all go, and the minimum is then bought again with those tasks in mind.
+    fn recycle_a_useless_minimum(&mut self) {
+        let is_stuck = self.queue.lines().next().is_some_and(|(_, line)| line.blocked_by.is_some())
+            && !self.ledger.nodes.is_empty()
+            && self.census.by_offer().all(|(_, count)| count.idle == count.all)
+            && self.ledger.calls.is_empty()
+            && self.ledger.shortages.next_expiry().is_none();
+        if is_stuck {
+            self.is_recycling = true;
+            self.close_all_nodes();
+        }
+    }
+
+    pub(super) fn close_all_nodes(&mut self) {
+        self.ledger
+            .nodes
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.close(id));
+    }
+}

@@ -1,0 +1,213 @@
+//! The records that must outlive a restart. Everything else in [`State`](super::State) is derived.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    AttemptSummary, Launch, NodeSummary, ScratchSpec, TaskState,
+    calls::{PendingCall, Subject},
+    kinds::{KindId, Kinds},
+    shortage::Shortages,
+};
+use crate::{
+    catalog::Usable,
+    ids::{NodeId, Space, TaskId, VolumeId},
+    plan::{NodeDisk, OfferId, Room},
+    task::Request,
+    units::{Bytes, Dollars},
+};
+
+/// To be stored after a step and before its actions are carried out, so that intent comes first.
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    pub(super) tasks: FxHashMap<TaskId, TaskRecord>,
+    /// Every node that may exist, from intent until it is known to be gone.
+    pub(super) nodes: BTreeMap<NodeId, Node>,
+    pub(super) past_nodes: BTreeMap<NodeId, NodeSummary>,
+    pub(super) volumes: FxHashMap<VolumeId, Volume>,
+    pub(super) calls: FxHashMap<Subject, PendingCall>,
+    /// The least that any node of each type has measured.
+    pub(super) capacities: BTreeMap<String, Usable>,
+    pub(super) boot_time: Option<Duration>,
+    pub(super) kinds: Kinds,
+    pub(super) shortages: Shortages,
+    /// Messages that are not to be repeated.
+    pub(super) reported: FxHashSet<Arc<str>>,
+    pub(super) last_ids: LastIds,
+    pub(super) is_all_submitted: bool,
+    pub(super) is_shutting_down: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct LastIds {
+    pub node: u64,
+    pub volume: u64,
+    pub scratch: u64,
+}
+
+pub(super) fn next(last_id: &mut u64) -> u64 {
+    *last_id += 1;
+    *last_id
+}
+
+#[derive(Debug)]
+pub(super) struct TaskRecord {
+    pub kind: KindId,
+    /// For the next attempt.
+    pub request: Request,
+    pub submitted_at: Duration,
+    pub phase: TaskPhase,
+    /// The number of the latest attempt that the engine was asked to start.
+    pub attempt: u32,
+    pub attempts: Vec<AttemptSummary>,
+    /// Retries after running out of memory or disk.
+    pub retries: u32,
+    /// Attempts that ended because the node went away.
+    pub losses: u32,
+    /// Launches for it that the cloud refused as invalid.
+    pub refusals: u32,
+    pub exit_status: Option<i32>,
+}
+
+#[derive(Debug)]
+pub(super) enum TaskPhase {
+    Waiting,
+    Placed(Placement),
+    Ended { state: TaskState, reason: Option<Arc<str>> },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Placement {
+    pub node: NodeId,
+    pub takes: Room,
+    pub own_scratch: Option<ScratchSpec>,
+    pub stage: Stage,
+    pub is_canceled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    AwaitingNode,
+    AwaitingVolume,
+    Starting,
+    Running { since: Duration },
+}
+
+impl Stage {
+    /// Whether the engine has been told of the attempt, so that only the engine can end it.
+    pub(super) fn is_with_engine(self) -> bool {
+        matches!(self, Self::Starting | Self::Running { .. })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub launch: Launch,
+    pub offer: OfferId,
+    pub disk: NodeDisk,
+    pub usable: Usable,
+    /// Its room when empty.
+    pub room: Room,
+    /// What its tasks leave of that. Attachment slots are counted from `volumes` instead.
+    pub free: Room,
+    /// The machine and the volumes that it was launched with, for an hour.
+    pub price: Dollars,
+    pub phase: NodePhase,
+    /// When its phase has lasted long enough.
+    pub deadline: Option<Duration>,
+    pub launched_at: Duration,
+    pub ready_at: Option<Duration>,
+    pub tasks: BTreeSet<TaskId>,
+    pub volumes: Vec<VolumeId>,
+    /// What its volumes have cost, up to their latest change.
+    pub disk_cost: Dollars,
+    /// Spaces whose growth has met trouble.
+    pub troubles: BTreeMap<Space, Trouble>,
+    /// When a listing first lacked it, and how many in a row have.
+    pub unlisted: Option<(Duration, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NodePhase {
+    /// Recorded, and the cloud has not yet said yes.
+    Intent,
+    Launching,
+    Joined,
+    /// Takes no more work, and waits for evidence that it is empty.
+    Closed,
+    /// Being deleted.
+    Removing,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Trouble {
+    pub is_held: bool,
+    /// The latest reason for which more space did not come.
+    pub failure: Option<String>,
+    /// The cloud refused for good, so it is not asked again.
+    pub is_final: bool,
+}
+
+impl Node {
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.phase, NodePhase::Intent | NodePhase::Launching | NodePhase::Joined)
+    }
+
+    /// Whether every task on the node uses `space`, or might.
+    pub(super) fn shares(&self, space: Space) -> bool {
+        space == Space::Swap
+            || self.launch.scratch.is_some_and(|own| space == Space::Scratch(own.id))
+    }
+
+    /// What another task could have now.
+    pub(super) fn vacancy(&self) -> Option<Room> {
+        if !self.is_open() || self.troubles.keys().any(|&space| self.shares(space)) {
+            return None;
+        }
+        let added = self.volumes.len().saturating_sub(self.launch.volumes().count());
+        Some(Room { attachments: self.room.attachments.saturating_sub(added as u64), ..self.free })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Volume {
+    pub node: NodeId,
+    pub space: Space,
+    pub size: Bytes,
+    pub phase: VolumePhase,
+    /// The size that the user was last told of; zero for a new volume that growth asked for.
+    pub announced: Bytes,
+    /// Since when it has been billed at its present size.
+    pub billed_since: Option<Duration>,
+    pub enlarged_at: Vec<Duration>,
+    pub may_enlarge: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum VolumePhase {
+    /// Counted against the limits, and made once its node is ready.
+    Planned,
+    /// Being made for a task that waits for it, or else for growth.
+    Attaching(Option<TaskId>),
+    /// Attached, and set to go with its node.
+    Ready,
+    Enlarging {
+        to: Bytes,
+    },
+    Deleting,
+}
+
+impl Volume {
+    /// The size that limits must allow for.
+    pub(super) fn committed_size(&self) -> Bytes {
+        match self.phase {
+            VolumePhase::Enlarging { to } => to,
+            _ => self.size,
+        }
+    }
+}

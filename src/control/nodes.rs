@@ -1,0 +1,320 @@
+//! The life of a node: intent, launching, joined, closed, removed, each with a deadline.
+
+use std::time::Duration;
+
+use super::{
+    Action, Backing, CloudCall, CloudError, EventKind, Launch, NodeSummary, Outcome, ScratchSpec,
+    State, Timer,
+    calls::{Sequel, Subject},
+    ledger::{Node, NodePhase, VolumePhase, next},
+    sweep::LISTING_LAG,
+};
+use crate::{
+    catalog::Usable,
+    ids::{NodeId, ScratchId, Space, TaskId},
+    plan::{Market, NodeDisk, Quote},
+    units::{Dollars, Elapsed, Millicores},
+};
+
+/// How often a closed node is asked again whether it is empty. Silence never removes it.
+const CLOSE_RETRY: Duration = Duration::from_secs(30);
+
+impl State {
+    /// Records a node and asks the cloud for it.
+    pub(super) fn launch(&mut self, quote: &Quote) -> NodeId {
+        let id = NodeId(next(&mut self.ledger.last_ids.node));
+        let offer = self.planner.offer(quote.offer).clone();
+        let scratch = (quote.disk == NodeDisk::Local || quote.volume.is_some()).then(|| {
+            let scratch = ScratchId(next(&mut self.ledger.last_ids.scratch));
+            let volume = quote
+                .volume
+                .map(|size| self.add_volume(id, Space::Scratch(scratch), size, VolumePhase::Ready));
+            ScratchSpec {
+                id: scratch,
+                backing: volume.map_or(Backing::LocalDisk(quote.room.scratch), Backing::Volume),
+            }
+        });
+        let swap = self.planner.swap_volume(&offer);
+        let launch = Launch {
+            node: id,
+            node_type: offer.node_type.name.clone(),
+            market: offer.market,
+            max_spot_price: offer.max_spot_price,
+            scratch,
+            swap: swap.map(|size| self.add_volume(id, Space::Swap, size, VolumePhase::Ready)),
+        };
+        let node = Node {
+            launch: launch.clone(),
+            offer: offer.id,
+            disk: quote.disk,
+            usable: offer.usable,
+            room: quote.room,
+            free: quote.room,
+            price: offer.price
+                + self.planner.volume_price(quote.volume)
+                + self.planner.volume_price(swap),
+            phase: NodePhase::Intent,
+            deadline: None,
+            launched_at: self.now,
+            ready_at: None,
+            tasks: Default::default(),
+            volumes: launch.volumes().map(|volume| volume.id).collect(),
+            disk_cost: Dollars::ZERO,
+            troubles: Default::default(),
+            unlisted: None,
+        };
+        self.ledger.nodes.insert(id, node);
+        self.node_changed(id);
+        self.call(CloudCall::Launch(launch));
+        id
+    }
+
+    /// Starts the clock, and the bill, for a launch of which no earlier send took effect.
+    pub(super) fn begin_boot(&mut self, id: NodeId) {
+        let Some(node) = self.ledger.nodes.get_mut(&id) else { return };
+        node.launched_at = self.now;
+        for volume in node.launch.volumes() {
+            self.ledger
+                .volumes
+                .entry(volume.id)
+                .and_modify(|volume| volume.billed_since = Some(self.now));
+        }
+        self.set_deadline(id, self.now + self.settings.boot_deadline);
+    }
+
+    pub(super) fn set_deadline(&mut self, id: NodeId, at: Duration) {
+        self.ledger.nodes.entry(id).and_modify(|node| node.deadline = Some(at));
+        self.set_timer(at, Timer::Node(id));
+    }
+
+    /// Brings what is derived from a node's record up to date.
+    pub(super) fn node_changed(&mut self, id: NodeId) {
+        self.census.update(id, self.ledger.nodes.get(&id));
+        self.lifetimes.remove(&id);
+    }
+
+    fn set_phase(&mut self, id: NodeId, phase: NodePhase) {
+        self.ledger.nodes.entry(id).and_modify(|node| node.phase = phase);
+        self.node_changed(id);
+    }
+
+    fn phase(&self, id: NodeId) -> Option<NodePhase> {
+        self.ledger.nodes.get(&id).map(|node| node.phase)
+    }
+
+    pub(super) fn tasks_on(&self, id: NodeId) -> Vec<TaskId> {
+        self.ledger
+            .nodes
+            .get(&id)
+            .map_or_else(Vec::new, |node| node.tasks.iter().copied().collect())
+    }
+
+    pub(super) fn on_launch_reply(
+        &mut self,
+        id: NodeId,
+        result: &Result<(), CloudError>,
+        may_have_acted: bool,
+    ) -> Sequel {
+        let error = match result {
+            Ok(()) => {
+                self.confirm_launch(id);
+                return Sequel::Settled;
+            }
+            Err(CloudError::Throttled | CloudError::OutcomeUnknown(_)) => return Sequel::Repeat,
+            Err(error) => error,
+        };
+        self.note_refusal(id, error);
+        if may_have_acted {
+            self.remove(id);
+            return Sequel::Replaced;
+        }
+        self.forget(id);
+        self.ledger.past_nodes.remove(&id);
+        Sequel::Settled
+    }
+
+    fn confirm_launch(&mut self, id: NodeId) {
+        let Some(node) = self.ledger.nodes.get(&id).filter(|node| node.phase == NodePhase::Intent)
+        else {
+            return;
+        };
+        let Launch { node_type, market, .. } = &node.launch;
+        let message =
+            format!("launched {id}, {market} {node_type} with {} of scratch", node.room.scratch);
+        self.set_phase(id, NodePhase::Launching);
+        self.report(EventKind::NodeLaunched, Some(id), None, message);
+    }
+
+    fn note_refusal(&mut self, id: NodeId, error: &CloudError) {
+        let Some(node) = self.ledger.nodes.get(&id) else { return };
+        let offer = self.planner.offer(node.offer).clone();
+        let message =
+            format!("could not launch {} {}: {error}", offer.market, offer.node_type.name);
+        match error {
+            CloudError::Capacity(_) => self.ledger.shortages.no_capacity(&offer, self.now),
+            CloudError::Quota { message, cpus } => {
+                // Where the cloud gives no figure, all that is known is that this node passed it.
+                let ceiling = self.cpus_in(offer.market) - Millicores::cpus(1);
+                let cpus = cpus.map_or(ceiling, |cpus| cpus.min(ceiling));
+                self.ledger.shortages.over_quota(offer.market, cpus, message, self.now);
+            }
+            _ => {
+                self.ledger.shortages.invalid(offer.id, &message);
+                self.tasks_on(id).into_iter().for_each(|task| self.count_refusal(task, &message));
+            }
+        }
+        self.report_once(EventKind::LaunchFailed, None, &message.into());
+        self.offers_changed();
+    }
+
+    fn cpus_in(&self, market: Market) -> Millicores {
+        let offers =
+            self.census.by_offer().map(|(offer, count)| (self.planner.offer(offer), count));
+        let in_market = offers.filter(|(offer, _)| offer.market == market);
+        in_market.map(|(offer, count)| offer.node_type.cpus * count.all).sum()
+    }
+
+    pub(super) fn on_joined(&mut self, id: NodeId, usable: Usable) {
+        if !matches!(self.phase(id), Some(NodePhase::Intent | NodePhase::Launching)) {
+            return;
+        }
+        // A node that joins was launched, whatever became of the reply.
+        self.confirm_launch(id);
+        self.ledger.calls.remove(&Subject::Node(id));
+        let Some(node) = self.ledger.nodes.get_mut(&id) else { return };
+        (node.ready_at, node.deadline) = (Some(self.now), None);
+        let (offer, boot_time) = (node.offer, self.now - node.launched_at);
+        self.ledger.boot_time =
+            Some(self.ledger.boot_time.map_or(boot_time, |known| (known * 7 + boot_time) / 8));
+        self.ledger.shortages.joined(self.planner.offer(offer));
+        self.set_phase(id, NodePhase::Joined);
+        self.report(
+            EventKind::NodeReady,
+            Some(id),
+            None,
+            format!("{id} is ready after {}", Elapsed(boot_time)),
+        );
+        self.resize(id, usable);
+        self.learn_capacity(offer, usable);
+        self.tasks_on(id).into_iter().for_each(|task| self.advance(task));
+        self.freed.insert(id);
+    }
+
+    pub(super) fn on_deadline(&mut self, id: NodeId) {
+        let Some(node) = self.ledger.nodes.get_mut(&id) else { return };
+        if node.deadline.take_if(|deadline| *deadline <= self.now).is_none() {
+            return;
+        }
+        match node.phase {
+            NodePhase::Intent | NodePhase::Launching => {
+                self.ledger.shortages.never_joined(
+                    self.planner.offer(node.offer),
+                    node.launched_at,
+                    self.now,
+                );
+                let message = format!(
+                    "{id} ({}) did not join within {} (scale.boot_deadline); deleting it and planning its tasks again",
+                    node.launch.node_type,
+                    Elapsed(self.settings.boot_deadline)
+                );
+                self.report(EventKind::NodeLost, Some(id), None, message);
+                self.remove(id);
+                self.offers_changed();
+            }
+            NodePhase::Joined => self.overstayed.push(id),
+            NodePhase::Closed => self.ask_if_empty(id),
+            NodePhase::Removing => {}
+        }
+    }
+
+    /// Lets a node take no more work, and removes it once it is empty.
+    pub(super) fn close(&mut self, id: NodeId) {
+        match self.phase(id) {
+            // No task was ever started on it.
+            Some(NodePhase::Intent | NodePhase::Launching) => self.remove(id),
+            Some(NodePhase::Joined) => {
+                self.set_phase(id, NodePhase::Closed);
+                self.replan_unstarted(id);
+                self.ask_if_empty(id);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn ask_if_empty(&mut self, id: NodeId) {
+        self.actions.push(Action::Close(id));
+        if self.tasks_on(id).is_empty() {
+            self.set_deadline(id, self.now + CLOSE_RETRY);
+        }
+    }
+
+    pub(super) fn on_closed(&mut self, id: NodeId, is_empty: bool) {
+        match self.ledger.nodes.get(&id) {
+            Some(node) if is_empty && node.phase == NodePhase::Closed && node.tasks.is_empty() => {
+                self.remove(id)
+            }
+            None if is_empty => self.delete_orphan(Subject::Node(id)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_interrupted(&mut self, id: NodeId) {
+        let Some(node) = self.ledger.nodes.get(&id).filter(|node| node.is_open()) else { return };
+        self.ledger.shortages.no_capacity(self.planner.offer(node.offer), self.now);
+        let message = format!("the cloud is taking back {id} (spot {})", node.launch.node_type);
+        self.report(EventKind::NodeInterrupted, Some(id), None, message);
+        self.close(id);
+        self.offers_changed();
+    }
+
+    fn remove(&mut self, id: NodeId) {
+        self.set_phase(id, NodePhase::Removing);
+        self.replan_unstarted(id);
+        self.call(CloudCall::DeleteNode(id));
+    }
+
+    pub(super) fn on_delete_node_reply(
+        &mut self,
+        id: NodeId,
+        result: &Result<(), CloudError>,
+    ) -> Sequel {
+        let node = self.ledger.nodes.get(&id);
+        // A cloud can deny knowing a node that it has only just made.
+        let is_fresh = node.is_some_and(|node| {
+            node.ready_at.is_none() && self.now < node.launched_at + LISTING_LAG
+        });
+        match result {
+            Ok(()) if node.is_none() => {
+                let message =
+                    format!("deleted {id}, which carried the ownership tag but was not in use");
+                self.report(EventKind::OrphanDeleted, Some(id), None, message);
+            }
+            Ok(()) => self.report(EventKind::NodeRemoved, Some(id), None, format!("removed {id}")),
+            Err(CloudError::NotFound) if !is_fresh => {}
+            Err(error) => return self.keep_deleting(&id, error),
+        }
+        self.forget(id);
+        Sequel::Settled
+    }
+
+    /// Closes the books on a node that is gone, or never was.
+    pub(super) fn forget(&mut self, id: NodeId) {
+        self.set_phase(id, NodePhase::Removing);
+        self.replan_unstarted(id);
+        for task in self.tasks_on(id) {
+            self.end_attempt(task, Outcome::Lost, None);
+        }
+        self.drop_volumes_of(id);
+        let Some(mut node) = self.ledger.nodes.remove(&id) else { return };
+        // Volumes that are still being deleted add their cost when they have gone.
+        node.volumes.clear();
+        let summary =
+            NodeSummary { ended_at: Some(self.now), ..self.summarize_node(&node, self.now) };
+        self.ledger.past_nodes.insert(id, summary);
+        self.node_changed(id);
+        if node.ready_at.is_some() && self.cpus_in(node.launch.market) == Millicores::ZERO {
+            self.ledger.shortages.forget_quota(node.launch.market);
+        }
+        self.is_allowance_wider = true;
+    }
+}

@@ -1,0 +1,204 @@
+//! Placing tasks on nodes that are there, when that costs less than a node of their own.
+//!
+//! Room on a running node is not free: a task that outlasts its neighbours keeps the node alive.
+
+use std::{mem::take, time::Duration};
+
+use super::{
+    State,
+    ledger::{Node, Stage},
+    outlook::Outlook,
+    queue::LineId,
+};
+use crate::{
+    ids::NodeId,
+    plan::{Room, Seat},
+    task::Request,
+    units::Dollars,
+};
+
+/// How many nodes may be found too dear for a line before it buys instead.
+const NODES_APPRAISED: usize = 16;
+/// How many lines that fit are offered a freed node at a time.
+const LINES_OFFERED: usize = 16;
+/// How far down the queue a node that is still busy looks for work.
+const BACKFILL_DEPTH: usize = 256;
+/// The most tasks whose effect on a node's life is weighed at once.
+const TASKS_APPRAISED: u64 = 64;
+
+/// When a node is expected to fall empty, as reckoned at some moment.
+#[derive(Debug)]
+pub(super) struct Lifetime {
+    left: Outlook,
+    at: Duration,
+    good_until: Duration,
+}
+
+/// Putting `count` tasks on a node saves so much for each.
+#[derive(Clone, Copy, Debug)]
+struct Bargain {
+    node: NodeId,
+    count: u64,
+    saving: f64,
+}
+
+impl State {
+    /// Places as much of a line as saves money, the best bargains first.
+    pub(super) fn place_where_cheaper(&mut self, id: LineId) {
+        let mut passed_over = 0;
+        while let Some(line) = self.queue.get(id) {
+            let (request, count) = (line.request.clone(), line.len());
+            let wanted = passed_over + NODES_APPRAISED + count as usize;
+            let nodes = self
+                .census
+                .vacant_for(&request)
+                .filter(|&node| self.seat_on(node, &request).is_some());
+            let nodes: Vec<NodeId> = nodes.take(wanted).collect();
+            let mut bargains: Vec<Bargain> =
+                nodes.iter().filter_map(|&node| self.appraise(id, node)).collect();
+            bargains.sort_by(|a, b| b.saving.total_cmp(&a.saving));
+            passed_over = nodes.len() - bargains.len();
+            // What a node saves depends on how many tasks are left to share its cost.
+            let mut placed = 0;
+            for bargain in bargains {
+                let bargain =
+                    if placed == 0 { Some(bargain) } else { self.appraise(id, bargain.node) };
+                placed +=
+                    bargain.map_or(0, |bargain| self.place_up_to(id, bargain.count, bargain.node));
+            }
+            if placed == 0 {
+                return;
+            }
+        }
+    }
+
+    /// Places as much of a line as fits, whatever it costs: for when no node can be bought.
+    pub(super) fn place_anywhere(&mut self, id: LineId) {
+        let Some(line) = self.queue.get(id) else { return };
+        let nodes = self
+            .census
+            .vacant_for(&line.request)
+            .filter(|&node| self.seat_on(node, &line.request).is_some());
+        for node in nodes.take(line.len() as usize).collect::<Vec<_>>() {
+            self.place_up_to(id, u64::MAX, node);
+        }
+    }
+
+    /// Offers each node that has gained room to the waiting lines, the longest waiting first.
+    pub(super) fn fill_freed_nodes(&mut self) {
+        for node in take(&mut self.freed) {
+            while self.fill(node) > 0 {}
+            self.note_if_idle(node);
+        }
+    }
+
+    fn fill(&mut self, id: NodeId) -> u64 {
+        let Some(node) = self.ledger.nodes.get(&id).filter(|node| node.vacancy().is_some()) else {
+            return 0;
+        };
+        let depth = if node.tasks.is_empty() { usize::MAX } else { BACKFILL_DEPTH };
+        let fitting = self.queue.lines().take(depth).filter(|(_, line)| {
+            line.request.cpus <= node.free.cpus
+                && line.request.memory <= node.free.memory
+                && self.seat_on(id, &line.request).is_some()
+        });
+        let lines: Vec<_> =
+            fitting.take(LINES_OFFERED).map(|(line, it)| (line, it.blocked_by.is_some())).collect();
+        let mut placed = 0;
+        for (line, is_blocked) in lines {
+            let count = if is_blocked {
+                Some(u64::MAX)
+            } else {
+                self.appraise(line, id).map(|bargain| bargain.count)
+            };
+            placed += count.map_or(0, |count| self.place_up_to(line, count, id));
+        }
+        placed
+    }
+
+    fn place_up_to(&mut self, id: LineId, count: u64, node: NodeId) -> u64 {
+        let mut placed = 0;
+        while placed < count
+            && let Some(line) = self.queue.get(id)
+            && let Some((seat, seats)) = self.seat_on(node, &line.request)
+        {
+            let count = seats.min(count - placed).min(line.len());
+            self.place(id, count, node, seat);
+            placed += count;
+        }
+        placed
+    }
+
+    /// The seat that `request` would get on a node, and how many such there are within the limits.
+    fn seat_on(&self, id: NodeId, request: &Request) -> Option<(Seat, u64)> {
+        let node = self.ledger.nodes.get(&id)?;
+        let free = node.vacancy()?;
+        let seat = self.seat_in(node, &free, request)?;
+        let price = self.planner.volume_price(seat.own_volume);
+        let affordable = match self.planner.policy().max_hourly_cost {
+            Some(_) if price > Dollars::ZERO => self.allowance().dollars_left().get() / price.get(),
+            _ => u64::MAX,
+        };
+        let admitted = self.planner.admits(self.planner.offer(node.offer), request);
+        (admitted && affordable > 0).then(|| (seat, free.times(&seat.takes).min(affordable)))
+    }
+
+    fn seat_in(&self, node: &Node, free: &Room, request: &Request) -> Option<Seat> {
+        self.planner.seat(self.planner.offer(node.offer), node.disk, free, request)
+    }
+
+    /// How many of a line's tasks are cheaper on a node than on new nodes, if any are.
+    fn appraise(&mut self, id: LineId, node_id: NodeId) -> Option<Bargain> {
+        let elsewhere = self.cost_on_new_nodes(id)?;
+        let mut life = self.lifetime(node_id);
+        let line = self.queue.get(id)?;
+        let run_time = self.ledger.kinds.run_time(line.kind, self.now).whole;
+        let node = self.ledger.nodes.get(&node_id)?;
+        let price = if self.is_kept_for_minimum(node) { 0.0 } else { node.price.as_f64() };
+        let (life_before, until_end) =
+            (life.mean(), run_time.shifted(self.seconds_until_ready(node)));
+        let (mut free, mut volumes) = (node.vacancy()?, 0.0);
+        let mut best: Option<(u64, f64)> = None;
+        for count in 1..=line.len().min(TASKS_APPRAISED) {
+            let Some(seat) = self.seat_in(node, &free, &line.request) else { break };
+            free = free.less(&seat.takes, 1);
+            life = life.max(&until_end);
+            volumes += self.planner.volume_price(seat.own_volume).as_f64() * run_time.mean();
+            let saving = elsewhere * count as f64 - price * (life.mean() - life_before) - volumes;
+            if saving >= best.map_or(0.0, |(_, saving)| saving) {
+                best = Some((count, saving));
+            }
+        }
+        best.map(|(count, saving)| Bargain { node: node_id, count, saving: saving / count as f64 })
+    }
+
+    fn seconds_until_ready(&self, node: &Node) -> f64 {
+        let ready_at = node.ready_at.unwrap_or(node.launched_at + self.boot_time());
+        ready_at.saturating_sub(self.now).as_secs_f64()
+    }
+
+    /// How long a node will be paid for if it gets no more tasks.
+    pub(super) fn lifetime(&mut self, id: NodeId) -> Outlook {
+        if let Some(known) = self.lifetimes.get(&id).filter(|known| self.now <= known.good_until) {
+            return known.left.shifted(-(self.now - known.at).as_secs_f64());
+        }
+        let Some(node) = self.ledger.nodes.get(&id) else { return Outlook::certain(0.0) };
+        let until_ready = self.seconds_until_ready(node);
+        let paid_for =
+            (node.launched_at + self.minimum_bill).saturating_sub(self.now).as_secs_f64();
+        let mut left = Outlook::certain(paid_for.max(until_ready));
+        for &task in &node.tasks {
+            let stage = self.placement(task).map(|placement| placement.stage);
+            let run_time = self.ledger.kinds.run_time(self.ledger.tasks[&task].kind, self.now);
+            left = left.max(&match stage {
+                Some(Stage::Running { since }) => {
+                    run_time.remaining((self.now - since).as_secs_f64())
+                }
+                _ => run_time.whole.shifted(until_ready),
+            });
+        }
+        let good_until = self.now + Duration::from_secs_f64((left.mean() / 10.0).min(300.0));
+        self.lifetimes.insert(id, Lifetime { left, at: self.now, good_until });
+        left
+    }
+}

@@ -1,0 +1,168 @@
+//! What becomes of a task when an attempt is over: done, failed, or tried again with a remedy.
+
+use std::sync::Arc;
+
+use super::{EventKind, Outcome, State, TaskState, ledger::Placement};
+use crate::{
+    ids::TaskId,
+    plan::{Allowance, Group, Market},
+    task::Request,
+    units::Bytes,
+};
+
+/// A task that has lost this many nodes leaves the spot market.
+const SPOT_LOSSES: u32 = 2;
+/// A task that has lost this many nodes is probably what brings them down.
+const MOST_LOSSES: u32 = 10;
+/// When this many types are refused as invalid, the fault is not in the type.
+const MOST_REFUSALS: u32 = 3;
+/// A retry asks for the first of these percentages that some node type can supply.
+const RAISES: [u64; 4] = [200, 150, 125, 110];
+/// How a process killed by the kernel ends.
+const KILLED: i32 = 137;
+
+#[derive(Clone, Copy)]
+enum Short {
+    Memory,
+    Disk,
+}
+
+impl State {
+    pub(super) fn conclude(&mut self, task: TaskId, outcome: Outcome, placement: &Placement) {
+        let exit_status = match outcome {
+            Outcome::Exited(status) | Outcome::OutOfDisk { status, .. } => Some(status),
+            Outcome::OutOfMemory { .. } => Some(KILLED),
+            Outcome::NotStarted(_) | Outcome::Canceled | Outcome::Lost => None,
+        };
+        self.ledger.tasks.entry(task).and_modify(|record| record.exit_status = exit_status);
+        match outcome {
+            Outcome::Exited(0) => self.finish(task, TaskState::Complete, None),
+            _ if placement.is_canceled => self.finish(task, TaskState::Canceled, None),
+            Outcome::Canceled => self.finish(task, TaskState::Canceled, None),
+            Outcome::Exited(status) => self.fail(task, format!("exited with status {status}")),
+            Outcome::NotStarted(reason) => {
+                self.fail(task, format!("could not be started: {reason}"))
+            }
+            Outcome::OutOfMemory { cause } => self.retry_with_more(task, Short::Memory, cause),
+            Outcome::OutOfDisk { cause, .. } => self.retry_with_more(task, Short::Disk, cause),
+            Outcome::Lost => self.retry_elsewhere(task, placement),
+        }
+    }
+
+    fn retry_with_more(&mut self, task: TaskId, short: Short, cause: Option<String>) {
+        let record = &self.ledger.tasks[&task];
+        let (request, retries, allowed) =
+            (record.request.clone(), record.retries, self.settings.retries);
+        let used =
+            record.attempts.last().and_then(|attempt| attempt.peak_scratch).unwrap_or_default();
+        let (resource, asked, had) = match short {
+            Short::Memory => ("memory", request.memory, request.memory),
+            Short::Disk => ("disk", request.disk, request.disk.max(used)),
+        };
+        let cause = cause.map_or_else(String::new, |cause| format!(" ({cause})"));
+        let problem = format!("ran out of {resource} with {asked} requested{cause}");
+        if retries >= allowed {
+            return self.fail(
+                task,
+                format!("{problem}; ask for more, or raise task.retries (now {allowed})"),
+            );
+        }
+        let raised = RAISES.into_iter().find_map(|percent| {
+            let more = Bytes::new(had.max(Bytes::mib(64)).get().saturating_mul(percent) / 100)
+                .round_up_to(Bytes::mib(1));
+            let raised = match short {
+                Short::Memory => Request { memory: more, ..request.clone() },
+                Short::Disk => Request { disk: more, ..request.clone() },
+            };
+            self.why_never(&raised).is_none().then_some((raised, more))
+        });
+        let Some((raised, more)) = raised else {
+            return self.fail(task, format!("{problem}, and no permitted node type has much more"));
+        };
+        self.ledger
+            .tasks
+            .entry(task)
+            .and_modify(|record| (record.request, record.retries) = (raised, retries + 1));
+        let message = format!("{problem}; retry {} of {allowed} gets {more}", retries + 1);
+        self.report(EventKind::TaskRetried, None, Some(task), message);
+        self.enqueue(task);
+    }
+
+    fn retry_elsewhere(&mut self, task: TaskId, placement: &Placement) {
+        let record = &self.ledger.tasks[&task];
+        let (losses, on_demand) =
+            (record.losses + 1, Request { spot: Some(false), ..record.request.clone() });
+        if losses >= MOST_LOSSES {
+            return self.fail(
+                task,
+                format!("lost its node {losses} times, so it may be what brings them down"),
+            );
+        }
+        let was_spot = self
+            .ledger
+            .nodes
+            .get(&placement.node)
+            .is_some_and(|node| node.launch.market == Market::Spot);
+        let leaves_spot = was_spot && losses >= SPOT_LOSSES && self.why_never(&on_demand).is_none();
+        self.ledger.tasks.entry(task).and_modify(|record| {
+            record.losses = losses;
+            if leaves_spot {
+                record.request = on_demand;
+            }
+        });
+        let market = if leaves_spot { ", on-demand this time" } else { "" };
+        let message = format!("lost its node {}; running it again{market}", placement.node);
+        self.report(EventKind::TaskRetried, Some(placement.node), Some(task), message);
+        self.enqueue(task);
+    }
+
+    /// Notes that the cloud called a launch for this task invalid.
+    pub(super) fn count_refusal(&mut self, task: TaskId, message: &str) {
+        let Some(record) = self.ledger.tasks.get_mut(&task) else { return };
+        record.refusals += 1;
+        if record.refusals >= MOST_REFUSALS {
+            self.unplace(task);
+            self.finish(task, TaskState::Failed, Some(message.into()));
+        }
+    }
+
+    /// Why `request` could not run even on a fleet with nothing else to do.
+    pub(super) fn why_never(&mut self, request: &Request) -> Option<Arc<str>> {
+        if let Some(verdict) = self.verdicts.get(request) {
+            return verdict.clone();
+        }
+        if self.planner.why_unfit(request).is_some() {
+            self.doubt_corrections(request);
+        }
+        let verdict = match self.planner.why_unfit(request) {
+            Some(unfit) => Some(unfit.to_string().into()),
+            None => self.why_never_allowed(request).map(Arc::from),
+        };
+        self.verdicts.insert(request.clone(), verdict.clone());
+        verdict
+    }
+
+    fn why_never_allowed(&self, request: &Request) -> Option<String> {
+        let invalid = self.ledger.shortages.invalid_offers();
+        let mut allowance = Allowance::new(self.planner.policy());
+        allowance.unavailable = invalid.keys().copied().collect();
+        let load = [Group { request, count: 1 }];
+        let has_place = if allowance.missing.iter().any(|&missing| missing > 0) {
+            // The minimum counts may use up a limit with types that do not fit.
+            self.planner.pack(&load, &[], &mut allowance).left_over == [0]
+        } else {
+            (allowance.limits.is_empty() && invalid.is_empty())
+                || self.planner.cheapest(&load, &allowance).is_some()
+        };
+        if has_place {
+            return None;
+        }
+        let refused = invalid
+            .iter()
+            .find(|&(&offer, _)| self.planner.fits_alone(self.planner.offer(offer), request));
+        Some(refused.map_or_else(
+            || self.planner.why_waiting(request, &allowance).to_string(),
+            |(_, why)| why.clone(),
+        ))
+    }
+}

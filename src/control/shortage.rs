@@ -1,0 +1,146 @@
+//! What the cloud cannot supply just now, and when to try it again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::calls::doubled;
+use crate::{
+    plan::{Allowance, Limit, Market, Offer, OfferId},
+    units::Millicores,
+};
+
+const FIRST_BAR: Duration = Duration::from_mins(3);
+const LONGEST_BAR: Duration = Duration::from_mins(15);
+/// A raised quota is noticed only by asking again.
+const QUOTA_RETRY: Duration = Duration::from_mins(5);
+/// When this many spot offers fail in a row, the rest of a large catalog is not worth walking.
+const SPOT_FAILURES: usize = 3;
+const LONGEST_PAUSE: Duration = Duration::from_mins(30);
+
+#[derive(Debug, Default)]
+pub(super) struct Shortages {
+    /// For each offer that has failed since it last worked: how often, and its bar's end.
+    offers: BTreeMap<OfferId, (u32, Option<Duration>)>,
+    /// Offers that the cloud called invalid, with its words. They are never tried again.
+    invalid: BTreeMap<OfferId, String>,
+    failed_spot: BTreeSet<OfferId>,
+    no_spot_until: Option<Duration>,
+    quotas: BTreeMap<Market, Quota>,
+    /// Rounds of launches in a row from which no node joined, and when the latest was given up.
+    failed_boots: (u32, Duration),
+    paused_until: Option<Duration>,
+}
+
+#[derive(Debug)]
+struct Quota {
+    cpus: Millicores,
+    message: String,
+    until: Duration,
+}
+
+impl Shortages {
+    pub(super) fn no_capacity(&mut self, offer: &Offer, now: Duration) {
+        let (failures, until) = self.offers.entry(offer.id).or_default();
+        // The launches of one scatter fail together, and count once.
+        if until.is_none() {
+            *failures += 1;
+            *until = Some(now + doubled(FIRST_BAR, *failures, LONGEST_BAR));
+        }
+        if offer.market == Market::Spot {
+            self.failed_spot.insert(offer.id);
+            if self.failed_spot.len() >= SPOT_FAILURES {
+                self.failed_spot.clear();
+                self.no_spot_until = Some(now + FIRST_BAR);
+            }
+        }
+    }
+
+    pub(super) fn over_quota(
+        &mut self,
+        market: Market,
+        cpus: Millicores,
+        message: &str,
+        now: Duration,
+    ) {
+        let cpus = self.quotas.get(&market).map_or(cpus, |known| known.cpus.min(cpus));
+        self.quotas
+            .insert(market, Quota { cpus, message: message.to_owned(), until: now + QUOTA_RETRY });
+    }
+
+    /// A quota that was only inferred says little once nothing counts against it.
+    pub(super) fn forget_quota(&mut self, market: Market) {
+        self.quotas.remove(&market);
+    }
+
+    pub(super) fn invalid(&mut self, offer: OfferId, message: &str) {
+        self.invalid.insert(offer, message.to_owned());
+    }
+
+    /// A broken boot script fails on every type, so repeated failures pause all buying.
+    pub(super) fn never_joined(&mut self, offer: &Offer, launched_at: Duration, now: Duration) {
+        let (rounds, given_up_at) = self.failed_boots;
+        if launched_at >= given_up_at {
+            self.failed_boots = (rounds + 1, now);
+            if rounds > 0 {
+                self.no_capacity(offer, now);
+                self.paused_until =
+                    Some(now + doubled(Duration::from_mins(1), rounds, LONGEST_PAUSE));
+            }
+        }
+    }
+
+    pub(super) fn joined(&mut self, offer: &Offer) {
+        self.failed_boots.0 = 0;
+        if self.offers.get(&offer.id).is_some_and(|(_, until)| until.is_none()) {
+            self.offers.remove(&offer.id);
+        }
+        if offer.market == Market::Spot {
+            self.failed_spot.clear();
+        }
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Duration> {
+        let bars = self.offers.values().filter_map(|&(_, until)| until);
+        let quotas = self.quotas.values().map(|quota| quota.until);
+        bars.chain(quotas).chain(self.no_spot_until).chain(self.paused_until).min()
+    }
+
+    pub(super) fn expire(&mut self, now: Duration) {
+        let bars = self.offers.values_mut().map(|(_, until)| until);
+        for until in bars.chain([&mut self.no_spot_until, &mut self.paused_until]) {
+            until.take_if(|until| *until <= now);
+        }
+        self.quotas.retain(|_, quota| quota.until > now);
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused_until.is_some()
+    }
+
+    pub(super) fn quota_message(&self) -> Option<&str> {
+        self.quotas.values().next().map(|quota| quota.message.as_str())
+    }
+
+    pub(super) fn invalid_offers(&self) -> &BTreeMap<OfferId, String> {
+        &self.invalid
+    }
+
+    /// The offers that are not to be tried now.
+    pub(super) fn unavailable(&self, offers: &[Offer]) -> BTreeSet<OfferId> {
+        let is_barred = |offer: &&Offer| {
+            self.is_paused()
+                || (offer.market == Market::Spot && self.no_spot_until.is_some())
+                || self.offers.get(&offer.id).is_some_and(|(_, until)| until.is_some())
+                || self.invalid.contains_key(&offer.id)
+        };
+        offers.iter().filter(is_barred).map(|offer| offer.id).collect()
+    }
+
+    pub(super) fn add_quotas(&self, allowance: &mut Allowance) {
+        for (&market, quota) in &self.quotas {
+            allowance.add(Limit::Quota { market, cpus: quota.cpus });
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Answering agents that want more scratch or swap: one growth at a time, within the limits.
+
+use std::fmt::Display;
+
+use super::{
+    Action, Backing, CloudCall, CloudError, EventKind, State, Supply, VolumeSpec,
+    calls::Sequel,
+    ledger::{Node, Trouble, Volume, VolumePhase},
+};
+use crate::{
+    growth::{Bound, Growable, GrowableVolume, Move, next_move},
+    ids::{NodeId, Space, TaskId, VolumeId},
+    units::Bytes,
+};
+
+impl State {
+    pub(super) fn on_space_wanted(&mut self, id: NodeId, space: Space, wanted: Bytes) {
+        let Some(node) = self.ledger.nodes.get(&id) else { return };
+        let is_growing =
+            self.volumes_of(id, space).any(|(_, volume)| volume.phase != VolumePhase::Ready);
+        let size = self.size_of(node, space);
+        if is_growing || size == Bytes::ZERO {
+            return;
+        }
+        if size >= wanted {
+            return self.supply_volumes(id, space);
+        }
+        if let Some(Trouble { failure: Some(failure), is_final: true, .. }) =
+            node.troubles.get(&space)
+        {
+            return self.actions.push(Action::Supply {
+                node: id,
+                space,
+                supply: Supply::Refused(failure.clone()),
+            });
+        }
+        match self.choose_move(node, space, wanted) {
+            Ok(Move::Attach { size }) => {
+                let volume = self.add_volume(id, space, size, VolumePhase::Planned);
+                self.edit_volume(volume.id, |volume| volume.announced = Bytes::ZERO);
+                self.attach(volume.id, None);
+            }
+            Ok(Move::Enlarge { volume, to }) => {
+                self.edit_volume(volume, |volume| volume.phase = VolumePhase::Enlarging { to });
+                self.call(CloudCall::Enlarge(VolumeSpec { id: volume, size: to }));
+            }
+            Err(bound) => {
+                let failure = self.note_failure(id, space, &bound, false);
+                self.actions.push(Action::Supply {
+                    node: id,
+                    space,
+                    supply: Supply::Refused(failure),
+                });
+            }
+        }
+    }
+
+    fn local_part(node: &Node, space: Space) -> Bytes {
+        match node
+            .launch
+            .scratch
+            .filter(|scratch| space == Space::Scratch(scratch.id))
+            .map(|s| s.backing)
+        {
+            Some(Backing::LocalDisk(size)) => size,
+            _ => Bytes::ZERO,
+        }
+    }
+
+    fn size_of(&self, node: &Node, space: Space) -> Bytes {
+        Self::local_part(node, space)
+            + self.volumes_of(node.launch.node, space).map(|(_, volume)| volume.size).sum()
+    }
+
+    fn choose_move(&self, node: &Node, space: Space, wanted: Bytes) -> Result<Move, Bound> {
+        let volumes = self.volumes_of(node.launch.node, space).map(|(id, volume)| GrowableVolume {
+            id,
+            size: volume.size,
+            enlarged_at: &volume.enlarged_at,
+            may_enlarge: volume.may_enlarge,
+        });
+        let attachments = u64::from(self.planner.offer(node.offer).node_type.max_data_disks);
+        let growable = Growable {
+            space,
+            local_disk: Self::local_part(node, space),
+            volumes: volumes.collect(),
+            free_attachments: attachments.saturating_sub(node.volumes.len() as u64),
+            dollars_left: self.allowance().dollars_left(),
+        };
+        next_move(&growable, wanted, self.planner.volume_type(), &self.settings.growth, self.now)
+    }
+
+    pub(super) fn supply_volumes(&mut self, node: NodeId, space: Space) {
+        let volumes =
+            self.volumes_of(node, space).map(|(id, volume)| VolumeSpec { id, size: volume.size });
+        let supply = Supply::Volumes(volumes.collect());
+        self.actions.push(Action::Supply { node, space, supply });
+    }
+
+    pub(super) fn on_enlarge_reply(
+        &mut self,
+        id: VolumeId,
+        result: &Result<(), CloudError>,
+    ) -> Sequel {
+        let Some(&Volume { node, space, size, phase: VolumePhase::Enlarging { to }, .. }) =
+            self.ledger.volumes.get(&id)
+        else {
+            return Sequel::Settled;
+        };
+        let now = self.now;
+        match result {
+            Ok(()) => {
+                self.edit_volume(id, |volume| {
+                    (volume.size, volume.phase) = (to, VolumePhase::Ready);
+                    volume.enlarged_at.push(now);
+                });
+                self.supply_volumes(node, space);
+            }
+            Err(error @ (CloudError::Throttled | CloudError::OutcomeUnknown(_))) => {
+                self.growth_failed(node, space, error, false);
+                return Sequel::Repeat;
+            }
+            // Whatever the objection, a new volume may still be had.
+            Err(_) => {
+                self.edit_volume(id, |volume| {
+                    (volume.phase, volume.may_enlarge) = (VolumePhase::Ready, false)
+                });
+                let had = self
+                    .ledger
+                    .nodes
+                    .get(&node)
+                    .map_or(Bytes::ZERO, |node| self.size_of(node, space));
+                self.on_space_wanted(node, space, had + (to - size));
+            }
+        }
+        Sequel::Settled
+    }
+
+    pub(super) fn growth_failed(
+        &mut self,
+        node: NodeId,
+        space: Space,
+        error: &CloudError,
+        is_final: bool,
+    ) {
+        let failure =
+            self.note_failure(node, space, &format_args!("the cloud answered: {error}"), is_final);
+        if is_final {
+            self.actions.push(Action::Supply { node, space, supply: Supply::Refused(failure) });
+        }
+    }
+
+    /// Keeps new tasks off the space, and tells those on it unless they have been told the same.
+    pub(super) fn note_failure(
+        &mut self,
+        node: NodeId,
+        space: Space,
+        cause: &dyn Display,
+        is_final: bool,
+    ) -> String {
+        let failure = cause.to_string();
+        let mut is_news = false;
+        self.edit_trouble(node, space, |trouble| {
+            is_news = trouble.failure.as_ref() != Some(&failure);
+            (trouble.failure, trouble.is_final) = (Some(failure.clone()), is_final);
+        });
+        if is_news {
+            let message = format!("{} cannot grow: {failure}", describe(node, space));
+            self.report_on_space(EventKind::GrowthFailed, node, space, message);
+        }
+        failure
+    }
+
+    pub(super) fn on_space_usable(&mut self, node: NodeId, space: Space, supplied: Bytes) {
+        let Some(mut total) =
+            self.ledger.nodes.get(&node).map(|node| Self::local_part(node, space))
+        else {
+            return;
+        };
+        let volumes: Vec<_> =
+            self.volumes_of(node, space).map(|(id, v)| (id, v.announced, v.size)).collect();
+        for (id, announced, size) in volumes {
+            total += size;
+            if total > supplied || announced >= size {
+                continue;
+            }
+            let what = describe(node, space);
+            let (kind, message) = match (space, announced) {
+                (Space::Swap, _) => {
+                    (EventKind::SwapAdded, format!("added {size} of {what}, making {total}"))
+                }
+                (_, Bytes::ZERO) => {
+                    (EventKind::DiskAttached, format!("attached {size} to {what}, making {total}"))
+                }
+                _ => (
+                    EventKind::DiskGrown,
+                    format!("grew {what} from {} to {supplied}", supplied - (size - announced)),
+                ),
+            };
+            self.edit_volume(id, |volume| volume.announced = size);
+            self.edit_trouble(node, space, |trouble| trouble.failure = None);
+            self.report_on_space(kind, node, space, message);
+        }
+    }
+
+    pub(super) fn on_held(&mut self, node: NodeId, space: Space, is_held: bool) {
+        let mut was_held = is_held;
+        self.edit_trouble(node, space, |trouble| {
+            was_held = std::mem::replace(&mut trouble.is_held, is_held)
+        });
+        let what = describe(node, space);
+        match (was_held, is_held) {
+            (false, true) => self.report_on_space(
+                EventKind::TaskHeld,
+                node,
+                space,
+                format!("held until {what} has grown"),
+            ),
+            (true, false) => self.report_on_space(
+                EventKind::TaskReleased,
+                node,
+                space,
+                format!("released from the hold on {what}"),
+            ),
+            _ => {}
+        }
+    }
+
+    fn edit_trouble(&mut self, id: NodeId, space: Space, change: impl FnOnce(&mut Trouble)) {
+        // With no task left to be in trouble, a late report must not keep the node from work.
+        let Some(node) = self.ledger.nodes.get_mut(&id).filter(|node| !node.tasks.is_empty())
+        else {
+            return;
+        };
+        let trouble = node.troubles.entry(space).or_default();
+        change(trouble);
+        if !trouble.is_held && trouble.failure.is_none() {
+            node.troubles.remove(&space);
+            self.freed.insert(id);
+        }
+        self.node_changed(id);
+    }
+
+    fn report_on_space(&mut self, kind: EventKind, node: NodeId, space: Space, message: String) {
+        let uses = |&task: &TaskId| {
+            let own = self.placement(task).and_then(|placement| placement.own_scratch);
+            space == Space::Swap
+                || own.map_or_else(
+                    || self.ledger.nodes[&node].shares(space),
+                    |own| space == Space::Scratch(own.id),
+                )
+        };
+        let task = self.tasks_on(node).into_iter().find(uses);
+        self.report(kind, Some(node), task, message);
+    }
+}
+
+fn describe(node: NodeId, space: Space) -> String {
+    match space {
+        Space::Scratch(scratch) => format!("scratch {scratch} on {node}"),
+        Space::Swap => format!("swap on {node}"),
+    }
+}

@@ -1,0 +1,209 @@
+//! All that the step remembers: the ledger, and the indexes and caches made from it.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Action, ControlSettings, Event, EventKind,
+    calls::Subject,
+    census::Census,
+    ladder::Ladder,
+    ledger::{Ledger, Stage, TaskPhase},
+    place::Lifetime,
+    queue::{LineId, Queue},
+    sweep::Sweep,
+    traffic::Traffic,
+};
+use crate::{
+    catalog::{Catalog, Usable},
+    ids::{NodeId, TaskId},
+    plan::{OfferId, Planner, Policy, PolicyError},
+    task::Request,
+};
+
+/// Until a node has been seen to boot.
+const USUAL_BOOT_TIME: Duration = Duration::from_secs(60);
+
+/// A reason to look at something again. By the time it is due there may be nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Node(NodeId),
+    Call(Subject),
+    Line(LineId),
+    Shortage,
+    List,
+}
+
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(super) ledger: Ledger,
+    pub(super) settings: ControlSettings,
+    pub(super) planner: Planner,
+    /// Each offer's usable size before anything was learned.
+    pub(super) estimates: Vec<Usable>,
+    pub(super) minimum_bill: Duration,
+
+    pub(super) queue: Queue,
+    pub(super) census: Census,
+    pub(super) running_tasks: usize,
+    pub(super) ended_tasks: usize,
+    pub(super) sweep: Sweep,
+    pub(super) traffic: FxHashMap<OfferId, Traffic>,
+    timers: BinaryHeap<Reverse<(Duration, Timer)>>,
+    /// When a task was last placed.
+    pub(super) placed_at: Duration,
+    /// The line for which room is being made.
+    pub(super) overtaken: Option<LineId>,
+    /// Nothing is bought until the fleet is empty.
+    pub(super) is_recycling: bool,
+
+    pub(super) unavailable: BTreeSet<OfferId>,
+    pub(super) ladders: FxHashMap<Request, Ladder>,
+    pub(super) lifetimes: FxHashMap<NodeId, Lifetime>,
+    /// For each request, why it can never run.
+    pub(super) verdicts: FxHashMap<Request, Option<Arc<str>>>,
+
+    // What the facts of this step have left to decide.
+    pub(super) now: Duration,
+    pub(super) to_review: BTreeSet<LineId>,
+    pub(super) freed: BTreeSet<NodeId>,
+    pub(super) overstayed: Vec<NodeId>,
+    pub(super) have_offers_changed: bool,
+    pub(super) is_allowance_wider: bool,
+    pub(super) actions: Vec<Action>,
+}
+
+impl State {
+    pub(crate) fn new(
+        catalog: &Catalog,
+        policy: &Policy,
+        settings: ControlSettings,
+    ) -> Result<Self, PolicyError> {
+        Self::recover(catalog, policy, settings, Ledger::default(), Duration::ZERO)
+    }
+
+    /// Carries on from the ledger that a step with the same catalog left. That step's actions may or
+    /// may not have been carried out, so the next one repeats whatever is unsettled.
+    pub(crate) fn recover(
+        catalog: &Catalog,
+        policy: &Policy,
+        settings: ControlSettings,
+        ledger: Ledger,
+        now: Duration,
+    ) -> Result<Self, PolicyError> {
+        let planner = Planner::new(catalog, policy)?;
+        planner.check_minimums()?;
+        let mut state = Self {
+            ledger,
+            settings,
+            estimates: planner.offers().iter().map(|offer| offer.usable).collect(),
+            planner,
+            minimum_bill: catalog.minimum_bill(),
+            queue: Queue::default(),
+            census: Census::default(),
+            running_tasks: 0,
+            ended_tasks: 0,
+            sweep: Sweep::default(),
+            traffic: FxHashMap::default(),
+            timers: BinaryHeap::from([Reverse((now, Timer::List))]),
+            placed_at: now,
+            overtaken: None,
+            is_recycling: false,
+            unavailable: BTreeSet::new(),
+            ladders: FxHashMap::default(),
+            lifetimes: FxHashMap::default(),
+            verdicts: FxHashMap::default(),
+            now,
+            to_review: BTreeSet::new(),
+            freed: BTreeSet::new(),
+            overstayed: Vec::new(),
+            have_offers_changed: true,
+            is_allowance_wider: false,
+            actions: Vec::new(),
+        };
+        for (name, measured) in state.ledger.capacities.clone() {
+            state.apply_capacity(&name, measured);
+        }
+        state.resume_nodes();
+        state.resume_tasks();
+        state.resume_calls();
+        Ok(state)
+    }
+
+    /// What a restart leaves.
+    pub(crate) fn into_ledger(self) -> Ledger {
+        self.ledger
+    }
+
+    fn resume_nodes(&mut self) {
+        let nodes: Vec<_> =
+            self.ledger.nodes.iter().map(|(&id, node)| (id, node.deadline)).collect();
+        for (id, deadline) in nodes {
+            self.node_changed(id);
+            self.freed.insert(id);
+            self.timers.extend(deadline.map(|at| Reverse((at, Timer::Node(id)))));
+        }
+        let sizes = self.ledger.volumes.values().map(|volume| volume.committed_size());
+        self.census.volume_price = sizes.map(|size| self.planner.volume_price(Some(size))).sum();
+    }
+
+    fn resume_tasks(&mut self) {
+        for task in self.task_ids() {
+            match self.ledger.tasks[&task].phase {
+                TaskPhase::Waiting => self.enqueue(task),
+                TaskPhase::Placed(placement) => {
+                    self.running_tasks +=
+                        usize::from(matches!(placement.stage, Stage::Running { .. }));
+                    self.tell_engine(task);
+                }
+                TaskPhase::Ended { .. } => self.ended_tasks += 1,
+            }
+        }
+    }
+
+    /// When to step again even if nothing is observed.
+    pub(crate) fn wake_at(&self) -> Option<Duration> {
+        self.timers.peek().map(|&Reverse((at, _))| at)
+    }
+
+    pub(super) fn set_timer(&mut self, at: Duration, timer: Timer) {
+        self.timers.push(Reverse((at, timer)));
+    }
+
+    pub(super) fn next_timer_due(&mut self) -> Option<Timer> {
+        self.wake_at().filter(|&at| at <= self.now)?;
+        self.timers.pop().map(|Reverse((_, timer))| timer)
+    }
+
+    pub(super) fn boot_time(&self) -> Duration {
+        self.ledger.boot_time.unwrap_or(USUAL_BOOT_TIME)
+    }
+
+    pub(super) fn report(
+        &mut self,
+        kind: EventKind,
+        node: Option<NodeId>,
+        task: Option<TaskId>,
+        message: String,
+    ) {
+        self.actions.push(Action::Report(Event { at: self.now, kind, node, task, message }));
+    }
+
+    /// For what can hold for many tasks and many hours: the user is told once.
+    pub(super) fn report_once(
+        &mut self,
+        kind: EventKind,
+        task: Option<TaskId>,
+        message: &Arc<str>,
+    ) {
+        if self.ledger.reported.insert(Arc::clone(message)) {
+            self.report(kind, None, task, message.to_string());
+        }
+    }
+}

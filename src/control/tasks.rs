@@ -1,0 +1,279 @@
+//! The life of a task: waiting, placed, started, ended.
+
+use std::sync::Arc;
+
+use super::{
+    Action, AttemptSummary, Backing, EventKind, Outcome, ScratchSpec, Start, State, Submission,
+    TaskScratch, TaskState,
+    ledger::{NodePhase, Placement, Stage, TaskPhase, TaskRecord, VolumePhase, next},
+    queue::LineId,
+};
+use crate::{
+    ids::{Attempt, NodeId, ScratchId, Space, TaskId},
+    plan::{Room, Seat},
+    task::Request,
+    units::Bytes,
+};
+
+impl State {
+    pub(super) fn on_submitted(&mut self, submission: Submission) {
+        let Submission { task, kind, mut request, declares_disk } = submission;
+        if self.ledger.tasks.contains_key(&task) {
+            return;
+        }
+        let kind = self.ledger.kinds.id(kind);
+        if let Some(peak) = self.ledger.kinds.peak_scratch(kind).filter(|_| !declares_disk) {
+            request = self.with_learned_disk(request, peak);
+        }
+        let record = TaskRecord {
+            kind,
+            request,
+            submitted_at: self.now,
+            phase: TaskPhase::Waiting,
+            attempt: 0,
+            attempts: Vec::new(),
+            retries: 0,
+            losses: 0,
+            refusals: 0,
+            exit_status: None,
+        };
+        self.ledger.tasks.insert(task, record);
+        self.enqueue(task);
+    }
+
+    /// Room for the kind's peak below the growth threshold. Only growth makes it safe to ask for less.
+    fn with_learned_disk(&mut self, request: Request, peak: Bytes) -> Request {
+        let growth = &self.settings.growth;
+        let learned = Bytes::new((peak.get() as f64 / growth.threshold) as u64 + 1)
+            .round_up_to(Bytes::gib(1));
+        let disk = if growth.enabled { learned } else { learned.max(request.disk) };
+        let learned = Request { disk, ..request.clone() };
+        if self.why_never(&learned).is_none() { learned } else { request }
+    }
+
+    pub(super) fn enqueue(&mut self, task: TaskId) {
+        if self.ledger.is_shutting_down {
+            return self.finish(task, TaskState::Canceled, None);
+        }
+        let Some(record) = self.ledger.tasks.get_mut(&task) else { return };
+        record.phase = TaskPhase::Waiting;
+        let line =
+            self.queue.push(record.kind, &record.request, (record.submitted_at, task), self.now);
+        self.to_review.insert(line);
+    }
+
+    pub(super) fn finish(&mut self, task: TaskId, state: TaskState, reason: Option<Arc<str>>) {
+        self.ledger
+            .tasks
+            .entry(task)
+            .and_modify(|record| record.phase = TaskPhase::Ended { state, reason });
+        self.ended_tasks += 1;
+    }
+
+    pub(super) fn fail(&mut self, task: TaskId, reason: String) {
+        self.finish(task, TaskState::Failed, Some(reason.as_str().into()));
+        self.report(EventKind::TaskFailed, None, Some(task), reason);
+    }
+
+    pub(super) fn placement(&self, task: TaskId) -> Option<Placement> {
+        match self.ledger.tasks.get(&task)?.phase {
+            TaskPhase::Placed(placement) => Some(placement),
+            _ => None,
+        }
+    }
+
+    fn edit_placement(&mut self, task: TaskId, change: impl FnOnce(&mut Placement)) {
+        if let Some(TaskRecord { phase: TaskPhase::Placed(placement), .. }) =
+            self.ledger.tasks.get_mut(&task)
+        {
+            change(placement);
+        }
+    }
+
+    /// Gives the first `count` tasks of a line the same seat on a node.
+    pub(super) fn place(&mut self, line: LineId, count: u64, id: NodeId, seat: Seat) {
+        let takes = Room { attachments: 0, ..seat.takes };
+        for task in self.queue.pop(line, count, self.now) {
+            let own_scratch = seat.own_volume.map(|size| {
+                let scratch = ScratchId(next(&mut self.ledger.last_ids.scratch));
+                let volume =
+                    self.add_volume(id, Space::Scratch(scratch), size, VolumePhase::Planned);
+                ScratchSpec { id: scratch, backing: Backing::Volume(volume) }
+            });
+            let placement = Placement {
+                node: id,
+                takes,
+                own_scratch,
+                stage: Stage::AwaitingNode,
+                is_canceled: false,
+            };
+            self.ledger
+                .tasks
+                .entry(task)
+                .and_modify(|record| record.phase = TaskPhase::Placed(placement));
+            let Some(node) = self.ledger.nodes.get_mut(&id) else { continue };
+            if node.tasks.is_empty() {
+                self.traffic.entry(node.offer).or_default().demand.note(self.now);
+            }
+            node.tasks.insert(task);
+            node.free = node.free.less(&takes, 1);
+            if node.phase == NodePhase::Joined {
+                node.deadline = None;
+                self.advance(task);
+            }
+        }
+        self.placed_at = self.now;
+        self.node_changed(id);
+    }
+
+    /// Takes a task whose node is ready to its next stage: its own volume, and then its start.
+    pub(super) fn advance(&mut self, task: TaskId) {
+        let Some(placement) = self.placement(task) else { return };
+        match (placement.stage, placement.own_scratch.and_then(|scratch| scratch.volume())) {
+            (Stage::AwaitingNode, Some(volume)) => {
+                self.edit_placement(task, |placement| placement.stage = Stage::AwaitingVolume);
+                self.attach(volume.id, Some(task));
+            }
+            (Stage::AwaitingNode | Stage::AwaitingVolume, _) => {
+                self.edit_placement(task, |placement| placement.stage = Stage::Starting);
+                self.ledger.tasks.entry(task).and_modify(|record| record.attempt += 1);
+                self.tell_engine(task);
+            }
+            (Stage::Starting | Stage::Running { .. }, _) => {}
+        }
+    }
+
+    /// Says, or says again, what the engine is to do with a task's attempt.
+    pub(super) fn tell_engine(&mut self, task: TaskId) {
+        let Some(placement) =
+            self.placement(task).filter(|placement| placement.stage.is_with_engine())
+        else {
+            return;
+        };
+        let record = &self.ledger.tasks[&task];
+        let attempt = Attempt { task, number: record.attempt };
+        let shared = self.ledger.nodes.get(&placement.node).and_then(|node| node.launch.scratch);
+        let scratch = match (placement.own_scratch, shared) {
+            (Some(own), _) => TaskScratch::Own(own),
+            (None, Some(shared)) => TaskScratch::Shared(shared.id),
+            (None, None) => TaskScratch::None,
+        };
+        let request = record.request.clone();
+        self.actions.push(Action::Start(Start { attempt, node: placement.node, request, scratch }));
+        if placement.is_canceled {
+            self.actions.push(Action::Cancel(attempt));
+        }
+    }
+
+    /// Whether a report is of the attempt that is under way, and not a late or repeated one.
+    pub(super) fn is_current(&self, attempt: Attempt) -> bool {
+        self.placement(attempt.task).is_some_and(|placement| placement.stage.is_with_engine())
+            && self.ledger.tasks[&attempt.task].attempt == attempt.number
+    }
+
+    pub(super) fn on_started(&mut self, task: TaskId) {
+        let Some(record) = self.ledger.tasks.get_mut(&task) else { return };
+        let TaskPhase::Placed(placement @ Placement { stage: Stage::Starting, .. }) =
+            &mut record.phase
+        else {
+            return;
+        };
+        placement.stage = Stage::Running { since: self.now };
+        record.attempts.reserve_exact(1);
+        record.attempts.push(AttemptSummary {
+            node: placement.node,
+            request: record.request.clone(),
+            started_at: self.now,
+            ended_at: None,
+            peak_scratch: None,
+        });
+        self.ledger.kinds.started(record.kind, task, self.now);
+        self.running_tasks += 1;
+    }
+
+    pub(super) fn end_attempt(
+        &mut self,
+        task: TaskId,
+        outcome: Outcome,
+        peak_scratch: Option<Bytes>,
+    ) {
+        if !matches!(outcome, Outcome::Lost | Outcome::Canceled | Outcome::NotStarted(_)) {
+            self.on_started(task);
+        }
+        let Some(placement) = self.unplace(task) else { return };
+        if let Stage::Running { since } = placement.stage
+            && let Some(record) = self.ledger.tasks.get_mut(&task)
+            && let Some(attempt) = record.attempts.last_mut()
+        {
+            (attempt.ended_at, attempt.peak_scratch) = (Some(self.now), peak_scratch);
+            self.running_tasks -= 1;
+            if let Some(node) = self.ledger.nodes.get(&placement.node) {
+                self.traffic.entry(node.offer).or_default().departures.note(self.now);
+            }
+            self.ledger.kinds.stopped(record.kind, task, since);
+            if outcome == Outcome::Exited(0) {
+                self.ledger.kinds.completed(record.kind, self.now - since, peak_scratch);
+            }
+        }
+        if outcome == Outcome::Lost {
+            self.close(placement.node);
+        }
+        self.conclude(task, outcome, &placement);
+    }
+
+    /// Gives up a task's seat. The caller says what becomes of the task.
+    pub(super) fn unplace(&mut self, task: TaskId) -> Option<Placement> {
+        let placement = self.placement(task)?;
+        if let Some(scratch) = placement.own_scratch {
+            self.release_scratch(placement.node, Space::Scratch(scratch.id));
+        }
+        let node = self.ledger.nodes.get_mut(&placement.node)?;
+        node.tasks.remove(&task);
+        node.free = node.free.plus(&placement.takes);
+        if node.tasks.is_empty() {
+            // Whatever filled its scratch has gone.
+            node.troubles.clear();
+            if node.phase == NodePhase::Closed {
+                self.ask_if_empty(placement.node);
+            }
+        }
+        self.node_changed(placement.node);
+        self.freed.insert(placement.node);
+        Some(placement)
+    }
+
+    pub(super) fn replan(&mut self, task: TaskId) {
+        self.unplace(task);
+        self.enqueue(task);
+    }
+
+    pub(super) fn replan_unstarted(&mut self, node: NodeId) {
+        for task in self.tasks_on(node) {
+            if self.placement(task).is_some_and(|placement| !placement.stage.is_with_engine()) {
+                self.replan(task);
+            }
+        }
+    }
+
+    pub(super) fn on_canceled(&mut self, task: TaskId) {
+        let Some(record) = self.ledger.tasks.get_mut(&task) else { return };
+        match &mut record.phase {
+            TaskPhase::Ended { .. } => return,
+            TaskPhase::Placed(placement) if placement.stage.is_with_engine() => {
+                placement.is_canceled = true;
+                return self.actions.push(Action::Cancel(Attempt { task, number: record.attempt }));
+            }
+            TaskPhase::Placed(_) => drop(self.unplace(task)),
+            TaskPhase::Waiting => {
+                self.queue.remove(record.kind, &record.request, (record.submitted_at, task))
+            }
+        }
+        self.finish(task, TaskState::Canceled, None);
+    }
+
+    pub(super) fn task_ids(&self) -> Vec<TaskId> {
+        let mut tasks: Vec<TaskId> = self.ledger.tasks.keys().copied().collect();
+        tasks.sort_unstable();
+        tasks
+    }
+}
