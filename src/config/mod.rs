@@ -70,3 +70,51 @@ pub(crate) fn assemble(
     }
     draft.finish()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{catalog::Enlarging, units::Bytes};
+
+    fn settings(purpose: Purpose, assignments: &[&str]) -> Settings {
+        let overrides = assignments.iter().map(|text| Assignment::parse(text).unwrap());
+        assemble(purpose, None, overrides.collect()).unwrap()
+    }
+
+    #[test]
+    fn a_ratio_is_a_share_and_a_bare_bound_is_gib() {
+        let assignments = [
+            "cluster.instance.hdd.scale.threshold.ratio=0.8",
+            "cluster.instance.hdd.scale.delta.ratio=25%",
+            "cluster.instance.hdd.scale.max.size=500",
+            "cluster.instance.hdd.scale.enabled=off",
+        ];
+        let growth = settings(Purpose::Estimate, &assignments).control.growth;
+        assert_eq!((growth.threshold, growth.delta), (0.8, 0.25));
+        assert_eq!((growth.max_size, growth.enabled), (Bytes::gib(500), false));
+    }
+
+    #[test]
+    fn a_run_has_this_machine_once_and_no_retries() {
+        let run = settings(Purpose::Run, &["fleet.max_nodes=5"]);
+        assert_eq!(run.catalog.origin(), "this machine");
+        assert_eq!((run.policy.max_nodes, run.control.retries), (Some(1), 0));
+        assert_eq!(settings(Purpose::Run, &["task.retries=3"]).control.retries, 3);
+    }
+
+    #[test]
+    fn azure_disks_are_enlarged_only_on_request() {
+        let enlarging = |assignment| {
+            let azure = settings(Purpose::Estimate, &["cloud.provider=azure", assignment]);
+            azure.catalog.volume_type().enlarging
+        };
+        assert_eq!(enlarging("cloud.azure.live_resize=false"), Enlarging::Never);
+        assert_eq!(enlarging("cloud.azure.live_resize=true"), Enlarging::Freely);
+    }
+
+    #[test]
+    fn tags_from_several_assignments_add_up() {
+        let tags = settings(Purpose::Estimate, &["cloud.tags=a=1,b=2", "cloud.tags.b=3"]).tags;
+        assert_eq!(tags, [("a".into(), "1".into()), ("b".into(), "3".into())].into());
+    }
+}

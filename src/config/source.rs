@@ -56,11 +56,15 @@ impl Assignment {
 }
 
 pub(super) fn read_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
-    let refuse = |fault: String| ConfigError(format!("{}: {}", path.display(), fault.trim_end()));
+    let refuse = |fault: String| ConfigError(format!("{}: {fault}", path.display()));
     let bytes = read_up_to(path, MAX_CONFIG_FILE)
         .map_err(|error| refuse(format!("cannot read the settings: {error}")))?;
-    let table: Table = toml::from_slice(&bytes).map_err(|error| {
-        refuse(format!("{error}\nSizes, durations and names need quotes: memory = \"8GiB\""))
+    let text = String::from_utf8(bytes).map_err(|_| refuse("save the file as UTF-8".into()))?;
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
+        let line = 1 + before.filter(|&&byte| byte == b'\n').count();
+        let hint = "in TOML, sizes, durations and names need quotes: memory = \"8GiB\"";
+        refuse(format!("line {line}: {}\n  {hint}", error.message()))
     })?;
     let mut assignments = Vec::new();
     flatten("", table, &Source::File(path.to_owned()), &mut assignments);

@@ -33,7 +33,7 @@ macro_rules! settings {
 }
 
 settings! { |draft, value|
-    "cloud.provider", "local", "Where nodes come from: local, aws, gcp or azure (`--cloud`)"
+    "cloud.provider", "local for `run`", "Where nodes come from: local, aws, gcp or azure (`--cloud`)"
         => draft.cloud = Some(cloud(value)?);
     "cloud.region", "none", "The cloud's region (`--region`)"
         => draft.region = optional(value, text)?;
@@ -54,7 +54,7 @@ settings! { |draft, value|
 
     "fleet.catalog", "the cloud's", "local, aws, gcp, azure, or a CSV file (`--catalog`)"
         => draft.catalog = Some(text(value)?);
-    "fleet.node_types", "all", "The only types that may be bought (`--node-types`)"
+    "fleet.node_types", "every type", "The only types that may be bought (`--node-types`)"
         => draft.policy.node_types = list(value)?;
     "fleet.exclude_node_types", "none", "Types that are never bought (`--exclude-node-types`)"
         => draft.policy.exclude_node_types = list(value)?;
@@ -132,4 +132,54 @@ pub(super) fn nearest(key: &str) -> &'static Setting {
         tails.chain(head).map(to).fold(to(setting.key), usize::min)
     };
     SETTINGS.iter().min_by_key(distance).unwrap_or(&SETTINGS[0])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Assignment, Purpose, assemble};
+
+    #[test]
+    fn the_manual_lists_every_setting_as_it_is() {
+        let manual = include_str!("../../docs/settings.md");
+        let listed: Vec<&str> = manual
+            .lines()
+            .skip_while(|line| *line != "## Every setting")
+            .filter(|line| line.starts_with("| `"))
+            .collect();
+        let row = |Setting { key, default, meaning, .. }: &Setting| {
+            format!("| `{key}` | {default} | {meaning} |")
+        };
+        let rows: Vec<String> = SETTINGS.iter().map(row).collect();
+        assert!(listed == rows, "docs/settings.md should list:\n{}", rows.join("\n"));
+    }
+
+    #[test]
+    fn setting_a_stated_default_changes_nothing() {
+        let settings = |overrides| {
+            let mut settings = assemble(Purpose::Estimate, None, overrides).unwrap();
+            settings.notices.clear();
+            format!("{settings:?}")
+        };
+        let unset = settings(Vec::new());
+        // These defaults are descriptions, or depend on the command.
+        let is_value = |setting: &&Setting| !setting.default.contains(' ');
+        for Setting { key, default, .. } in SETTINGS.iter().filter(is_value) {
+            let assignment = Assignment::parse(&format!("{key}={default}")).unwrap();
+            assert!(settings(vec![assignment]) == unset, "{key} is not {default} by default");
+        }
+    }
+
+    #[test]
+    fn misspelt_and_partial_keys_lead_to_the_setting() {
+        for (key, meant) in [
+            ("task.defualt.memory", "task.default.memory"),
+            ("node-types", "fleet.node_types"),
+            ("cloud", "cloud.provider"),
+            ("engine", "engine.kind"),
+            ("hdd.scale.delta.ratio", "cluster.instance.hdd.scale.delta.ratio"),
+        ] {
+            assert_eq!(nearest(key).key, meant);
+        }
+    }
 }

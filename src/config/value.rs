@@ -36,7 +36,7 @@ pub(super) fn entries(value: &Value) -> Outcome<Vec<String>> {
         _ => {
             let text = text(value)?;
             let entries = split_list(&text).map(|entry| entry.trim().to_owned());
-            Ok(if text.is_empty() { Vec::new() } else { entries.collect() })
+            Ok(if text.is_empty() || is_none(value) { Vec::new() } else { entries.collect() })
         }
     }
 }
@@ -72,7 +72,11 @@ pub(super) fn list<T: FromStr<Err: Display>>(value: &Value) -> Outcome<Vec<T>> {
 
 /// `none` takes back what an earlier source set.
 pub(super) fn optional<T>(value: &Value, read: fn(&Value) -> Outcome<T>) -> Outcome<Option<T>> {
-    if text(value)?.eq_ignore_ascii_case("none") { Ok(None) } else { read(value).map(Some) }
+    if is_none(value) { Ok(None) } else { read(value).map(Some) }
+}
+
+fn is_none(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("none"))
 }
 
 fn choice<T: Copy>(value: &Value, choices: &[(&str, T)], names: &str) -> Outcome<T> {
@@ -180,6 +184,9 @@ pub(super) fn cluster_name(value: &Value) -> Outcome<String> {
 }
 
 pub(super) fn add_tags(value: &Value, tags: &mut BTreeMap<String, String>) -> Outcome<()> {
+    if is_none(value) {
+        tags.clear();
+    }
     for entry in entries(value)? {
         let (key, tag) = entry
             .split_once('=')
@@ -197,7 +204,11 @@ pub(super) fn add_tags(value: &Value, tags: &mut BTreeMap<String, String>) -> Ou
 }
 
 pub(super) fn task_rules(value: &Value) -> Outcome<Vec<TaskRule>> {
-    let rules = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let rules = match value {
+        Value::Array(rules) => rules.as_slice(),
+        _ if is_none(value) => &[],
+        rule => std::slice::from_ref(rule),
+    };
     let read = |(rule, number)| task_rule(rule).map_err(|fault| format!("rule {number}: {fault}"));
     rules.iter().zip(1..).map(read).collect()
 }

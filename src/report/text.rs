@@ -8,14 +8,17 @@ use std::{
 
 use comfy_table::{CellAlignment, Table, presets};
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::units::Dollars;
 
 /// The space between two columns.
 pub(super) const GAP: usize = 2;
 /// How many tasks are named beside a reason.
 const NAMED_TASKS: usize = 3;
 pub(super) const LONGEST_NAME: usize = 48;
+/// A name up to this long is shown whole.
+const SHORT_PATH: usize = 20;
 /// So many reasons are explained in full, and so many are listed at all.
 const EXPLAINED_REASONS: usize = 4;
 const LISTED_REASONS: usize = 12;
@@ -57,23 +60,28 @@ pub(super) fn shortened(text: &str, width: usize) -> String {
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
-/// Short names for `kinds`: Nextflow's `SAREK:ALIGN:BWA_MEM` is `BWA_MEM`, unless another ends so too.
-pub(super) fn kind_labels<'a>(kinds: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, &'a str> {
-    fn last(kind: &str, parts: usize) -> &str {
-        let colon = kind.trim_end_matches(':').rmatch_indices(':').nth(parts - 1);
-        colon.map_or(kind, |(colon, _)| &kind[colon + 1..])
-    }
-    let mut labels: FxHashMap<&str, &str> = kinds.map(|kind| (kind, kind)).collect();
-    for parts in [3, 2, 1] {
-        let mut uses = FxHashMap::<&str, usize>::default();
-        labels.keys().for_each(|kind| *uses.entry(last(kind, parts)).or_default() += 1);
-        for (kind, label) in &mut labels {
-            if uses[last(kind, parts)] == 1 {
-                *label = last(kind, parts);
-            }
+/// A long name without Nextflow's path: `NFCORE_SAREK:SAREK:ALIGN:BWA_MEM (s1)` is `BWA_MEM (s1)`.
+pub(super) fn without_path(name: &str) -> &str {
+    let process = name.split(' ').next().unwrap_or(name);
+    match process.rsplit_once(':') {
+        Some((path, last))
+            if process.len() > SHORT_PATH && last.starts_with(char::is_alphabetic) =>
+        {
+            &name[path.len() + 1..]
         }
+        _ => name,
     }
-    labels
+}
+
+/// The parts of a sum, to its decimals, and rounded so that they add up to it as written.
+pub(super) fn parts_of_sum<const N: usize>(parts: [Dollars; N]) -> [String; N] {
+    let total = parts.into_iter().sum::<Dollars>().to_string();
+    let decimals = total.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let written_sum = |count: usize| -> f64 {
+        let sum: Dollars = parts[..count].iter().copied().sum();
+        format!("{:.decimals$}", sum.as_f64()).parse().unwrap_or_default()
+    };
+    std::array::from_fn(|part| format!("${:.decimals$}", written_sum(part + 1) - written_sum(part)))
 }
 
 /// `12,345`.
@@ -123,7 +131,7 @@ impl Affected {
 
     /// `align (1), align (2), align (3), …`
     pub(super) fn names(&self) -> String {
-        let names = self.names.iter().map(|name| shortened(name, LONGEST_NAME));
+        let names = self.names.iter().map(|name| shortened(without_path(name), LONGEST_NAME));
         names.chain(self.has_more_names.then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
     }
 }
@@ -212,11 +220,18 @@ mod tests {
     }
 
     #[test]
-    fn kinds_keep_as_much_of_their_path_as_tells_them_apart() {
-        let labels = kind_labels(["W:A:INDEX", "W:B:INDEX", "W:A:SORT", "plain"].into_iter());
-        assert_eq!(labels["W:A:INDEX"], "A:INDEX");
-        assert_eq!(labels["W:A:SORT"], "SORT");
-        assert_eq!(labels["plain"], "plain");
+    fn only_a_long_process_name_loses_its_path() {
+        assert_eq!(without_path("NFCORE_SAREK:SAREK:ALIGN:BWA_MEM (chr1:a)"), "BWA_MEM (chr1:a)");
+        for whole in ["align:left", "haplotypecaller_chr1:1000-2000", "plain"] {
+            assert_eq!(without_path(whole), whole);
+        }
+    }
+
+    #[test]
+    fn the_parts_of_a_sum_add_up_as_written() {
+        let third = Dollars::new(1_004_000);
+        assert_eq!((third * 3).to_string(), "$3.01");
+        assert_eq!(parts_of_sum([third; 3]), ["$1.00", "$1.01", "$1.00"]);
     }
 
     #[test]

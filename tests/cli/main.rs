@@ -2,5 +2,9 @@
 
 mod support;
 
+mod catalog;
+mod fleet;
 mod inputs;
 mod plan;
+mod settings;
+mod sizing;

@@ -1,6 +1,8 @@
 //! `snugfit plan`: its input, its output and its exit status.
 
-use crate::support::{GIB, Sandbox, assert_has, entries};
+use std::{env, fs, io, path::Path};
+
+use crate::support::{GIB, Outcome, Sandbox, assert_has, entries, total_count};
 
 #[test]
 fn a_dash_reads_standard_input() {
@@ -14,5 +16,121 @@ fn a_dash_reads_standard_input() {
 
 #[test]
 fn a_missing_file_is_bad_input() {
-    Sandbox::new().with("other.csv", "").run("plan absent.csv").is_refused(&["absent.csv"]);
+    Sandbox::new().run("plan absent.csv").is_refused(&["absent.csv"]);
+}
+
+#[test]
+fn bad_usage_is_status_two_and_help_has_examples() {
+    let sandbox = Sandbox::new();
+    sandbox.run("plan").is_refused(&["FILE"]);
+    sandbox.run("plan - --node-type a").is_refused(&["--node-types"]);
+    for line in ["--help", "plan --help", "catalog --help"] {
+        assert_has(&sandbox.run(line).exits(0).stdout, &["Examples:"]);
+    }
+}
+
+#[test]
+fn the_table_has_the_total_and_points_to_simulate_only_given_durations() {
+    let sandbox = Sandbox::new()
+        .with("plain.csv", "name,count,cpus\nalign,3,16\n")
+        .with("timed.csv", "name,duration\nalign,1h\n");
+    let plain = sandbox.run("plan plain.csv --node-types m4.4xlarge").exits(0).stdout;
+    assert_has(&plain, &["3 × align", "$2.41 an hour", "compute $2.40", "prices of 20"]);
+    assert!(!plain.contains("simulate"));
+    assert_has(&sandbox.run("plan timed.csv").exits(0).stdout, &["snugfit simulate"]);
+}
+
+#[test]
+fn thousands_of_long_names_make_a_table_that_fits_the_terminal() {
+    let row = |index: u32| {
+        let (kind, cpus) = (index % 45, 1 + index % 5);
+        let name = format!("PIPELINE:CALLING:A_VERY_LONG_NAME_FOR_STEP_{kind}_OF_MANY ({index})");
+        format!("{name},{cpus},{}GiB\n", 2 + index % 3 * 9)
+    };
+    let tasks = format!("name,cpus,memory\n{}", (0..4500).map(row).collect::<String>());
+    let sandbox = Sandbox::new().with("tasks.csv", tasks);
+    for width in [80, 100, 160] {
+        let mut command = sandbox.command("plan tasks.csv --node-types m6a.*");
+        let text = Outcome::of(command.env("COLUMNS", width.to_string())).exits(0).stdout;
+        assert!(text.lines().count() <= 40 && text.contains("4,500 tasks"), "{text}");
+        assert!(text.lines().all(|line| line.chars().count() <= width), "{text}");
+    }
+}
+
+#[test]
+fn each_distinct_reason_is_given_once_and_other_tasks_are_still_planned() {
+    let huge: String = (0..35).map(|index| format!("huge-{index},1,900TiB\n")).collect();
+    let sandbox =
+        Sandbox::new().with("tasks.csv", format!("name,cpus,memory\nfine,1,1GiB\n{huge}"));
+    let text = sandbox.run("plan tasks.csv").exits(1).stdout;
+    assert_has(&text, &["1 × fine", "35 tasks can never fit: huge-0, huge-1, huge-2, …"]);
+    assert_eq!(text.matches("can never fit").count(), 1);
+    assert_eq!(entries(&sandbox.run("plan tasks.csv --json").exits(1).json()["unfit"]).len(), 35);
+}
+
+#[test]
+fn tasks_of_one_name_on_one_node_are_one_entry() {
+    let sandbox = Sandbox::new().with("tasks.csv", "name,cpus\nsame,1\nother,1\nsame,2\nsame,1\n");
+    let plan = sandbox.run("plan tasks.csv --node-types m5.2xlarge --json").exits(0).json();
+    let tasks = entries(&plan["nodes"][0]["tasks"]);
+    assert_eq!(tasks.len(), 2);
+    assert!(tasks.contains(&serde_json::json!({"name": "same", "count": 3})), "{plan}");
+}
+
+#[test]
+fn control_characters_in_names_never_reach_the_terminal() {
+    let name = "a\x1b[2J\u{9b}\x07b";
+    let sandbox = Sandbox::new()
+        .with("tasks.csv", format!("name,cpus\n{name},1\n{name},9999\n"))
+        .with("bad.csv", format!("name,cpus\nt,{name}\n"));
+    for line in ["plan tasks.csv", "plan tasks.csv --json", "plan bad.csv"] {
+        let Outcome { stdout, stderr, .. } = sandbox.run(line);
+        let output = stdout + &stderr;
+        assert!(output.contains("[2J"), "{output:?}");
+        assert!(!output.contains(|c: char| c.is_control() && c != '\n'), "{output:?}");
+    }
+    assert_eq!(sandbox.run("plan tasks.csv --json").json()["unfit"][0]["name"], name);
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let sandbox = Sandbox::new().with("tasks.csv", "name\nalign\n");
+    for line in ["plan tasks.csv", "plan tasks.csv --json", "catalog", "catalog --json", "--help"] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        Outcome::of(sandbox.command(line).stdout(writer.try_clone().unwrap()).stderr(writer))
+            .exits(0);
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    Outcome::of(Sandbox::new().command("catalog").stdout(full)).is_refused(&["standard output"]);
+}
+
+#[test]
+#[ignore = "needs real traces in $SNUGFIT_TEST_DATA/traces"]
+fn every_real_trace_is_planned_on_every_cloud() {
+    let data = env::var_os("SNUGFIT_TEST_DATA").expect("SNUGFIT_TEST_DATA is set");
+    let files = fs::read_dir(Path::new(&data).join("traces")).unwrap();
+    let files = files.map(|entry| entry.unwrap().path().canonicalize().unwrap());
+    let traces: Vec<_> =
+        files.filter(|path| !path.to_string_lossy().contains(".workdir-")).collect();
+    assert!(!traces.is_empty());
+    for trace in &traces {
+        let placed = ["aws", "gcp", "azure"].map(|cloud| {
+            let run = |json| {
+                let line = format!("plan --catalog {cloud} {json}");
+                Outcome::of(Sandbox::new().command(&line).arg(trace)).exits(0)
+            };
+            assert!(run("").stdout.lines().count() <= 45, "{} on {cloud}", trace.display());
+            let plan = run("--json").json();
+            let on_nodes = |nodes: &serde_json::Value| {
+                total_count(&nodes["tasks"]) * nodes["count"].as_u64().unwrap()
+            };
+            entries(&plan["nodes"]).iter().map(on_nodes).sum::<u64>()
+        });
+        assert!(placed[0] > 0 && placed == [placed[0]; 3], "{}: {placed:?}", trace.display());
+    }
 }

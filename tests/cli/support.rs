@@ -1,6 +1,7 @@
 //! Running the binary in a folder of its own.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::Write,
     path::Path,
@@ -106,4 +107,19 @@ pub(crate) fn assert_has(text: &str, parts: &[&str]) {
 #[track_caller]
 pub(crate) fn entries(list: &Value) -> &[Value] {
     list.as_array().expect("a list")
+}
+
+/// The number of nodes of each type in a plan.
+pub(crate) fn fleet(plan: &Value) -> BTreeMap<&str, u64> {
+    let mut fleet = BTreeMap::new();
+    for nodes in entries(&plan["nodes"]) {
+        let name = nodes["type"].as_str().expect("a type");
+        *fleet.entry(name).or_default() += nodes["count"].as_u64().expect("a count");
+    }
+    fleet
+}
+
+/// The sum of the counts in a list of a plan.
+pub(crate) fn total_count(list: &Value) -> u64 {
+    entries(list).iter().map(|entry| entry["count"].as_u64().expect("a count")).sum()
 }

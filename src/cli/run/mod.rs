@@ -9,7 +9,11 @@ use anyhow::{Context, bail, ensure};
 use interrupts::Interrupts;
 use progress::Progress;
 
-use super::{TASK_FAILED, fleet::FleetOptions, output::{self, Page}};
+use super::{
+    TASK_FAILED,
+    fleet::FleetOptions,
+    output::{self, Page},
+};
 use crate::{
     catalog::{Catalog, EngineKind},
     config::{CloudKind, Purpose, Settings},

@@ -6,13 +6,15 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use unicode_width::UnicodeWidthStr;
 
 use super::PlanReport;
 use crate::{
     plan::{Market, Nodes, Unfit, Wait},
-    report::text::{self, Column, counted, grouped, kind_labels, printable, range, shortened},
+    report::text::{
+        self, Column, counted, grouped, parts_of_sum, printable, range, shortened, without_path,
+    },
     task::Kind,
     units::{Dollars, Gpus},
 };
@@ -23,8 +25,9 @@ const MAX_ROWS: usize = 30;
 const TASK_LINES: usize = 24;
 const MAX_TASK_LINES: usize = 8;
 /// With less room than this beside the figures, each row's tasks go on a line below it.
-const MIN_TASKS_WIDTH: usize = 24;
+const MIN_TASKS_WIDTH: usize = 32;
 const LONGEST_TYPE: usize = 32;
+const SHORTEST_KIND: usize = 5;
 
 /// All the nodes of one type in one market.
 struct Row<'a> {
@@ -68,42 +71,45 @@ impl Row<'_> {
     }
 
     /// `40 × align, 3 × call, 12 more`, in at most `lines` lines of `width`.
-    fn task_list(&self, labels: &FxHashMap<&str, &str>, width: usize, lines: usize) -> String {
+    fn task_list(&self, width: usize, lines: usize) -> String {
+        if self.tasks.is_empty() {
+            return "none (a minimum)".to_owned();
+        }
         let mut left = sum(self.tasks.values().copied());
-        let more =
-            |left| if left == 0 { String::new() } else { format!(", {} more", grouped(left)) };
-        let mut list = vec![String::new()];
+        let (mut full, mut line) = (Vec::new(), String::new());
         for (&(kind, slots), &count) in &self.tasks {
             let after = left.saturating_sub(count);
-            let slots = slots.map(|slots| format!(" ({})", counted(slots, "slot")));
-            let (count, slots) = (format!("{} × ", grouped(count)), slots.unwrap_or_default());
             // The last line keeps room to say how many are left out, and the others for a comma.
-            let room =
-                |line| width.saturating_sub(if line == lines { more(after).width() } else { 1 });
-            let used = list.last().map_or(0, |line| line.width());
-            let wanted = count.width() + printable(labels[kind]).width() + slots.width();
-            let separator = match used {
-                0 => "",
-                _ if used + 2 + wanted <= room(list.len()) => ", ",
-                _ if list.len() < lines => ",\n",
-                _ => break,
+            let room = |number| {
+                width.saturating_sub(if number == lines { more(after).width() } else { 1 })
             };
-            let last = list.len() - 1;
-            list[last] += separator.trim_end_matches('\n');
-            if separator.ends_with('\n') {
-                list.push(String::new());
+            let whole = tasks_entry(kind, slots, count, usize::MAX);
+            if line.is_empty() {
+                line = tasks_entry(kind, slots, count, room(1));
+            } else if line.width() + ", ".len() + whole.width() <= room(full.len() + 1) {
+                line = format!("{line}, {whole}");
+            } else if full.len() + 1 < lines {
+                full.push(line + ",\n");
+                line = tasks_entry(kind, slots, count, room(full.len() + 1));
+            } else {
+                break;
             }
-            let name_room = room(list.len()).saturating_sub(count.width() + slots.width());
-            let last = list.len() - 1;
-            list[last] += &format!("{count}{}{slots}", shortened(labels[kind], name_room.max(5)));
             left = after;
         }
-        if self.tasks.is_empty() {
-            "none (a minimum)".into()
-        } else {
-            list.join("\n") + &more(left)
-        }
+        full.concat() + &line + &more(left)
     }
+}
+
+/// `3 × call (8 slots)`, with the name shortened to fit `width`.
+fn tasks_entry(kind: &str, slots: Option<u64>, count: u64, width: usize) -> String {
+    let slots = slots.map(|slots| format!(" ({})", counted(slots, "slot"))).unwrap_or_default();
+    let count = format!("{} × ", grouped(count));
+    let room = width.saturating_sub(count.width() + slots.width()).max(SHORTEST_KIND);
+    format!("{count}{}{slots}", shortened(kind, room))
+}
+
+fn more(tasks: u64) -> String {
+    if tasks == 0 { String::new() } else { format!(", {} more", grouped(tasks)) }
 }
 
 fn sum(counts: impl Iterator<Item = u64>) -> u64 {
@@ -132,7 +138,7 @@ impl PlanReport<'_> {
         if has_durations && !rows.is_empty() {
             writeln!(
                 out,
-                "This runs every task at once. For the bill over time, use `snugfit simulate`."
+                "\nThis runs every task at once. For the bill over time, use `snugfit simulate`."
             )?;
         }
         self.write_unplaced(out, &self.plan.waiting, Wait::to_string, ["waits", "wait"])?;
@@ -147,7 +153,8 @@ impl PlanReport<'_> {
             let row = rows.entry((&nodes.node_type.name, nodes.market)).or_insert_with(empty);
             row.nodes.push(nodes);
             for placed in &nodes.tasks {
-                let count = row.tasks.entry((&kinds[placed.task], placed.slots)).or_default();
+                let count =
+                    row.tasks.entry((without_path(&kinds[placed.task]), placed.slots)).or_default();
                 *count = count.saturating_add(placed.count.saturating_mul(nodes.count));
             }
         }
@@ -165,14 +172,17 @@ impl PlanReport<'_> {
             let tasks =
                 counted(sum(rows.iter().flat_map(|row| row.tasks.values().copied())), "task");
             let nodes = counted(sum(rows.iter().map(Row::count)), "node");
-            write!(out, "\nTotal: {total} an hour for {tasks} on {nodes}")?;
-            match total {
-                Dollars::ZERO => writeln!(out, ".")?,
-                _ => writeln!(out, " (compute {}, volumes {volumes}).", total - volumes)?,
+            writeln!(
+                out,
+                "Sizes are what tasks can use of one node; prices are for the whole row."
+            )?;
+            writeln!(out, "\nTotal    {total} an hour, for {tasks} on {nodes}")?;
+            if total > Dollars::ZERO {
+                let [compute, volumes] = parts_of_sum([total - volumes, volumes]);
+                writeln!(out, "         compute {compute} + volumes {volumes}")?;
             }
-            write!(out, "Sizes are what tasks can use of one node. ")?;
         }
-        writeln!(out, "Catalog: {}.", printable(&self.catalog.origin()))
+        writeln!(out, "Catalog  {}", printable(&self.catalog.origin()))
     }
 }
 
@@ -188,18 +198,18 @@ fn write_rows(out: &mut impl Write, rows: &[Row<'_>], width: usize) -> io::Resul
         Column::right("SLOTS", cells(|row| row.slots())),
         Column::right("PER HOUR", cells(|row| row.cost().to_string())),
     ];
-    let labels = kind_labels(rows.iter().flat_map(|row| row.tasks.keys().map(|&(kind, _)| kind)));
     let lines = (TASK_LINES / rows.len().max(1)).clamp(1, MAX_TASK_LINES);
     let room = width.saturating_sub(columns.iter().map(Column::width).sum());
-    if room >= MIN_TASKS_WIDTH {
-        let lists = rows.iter().map(|row| row.task_list(&labels, room, lines));
+    let fits = |row: &Row<'_>| row.task_list(usize::MAX, 1).width() <= room;
+    if room >= MIN_TASKS_WIDTH || rows.iter().all(fits) {
+        let lists = rows.iter().map(|row| row.task_list(room, lines));
         columns.push(Column::left("TASKS", lists));
         return write!(out, "{}", text::table(columns));
     }
     let indent = " ".repeat(columns[0].width() + text::GAP);
     let room = width.saturating_sub(indent.len()).max(MIN_TASKS_WIDTH);
     let figures = text::table(columns);
-    let lists = rows.iter().map(|row| row.task_list(&labels, room, lines.div_ceil(2)));
+    let lists = rows.iter().map(|row| row.task_list(room, lines.div_ceil(2)));
     for (line, list) in figures.lines().zip([String::new()].into_iter().chain(lists)) {
         writeln!(out, "{line}")?;
         list.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))?;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::RunReport;
 use crate::{
     control::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary},
-    report::text::{counted, grouped},
+    report::text::{counted, grouped, parts_of_sum},
     units::{Bytes, Dollars},
 };
 
@@ -170,16 +170,9 @@ impl Bill {
         self.compute + self.disk + self.idle
     }
 
-    /// Compute, disk and idle to the total's decimals, rounded so that they add up to it as written.
+    /// Compute, disk and idle, as text.
     pub(super) fn parts(&self) -> [String; 3] {
-        let total = self.total().to_string();
-        let decimals = total.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-        let as_written = |sum: Dollars| -> f64 {
-            format!("{:.decimals$}", sum.as_f64()).parse().unwrap_or_default()
-        };
-        let sums = [Dollars::ZERO, self.compute, self.compute + self.disk, self.total()];
-        let sums = sums.map(as_written);
-        std::array::from_fn(|part| format!("${:.decimals$}", sums[part + 1] - sums[part]))
+        parts_of_sum([self.compute, self.disk, self.idle])
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{
     plan::Market,
     report::text::{
         self, Affected, Column, LONGEST_NAME, counted, grouped, printable, range, shortened,
+        without_path,
     },
     units::{Dollars, Elapsed},
 };
@@ -137,7 +138,7 @@ impl RunReport<'_> {
                     ("", format!("a fixed disk of {size} on each node would cost {cost}; this disk is {change}"))
                 }));
             }
-            lines.push(("Prices", printable(&self.catalog.origin()).into_owned()));
+            lines.push(("Catalog", printable(&self.catalog.origin()).into_owned()));
         }
         if let Some(waits) = waits.filter(|_| !is_small) {
             let [median, p95, longest] = [waits.median, waits.p95, waits.longest].map(Elapsed);
@@ -194,7 +195,8 @@ impl RunReport<'_> {
         ];
         let room = width.saturating_sub(columns.iter().map(Column::width).sum());
         let room = room.clamp(SHORTEST_NAME, LONGEST_NAME);
-        let names = tasks.iter().map(|task| shortened(&(self.task_name)(task.id), room));
+        let names =
+            tasks.iter().map(|task| shortened(without_path(&(self.task_name)(task.id)), room));
         columns.insert(0, Column::left("TASK", names));
         text::table(columns)
     }

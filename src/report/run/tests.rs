@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{figures::Bill, *};
+use super::*;
 use crate::{
     catalog::Usable,
     control::{AttemptSummary, EventKind, NodeSummary, TaskState, TaskSummary},
@@ -99,14 +99,6 @@ fn the_rest_of_a_minimum_bill_is_idle() {
     let summary =
         Summary { until: seconds(15), nodes: vec![node(1, 0, 15)], tasks: vec![task(0, 1, 0, 15)] };
     assert_eq!(render(&summary, &[], "align", None).json["idle_cost"], json!(0.45));
-}
-
-#[test]
-fn the_parts_of_a_bill_add_up_as_written() {
-    let third = Dollars::new(1_004_000);
-    let bill = Bill { compute: third, disk: third, idle: third };
-    assert_eq!(bill.total().to_string(), "$3.01");
-    assert_eq!(bill.parts(), ["$1.00", "$1.01", "$1.00"]);
 }
 
 #[test]

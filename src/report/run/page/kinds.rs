@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use maud::{Markup, html};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use crate::{
     report::{
         run::figures::{NodeUse, Stay, percent, percentile, share},
-        text::{LONGEST_NAME, counted, grouped, kind_labels, printable, shortened},
+        text::{LONGEST_NAME, counted, grouped, printable, shortened, without_path},
     },
     units::Elapsed,
 };
@@ -23,9 +23,8 @@ const OTHERS: usize = COLOURS.len() - 1;
 const LISTED_KINDS: usize = 100;
 
 pub(super) struct Kinds<'a> {
-    /// Most cpu time first.
+    /// By the last part of their name, with the most cpu time first.
     kinds: IndexMap<&'a str, Kind, FxBuildHasher>,
-    labels: FxHashMap<&'a str, &'a str>,
 }
 
 #[derive(Default)]
@@ -50,18 +49,20 @@ impl<'a> Kinds<'a> {
     pub(super) fn of(nodes: &[NodeUse<'a>]) -> Self {
         let mut kinds = IndexMap::<&str, Kind, _>::default();
         for stay in nodes.iter().flat_map(|node| &node.stays) {
-            let kind = kinds.entry(&stay.task.kind).or_default();
+            let kind = kinds.entry(without_path(&stay.task.kind)).or_default();
             kind.cpu_seconds += stay.cpu_seconds();
             kind.lengths.push(stay.length());
         }
         kinds.values_mut().for_each(|kind| kind.lengths.sort_unstable());
         kinds.sort_by(|_, one, _, other| other.cpu_seconds.total_cmp(&one.cpu_seconds));
-        Self { labels: kind_labels(kinds.keys().copied()), kinds }
+        Self { kinds }
     }
 
     /// A position in [`COLOURS`].
     pub(super) fn colour(&self, stay: &Stay<'_>) -> usize {
-        self.kinds.get_index_of(&*stay.task.kind).map_or(OTHERS, |rank| rank.min(OTHERS))
+        self.kinds
+            .get_index_of(without_path(&stay.task.kind))
+            .map_or(OTHERS, |rank| rank.min(OTHERS))
     }
 
     /// What a colour stands for.
@@ -70,7 +71,7 @@ impl<'a> Kinds<'a> {
             Some(_) if colour == OTHERS && self.kinds.len() > COLOURS.len() => {
                 counted((self.kinds.len() - OTHERS) as u64, "other kind")
             }
-            Some((kind, _)) => shortened(self.labels[kind], LONGEST_NAME),
+            Some((kind, _)) => shortened(kind, LONGEST_NAME),
             None => String::new(),
         }
     }
@@ -96,8 +97,8 @@ impl<'a> Kinds<'a> {
                 tbody {
                     @for (rank, (name, kind)) in self.kinds.iter().take(LISTED_KINDS).enumerate() {
                         tr {
-                            td class={ "k" (rank.min(OTHERS)) } title=(printable(name)) {
-                                i {} (printable(self.labels[name]))
+                            td class={ "k" (rank.min(OTHERS)) } {
+                                i {} (printable(name))
                             }
                             td.number { (grouped(kind.lengths.len() as u64)) }
                             td.number { (Elapsed(percentile(&kind.lengths, 50)).to_string()) }
