@@ -101,6 +101,10 @@ impl Catalog {
         }
     }
 
+    pub(crate) fn is_this_machine(&self) -> bool {
+        matches!(self.origin, Origin::ThisMachine)
+    }
+
     /// Whose built-in catalog this is.
     pub(crate) fn provider(&self) -> Option<Provider> {
         match self.origin {

@@ -25,18 +25,17 @@ impl State {
         let record = self.ledger.tasks.get(&task)?;
         let reason = match &record.phase {
             TaskPhase::Ended { state, reason } => return Some((*state, reason.clone())),
-            TaskPhase::Waiting => self
-                .queue
-                .find(record.kind, &record.request)?
-                .blocked_by
-                .clone()
-                .unwrap_or_else(|| {
-                    let window = Elapsed(self.settings.batch_window);
-                    format!(
+            TaskPhase::Waiting => {
+                self.queue.find(record.kind, &record.request)?.blocked_by.clone().unwrap_or_else(
+                    || {
+                        let window = Elapsed(self.settings.batch_window);
+                        format!(
                         "waiting up to {window} for tasks to share a node with (scale.batch_window)"
                     )
                     .into()
-                }),
+                    },
+                )
+            }
             TaskPhase::Placed(placement) => match (placement.stage, placement.node) {
                 (Stage::Running { .. }, _) => return Some((TaskState::Running, None)),
                 (Stage::AwaitingNode, node) => format!("waiting for {node} to boot").into(),

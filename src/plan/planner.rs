@@ -13,6 +13,8 @@ pub(crate) struct Planner {
     policy: Policy,
     volume_type: VolumeType,
     offers: Vec<Offer>,
+    /// Then nothing else can be bought, and explanations say so.
+    pub(super) is_this_machine: bool,
     /// Derived from the rest, so it is dropped whenever that changes.
     pub(super) survey: LazySurvey,
 }
@@ -23,6 +25,7 @@ impl Planner {
             policy: policy.clone(),
             volume_type: catalog.volume_type().clone(),
             offers: offer::offers(catalog, policy)?,
+            is_this_machine: catalog.is_this_machine(),
             survey: LazySurvey::default(),
         })
     }

@@ -160,8 +160,9 @@ impl Candidate<'_> {
     pub(super) fn distance(&self) -> f64 {
         let share =
             |need: Need| self.short_of(need) as f64 / need.asked(self.request).max(1) as f64;
-        // Any GPU is nearer to the one asked for than none.
-        let lacks_any_gpu = self.short_of(Need::Gpus) > 0 && self.size.gpus == Gpus::ZERO;
-        Need::ALL.into_iter().map(share).sum::<f64>() + f64::from(lacks_any_gpu)
+        // Enough GPUs of another model are nearer than too few, or none.
+        let too_few = (self.request.gpus - self.size.gpus).get() as f64;
+        Need::ALL.into_iter().map(share).sum::<f64>()
+            + too_few / self.request.gpus.get().max(1) as f64
     }
 }

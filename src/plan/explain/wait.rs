@@ -27,6 +27,8 @@ pub(super) enum Obstacle {
     TooLow { limit: Limit, node_type: Arc<NodeType>, price: Dollars },
     /// The cloud cannot supply this, the best choice.
     NoCapacity { node_type: Arc<NodeType>, market: Market },
+    /// This machine is the only node, and other tasks have it.
+    MachineBusy,
     /// A node could be bought, but none has been yet.
     NotBought,
 }
@@ -40,6 +42,7 @@ impl Wait {
                 Limit::HourlyCost(_) => "hourly-cost",
                 Limit::Quota { .. } => "quota",
             },
+            Obstacle::MachineBusy => "max-nodes",
             Obstacle::NoCapacity { .. } | Obstacle::NotBought => "capacity",
         }
     }
@@ -64,6 +67,7 @@ impl Planner {
             let is_full =
                 |(limit, left): &&(Limit, u64)| matches!(limit, Limit::Nodes(_)) && *left == 0;
             let obstacle = match allowance.limits.iter().find(is_full) {
+                Some(_) if self.is_this_machine => Some(Obstacle::MachineBusy),
                 Some((limit, _)) => Some(Obstacle::Reached(limit.clone())),
                 None => self.easiest_obstacle(request, allowance),
             };

@@ -5,7 +5,7 @@ use std::{fmt::Write, path::Path};
 
 use super::{at_most, only, planner, request};
 use crate::{
-    catalog::EngineKind,
+    catalog::{Catalog, EngineKind},
     plan::{Allowance, Limit, Market, Planner, Policy},
     task::Request,
     units::{Arch, Bytes, Gpus, Millicores},
@@ -162,6 +162,20 @@ fn waiting_tasks_are_explained_as_stored() {
         sold_out,
     );
     assert_stored("wait.txt", &text);
+}
+
+#[test]
+fn this_machine_is_not_spoken_of_as_a_fleet() {
+    let machine =
+        Catalog::of_machine(Millicores::cpus(4), Bytes::gib(16), Bytes::gib(15), Arch::X86_64);
+    let planner =
+        Planner::new(&machine, &Policy { max_nodes: Some(1), ..Policy::default() }).unwrap();
+    assert_eq!(
+        planner.why_unfit(&request(8, "1 GiB", "1 GiB")).unwrap().headline(),
+        "not enough cpus: the task needs 8 cpus, and the most that this machine can give is 4"
+    );
+    let wait = planner.why_waiting(&small(), &after_buying(&planner, &[("local", 1)]));
+    assert_eq!(wait.to_string(), "this machine has no room for it until other tasks end");
 }
 
 #[test]

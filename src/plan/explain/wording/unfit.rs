@@ -81,22 +81,21 @@ impl Unfit {
             let asked = amount(need, asked, &both);
             format!("Process requirement exceeds available {what} -- req: {asked}; avail: {has}")
         };
-        let too_little = |lead| {
-            format!(
-                "{lead}: the task needs {wanted}, and the most on a permitted node type is {has}"
-            )
+        let (nothing_has, the_most_is) = if self.survey.planner.is_this_machine {
+            ("this machine does not have", "the most that this machine can give is")
+        } else {
+            ("no permitted node type has", "the most on a permitted node type is")
         };
+        let too_little = |lead| format!("{lead}: the task needs {wanted}, and {the_most_is} {has}");
         match need {
-            Need::Arch => format!(
-                "wrong architecture: the task needs {wanted}, and no permitted node type has it"
-            ),
+            Need::Arch => {
+                format!("wrong architecture: the task needs {wanted}, and {nothing_has} it")
+            }
             Need::Gpus if most == 0 && self.request.gpu_model.is_some() => {
-                format!(
-                    "no such GPUs: the task needs {wanted}, and no permitted node type has that model"
-                )
+                format!("no such GPUs: the task needs {wanted}, and {nothing_has} that model")
             }
             Need::Gpus if most == 0 => {
-                format!("no GPUs: the task needs {wanted}, and no permitted node type has any")
+                format!("no GPUs: the task needs {wanted}, and {nothing_has} any")
             }
             Need::Gpus => too_little("not enough GPUs"),
             Need::Cpus if is_batch => exceeds("CPUs"),
@@ -143,9 +142,11 @@ impl Unfit {
         let one = nearest.iter().find(seems_enough)?;
         let node_type = &one.offer.node_type;
         let kept = amount(Need::Memory, (node_type.memory - one.size.memory).get(), &[0]);
+        let name =
+            if self.survey.planner.is_this_machine { "This machine" } else { &node_type.name };
         Some(format!(
-            "{} has {} of memory, but the system keeps {kept} of it.",
-            node_type.name, node_type.memory
+            "{name} has {} of memory, but the system keeps {kept} of it.",
+            node_type.memory
         ))
     }
 

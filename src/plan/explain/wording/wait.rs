@@ -34,6 +34,9 @@ impl fmt::Display for Wait {
                     ""
                 })
             }
+            Obstacle::MachineBusy => {
+                f.write_str("this machine has no room for it until other tasks end")
+            }
             Obstacle::NotBought => f.write_str("no node has room for it yet"),
         }
     }
