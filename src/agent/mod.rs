@@ -1,24 +1,90 @@
 //! The node's daemon: makes, watches, grows and removes scratch and swap, and holds tasks.
+//!
+//! Three processes take part. The [`supervisor`] lives in the caller's and restarts the daemon. The
+//! [`daemon`] does the work, from a [`record`] on disk. Its [`guard`] ends holds if it stays dead.
 
+mod daemon;
 mod folders;
+mod guard;
+mod record;
+mod standalone;
+mod supervisor;
+mod wire;
 
-use std::{path::Path, sync::Arc};
+pub(crate) use {
+    daemon::serve,
+    guard::guard,
+    standalone::{LoopSupplier, watch_mount},
+};
 
+use std::{fs, io, path::Path, sync::Arc};
+
+use self::record::Record;
 use crate::{
     control::Fact,
-    protocol::{Agent, AgentError, AgentSettings},
+    host::{at, cgroup::Cgroup, filesystem, mounts, swap},
+    protocol::{Agent, AgentError, AgentSettings, Devices, Tenant},
 };
 
 /// Starts this machine's agent, which passes what it observes to `report`.
 pub(crate) fn start(
     settings: AgentSettings,
-    _report: impl Fn(Fact) + Send + Sync + 'static,
+    report: impl Fn(Fact) + Send + Sync + 'static,
 ) -> Result<Arc<dyn Agent>, AgentError> {
-    Ok(Arc::new(folders::Folders::new(settings.folder)))
+    if settings.devices == Devices::None {
+        return Ok(Arc::new(folders::Folders::new(settings.folder)));
+    }
+    // The mount table knows no symbolic links.
+    let made = fs::create_dir_all(&settings.folder).and_then(|()| settings.folder.canonicalize());
+    let folder = made.map_err(at(&settings.folder))?;
+    Ok(Arc::new(supervisor::Supervisor::start(AgentSettings { folder, ..settings }, report)?))
 }
 
 /// Undoes the holds, mounts and swap areas that a dead agent left in its `folder`. Call it before
 /// the volumes are deleted, and after the tasks are killed.
-pub(crate) fn sweep(_folder: &Path) -> Result<(), AgentError> {
-    Ok(())
+pub(crate) fn sweep(folder: &Path) -> Result<(), AgentError> {
+    if !guard::was_ever_taken(folder) {
+        return Ok(());
+    }
+    let folder = folder.canonicalize().map_err(at(folder))?;
+    let _post = guard::Post::take_vacant(&folder)?;
+    guard::wait_for_tools(&folder)?;
+    let Some(record) = Record::load(&folder)? else { return Ok(()) };
+    // One failure must not leave the rest behind.
+    let mut outcome = record.tenants.iter().map(thaw).fold(Ok(()), Result::and);
+    for mount in mounts::all()?.iter().rev().filter(|mount| mount.point.starts_with(&folder)) {
+        outcome = outcome.and(filesystem::unmount(&mount.point));
+    }
+    for volume in record.swaps.values().flat_map(|swap| &swap.volumes) {
+        if let Some(device) = record.find_volume(volume.id)? {
+            outcome = outcome.and(swap::turn_off(&device));
+        }
+    }
+    outcome?;
+    Ok(Record::remove(&folder)?)
+}
+
+impl From<io::Error> for AgentError {
+    fn from(error: io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn freeze(tenant: &Tenant) -> io::Result<()> {
+    freezer(tenant).as_ref().map_or(Ok(()), Cgroup::freeze)
+}
+
+fn thaw(tenant: &Tenant) -> io::Result<()> {
+    freezer(tenant).as_ref().map_or(Ok(()), Cgroup::thaw)
+}
+
+fn freezer(tenant: &Tenant) -> Option<Cgroup> {
+    let folders = tenant.cgroup.as_ref()?;
+    let (memory, freezer) = (folders.memory.clone(), folders.freezer.clone());
+    Some(if memory == freezer {
+        Cgroup::V2(freezer)
+    } else {
+        // Freezing leaves the cpu controller alone.
+        Cgroup::V1 { cpu: freezer.clone(), memory, freezer }
+    })
 }

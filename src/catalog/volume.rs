@@ -8,6 +8,12 @@ use crate::units::{Bytes, Dollars};
 /// Clouds price storage by a month of this many hours.
 const HOURS_IN_MONTH: u64 = 730;
 
+/// Btrfs soon sets aside a tenth of a volume for metadata, up to this. On volumes of 1 to 4 GiB,
+/// that is more than the usual overhead.
+const METADATA_CHUNK: Bytes = Bytes::mib(240);
+/// What a new btrfs has set aside already, and the rounding of that tenth.
+const METADATA_START: Bytes = Bytes::mib(32);
+
 /// A kind of block device that a cloud sells.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct VolumeType {
@@ -115,12 +121,16 @@ impl EngineKind {
     /// The scratch that volumes of this total size yield.
     pub(crate) fn scratch_on(self, volumes: Bytes) -> Bytes {
         let (percent, fixed) = self.scratch_overhead();
-        Bytes::new(volumes.get() / 100 * (100 - percent)) - fixed
+        let after_chunk = (Bytes::new(volumes.get() / 100 * 90) - METADATA_START)
+            .max(volumes - METADATA_START - METADATA_CHUNK);
+        (Bytes::new(volumes.get() / 100 * (100 - percent)) - fixed).min(after_chunk)
     }
 
     /// The least total size of volumes that yields this much scratch.
     pub(crate) fn volume_for(self, scratch: Bytes) -> Bytes {
         let (percent, fixed) = self.scratch_overhead();
-        Bytes::new((scratch + fixed).get().div_ceil(100 - percent)) * 100
+        let with_chunk = (Bytes::new((scratch + METADATA_START).get().div_ceil(90)) * 100)
+            .min(scratch + METADATA_START + METADATA_CHUNK);
+        (Bytes::new((scratch + fixed).get().div_ceil(100 - percent)) * 100).max(with_chunk)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::GrowthSettings;
+use super::{GrowthSettings, Pace};
 use crate::{ids::Space, units::Bytes};
 
 /// From the last look at a space until its tasks have stopped, on a busy machine.
@@ -12,16 +12,23 @@ const SWAP_REACTION: Duration = Duration::from_millis(40);
 /// The margin of a space that nothing is filling lies between these, if the space is large enough.
 const LEAST_MARGIN: Bytes = Bytes::mib(64);
 const MOST_MARGIN: Bytes = Bytes::mib(512);
+const METADATA_MARGIN: Bytes = Bytes::mib(128);
+const INODE_MARGIN: u64 = 20_000;
 /// Space is asked for this many delivery times before it would run out.
-const LEAD: f64 = 1.5;
+const LEAD: f64 = 1.25;
 
-/// How fast a space is filling, in bytes a second.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Pace {
-    /// Over about as long as a delivery takes.
-    pub sustained: Bytes,
-    /// The highest of the last moments.
-    pub burst: Bytes,
+/// What a filesystem needs besides room for data. It can run out with most bytes free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bookkeeping {
+    Inodes {
+        used: u64,
+        free: u64,
+    },
+    /// On btrfs. What is free includes the part of the devices that no data has claimed yet.
+    Metadata {
+        used: Bytes,
+        free: Bytes,
+    },
 }
 
 /// Two levels of free space. Growth never comes later than a hold.
@@ -52,6 +59,44 @@ pub(crate) fn marks(
     let hold = (at_rest + scaled(pace.burst, reaction.as_secs_f64())).min(scaled(capacity, 0.5));
     let early = at_rest + scaled(pace.sustained, lead.as_secs_f64());
     Marks { grow: headroom.max(hold).max(early), hold }
+}
+
+impl Bookkeeping {
+    /// Whether so little is left that the space must grow, and that its tasks must be held.
+    pub(super) fn is_short(self, capacity: Bytes, settings: &GrowthSettings) -> (bool, bool) {
+        let (used, free) = self.used_and_free();
+        let must_hold = free < self.margin(capacity);
+        (must_hold || used as f64 >= (used + free) as f64 * settings.threshold, must_hold)
+    }
+
+    /// Whether the filesystem may already be refusing new files.
+    pub(super) fn is_spent(self, capacity: Bytes) -> bool {
+        self.used_and_free().1 <= self.margin(capacity) / 8
+    }
+
+    /// The least time in which what is left could fall to the margin.
+    pub(super) fn time_to_margin(self, capacity: Bytes) -> Duration {
+        let fastest = match self {
+            Self::Inodes { .. } => 1e6,
+            Self::Metadata { .. } => 1e9,
+        };
+        let spare = self.used_and_free().1.saturating_sub(self.margin(capacity));
+        Duration::from_secs_f64(spare as f64 / fastest)
+    }
+
+    fn margin(self, capacity: Bytes) -> u64 {
+        match self {
+            Self::Inodes { used, free } => INODE_MARGIN.min((used + free) / 8),
+            Self::Metadata { .. } => METADATA_MARGIN.get().min(capacity.get() / 32),
+        }
+    }
+
+    fn used_and_free(self) -> (u64, u64) {
+        match self {
+            Self::Inodes { used, free } => (used, free),
+            Self::Metadata { used, free } => (used.get(), free.get()),
+        }
+    }
 }
 
 /// The total size to ask for, for devices that total `size` and of which the oldest has `first`.

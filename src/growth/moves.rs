@@ -87,9 +87,9 @@ pub(crate) fn next_move(
     let step = step.min(room);
     match choice.roomiest_volume(now) {
         Some(volume) if volume.size + step <= choice.largest_volume() => {
-            choice.enlarge(volume, step)
+            choice.enlarge(volume, step, room)
         }
-        Some(volume) => choice.attach(step, room).or_else(|_| choice.enlarge(volume, step)),
+        Some(volume) => choice.attach(step, room).or_else(|_| choice.enlarge(volume, step, room)),
         None => choice.attach(step, room),
     }
 }
@@ -143,9 +143,14 @@ impl Choice<'_> {
         self.growable.volumes.iter().filter(can_grow).min_by_key(|volume| volume.size)
     }
 
-    fn enlarge(&self, volume: &GrowableVolume<'_>, step: Bytes) -> Result<Move, Bound> {
+    fn enlarge(
+        &self,
+        volume: &GrowableVolume<'_>,
+        step: Bytes,
+        room: Bytes,
+    ) -> Result<Move, Bound> {
         let budget = self.growable.dollars_left + self.volume_type.hourly_price(volume.size);
-        let to = self.affordable((volume.size + step).min(self.largest_volume()), budget);
+        let to = self.affordable(self.on_sale(volume.size + step, volume.size + room), budget);
         if to <= volume.size {
             return Err(Bound::Cost);
         }
@@ -169,10 +174,13 @@ impl Choice<'_> {
             return Err(bound);
         }
         let left = devices_left.min(growable.free_attachments).min(AMPLE_ATTACHMENTS);
-        let step =
-            Bytes::new((step * AMPLE_ATTACHMENTS).get() / left).round_up_to(volume_type.step);
-        let size = step.min(room).min(self.largest_volume());
+        let size = self.on_sale(Bytes::new((step * AMPLE_ATTACHMENTS).get() / left), room);
         Ok(Move::Attach { size: self.affordable(size, growable.dollars_left).max(smallest) })
+    }
+
+    /// All that a volume of `size` is billed for anyway, as far as `ceiling` and the bounds allow.
+    fn on_sale(&self, size: Bytes, ceiling: Bytes) -> Bytes {
+        self.volume_type.round_up(size).unwrap_or(size).min(ceiling).min(self.largest_volume())
     }
 
     fn largest_volume(&self) -> Bytes {

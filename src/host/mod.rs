@@ -1,6 +1,8 @@
 //! Linux: this machine's size, cgroups, processes, devices and filesystems.
 
 pub(crate) mod cgroup;
+pub(crate) mod device;
+pub(crate) mod filesystem;
 pub(crate) mod folder;
 pub(crate) mod headroom;
 pub(crate) mod keeper;
@@ -8,6 +10,7 @@ pub(crate) mod loop_device;
 mod machine;
 pub(crate) mod mounts;
 pub(crate) mod process;
+pub(crate) mod swap;
 pub(crate) mod tool;
 
 pub(crate) use machine::{Machine, machine};

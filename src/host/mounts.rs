@@ -16,6 +16,8 @@ pub(crate) struct Mount {
     pub root: PathBuf,
     pub point: PathBuf,
     pub fs_type: String,
+    /// Its device, if it has one.
+    pub source: PathBuf,
     /// The filesystem's own options, separated by commas.
     pub options: String,
 }
@@ -49,6 +51,7 @@ pub(super) fn parse(table: &[u8]) -> Vec<Mount> {
             root: unescape(fields.get(3)?),
             point: unescape(fields.get(4)?),
             fs_type: text(dash + 1)?,
+            source: unescape(fields.get(dash + 2)?),
             options: text(dash + 3)?,
         })
     };

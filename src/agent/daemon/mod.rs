@@ -1,0 +1,238 @@
+//! The daemon: one thread watches, and each order is carried out on a thread of its own.
+//!
+//! The watcher must never wait for a disk, so the state is never locked across a program or a write.
+
+mod scratch;
+mod swap;
+mod watcher;
+
+use std::{
+    collections::BTreeSet,
+    io::{self, BufRead},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use self::watcher::Watcher;
+use super::{
+    guard::{self, Post},
+    record::Record,
+    wire::{Answer, Call, News, Notice, Order, write_line},
+};
+use crate::{
+    control::{ScratchSpec, Supply, VolumeSpec},
+    ids::{Attempt, NodeId, Space},
+    protocol::{AgentSettings, Measured, Tenant, Usage},
+};
+
+/// How often the daemon checks that its guard is alive.
+const GUARD_ROUND: Duration = Duration::from_secs(1);
+
+/// Carries out the orders on standard input until it is closed, and answers on standard output.
+///
+/// It then releases every task and leaves the mounts and swap areas, for a successor or a sweep.
+pub(crate) fn serve() -> io::Result<()> {
+    let mut lines = io::stdin().lock().lines();
+    let Some(first) = lines.next() else { return Ok(()) };
+    let settings: AgentSettings = serde_json::from_str(&first?)?;
+    let post = Post::take(&settings.folder)?;
+    let (notices, outbox) = mpsc::channel();
+    let daemon = Arc::new(Daemon::resume(settings, notices)?);
+    thread::spawn(move || outbox.iter().try_for_each(|it| write_line(&mut io::stdout(), &it)));
+    let watching = thread::spawn({
+        let daemon = Arc::clone(&daemon);
+        move || daemon.watch(post)
+    });
+    let outcome = daemon.take_orders(lines);
+    daemon.change_watcher(Watcher::close);
+    let post = watching.join().map_err(|_| io::Error::other("the watcher failed"))?;
+    post.leave().and(outcome)
+}
+
+struct Daemon {
+    settings: AgentSettings,
+    started: Instant,
+    /// Locked while it is saved.
+    record: Mutex<Record>,
+    watcher: Mutex<Watcher>,
+    watcher_changed: Condvar,
+    /// The spaces that an order is working on.
+    busy: Mutex<BTreeSet<(NodeId, Space)>>,
+    space_freed: Condvar,
+    notices: mpsc::Sender<Notice>,
+}
+
+/// The sole right to change a space.
+struct Turn<'a> {
+    daemon: &'a Daemon,
+    space: (NodeId, Space),
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        lock(&self.daemon.busy).remove(&self.space);
+        self.daemon.space_freed.notify_all();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Daemon {
+    /// Picks up whatever a predecessor had. What that left half done, a repeated order finishes.
+    fn resume(settings: AgentSettings, notices: mpsc::Sender<Notice>) -> io::Result<Self> {
+        let record = Record::load(&settings.folder)?;
+        let record = record.unwrap_or_else(|| Record::new(settings.devices.clone()));
+        let daemon = Self {
+            started: Instant::now(),
+            watcher: Mutex::new(Watcher::new(&settings, notices.clone())),
+            record: Mutex::new(record.clone()),
+            settings,
+            watcher_changed: Condvar::new(),
+            busy: Mutex::default(),
+            space_freed: Condvar::new(),
+            notices,
+        };
+        for (&id, scratch) in &record.scratches {
+            // It fails for one that is not mounted yet, or no longer.
+            let _ = daemon.watch_scratch(id, scratch);
+        }
+        for &node in record.swaps.keys() {
+            daemon.watch_swap(node)?;
+        }
+        lock(&daemon.watcher).inherit(record.tenants);
+        Ok(daemon)
+    }
+
+    fn take_orders(
+        self: &Arc<Self>,
+        lines: impl Iterator<Item = io::Result<String>>,
+    ) -> io::Result<()> {
+        let _tools = guard::take_over_tools(&self.settings.folder)?;
+        for line in lines {
+            let Call { id, order } = serde_json::from_str(&line?)?;
+            let daemon = Arc::clone(self);
+            thread::Builder::new().spawn(move || {
+                let result = daemon.carry_out(order).map_err(Into::into);
+                daemon.notices.send(Notice::Answer { id, result })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Looks at each space when it is due, until the watcher is closed.
+    fn watch(&self, mut post: Post) -> Post {
+        // A busy machine is when a late look costs most. Only this thread is raised.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
+        let mut guard_due = Duration::ZERO;
+        let mut watcher = lock(&self.watcher);
+        while let Some(due) = watcher.look(self.now()) {
+            if self.now() >= guard_due {
+                // It is tried again in the next round.
+                let _ = post.keep_guarded();
+                guard_due = self.now() + GUARD_ROUND;
+            }
+            let pause = due.min(guard_due).saturating_sub(self.now());
+            let woken = self.watcher_changed.wait_timeout(watcher, pause);
+            watcher = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        post
+    }
+
+    fn carry_out(&self, order: Order) -> io::Result<Answer> {
+        match order {
+            Order::SetUpNode { node, scratch, swap } => {
+                return self.set_up_node(node, scratch, swap).map(Answer::Measured);
+            }
+            Order::MakeScratch { node, scratch } => {
+                return self.make_scratch(node, scratch).map(Answer::Mounted);
+            }
+            Order::Leave(attempt) => return self.leave(attempt).map(Answer::Usage),
+            Order::TearDownNode(node) => self.tear_down_node(node)?,
+            Order::RemoveScratch(scratch) => self.remove_scratch(scratch)?,
+            Order::Enter(tenant) => self.enter(tenant)?,
+            Order::Supply { node, space, supply } => self.supply(node, space, supply),
+        }
+        Ok(Answer::Done)
+    }
+
+    fn set_up_node(
+        &self,
+        node: NodeId,
+        scratch: Option<ScratchSpec>,
+        swap: Option<VolumeSpec>,
+    ) -> io::Result<Measured> {
+        swap.map(|volume| self.make_swap(node, volume)).transpose()?;
+        let mount = scratch.map(|scratch| self.make_scratch(node, scratch)).transpose()?;
+        let scratch = mount.as_deref().map(scratch::free_on).transpose()?;
+        Ok(Measured { mount, scratch })
+    }
+
+    fn tear_down_node(&self, node: NodeId) -> io::Result<()> {
+        let record = lock(&self.record).clone();
+        let tenants = record.tenants.iter().filter(|tenant| tenant.node == node);
+        let scratches = record.scratches.iter().filter(|(_, scratch)| scratch.node == node);
+        // One failure must not leave the rest behind.
+        tenants
+            .map(|tenant| self.leave(tenant.attempt).map(drop))
+            .chain(scratches.map(|(&id, _)| self.remove_scratch(id)))
+            .fold(Ok(()), Result::and)
+            .and(self.remove_swap(node))
+    }
+
+    fn enter(&self, tenant: Tenant) -> io::Result<()> {
+        self.change_record(|record| {
+            record.tenants.retain(|known| known.attempt != tenant.attempt);
+            record.tenants.push(tenant.clone());
+        })?;
+        self.change_watcher(|watcher| watcher.enter(tenant, self.now()));
+        Ok(())
+    }
+
+    fn leave(&self, attempt: Attempt) -> io::Result<Usage> {
+        let usage = self.change_watcher(|watcher| watcher.leave(attempt, self.now()));
+        self.change_record(|record| record.tenants.retain(|tenant| tenant.attempt != attempt))?;
+        Ok(usage)
+    }
+
+    fn supply(&self, node: NodeId, space: Space, supply: Supply) {
+        let _turn = self.turn(node, space);
+        let grown = match (space, supply) {
+            (_, Supply::Refused(reason)) => {
+                return self.change_watcher(|watcher| watcher.refused(space, reason));
+            }
+            (Space::Scratch(id), Supply::Volumes(volumes)) => self.grow_scratch(id, volumes),
+            (Space::Swap, Supply::Volumes(volumes)) => self.grow_swap(node, volumes),
+        };
+        if let Err(error) = grown {
+            let news = News::Stuck(error.to_string());
+            // With nobody to tell, the daemon is about to end.
+            let _ = self.notices.send(Notice::News { node, space, news });
+            self.change_watcher(|watcher| watcher.refused(space, error.to_string()));
+        }
+    }
+
+    fn turn(&self, node: NodeId, space: Space) -> Turn<'_> {
+        let space = (node, space);
+        drop(self.space_freed.wait_while(lock(&self.busy), |busy| !busy.insert(space)));
+        Turn { daemon: self, space }
+    }
+
+    fn change_record<T>(&self, change: impl FnOnce(&mut Record) -> T) -> io::Result<T> {
+        let mut record = lock(&self.record);
+        let outcome = change(&mut record);
+        record.save(&self.settings.folder).map(|()| outcome)
+    }
+
+    fn change_watcher<T>(&self, change: impl FnOnce(&mut Watcher) -> T) -> T {
+        let outcome = change(&mut lock(&self.watcher));
+        self.watcher_changed.notify_one();
+        outcome
+    }
+
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+}

@@ -1,0 +1,106 @@
+//! Making, growing and removing a scratch. Each step finds out whether it was done before.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{Daemon, lock};
+use crate::{
+    agent::record::Scratch,
+    control::{Backing, ScratchSpec, VolumeSpec},
+    host::{
+        at,
+        device::{self, Uuid},
+        filesystem::{self, Filesystem},
+        unless_gone,
+    },
+    ids::{NodeId, ScratchId, Space},
+    units::Bytes,
+};
+
+pub(super) fn free_on(mount: &Path) -> io::Result<Bytes> {
+    Ok(Filesystem::at(mount)?.read()?.free)
+}
+
+impl Daemon {
+    pub(super) fn make_scratch(&self, node: NodeId, spec: ScratchSpec) -> io::Result<PathBuf> {
+        let _turn = self.turn(node, Space::Scratch(spec.id));
+        let mount = self.mount_point(spec.id);
+        if lock(&self.watcher).watches(spec.id) {
+            return Ok(mount);
+        }
+        let device = match spec.backing {
+            Backing::Volume(volume) => self.device_of(volume)?,
+            Backing::LocalDisk(_) => lock(&self.record)
+                .find_local_disk(node)?
+                .ok_or_else(|| io::Error::other(format!("{node} has no local disk")))?,
+        };
+        let new = Scratch::new(node, Uuid::random()?, spec.backing);
+        let scratch =
+            self.change_record(|record| record.scratches.entry(spec.id).or_insert(new).clone())?;
+        filesystem::make_btrfs(&device, &scratch.uuid, &mount)?;
+        self.watch_scratch(spec.id, &scratch)?;
+        Ok(mount)
+    }
+
+    pub(super) fn watch_scratch(&self, id: ScratchId, scratch: &Scratch) -> io::Result<()> {
+        let filesystem = Filesystem::at(&self.mount_point(id))?;
+        self.change_watcher(|watcher| {
+            watcher.add_scratch(id, scratch.node, scratch.size(), filesystem);
+        });
+        Ok(())
+    }
+
+    /// Puts `volumes` to use, which are all that the scratch has. The caller has its turn.
+    pub(super) fn grow_scratch(&self, id: ScratchId, volumes: Vec<VolumeSpec>) -> io::Result<()> {
+        let Some(before) = lock(&self.record).scratches.get(&id).cloned() else { return Ok(()) };
+        let mut after = Scratch { volumes, ..before.clone() };
+        if after.size() > before.size() {
+            let filesystem = Filesystem::at(&self.mount_point(id))?;
+            for &volume in after.volumes.iter().filter(|volume| !before.volumes.contains(volume)) {
+                let device = self.device_of(volume)?;
+                if filesystem.devices()?.contains(&device) {
+                    filesystem.fill_devices()?;
+                } else {
+                    filesystem.add_device(&device, &after.uuid)?;
+                }
+            }
+            self.change_record(|record| record.scratches.insert(id, after.clone()))?;
+        } else {
+            // An answer that came twice, or late.
+            after = before;
+        }
+        self.change_watcher(|watcher| watcher.scratch_grown(id, after.size(), self.now()));
+        Ok(())
+    }
+
+    pub(super) fn remove_scratch(&self, id: ScratchId) -> io::Result<()> {
+        let Some(node) = lock(&self.record).scratches.get(&id).map(|it| it.node) else {
+            return Ok(());
+        };
+        let _turn = self.turn(node, Space::Scratch(id));
+        self.change_watcher(|watcher| watcher.remove_scratch(id));
+        let mount = self.mount_point(id);
+        filesystem::unmount(&mount)?;
+        unless_gone(fs::remove_dir(&mount)).map_err(at(&mount))?;
+        self.change_record(|record| drop(record.scratches.remove(&id)))
+    }
+
+    /// Found by the volume's identity. Its size only confirms that the cloud's work has arrived.
+    pub(super) fn device_of(&self, volume: VolumeSpec) -> io::Result<PathBuf> {
+        let VolumeSpec { id, size } = volume;
+        let device = lock(&self.record).find_volume(id)?;
+        let device = device.ok_or_else(|| io::Error::other(format!("{id} is not attached")))?;
+        match device::size(&device)? {
+            found if found < size => {
+                Err(io::Error::other(format!("{id} should have {size} but has {found}")))
+            }
+            _ => Ok(device),
+        }
+    }
+
+    fn mount_point(&self, id: ScratchId) -> PathBuf {
+        self.settings.folder.join(id.to_string())
+    }
+}

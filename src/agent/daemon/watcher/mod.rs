@@ -1,0 +1,279 @@
+//! Looks at every space that tasks use, asks for more, and holds and releases the tasks.
+
+mod pool;
+
+pub(super) use pool::NodeSwap;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::mpsc,
+    time::Duration,
+};
+
+use self::pool::SwapPool;
+use crate::{
+    agent::{
+        freeze, thaw,
+        wire::{News, Notice},
+    },
+    growth::{GrowthSettings, Verdict, Watch, size_to_ask},
+    host::filesystem::Filesystem,
+    ids::{Attempt, NodeId, ScratchId, Space},
+    protocol::{AgentSettings, Tenant, Usage},
+    units::Bytes,
+};
+
+/// After a space could not be read.
+const RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Watcher {
+    settings: GrowthSettings,
+    delivery: Duration,
+    scratches: BTreeMap<ScratchId, WatchedScratch>,
+    swap: SwapPool,
+    residents: BTreeMap<Attempt, Resident>,
+    /// The holds that have been reported.
+    holds: BTreeSet<(NodeId, Space)>,
+    notices: mpsc::Sender<Notice>,
+    is_closed: bool,
+}
+
+struct WatchedScratch {
+    node: NodeId,
+    /// Of its devices.
+    size: Bytes,
+    filesystem: Filesystem,
+    schedule: Schedule,
+}
+
+/// A watch, with when it is to look next and whether it holds.
+struct Schedule {
+    watch: Watch,
+    due: Duration,
+    is_holding: bool,
+}
+
+/// A tenant, and what has been seen of it.
+struct Resident {
+    tenant: Tenant,
+    /// Unknown for one that a predecessor left.
+    is_frozen: Option<bool>,
+    /// The least that its scratch has held. Above that is the task's, as long as it is alone.
+    baseline: Option<Bytes>,
+    usage: Usage,
+}
+
+impl Schedule {
+    fn new(space: Space, delivery: Duration) -> Self {
+        Self { watch: Watch::new(space, delivery), due: Duration::ZERO, is_holding: false }
+    }
+
+    fn follow(&mut self, verdict: Option<&Verdict>, now: Duration) {
+        self.is_holding = verdict.is_some_and(|verdict| verdict.hold);
+        self.due = now + verdict.map_or(RETRY, |verdict| verdict.look_again_in);
+    }
+
+    /// The watch, for a change that is to be acted on at once.
+    fn interrupt(&mut self) -> &mut Watch {
+        self.due = Duration::ZERO;
+        &mut self.watch
+    }
+
+    /// With no tasks there is nothing to look for, and nobody to hold.
+    fn rest(&mut self) {
+        self.watch.vacated();
+        self.is_holding = false;
+        self.due = Duration::MAX;
+    }
+}
+
+impl Watcher {
+    pub(super) fn new(settings: &AgentSettings, notices: mpsc::Sender<Notice>) -> Self {
+        Self {
+            settings: settings.growth.clone(),
+            delivery: settings.delivery,
+            scratches: BTreeMap::new(),
+            swap: SwapPool::new(settings.delivery),
+            residents: BTreeMap::new(),
+            holds: BTreeSet::new(),
+            notices,
+            is_closed: false,
+        }
+    }
+
+    /// Looks at the spaces that are due, and returns when the next one is; nothing once closed.
+    pub(super) fn look(&mut self, now: Duration) -> Option<Duration> {
+        let due = self.scratches.iter().filter(|(_, scratch)| scratch.schedule.due <= now);
+        for id in due.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.look_at_scratch(id, now);
+        }
+        if self.swap.schedule.due <= now {
+            self.look_at_swap(now);
+        }
+        self.apply_holds();
+        let times = self.scratches.values().map(|scratch| scratch.schedule.due);
+        (!self.is_closed).then(|| times.fold(self.swap.schedule.due, Duration::min))
+    }
+
+    fn look_at_scratch(&mut self, id: ScratchId, now: Duration) {
+        let Some(scratch) = self.scratches.get_mut(&id) else { return };
+        let users = self.residents.values_mut().filter(|it| it.tenant.scratch == Some(id));
+        let users: Vec<&mut Resident> = users.collect();
+        if users.is_empty() {
+            return scratch.schedule.rest();
+        }
+        let Ok(reading) = scratch.filesystem.read() else {
+            return scratch.schedule.follow(None, now);
+        };
+        let verdict = scratch.schedule.watch.look(&reading, &self.settings, now);
+        scratch.schedule.follow(Some(&verdict), now);
+        let is_shared = users.len() > 1;
+        for user in users {
+            user.baseline = user.baseline.filter(|_| !is_shared).map(|it| it.min(reading.used));
+            let peak = user.usage.peak_scratch.unwrap_or_default();
+            user.usage.peak_scratch = user.baseline.map(|least| peak.max(reading.used - least));
+            if verdict.full.is_some() {
+                user.usage.out_of_disk.clone_from(&verdict.full);
+            }
+        }
+        let (node, space, size) = (scratch.node, Space::Scratch(id), scratch.size);
+        self.pass_on(verdict, node, space, size_to_ask(space, size, size, &self.settings));
+    }
+
+    fn pass_on(&self, verdict: Verdict, node: NodeId, space: Space, wanted: Bytes) {
+        if verdict.ask {
+            self.tell(node, space, News::Wanted(wanted));
+        }
+        if let Some(reason) = verdict.gave_up {
+            self.tell(node, space, News::Stuck(reason));
+        }
+    }
+
+    /// Freezes the tasks that use a held space, thaws the others, and reports what has changed.
+    fn apply_holds(&mut self) {
+        let mut holds = BTreeSet::new();
+        for resident in self.residents.values_mut() {
+            let Tenant { node, scratch, .. } = resident.tenant;
+            let is_holding = |id| self.scratches.get(id).is_some_and(|it| it.schedule.is_holding);
+            let spaces = [
+                scratch.as_ref().filter(|id| is_holding(id)).map(|&id| Space::Scratch(id)),
+                self.swap.is_holding(node).then_some(Space::Swap),
+            ];
+            let is_held = !self.is_closed && spaces.iter().any(Option::is_some);
+            let change = if is_held { freeze } else { thaw };
+            if resident.is_frozen != Some(is_held) && change(&resident.tenant).is_ok() {
+                resident.is_frozen = Some(is_held);
+            }
+            if is_held && resident.tenant.cgroup.is_some() {
+                holds.extend(spaces.into_iter().flatten().map(|space| (node, space)));
+            }
+        }
+        for &(node, space) in holds.symmetric_difference(&self.holds) {
+            self.tell(node, space, News::Held(holds.contains(&(node, space))));
+        }
+        self.holds = holds;
+    }
+
+    fn tell(&self, node: NodeId, space: Space, news: News) {
+        // With nobody to tell, the daemon is about to end.
+        let _ = self.notices.send(Notice::News { node, space, news });
+    }
+
+    /// Takes over a predecessor's tenants. Whether they were held is not known, so either is reported.
+    pub(super) fn inherit(&mut self, tenants: Vec<Tenant>) {
+        for tenant in tenants {
+            let (is_frozen, baseline, usage) = Default::default();
+            self.residents.insert(tenant.attempt, Resident { tenant, is_frozen, baseline, usage });
+        }
+        self.look(Duration::ZERO);
+        let scratches = self.scratches.iter().map(|(&id, it)| (it.node, Space::Scratch(id)));
+        let swaps = self.swap.nodes().map(|node| (node, Space::Swap));
+        for (node, space) in scratches.chain(swaps).filter(|space| !self.holds.contains(space)) {
+            self.tell(node, space, News::Held(false));
+        }
+    }
+
+    /// The task is held before this returns, if its scratch is short already.
+    pub(super) fn enter(&mut self, tenant: Tenant, now: Duration) {
+        self.schedules_of(&tenant).for_each(|schedule| schedule.interrupt().reconsider());
+        let (is_frozen, baseline) = (Some(false), Some(Bytes::new(u64::MAX)));
+        let resident = Resident { tenant, is_frozen, baseline, usage: Usage::default() };
+        self.residents.entry(resident.tenant.attempt).or_insert(resident);
+        self.look(now);
+    }
+
+    pub(super) fn leave(&mut self, attempt: Attempt, now: Duration) -> Usage {
+        let Some(tenant) = self.residents.get(&attempt).map(|it| it.tenant.clone()) else {
+            return Usage::default();
+        };
+        // What it wrote last has not been seen yet. It is too late to ask for more or to hold.
+        let last = tenant.scratch.and_then(|id| self.scratches.get(&id)).and_then(|scratch| {
+            let reading = scratch.filesystem.read().ok()?;
+            Some((reading.used, scratch.schedule.watch.why_full(&reading, &self.settings)))
+        });
+        let Some(Resident { baseline, mut usage, .. }) = self.residents.remove(&attempt) else {
+            return Usage::default();
+        };
+        if let Some((used, full)) = last {
+            usage.peak_scratch = usage.peak_scratch.max(baseline.map(|least| used - least));
+            usage.out_of_disk = full.or(usage.out_of_disk);
+        }
+        if self.swap.has(tenant.node) {
+            usage.out_of_swap =
+                self.swap.schedule.watch.obstacle(&self.settings).or(usage.out_of_swap);
+        }
+        // It fails only for a cgroup that is on its way out.
+        let _ = thaw(&tenant);
+        self.schedules_of(&tenant).for_each(|schedule| schedule.due = now);
+        usage
+    }
+
+    fn schedules_of(&mut self, tenant: &Tenant) -> impl Iterator<Item = &mut Schedule> {
+        let scratch = tenant.scratch.and_then(|id| self.scratches.get_mut(&id));
+        scratch.map(|scratch| &mut scratch.schedule).into_iter().chain([&mut self.swap.schedule])
+    }
+
+    pub(super) fn watches(&self, id: ScratchId) -> bool {
+        self.scratches.contains_key(&id)
+    }
+
+    pub(super) fn add_scratch(
+        &mut self,
+        id: ScratchId,
+        node: NodeId,
+        size: Bytes,
+        filesystem: Filesystem,
+    ) {
+        let schedule = Schedule::new(Space::Scratch(id), self.delivery);
+        self.scratches.insert(id, WatchedScratch { node, size, filesystem, schedule });
+    }
+
+    pub(super) fn scratch_grown(&mut self, id: ScratchId, size: Bytes, now: Duration) {
+        let Some(scratch) = self.scratches.get_mut(&id) else { return };
+        if size > scratch.size {
+            scratch.size = size;
+            scratch.schedule.interrupt().supplied(now);
+        }
+        let node = scratch.node;
+        self.tell(node, Space::Scratch(id), News::Usable(size));
+    }
+
+    pub(super) fn remove_scratch(&mut self, id: ScratchId) {
+        self.scratches.remove(&id);
+    }
+
+    pub(super) fn refused(&mut self, space: Space, reason: String) {
+        let schedule = match space {
+            Space::Scratch(id) => self.scratches.get_mut(&id).map(|it| &mut it.schedule),
+            Space::Swap => Some(&mut self.swap.schedule),
+        };
+        if let Some(schedule) = schedule {
+            schedule.interrupt().refused(reason);
+        }
+    }
+
+    /// Releases every task, for good.
+    pub(super) fn close(&mut self) {
+        self.is_closed = true;
+    }
+}

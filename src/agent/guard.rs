@@ -1,0 +1,171 @@
+//! The process that sees to it that no hold outlives a crashed agent.
+//!
+//! A daemon keeps a file locked and its process id in it. Its guard waits for that lock. An id that
+//! is still there then means a crash: the guard holds every task, since nothing watches them now,
+//! and releases them all unless another daemon takes over at once.
+
+use std::{
+    env,
+    fs::{File, TryLockError},
+    io,
+    os::unix::{fs::FileExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{self, Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::{freeze, record::Record, thaw};
+use crate::{host::at, protocol::Tenant};
+
+/// Not the program's name, so that killing everything called snugfit spares the guard.
+const NAME: &std::ffi::CStr = c"hold-guard";
+const POST_FILE: &str = "agent.lock";
+const TOOLS_FILE: &str = "tools.lock";
+/// How long a successor has to take over.
+const GRACE: Duration = Duration::from_secs(1);
+/// A daemon that is on its way out may be in the middle of an unmount.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(2);
+
+/// The right to act on an agent's folder, which one process has at a time.
+pub(super) struct Post {
+    folder: PathBuf,
+    file: File,
+    guard: Option<Child>,
+}
+
+impl Post {
+    /// Takes the post for a daemon, with a guard.
+    pub(super) fn take(folder: &Path) -> io::Result<Self> {
+        let file = lock(folder, POST_FILE)?;
+        let guard = Some(spawn(folder)?);
+        set_holder(&file, process::id())?;
+        Ok(Self { folder: folder.to_owned(), file, guard })
+    }
+
+    /// Takes the post to clean up, and sends the last daemon's guard away.
+    pub(super) fn take_vacant(folder: &Path) -> io::Result<Self> {
+        let file = lock(folder, POST_FILE)?;
+        set_holder(&file, 0)?;
+        Ok(Self { folder: folder.to_owned(), file, guard: None })
+    }
+
+    /// Replaces a guard that has been killed.
+    pub(super) fn keep_guarded(&mut self) -> io::Result<()> {
+        if let Some(guard) = &mut self.guard
+            && guard.try_wait()?.is_some()
+        {
+            *guard = spawn(&self.folder)?;
+        }
+        Ok(())
+    }
+
+    /// For a daemon that has released every task.
+    pub(super) fn leave(mut self) -> io::Result<()> {
+        set_holder(&self.file, 0)?;
+        if let Some(guard) = &mut self.guard {
+            guard.kill()?;
+            guard.wait()?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn was_ever_taken(folder: &Path) -> bool {
+    folder.join(POST_FILE).exists()
+}
+
+/// Waits for the programs that a dead daemon had started, such as `mkfs`, to end.
+pub(super) fn wait_for_tools(folder: &Path) -> io::Result<File> {
+    lock(folder, TOOLS_FILE)
+}
+
+/// The same, and makes a successor wait for the programs that this process starts from now on.
+pub(super) fn take_over_tools(folder: &Path) -> io::Result<File> {
+    let file = wait_for_tools(folder)?;
+    fcntl_setfd(&file, FdFlags::empty())?;
+    Ok(file)
+}
+
+/// Stands guard over the process `daemon`, whose folder is `folder`, until that has ended.
+pub(crate) fn guard(folder: &Path, daemon: u32) -> io::Result<()> {
+    // Neither is essential.
+    let _ = (rustix::process::setsid(), rustix::thread::set_name(NAME));
+    let post = File::open(folder.join(POST_FILE))?;
+    post.lock()?;
+    if holder(&post)? != daemon {
+        return Ok(());
+    }
+    let tenants = Record::load(folder)?.map(|record| record.tenants).unwrap_or_default();
+    // A task that cannot be frozen or thawed has ended.
+    let for_all =
+        |change: fn(&Tenant) -> io::Result<()>| tenants.iter().for_each(|it| drop(change(it)));
+    for_all(freeze);
+    let is_relieved = await_successor(&post, daemon);
+    if !matches!(is_relieved, Ok(true)) {
+        for_all(thaw);
+    }
+    is_relieved.map(drop)
+}
+
+/// Returns false, with the lock, if none has come in time.
+fn await_successor(post: &File, daemon: u32) -> io::Result<bool> {
+    post.unlock()?;
+    let deadline = Instant::now() + GRACE;
+    loop {
+        let is_final = Instant::now() >= deadline && try_lock(post)?;
+        if holder(post)? != daemon {
+            return Ok(true);
+        }
+        if is_final {
+            return Ok(false);
+        }
+        thread::sleep(POLL);
+    }
+}
+
+fn spawn(folder: &Path) -> io::Result<Child> {
+    Command::new(env::current_exe()?)
+        .arg0(NAME.to_string_lossy().as_ref())
+        .args(["agent", "--guard-of", &process::id().to_string(), "--folder"])
+        .arg(folder)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+}
+
+fn lock(folder: &Path, name: &str) -> io::Result<File> {
+    let path = folder.join(name);
+    let file = File::options().write(true).create(true).truncate(false).open(&path);
+    let file = file.map_err(at(&path))?;
+    let deadline = Instant::now() + PATIENCE;
+    while !try_lock(&file).map_err(at(&path))? {
+        if Instant::now() > deadline {
+            return Err(at(&path)(io::Error::other("another agent is still at work")));
+        }
+        thread::sleep(POLL);
+    }
+    Ok(file)
+}
+
+fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn set_holder(post: &File, process: u32) -> io::Result<()> {
+    post.write_all_at(&process.to_le_bytes(), 0)
+}
+
+fn holder(post: &File) -> io::Result<u32> {
+    let mut process = [0; 4];
+    post.read_at(&mut process, 0)?;
+    Ok(u32::from_le_bytes(process))
+}

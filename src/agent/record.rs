@@ -1,0 +1,143 @@
+//! What the agent keeps on disk, so that another can carry on, or clean up, after it.
+//!
+//! Everything is recorded before it is made and forgotten after it is undone.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    control::{Backing, VolumeSpec},
+    host::{at, device::Uuid, loop_device, unless_gone},
+    ids::{NodeId, ScratchId, VolumeId},
+    protocol::{self, Devices, Tenant},
+    units::Bytes,
+};
+
+const FILE: &str = "record.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    version: u32,
+    devices: Devices,
+    pub scratches: BTreeMap<ScratchId, Scratch>,
+    pub swaps: BTreeMap<NodeId, Swap>,
+    pub tenants: Vec<Tenant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Scratch {
+    pub node: NodeId,
+    pub uuid: Uuid,
+    /// As the control step counts it: the scratch that it yields.
+    pub local_disk: Bytes,
+    /// Those that are in use.
+    pub volumes: Vec<VolumeSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Swap {
+    pub uuid: Uuid,
+    /// Oldest first. The newest may not be in use yet.
+    pub volumes: Vec<VolumeSpec>,
+}
+
+impl Scratch {
+    pub(super) fn new(node: NodeId, uuid: Uuid, backing: Backing) -> Self {
+        let (local_disk, volumes) = match backing {
+            Backing::LocalDisk(size) => (size, Vec::new()),
+            Backing::Volume(volume) => (Bytes::ZERO, vec![volume]),
+        };
+        Self { node, uuid, local_disk, volumes }
+    }
+
+    pub(super) fn size(&self) -> Bytes {
+        self.local_disk + self.volumes.iter().map(|volume| volume.size).sum()
+    }
+}
+
+impl Record {
+    pub(super) fn new(devices: Devices) -> Self {
+        let (scratches, swaps) = Default::default();
+        Self { version: VERSION, devices, scratches, swaps, tenants: Vec::new() }
+    }
+
+    pub(super) fn load(folder: &Path) -> io::Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let file = folder.join(FILE);
+        let read = || {
+            let text = fs::read(&file)?;
+            match serde_json::from_slice::<Versioned>(&text)?.version {
+                VERSION => Ok(serde_json::from_slice(&text)?),
+                other => Err(io::Error::other(format!(
+                    "it is of version {other}, not {VERSION}: use the snugfit that wrote it"
+                ))),
+            }
+        };
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => result.map(Some).map_err(at(&file)),
+        }
+    }
+
+    /// Not synced: mounts, swap areas and holds do not survive their machine either.
+    pub(super) fn save(&self, folder: &Path) -> io::Result<()> {
+        let draft = folder.join("record.draft");
+        fs::write(&draft, serde_json::to_vec(self)?).map_err(at(&draft))?;
+        fs::rename(&draft, folder.join(FILE)).map_err(at(&draft))
+    }
+
+    pub(super) fn remove(folder: &Path) -> io::Result<()> {
+        let file = folder.join(FILE);
+        unless_gone(fs::remove_file(&file)).map_err(at(&file))
+    }
+
+    pub(super) fn find_volume(&self, volume: VolumeId) -> io::Result<Option<PathBuf>> {
+        match &self.devices {
+            Devices::None => Ok(None),
+            Devices::LoopFiles(folder) => loop_device::find(&protocol::volume_file(folder, volume)),
+        }
+    }
+
+    pub(super) fn find_local_disk(&self, node: NodeId) -> io::Result<Option<PathBuf>> {
+        match &self.devices {
+            Devices::None => Ok(None),
+            Devices::LoopFiles(folder) => {
+                loop_device::find(&protocol::local_disk_file(folder, node))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_is_read_back_as_it_was_saved() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(Record::load(folder.path()).unwrap(), None);
+        let mut record = Record::new(Devices::LoopFiles("/volumes".into()));
+        let backing = Backing::Volume(VolumeSpec { id: VolumeId(3), size: Bytes::gib(2) });
+        let scratch = Scratch::new(NodeId(1), Uuid::random().unwrap(), backing);
+        record.scratches.insert(ScratchId(2), scratch);
+        record.save(folder.path()).unwrap();
+        assert_eq!(Record::load(folder.path()).unwrap(), Some(record));
+    }
+
+    #[test]
+    fn a_record_of_another_version_is_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILE), r#"{"version": 2}"#).unwrap();
+        let message = Record::load(folder.path()).unwrap_err().to_string();
+        assert!(message.contains("record.json: it is of version 2"), "{message}");
+    }
+}

@@ -1,0 +1,49 @@
+//! Block devices: their size, and what is written on them.
+
+use std::{
+    fs::{self, File},
+    io::{self, Seek, SeekFrom},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{at, tool};
+use crate::units::Bytes;
+
+/// Written into a filesystem or swap area when it is made, to know it by later.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Uuid(String);
+
+impl Uuid {
+    pub(crate) fn random() -> io::Result<Self> {
+        let file = Path::new("/proc/sys/kernel/random/uuid");
+        Ok(Self(fs::read_to_string(file).map_err(at(file))?.trim().to_owned()))
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+pub(crate) fn size(device: &Path) -> io::Result<Bytes> {
+    let end = File::open(device).and_then(|mut file| file.seek(SeekFrom::End(0)));
+    end.map(Bytes::new).map_err(at(device))
+}
+
+/// Whether `device` is blank, as opposed to bearing `own`. Anything else on it is an error: a
+/// filesystem, a partition table, a RAID or LVM member.
+pub(super) fn is_blank(device: &Path, own: &Uuid) -> io::Result<bool> {
+    let signatures = tool::run("wipefs", &[&"--no-act", &"--noheadings", &"-OTYPE,UUID", &device])?;
+    for signature in signatures.lines() {
+        let mut words = signature.split_whitespace();
+        let kind = words.next().unwrap_or_default();
+        if words.next() != Some(own.as_str()) {
+            return Err(io::Error::other(format!(
+                "{} holds data ({kind}) that snugfit did not put there, and is left untouched",
+                device.display()
+            )));
+        }
+    }
+    Ok(signatures.is_empty())
+}

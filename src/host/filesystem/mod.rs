@@ -1,0 +1,120 @@
+//! Mounted filesystems: how full they really are, and enlarging them online.
+
+mod btrfs;
+
+pub(crate) use btrfs::make as make_btrfs;
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    fs::{StatVfs, major, minor, statvfs},
+    io::Errno,
+    mount::UnmountFlags,
+};
+
+use self::btrfs::Btrfs;
+use super::{at, device::Uuid, mounts, tool};
+use crate::{
+    growth::{Bookkeeping, Reading},
+    units::Bytes,
+};
+
+/// A mounted btrfs, XFS or ext4. It keeps nothing open there, so it never blocks an unmount.
+#[derive(Debug)]
+pub(crate) struct Filesystem {
+    mount: PathBuf,
+    kind: Kind,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Btrfs(Btrfs),
+    Xfs { device: PathBuf },
+    Ext4 { device: PathBuf },
+}
+
+impl Filesystem {
+    /// The filesystem that is mounted on `folder`.
+    pub(crate) fn at(folder: &Path) -> io::Result<Self> {
+        let mount = fs::canonicalize(folder).map_err(at(folder))?;
+        let refuse = |reason: String| at(folder)(io::Error::other(reason));
+        let entry = mounts::all()?.into_iter().rfind(|entry| entry.point == mount);
+        let entry = entry.ok_or_else(|| refuse("nothing is mounted on this folder".to_owned()))?;
+        let kind = match &*entry.fs_type {
+            "btrfs" => Kind::Btrfs(Btrfs::on(&entry.source)?),
+            "xfs" => Kind::Xfs { device: device_under(&mount)? },
+            "ext4" => Kind::Ext4 { device: device_under(&mount)? },
+            other => return Err(refuse(format!("{other} cannot grow; btrfs, XFS and ext4 can"))),
+        };
+        Ok(Self { mount, kind })
+    }
+
+    pub(crate) fn read(&self) -> io::Result<Reading> {
+        let statistics = statvfs(&self.mount).map_err(io::Error::from).map_err(at(&self.mount))?;
+        match &self.kind {
+            Kind::Btrfs(btrfs) => btrfs.read(Bytes::new(statistics.f_frsize) * statistics.f_blocks),
+            Kind::Xfs { .. } | Kind::Ext4 { .. } => Ok(plain_reading(&statistics)),
+        }
+    }
+
+    pub(crate) fn devices(&self) -> io::Result<Vec<PathBuf>> {
+        match &self.kind {
+            Kind::Btrfs(btrfs) => btrfs.devices(),
+            Kind::Xfs { device } | Kind::Ext4 { device } => Ok(vec![device.clone()]),
+        }
+    }
+
+    /// Spreads it over the whole of its devices.
+    pub(crate) fn fill_devices(&self) -> io::Result<()> {
+        match &self.kind {
+            Kind::Btrfs(btrfs) => btrfs.fill_devices(&self.mount),
+            Kind::Xfs { .. } => tool::run("xfs_growfs", &[&self.mount]).map(drop),
+            Kind::Ext4 { device } => tool::run("resize2fs", &[device]).map(drop),
+        }
+    }
+
+    /// Adds `device` to a btrfs. It must be blank or bear the filesystem's `uuid`.
+    pub(crate) fn add_device(&self, device: &Path, uuid: &Uuid) -> io::Result<()> {
+        btrfs::add_device(&self.mount, device, uuid)
+    }
+}
+
+/// What is reserved for root does not count, as in `df`.
+fn plain_reading(statistics: &StatVfs) -> Reading {
+    let block = Bytes::new(statistics.f_frsize);
+    let used = block * statistics.f_blocks - block * statistics.f_bfree;
+    let free = block * statistics.f_bavail;
+    let inodes = Bookkeeping::Inodes {
+        used: statistics.f_files.saturating_sub(statistics.f_ffree),
+        free: statistics.f_favail,
+    };
+    Reading { capacity: used + free, used, free, bookkeeping: Some(inodes), ..Reading::default() }
+}
+
+fn device_under(mount: &Path) -> io::Result<PathBuf> {
+    let number = fs::metadata(mount).map_err(at(mount))?.dev();
+    let link = PathBuf::from(format!("/sys/dev/block/{}:{}", major(number), minor(number)));
+    let target = fs::read_link(&link).map_err(at(&link))?;
+    Ok(Path::new("/dev").join(target.file_name().unwrap_or_default()))
+}
+
+/// Unmounts `folder`, if anything is mounted there. One that stays busy goes with its last user.
+pub(crate) fn unmount(folder: &Path) -> io::Result<()> {
+    let attempt = |flags| match rustix::mount::unmount(folder, flags | UnmountFlags::NOFOLLOW) {
+        Err(Errno::INVAL | Errno::NOENT) => Ok(()),
+        result => result,
+    };
+    for _ in 0..20 {
+        match attempt(UnmountFlags::empty()) {
+            Err(Errno::BUSY) => thread::sleep(Duration::from_millis(50)),
+            result => return result.map_err(io::Error::from).map_err(at(folder)),
+        }
+    }
+    attempt(UnmountFlags::DETACH).map_err(io::Error::from).map_err(at(folder))
+}

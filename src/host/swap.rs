@@ -1,0 +1,71 @@
+//! Swap areas. They serve the whole machine, whoever made them.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    at,
+    device::{self, Uuid},
+    keyed_number, tool,
+};
+use crate::units::Bytes;
+
+/// Above the areas that the machine has anyway, so that tasks use the ones bought for them.
+const PRIORITY: &str = "--priority=100";
+/// The kernel takes from this many areas up to 32, depending on how it was built.
+const LEAST_LIMIT: usize = 23;
+
+/// A line of `/proc/swaps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Area {
+    pub device: PathBuf,
+    pub size: Bytes,
+    pub used: Bytes,
+}
+
+pub(crate) fn areas() -> io::Result<Vec<Area>> {
+    let file = Path::new("/proc/swaps");
+    let area = |line: &str| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let kib = |index: usize| Some(Bytes::new(fields.get(index)?.parse().ok()?) * 1024);
+        Some(Area { device: fields.first()?.into(), size: kib(2)?, used: kib(3)? })
+    };
+    let table = fs::read(file).map_err(at(file))?;
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(area).collect())
+}
+
+/// Swaps on `device`, which must be blank or already bear `uuid`.
+pub(crate) fn turn_on(device: &Path, uuid: &Uuid) -> io::Result<()> {
+    let is_blank = device::is_blank(device, uuid)?;
+    let areas = areas()?;
+    if areas.iter().any(|area| area.device == device) {
+        return Ok(());
+    }
+    if is_blank {
+        tool::run("mkswap", &[&"--uuid", &uuid.as_str(), &device])?;
+    }
+    match tool::run("swapon", &[&PRIORITY, &device]) {
+        // The kernel calls this a lack of permission.
+        Err(_) if areas.len() >= LEAST_LIMIT => Err(io::Error::other(format!(
+            "the kernel takes no more than {} swap areas: raise cluster.instance.swap.size",
+            areas.len()
+        ))),
+        result => result.map(drop),
+    }
+}
+
+pub(crate) fn turn_off(device: &Path) -> io::Result<()> {
+    if areas()?.iter().any(|area| area.device == device) {
+        tool::run("swapoff", &[&device])?;
+    }
+    Ok(())
+}
+
+/// The swap that a cgroup uses, from the folder of its memory controller, if the kernel counts it.
+pub(crate) fn used_by(cgroup: &Path) -> Option<Bytes> {
+    let read = |name| fs::read_to_string(cgroup.join(name)).ok();
+    let under_v2 = read("memory.swap.current").and_then(|number| number.trim().parse().ok());
+    under_v2.or_else(|| keyed_number(&read("memory.stat")?, "total_swap")).map(Bytes::new)
+}
