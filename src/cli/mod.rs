@@ -1,5 +1,6 @@
 //! The command line: parse arguments, call one thing, print.
 
+mod agent;
 mod catalog;
 mod fleet;
 mod keep;
@@ -42,6 +43,7 @@ enum Command {
     Catalog(catalog::Args),
     #[command(name = crate::host::keeper::SUBCOMMAND)]
     Keep(keep::Args),
+    Agent(agent::Args),
 }
 
 /// Runs the `snugfit` command with this process's arguments.
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Keep(args) => Ok(keep::main(args)),
         Command::Catalog(args) => catalog::main(args),
+        Command::Agent(args) => agent::main(args),
     };
     outcome.unwrap_or_else(|error| {
         output::error(&error);

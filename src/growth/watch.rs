@@ -210,3 +210,6 @@ fn pause(reading: &Reading, marks: Marks, is_in_race: bool) -> Duration {
     let shortest = if is_in_race { SHORTEST_PAUSE } else { SHORTEST_EASY_PAUSE };
     for_data.min(for_books.unwrap_or(Duration::MAX)).clamp(shortest, LONGEST_PAUSE)
 }
+
+#[cfg(test)]
+mod tests;
