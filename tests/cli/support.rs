@@ -90,10 +90,9 @@ impl Outcome {
 
     /// Asserts a refusal of bad input, with each of `parts` in its message.
     #[track_caller]
-    pub(crate) fn is_refused(self, parts: &[&str]) {
-        let refused = self.exits(2);
-        assert_eq!(refused.stdout, "");
-        assert_has(&refused.stderr, parts);
+    pub(crate) fn is_refused(&self, parts: &[&str]) {
+        assert_eq!((self.status, self.stdout.as_str()), (Some(2), ""), "{}", self.stderr);
+        assert_has(&self.stderr, parts);
     }
 }
 
