@@ -9,6 +9,8 @@ pub mod units;
 
 mod cli;
 
+mod sim;
+
 mod config;
 
 mod report;

@@ -7,6 +7,7 @@ mod keep;
 mod output;
 mod plan;
 mod run;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,7 @@ struct Cli {
 enum Command {
     Plan(plan::Args),
     Run(run::Args),
+    Simulate(simulate::Args),
     Catalog(catalog::Args),
     #[command(name = crate::host::keeper::SUBCOMMAND)]
     Keep(keep::Args),
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Plan(args) => plan::main(args),
         Command::Run(args) => run::main(args),
+        Command::Simulate(args) => simulate::main(args),
         Command::Keep(args) => Ok(keep::main(args)),
         Command::Catalog(args) => catalog::main(args),
         Command::Agent(args) => agent::main(args),

@@ -137,8 +137,8 @@ impl State {
     }
 
     /// What a restart leaves.
-    pub(crate) fn into_ledger(self) -> Ledger {
-        self.ledger
+    pub(crate) fn take_ledger(&mut self) -> Ledger {
+        std::mem::take(&mut self.ledger)
     }
 
     fn resume_nodes(&mut self) {

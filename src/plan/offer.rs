@@ -91,6 +91,15 @@ fn matches(pattern: &str, node_types: &[NodeType]) -> Result<Matches, PolicyErro
     Ok(Matches { types, opt_ins })
 }
 
+/// The types that a name or glob matches. To match none is an error.
+pub(crate) fn types_matching<'a>(
+    pattern: &str,
+    catalog: &'a Catalog,
+) -> Result<Vec<&'a NodeType>, PolicyError> {
+    let node_types = catalog.node_types();
+    Ok(matches(pattern, node_types)?.types.into_iter().map(|index| &node_types[index]).collect())
+}
+
 /// A selector applied to a catalog.
 struct Selection {
     patterns: Vec<Matches>,

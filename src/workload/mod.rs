@@ -4,6 +4,7 @@ mod builder;
 mod defaults;
 mod json;
 mod measured;
+mod numbered;
 mod table;
 mod tes;
 mod trace;
@@ -13,6 +14,8 @@ mod wfformat;
 mod tests;
 
 pub(crate) use defaults::{TaskDefaults, TaskRule};
+
+pub(crate) use numbered::{Numbered, Row};
 
 use std::{
     fs::File,

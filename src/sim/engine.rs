@@ -1,0 +1,127 @@
+//! The modelled engine: nodes join it, and it starts and ends attempts.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    duration,
+    scratch::{Place, Scratch, Writer},
+    world::{Happening, World},
+};
+use crate::{
+    control::{Fact, Outcome, Start, TaskScratch},
+    ids::{Attempt, NodeId, ScratchId},
+    units::Bytes,
+};
+
+/// How long an engine takes to give up on a node that has stopped answering.
+const NODE_TIMEOUT: Duration = Duration::from_secs(50);
+
+#[derive(Debug)]
+pub(super) struct Engine {
+    /// Each joined node's scratches, with the attempts on them.
+    pub nodes: FxHashMap<NodeId, BTreeMap<Option<ScratchId>, Scratch>>,
+    /// By task, the latest attempt, so that a repeated start only reports again.
+    latest: Vec<Option<Known>>,
+}
+
+#[derive(Clone, Debug)]
+struct Known {
+    number: u32,
+    place: Place,
+    end: Option<Fact>,
+}
+
+impl Engine {
+    pub(super) fn new(tasks: usize) -> Self {
+        Self { nodes: FxHashMap::default(), latest: vec![None; tasks + 1] }
+    }
+
+    pub(super) fn has_joined(&self, node: NodeId) -> bool {
+        self.nodes.contains_key(&node)
+    }
+
+    pub(super) fn attempts_on(&self, node: NodeId) -> impl Iterator<Item = &Writer> {
+        self.nodes
+            .get(&node)
+            .into_iter()
+            .flat_map(|scratches| scratches.values())
+            .flat_map(|scratch| &scratch.writers)
+    }
+
+    fn known(&self, attempt: Attempt) -> Option<&Known> {
+        self.latest[attempt.task.0 as usize].as_ref().filter(|known| known.number == attempt.number)
+    }
+}
+
+impl World<'_> {
+    pub(super) fn join(&mut self, node: NodeId) {
+        let Some(machine) = self.cloud.nodes.get(&node) else { return };
+        let usable = self.scenario.actual(machine.node_type);
+        let shared = machine.launch.scratch;
+        let scratch = Scratch::new(shared.map(|spec| spec.backing), true);
+        self.engine.nodes.insert(node, BTreeMap::from([(shared.map(|spec| spec.id), scratch)]));
+        self.report(Fact::Joined { node, usable });
+    }
+
+    pub(super) fn start(&mut self, start: &Start) {
+        let &Start { attempt, node, ref request, scratch } = start;
+        if let Some(known) = self.engine.known(attempt) {
+            return self.report(known.end.clone().unwrap_or(Fact::Started(attempt)));
+        }
+        let Some(scratches) = self.engine.nodes.get_mut(&node) else { return };
+        let scratch = match scratch {
+            TaskScratch::None => None,
+            TaskScratch::Shared(id) => Some(id),
+            TaskScratch::Own(spec) => {
+                scratches.insert(Some(spec.id), Scratch::new(Some(spec.backing), false));
+                Some(spec.id)
+            }
+        };
+        let (position, place) = (attempt.task.0 as usize, (node, scratch));
+        let row = self.scenario.tasks.row(attempt.task);
+        let is_killed = self.dice.is_fated(self.dice.faults.outgrows_memory, attempt.task)
+            && request.memory * 2 < row.task.request.memory * 3;
+        let (share, outcome) = if is_killed {
+            (2, Outcome::OutOfMemory { cause: None })
+        } else {
+            (1, Outcome::Exited(0))
+        };
+        let writes = row.details.disk_used.map(|used| Bytes::new(used.get() / u64::from(share)));
+        self.engine.latest[position] = Some(Known { number: attempt.number, place, end: None });
+        self.report(Fact::Started(attempt));
+        self.add_writer(place, Writer::new(attempt, duration(row) / share, writes, outcome));
+    }
+
+    pub(super) fn end(&mut self, attempt: Attempt, outcome: Outcome, peak_scratch: Option<Bytes>) {
+        let end = Fact::Ended { attempt, outcome, peak_scratch };
+        if let Some(known) = &mut self.engine.latest[attempt.task.0 as usize] {
+            known.end = Some(end.clone());
+        }
+        self.report(end);
+    }
+
+    pub(super) fn cancel(&mut self, attempt: Attempt) {
+        if let Some(place) = self.engine.known(attempt).map(|known| known.place) {
+            self.cut_short(place, attempt);
+        }
+    }
+
+    pub(super) fn close(&mut self, node: NodeId) {
+        if !self.dice.strikes(|faults| faults.unanswered, self.agenda.now()) {
+            let is_empty = self.engine.attempts_on(node).next().is_none();
+            self.answer(Fact::Closed { node, is_empty }, self.line);
+        }
+    }
+
+    /// The node has gone, and its attempts with it. The engine may never say so.
+    pub(super) fn lose_node(&mut self, node: NodeId, is_noticed: bool) {
+        for writer in self.engine.attempts_on(node).filter(|_| is_noticed) {
+            let lost =
+                Fact::Ended { attempt: writer.attempt, outcome: Outcome::Lost, peak_scratch: None };
+            self.agenda.after(NODE_TIMEOUT, Happening::Report(lost));
+        }
+        self.engine.nodes.remove(&node);
+    }
+}

@@ -1,0 +1,165 @@
+//! What goes wrong in a simulation, and the seeded dice that say when.
+
+use std::{
+    hash::{BuildHasher, Hash},
+    ops::Range,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use rustc_hash::FxBuildHasher;
+
+use crate::{plan::Market, units::Millicores};
+
+/// An offer's capacity comes and goes for this long at a time.
+const CAPACITY_SPELL: Duration = Duration::from_mins(20);
+const LONGEST_DOWNTIME: Duration = Duration::from_mins(2);
+
+/// Chances are for one call, node or task; rates are for an hour. The default is no faults at all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Faults {
+    pub seed: u64,
+    /// Faults stop at this time.
+    pub until: Duration,
+    /// The longest that a call or a report is under way.
+    pub latency: Duration,
+    pub no_capacity: f64,
+    pub no_spot_during: Range<Duration>,
+    /// From each time on, the cpus that may run in a market.
+    pub quotas: Vec<(Duration, Millicores)>,
+    /// Whether a refusal says what the quota is.
+    pub states_quota: bool,
+    pub throttled: f64,
+    /// The cloud acts, perhaps only in part, and no answer says so.
+    pub lost_reply: f64,
+    /// The most that a listing lags.
+    pub listing_lag: Duration,
+    /// A listing, or a question to a node, gets no answer.
+    pub unanswered: f64,
+    pub repeated_report: f64,
+    pub never_joins: f64,
+    pub joins_late: f64,
+    pub disappearance_rate: f64,
+    pub interruption_rate: f64,
+    pub restart_rate: f64,
+    /// A task needs half as much memory again as it asked for.
+    pub outgrows_memory: f64,
+}
+
+impl Faults {
+    /// Every fault, each about as often as on a cloud's bad day.
+    pub(crate) fn bad_day(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut spell = || {
+            let start = Duration::from_mins(rng.u64(0..120));
+            start..start + Duration::from_mins(rng.u64(10..60))
+        };
+        let (no_spot_during, low_quota) = (spell(), spell());
+        Self {
+            seed,
+            until: Duration::MAX,
+            latency: Duration::from_secs(3),
+            no_capacity: 0.1,
+            no_spot_during,
+            quotas: vec![
+                (low_quota.start, Millicores::cpus(256)),
+                (low_quota.end, Millicores::new(u64::MAX)),
+            ],
+            states_quota: seed.is_multiple_of(2),
+            throttled: 0.05,
+            lost_reply: 0.02,
+            listing_lag: Duration::from_secs(60),
+            unanswered: 0.05,
+            repeated_report: 0.02,
+            never_joins: 0.01,
+            joins_late: 0.01,
+            disappearance_rate: 0.005,
+            interruption_rate: 0.1,
+            restart_rate: 0.25,
+            outgrows_memory: 0.01,
+        }
+    }
+}
+
+/// snugfit itself stops, part-way through a step's actions.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Crash {
+    pub actions_done: usize,
+    pub downtime: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Dice {
+    pub faults: Faults,
+    rng: Rng,
+    crash_at: Option<Duration>,
+}
+
+impl Dice {
+    pub(super) fn new(faults: &Faults) -> Self {
+        let mut dice =
+            Self { faults: faults.clone(), rng: Rng::with_seed(faults.seed), crash_at: None };
+        dice.crash_at = dice.next_at(faults.restart_rate, Duration::ZERO);
+        dice
+    }
+
+    pub(super) fn is_on(&self, now: Duration) -> bool {
+        now < self.faults.until
+    }
+
+    pub(super) fn strikes(&mut self, chance: fn(&Faults) -> f64, now: Duration) -> bool {
+        self.is_on(now) && self.rng.f64() < chance(&self.faults)
+    }
+
+    pub(super) fn below(&mut self, bound: usize) -> usize {
+        self.rng.usize(..bound)
+    }
+
+    pub(super) fn up_to(&mut self, longest: Duration, now: Duration) -> Duration {
+        let millis = if self.is_on(now) { self.rng.u64(..=longest.as_millis() as u64) } else { 0 };
+        Duration::from_millis(millis)
+    }
+
+    pub(super) fn latency(&mut self, now: Duration) -> Duration {
+        self.up_to(self.faults.latency, now)
+    }
+
+    /// When something with this hourly rate next happens, if it does before the faults stop.
+    pub(super) fn next_at(&mut self, rate: f64, now: Duration) -> Option<Duration> {
+        if rate <= 0.0 {
+            return None;
+        }
+        let millis = -(1.0 - self.rng.f64()).ln() / rate * 3.6e6;
+        Some(now + Duration::from_millis(millis as u64)).filter(|&at| self.is_on(at))
+    }
+
+    /// A throw that comes out the same whenever it is made about the same thing.
+    pub(super) fn is_fated(&self, chance: f64, subject: impl Hash) -> bool {
+        chance > 0.0
+            && Rng::with_seed(FxBuildHasher.hash_one((self.faults.seed, subject))).f64() < chance
+    }
+
+    pub(super) fn lacks_capacity(&self, node_type: &str, market: Market, now: Duration) -> bool {
+        let spell = now.as_secs() / CAPACITY_SPELL.as_secs();
+        let has_no_spot = market == Market::Spot && self.faults.no_spot_during.contains(&now);
+        self.is_on(now)
+            && (has_no_spot || self.is_fated(self.faults.no_capacity, (node_type, market, spell)))
+    }
+
+    pub(super) fn quota(&self, now: Duration) -> Option<Millicores> {
+        let in_force =
+            self.faults.quotas.iter().rfind(|&&(from, _)| from <= now && self.is_on(now));
+        in_force.map(|&(_, cpus)| cpus)
+    }
+
+    /// A crash that is due waits for a step with something to lose.
+    pub(super) fn crash(&mut self, now: Duration, actions: usize) -> Option<Crash> {
+        self.crash_at.take_if(|at| *at <= now && actions > 0)?;
+        let crash = Crash {
+            actions_done: self.below(actions + 1),
+            downtime: self.up_to(LONGEST_DOWNTIME, now),
+        };
+        self.crash_at = self.next_at(self.faults.restart_rate, now + crash.downtime);
+        Some(crash)
+    }
+}

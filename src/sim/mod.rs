@@ -1,0 +1,178 @@
+//! The control step under virtual time, against a modelled cloud, engine and agent, with faults.
+
+mod agenda;
+mod baseline;
+mod cloud;
+mod engine;
+mod faults;
+mod scratch;
+mod workflow;
+mod world;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use baseline::compare;
+pub(crate) use faults::Faults;
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+use self::{workflow::Workflow, world::World};
+use crate::{
+    catalog::{Catalog, NodeType, Usable},
+    control::{self, Action, ControlSettings, Event, Fact, State, Summary},
+    plan::{Policy, PolicyError},
+    units::Bytes,
+    workload::{Numbered, Row},
+};
+
+/// For tasks whose file gives no duration.
+pub(crate) const ASSUMED_DURATION: Duration = Duration::from_mins(10);
+/// Virtual time is cheap but not free: the step wakes at least once a minute.
+const HORIZON: Duration = Duration::from_hours(24 * 365 * 5);
+
+/// Everything that decides how a simulation goes.
+#[derive(Clone, Debug)]
+pub(crate) struct Scenario {
+    pub catalog: Catalog,
+    pub policy: Policy,
+    pub settings: ControlSettings,
+    pub tasks: Numbered,
+    /// From launch to ready.
+    pub boot_time: Duration,
+    /// The usable memory that types really have, where it is not what the catalog expects.
+    pub actual_memory: BTreeMap<String, Bytes>,
+    pub faults: Faults,
+}
+
+impl Scenario {
+    /// What a node of this type measures once it has booted.
+    fn actual(&self, node_type: &NodeType) -> Usable {
+        let expected = self.catalog.usable(node_type, self.policy.engine);
+        let memory = self.actual_memory.get(&node_type.name).copied().unwrap_or(expected.memory);
+        Usable { memory, ..expected }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SimulationError {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error(
+        "the run would last longer than the five years that can be simulated; \
+         check the units of `submit` and `duration`, and the limits on nodes"
+    )]
+    TooLong,
+}
+
+fn duration(row: &Row) -> Duration {
+    row.details.duration.unwrap_or(ASSUMED_DURATION)
+}
+
+/// Runs every task to its end and tears the fleet down.
+pub(crate) fn simulate(scenario: &Scenario) -> Result<(Summary, Vec<Event>), SimulationError> {
+    if scenario.boot_time > HORIZON
+        || scenario
+            .tasks
+            .rows()
+            .iter()
+            .any(|row| row.details.submit.saturating_add(duration(row)) > HORIZON)
+    {
+        return Err(SimulationError::TooLong);
+    }
+    let mut run = Run::new(scenario)?;
+    while !run.is_work_done() {
+        run.step()?;
+    }
+    run.shut_down();
+    run.step()?;
+    while !run.is_torn_down() {
+        run.step()?;
+    }
+    Ok((run.state.summary(run.now()), run.events))
+}
+
+/// A simulation under way.
+struct Run<'a> {
+    scenario: &'a Scenario,
+    state: State,
+    world: World<'a>,
+    workflow: Workflow<'a>,
+    events: Vec<Event>,
+    /// The step does not run before this, as it is restarting.
+    down_until: Duration,
+}
+
+impl<'a> Run<'a> {
+    fn new(scenario: &'a Scenario) -> Result<Self, SimulationError> {
+        Ok(Self {
+            scenario,
+            state: State::new(&scenario.catalog, &scenario.policy, scenario.settings.clone())?,
+            world: World::new(scenario),
+            workflow: Workflow::new(&scenario.tasks),
+            events: Vec::new(),
+            down_until: Duration::ZERO,
+        })
+    }
+
+    fn now(&self) -> Duration {
+        self.world.agenda.now()
+    }
+
+    fn step(&mut self) -> Result<(), SimulationError> {
+        let facts = self.observe()?;
+        let actions = control::step(&mut self.state, facts, self.world.agenda.now());
+        self.act(actions)
+    }
+
+    /// Lets time pass until the step has something to hear, or asked to be woken.
+    fn observe(&mut self) -> Result<Vec<Fact>, SimulationError> {
+        let wanted =
+            [self.state.wake_at(), self.workflow.next_submit()].into_iter().flatten().min();
+        self.world.advance(self.down_until, wanted.unwrap_or(HORIZON));
+        if self.now() >= HORIZON {
+            return Err(SimulationError::TooLong);
+        }
+        let mut facts = mem::take(&mut self.world.facts);
+        self.workflow.submit_ready(&mut facts, self.now());
+        Ok(facts)
+    }
+
+    fn act(&mut self, actions: Vec<Action>) -> Result<(), SimulationError> {
+        let crash = self.world.dice.crash(self.world.agenda.now(), actions.len());
+        for (position, action) in actions.into_iter().enumerate() {
+            match action {
+                Action::Report(event) => self.events.push(event),
+                _ if crash.is_some_and(|crash| position >= crash.actions_done) => {}
+                action => self.world.carry_out(action),
+            }
+        }
+        crash.map_or(Ok(()), |crash| self.restart(crash.downtime))
+    }
+
+    /// Only the ledger survives, and replies to earlier calls never arrive.
+    fn restart(&mut self, downtime: Duration) -> Result<(), SimulationError> {
+        let Scenario { catalog, policy, settings, .. } = self.scenario;
+        self.down_until = self.now() + downtime;
+        self.world.hang_up();
+        let ledger = self.state.take_ledger();
+        self.state = State::recover(catalog, policy, settings.clone(), ledger, self.down_until)?;
+        Ok(())
+    }
+
+    fn is_work_done(&self) -> bool {
+        let tally = self.state.tally();
+        tally.waiting + tally.running == 0 && self.workflow.next_submit().is_none()
+    }
+
+    fn shut_down(&mut self) {
+        // What is left depends on a task that did not complete; the shutdown cancels it.
+        self.world.facts.extend(self.workflow.abandon());
+        self.world.facts.push(Fact::ShutDown);
+    }
+
+    fn is_torn_down(&self) -> bool {
+        let tally = self.state.tally();
+        tally.nodes + tally.volumes == 0
+    }
+}

@@ -1,0 +1,132 @@
+//! Everything outside the control step: it carries out actions, and collects facts as time passes.
+
+use std::time::Duration;
+
+use super::{Scenario, agenda::Agenda, cloud::Cloud, engine::Engine, faults::Dice, scratch::Place};
+use crate::{
+    control::{Action, CloudCall, Fact},
+    ids::{NodeId, Space},
+};
+
+/// How long the cloud takes to attach or enlarge a volume.
+pub(super) const VOLUME_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(super) enum Happening {
+    /// A call reaches the cloud. `line` is the connection that its reply needs.
+    Call {
+        call: CloudCall,
+        line: u32,
+    },
+    Answer {
+        fact: Fact,
+        line: u32,
+    },
+    /// The engine and the agents keep their reports until snugfit is there to take them.
+    Report(Fact),
+    Join(NodeId),
+    Interruption(NodeId),
+    Disappearance {
+        node: NodeId,
+        is_noticed: bool,
+    },
+    Scratch {
+        place: Place,
+        version: u64,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct World<'a> {
+    pub scenario: &'a Scenario,
+    pub agenda: Agenda<Happening>,
+    pub dice: Dice,
+    pub cloud: Cloud<'a>,
+    pub engine: Engine,
+    /// What the step has yet to hear.
+    pub facts: Vec<Fact>,
+    /// Changes with each restart of snugfit.
+    pub line: u32,
+}
+
+impl<'a> World<'a> {
+    pub(super) fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            agenda: Agenda::new(),
+            dice: Dice::new(&scenario.faults),
+            cloud: Cloud::new(&scenario.catalog),
+            engine: Engine::new(scenario.tasks.len()),
+            facts: Vec::new(),
+            line: 0,
+        }
+    }
+
+    /// Runs to `earliest`, and on until there is a fact or it is `latest`.
+    pub(super) fn advance(&mut self, earliest: Duration, latest: Duration) {
+        loop {
+            let limit = if self.facts.is_empty() { latest } else { self.agenda.now() };
+            let Some(happening) = self.agenda.next_by(limit.max(earliest)) else { return };
+            self.happen(happening);
+        }
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Call { call, line } => self.receive(call, line),
+            Happening::Answer { fact, line } => {
+                self.facts.extend((line == self.line).then_some(fact))
+            }
+            Happening::Report(fact) => self.facts.push(fact),
+            Happening::Join(node) => self.join(node),
+            Happening::Interruption(node) => self.interrupt(node),
+            Happening::Disappearance { node, is_noticed } => {
+                self.cloud.end_node(node, self.agenda.now());
+                self.lose_node(node, is_noticed);
+            }
+            Happening::Scratch { place, version } => self.tend_if_current(place, version),
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Call(call) => {
+                let is_slow = matches!(call, CloudCall::Attach { .. } | CloudCall::Enlarge(_));
+                let delay = self.dice.latency(self.agenda.now())
+                    + if is_slow { VOLUME_TIME } else { Duration::ZERO };
+                self.agenda.after(delay, Happening::Call { call, line: self.line });
+            }
+            Action::List => self.list(),
+            Action::Start(start) => self.start(&start),
+            Action::Cancel(attempt) => self.cancel(attempt),
+            Action::Close(node) => self.close(node),
+            Action::Supply { node, space: Space::Scratch(scratch), supply } => {
+                self.supply((node, Some(scratch)), supply)
+            }
+            // Swap is paid for but its use is not modelled, so none is ever asked for.
+            Action::Supply { space: Space::Swap, .. } => {}
+            Action::Report(_) => {}
+        }
+    }
+
+    /// Tells the step at once and perhaps again later, when it is stale.
+    pub(super) fn report(&mut self, fact: Fact) {
+        let now = self.agenda.now();
+        let may_repeat =
+            matches!(fact, Fact::Started(_) | Fact::Ended { .. } | Fact::Joined { .. });
+        if may_repeat && self.dice.strikes(|faults| faults.repeated_report, now) {
+            let delay = self.dice.up_to(Duration::from_mins(5), now);
+            self.agenda.after(delay, Happening::Report(fact.clone()));
+        }
+        self.facts.push(fact);
+    }
+
+    pub(super) fn answer(&mut self, fact: Fact, line: u32) {
+        let delay = self.dice.latency(self.agenda.now());
+        self.agenda.after(delay, Happening::Answer { fact, line });
+    }
+
+    pub(super) fn hang_up(&mut self) {
+        self.line += 1;
+    }
+}

@@ -1,0 +1,85 @@
+//! A workload's tasks one by one, each with an id, without making a copy of each.
+
+use std::ops::Range;
+
+use super::Workload;
+use crate::{
+    control::Submission,
+    ids::TaskId,
+    task::{Details, Task},
+};
+
+/// Every task is remembered, with its attempts, until the summary.
+const MAX_TASKS: u64 = 10_000_000;
+
+/// Ids count from 1, through each row in turn.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Numbered {
+    rows: Vec<Row>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Row {
+    pub task: Task,
+    pub details: Details,
+    ids: Range<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there are more than {MAX_TASKS} tasks, the most that one run takes; split them")]
+pub(crate) struct TooManyTasks;
+
+impl Numbered {
+    pub(crate) fn new(workload: Workload) -> Result<Self, TooManyTasks> {
+        let mut numbered = Self::default();
+        for (task, details) in workload.tasks.into_iter().zip(workload.details) {
+            let before = numbered.len() as u64;
+            if before.saturating_add(task.count) > MAX_TASKS {
+                return Err(TooManyTasks);
+            }
+            numbered.rows.push(Row { ids: before + 1..before + 1 + task.count, task, details });
+        }
+        Ok(numbered)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows.last().map_or(0, |row| row.ids.end as usize - 1)
+    }
+
+    pub(crate) fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    /// The position of a task's row.
+    pub(crate) fn position(&self, TaskId(id): TaskId) -> usize {
+        self.rows.partition_point(|row| row.ids.end <= id)
+    }
+
+    pub(crate) fn row(&self, id: TaskId) -> &Row {
+        &self.rows[self.position(id)]
+    }
+
+    /// A row of several is numbered from 1, as `align (7)`.
+    pub(crate) fn name(&self, id: TaskId) -> String {
+        match self.row(id) {
+            Row { task, .. } if task.count == 1 => task.name.clone(),
+            row => format!("{} ({})", row.task.name, row.index_of(id) + 1),
+        }
+    }
+}
+
+impl Row {
+    /// A task's place in its row, from 0.
+    pub(crate) fn index_of(&self, TaskId(id): TaskId) -> u64 {
+        id - self.ids.start
+    }
+
+    pub(crate) fn submissions(&self) -> impl Iterator<Item = Submission> {
+        self.ids.clone().map(|id| Submission {
+            task: TaskId(id),
+            kind: self.details.kind.clone(),
+            request: self.task.request.clone(),
+            declares_disk: self.details.declares_disk,
+        })
+    }
+}
