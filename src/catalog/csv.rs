@@ -81,7 +81,7 @@ fn node_type(row: &Row<'_>, fields: &[Field; 14]) -> Result<NodeType, Problem> {
     let &[name, cpus, memory, price, price_spot, ref hardware @ .., use_cpus, use_memory, class] =
         fields;
     let &[arch, gpus, gpu_model, local_disk, max_data_disks, burstable] = hardware;
-    let empty = |field| row.problem(field, "the cell is empty; fill it in, or remove the row");
+    let empty = |field| row.problem(field, "a value is required; fill it in, or remove the row");
     let cpu_range = Millicores::new(1)..=Millicores::MAX_STATED;
     let memory_range = Bytes::mib(1)..=Bytes::MAX_STATED;
     let price_range = || Dollars::ZERO..=MAX_PRICE;
@@ -212,7 +212,7 @@ mod tests {
             ("\na,2,4096,1\nA,4,8192,2", "line 3, column `name`: `A` is a duplicate of line 2"),
             (",usable_cpus\na,2,4096,1,3", "3 usable is more than the 2 advertised"),
             (",usable_memory_mib\na,2,4096,1,5120", "5 GiB usable is more than the 4 GiB"),
-            ("\na,2,4096,", "column `price_on_demand`: the cell is empty"),
+            ("\na,2,4096,", "column `price_on_demand`: a value is required"),
             ("\na,0,4096,1", "column `vcpus`: `0` is not between"),
             ("\na,2,4096,-1", "`-1` is not an amount of dollars"),
             (",price_sopt\na,2,4096,1,1", "did you mean `price_spot`?"),

@@ -24,6 +24,10 @@ pub(crate) struct Field {
 impl Field {
     const ABSENT: Self = Self { index: None, unit: Unit::Unstated };
 
+    pub(crate) fn is_present(self) -> bool {
+        self.index.is_some()
+    }
+
     /// The same field, with the format's own unit where the heading gives none.
     pub(crate) fn or_unit(self, unit: Unit) -> Self {
         if self.unit == Unit::Unstated { Self { unit, ..self } } else { self }

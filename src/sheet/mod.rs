@@ -186,7 +186,12 @@ impl Layout {
         if self.overflows(record) && self.rejoin_tag(record) {
             remarks.rejoined.add(record.line);
         }
-        self.check_shape(record).map(|()| true)
+        self.check_shape(record)?;
+        let has_values = self.bound.iter().any(|&index| !record.cell(index).is_empty());
+        if !has_values {
+            remarks.notes.add(record.line);
+        }
+        Ok(has_values)
     }
 
     fn overflows(&self, record: &Record) -> bool {
@@ -244,6 +249,7 @@ impl Layout {
 struct Remarks {
     titles: Tally,
     comments: Tally,
+    notes: Tally,
     rejoined: Tally,
 }
 
@@ -252,6 +258,7 @@ impl Remarks {
         [
             self.titles.notice("skipped as a title, being above the header"),
             self.comments.notice("skipped as a comment; quote a name that starts with `#`"),
+            self.notes.notice("skipped, having values only in ignored columns"),
             self.rejoined.notice("the unquoted separators in the tag were read as part of it"),
         ]
         .into_iter()

@@ -39,8 +39,10 @@ impl Record {
         (0..self.len()).map(|index| self.cell(index))
     }
 
+    /// Whether it holds nothing, or only the strokes of a rule, a code fence or a row of units.
     pub(super) fn is_blank(&self) -> bool {
-        self.cells().all(str::is_empty)
+        let is_stroke = |c| matches!(c, '-' | '–' | '—' | '=' | '_' | '+' | '`' | '%' | '$' | ' ');
+        self.cells().all(|cell| cell.chars().all(is_stroke))
     }
 
     /// Makes one cell of the cell at `index` and the `extra` after it, separators included.

@@ -37,7 +37,8 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     let fields = sheet.bind(&COLUMNS)?;
     let [name, .., command] = fields;
     builder.notice(sheet.ignored_columns());
-    let [mut totals, mut named_total, mut none_wanted] = [Tally::default(); 3];
+    let [mut totals, mut named_total, mut none_wanted, mut name_only] = [Tally::default(); 4];
+    let has_other_columns = fields[1..].iter().any(|field| field.is_present());
     let mut sums = Sums::default();
     let notices = sheet.read_rows(|row| {
         if row.is_labelled_total(name) && row.text(command).is_none() {
@@ -51,6 +52,10 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
         if entry.count == Some(0) {
             none_wanted.add(row.line());
             return Ok(());
+        }
+        // A footnote looks just like this.
+        if has_other_columns && fields[1..].iter().all(|&field| row.text(field).is_none()) {
+            name_only.add(row.line());
         }
         let unnamed;
         if entry.name.is_empty() {
@@ -66,6 +71,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     builder.notice(notices);
     builder.notice(totals.notice("skipped as the total of the rows above"));
     builder.notice(named_total.notice("read as a task; if it is a total, remove the row"));
+    builder.notice(name_only.notice("only a name; read as one task of the default size"));
     builder.notice(none_wanted.notice("skipped, having a count of 0"));
     Ok(())
 }

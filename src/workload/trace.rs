@@ -151,9 +151,12 @@ fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 7]) -> Result<(Entry<'a>,
 /// Milliseconds since 1970. Nextflow's dates have no zone, and only their differences matter.
 fn instant(row: &Row<'_>, field: Field) -> Result<Option<i64>, Problem> {
     let Some(cell) = row.value(field) else { return Ok(None) };
-    let instant = match cell.trim_end_matches(".0").parse() {
-        Ok(milliseconds) => Timestamp::from_millisecond(milliseconds),
-        Err(_) => (cell.parse::<DateTime>().ok().filter(|_| !has_offset(cell)))
+    // A time has colons, and `1.7E+12` has lost the digits that matter.
+    let millis =
+        if cell.contains([':', 'e', 'E']) { None } else { row.count(field).ok().flatten() };
+    let instant = match millis {
+        Some(millis) => Timestamp::from_millisecond(millis.try_into().unwrap_or(i64::MAX)),
+        None => (cell.parse::<DateTime>().ok().filter(|_| !has_offset(cell)))
             .map_or_else(|| cell.parse(), |date| Offset::UTC.to_timestamp(date)),
     };
     instant.map(|instant| Some(instant.as_millisecond())).map_err(|_| {

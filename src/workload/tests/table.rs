@@ -36,6 +36,7 @@ fn a_table_as_people_save_or_type_it_gives_the_clean_result() {
         &format!("sep=;\n{}", CLEAN.replace(',', ";")),
         &format!("# name, count and \"cpus\n{CLEAN}# the end"),
         &format!("#{CLEAN}"),
+        &format!("```csv\n{}```", CLEAN.replace("align", ",-,-,-\n-----\nalign")),
         &format!("[draft] \"Tasks\",,,\nName,Q3 run\n\n{CLEAN}"),
         &format!("{CLEAN}Total,1204,2.5,\n"),
         &CLEAN.replace("sort", "name,count,cpus,memory\nsort"),
@@ -110,14 +111,17 @@ fn text_in_another_encoding_is_refused_with_how_to_save_it() {
 
 #[test]
 fn whatever_is_left_out_is_mentioned() {
-    let read = workload("Run 7\nname,count,owner\na,1,x\n#b,1,x\nc,0,x\nd,2,x\nTotal,3,\n");
-    assert_eq!(kinds(&read), ["a", "d"]);
+    let read =
+        workload("Run 7\nname,count,owner\na,1,x\n#b,1,x\nc,0,x\nd,2,x\nTotal,3,\n,,me\nnote,,");
+    assert_eq!(kinds(&read), ["a", "d", "note"]);
     for part in [
         "column `owner`",
         "1: skipped as a title",
         "4: skipped as a comment",
         "5: skipped",
         "7: skipped",
+        "8: skipped",
+        "9: only a name",
     ] {
         assert_has(&read.notices.join("\n"), part);
     }
