@@ -33,18 +33,21 @@ impl Notation {
         cell: &'a str,
         is_whole: impl FnOnce() -> bool,
     ) -> Result<Cow<'a, str>, String> {
-        let (number, unit) = split(cell);
-        if number.bytes().all(|byte| byte.is_ascii_digit()) {
+        if cell.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Ok(cell.into());
         }
+        let (number, unit) = split(cell);
         let decimal_mark = match Marks::of(number) {
+            Marks::Decimal('.') if !number.contains(|c| c == ',' || is_gap(c)) => {
+                return Ok(cell.into());
+            }
             Marks::Decimal(mark) => Some(mark),
             Marks::Thousands => None,
             Marks::Either(mark) => match self.is_decimal(mark, is_whole()) {
                 Some(is_decimal) => is_decimal.then_some(mark),
                 None => return Err(ambiguous(number, mark)),
             },
-            Marks::Malformed => return Ok(cell.into()),
+            Marks::Meaningless => return Ok(cell.into()),
         };
         let keep = |c: char| match c {
             '0'..='9' => Some(c),
@@ -98,23 +101,24 @@ enum Marks {
     Decimal(char),
     Thousands,
     Either(char),
-    Malformed,
+    /// There are none, or they make no sense.
+    Meaningless,
 }
 
 impl Marks {
     fn of(number: &str) -> Self {
         let Some((whole, fraction)) = number.rsplit_once(['.', ',']) else {
-            return if is_grouped(number) { Self::Thousands } else { Self::Malformed };
+            return if is_grouped(number) { Self::Thousands } else { Self::Meaningless };
         };
         let mark = char::from(number.as_bytes()[whole.len()]);
         let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
         match (is_grouped(number), is_digits(whole)) {
             (true, true) => Self::Either(mark),
             (true, false) => Self::Thousands,
-            _ if !is_digits(fraction) || whole.contains(mark) => Self::Malformed,
+            _ if !is_digits(fraction) || whole.contains(mark) => Self::Meaningless,
             (false, true) => Self::Decimal(mark),
             (false, false) if is_grouped(whole) => Self::Decimal(mark),
-            (false, false) => Self::Malformed,
+            (false, false) => Self::Meaningless,
         }
     }
 }

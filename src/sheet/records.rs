@@ -21,6 +21,7 @@ pub(super) struct Record {
     pub is_comment: bool,
     /// The cells without their quotes, still with a separator between them.
     text: String,
+    /// Where each cell is in `text`, without its padding.
     cells: Vec<Range<usize>>,
 }
 
@@ -31,8 +32,7 @@ impl Record {
 
     /// A cell without its padding; empty past the end of the record.
     pub(super) fn cell(&self, index: usize) -> &str {
-        let range = self.cells.get(index).cloned().unwrap_or_default();
-        self.text.get(range).unwrap_or_default().trim()
+        self.cells.get(index).map_or("", |range| &self.text[range.clone()])
     }
 
     pub(super) fn cells(&self) -> impl Iterator<Item = &str> {
@@ -88,6 +88,11 @@ impl<R: BufRead> Records<R> {
             text.push(self.separator);
         }
         record.text = String::from_utf8(text).map_err(|_| not_text(record.line))?;
+        for range in &mut record.cells {
+            let cell = record.text[range.clone()].trim_start();
+            range.start = range.end - cell.len();
+            range.end = range.start + cell.trim_end().len();
+        }
         Ok(true)
     }
 

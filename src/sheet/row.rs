@@ -32,22 +32,24 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Whether its first word is one that spreadsheets put before their sums.
+    /// Whether its name, or else its first cell, is a word that spreadsheets put before their sums.
     pub(crate) fn is_labelled_total(&self, name: Field) -> bool {
         let first = || self.record.cells().find(|cell| !cell.is_empty());
-        [self.text(name), first()].into_iter().flatten().any(|label| {
-            let label = label.trim_end_matches(':');
+        self.text(name).or_else(first).is_some_and(|label| {
+            let label = label.strip_suffix(':').unwrap_or(label);
             ["total", "totals", "grand total", "subtotal", "sum"]
                 .iter()
                 .any(|total| label.eq_ignore_ascii_case(total))
         })
     }
 
+    #[inline]
     pub(crate) fn text(&self, field: Field) -> Option<&'a str> {
         Some(self.record.cell(field.index?)).filter(|cell| !cell.is_empty())
     }
 
     /// The cell's text, unless it is one of the ways of writing "nothing".
+    #[inline]
     pub(crate) fn value(&self, field: Field) -> Option<&'a str> {
         let is_nothing = |cell: &str| {
             ["-", "–", "—", "na", "n/a", "null"].iter().any(|word| cell.eq_ignore_ascii_case(word))

@@ -44,12 +44,11 @@ fn decimal(number: &str) -> Option<Decimal> {
 }
 
 fn scaled(number: &str, unit: u64, rounding: Rounding) -> Option<u64> {
-    let number = number.trim();
     if let Ok(whole) = number.parse::<u64>() {
         return whole.checked_mul(unit);
     }
     // A spreadsheet's 0.30000000000000004 means 0.3.
-    let exact = decimal(number)?.checked_mul(unit.into())?.round_dp(9);
+    let exact = decimal(number.trim())?.checked_mul(unit.into())?.round_dp(9);
     match rounding {
         Rounding::Up => exact.ceil().to_u64(),
         Rounding::Down => exact.floor().to_u64(),
@@ -58,7 +57,7 @@ fn scaled(number: &str, unit: u64, rounding: Rounding) -> Option<u64> {
 
 fn split_unit(text: &str) -> (&str, &str) {
     let text = text.trim();
-    text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len())
+    text.split_at(text.len() - text.bytes().rev().take_while(u8::is_ascii_alphabetic).count())
 }
 
 pub(super) fn malformed(text: &str, expected: &'static str) -> ParseError {
