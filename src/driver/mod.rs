@@ -9,6 +9,7 @@ pub(crate) use batch::Batch;
 pub(crate) use site::Site;
 
 use std::{
+    iter::{self, Peekable},
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender},
@@ -17,9 +18,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use act::act;
+
 use crate::{
     cloud::Cloud,
-    control::{self, Event, Fact, State, Summary, Tally},
+    control::{self, Event, Fact, State, Submission, Summary, Tally},
     engine::Engine,
     protocol::Agent,
 };
@@ -71,21 +74,20 @@ pub(crate) struct Driver {
     post: Post,
     inbox: Receiver<Message>,
     phase: Phase,
+    is_interrupted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Working,
-    /// The step has been told to shut down.
-    Ending {
-        give_up_at: Duration,
-    },
+    Submitting,
+    AllSubmitted,
+    ShuttingDown { give_up_at: Duration },
 }
 
 impl Driver {
     pub(crate) fn new(state: State) -> Self {
         let (post, inbox) = mpsc::channel();
-        Self { state, post: Post(post), inbox, phase: Phase::Working }
+        Self { state, post: Post(post), inbox, phase: Phase::Submitting, is_interrupted: false }
     }
 
     pub(crate) fn post(&self) -> Post {
@@ -99,50 +101,35 @@ impl Driver {
         adapters: Adapters,
         audience: &mut dyn Audience,
     ) -> Summary {
-        let adapters = &adapters;
         let start = Instant::now();
         let mut arrivals = batch.arrivals().peekable();
         let mut facts = Vec::new();
-        let mut interrupts = 0;
         thread::scope(|scope| {
             loop {
                 let now = start.elapsed();
-                let is_working = self.phase == Phase::Working;
-                // After an interrupt the rest are submitted too, so that they end as canceled.
-                let is_due = |&(at, _): &_| at <= now || interrupts > 0;
-                while let Some((_, submission)) = arrivals.next_if(is_due) {
-                    facts.push(Fact::Submitted(submission));
-                }
-                if is_working && (interrupts > 0 || self.state.tally().ended == batch.len()) {
-                    self.phase = Phase::Ending { give_up_at: now + TEARDOWN_PATIENCE };
-                    facts.push(Fact::ShutDown);
-                }
-                for action in control::step(&mut self.state, std::mem::take(&mut facts), now) {
-                    if let Some(event) = act::act(action, now, batch, adapters, &self.post, scope) {
+                facts.extend(self.submit(&mut arrivals, now));
+                for action in control::step(&mut self.state, facts, now) {
+                    if let Some(event) = act(action, now, batch, &adapters, &self.post, scope) {
                         audience.event(event);
                     }
                 }
                 let tally = self.state.tally();
                 audience.progress(tally);
                 let alarm = match self.phase {
-                    Phase::Working if tally.ended == batch.len() => Some(now),
-                    Phase::Working => arrivals.peek().map(|&(at, _)| at),
-                    Phase::Ending { give_up_at } if now < give_up_at && holds_any(tally) => {
+                    Phase::Submitting => arrivals.peek().map(|&(at, _)| at),
+                    Phase::AllSubmitted => {
+                        self.shut_down_if_over(tally, now, audience);
+                        None
+                    }
+                    Phase::ShuttingDown { give_up_at } if now < give_up_at && holds_any(tally) => {
                         Some(give_up_at)
                     }
-                    Phase::Ending { .. } => break,
+                    Phase::ShuttingDown { .. } => break,
                 };
                 let wake_at = alarm.into_iter().chain(self.state.wake_at()).min();
-                for message in self.wait(wake_at.map(|at| at.saturating_sub(start.elapsed()))) {
-                    match message {
-                        Message::Fact(fact) => facts.push(fact),
-                        Message::Notice(message) => audience.notice(&message),
-                        Message::Interrupt => {
-                            interrupts += 1;
-                            hurry(interrupts, adapters, audience);
-                        }
-                    }
-                }
+                let timeout =
+                    wake_at.map_or(Duration::MAX, |at| at.saturating_sub(start.elapsed()));
+                facts = self.observe(timeout, &adapters, audience);
             }
             // Calls whose answers no longer matter may still be on their way.
             adapters.cloud.hurry();
@@ -152,23 +139,66 @@ impl Driver {
         self.state.summary(start.elapsed())
     }
 
+    /// The tasks that are due. After an interrupt all are, so that each is reported as canceled.
+    fn submit(
+        &mut self,
+        arrivals: &mut Peekable<impl Iterator<Item = (Duration, Submission)>>,
+        now: Duration,
+    ) -> Vec<Fact> {
+        let is_interrupted = self.is_interrupted;
+        let due = iter::from_fn(|| arrivals.next_if(|&(at, _)| at <= now || is_interrupted));
+        let mut facts: Vec<Fact> = due.map(|(_, task)| Fact::Submitted(task)).collect();
+        if self.phase == Phase::Submitting && arrivals.peek().is_none() {
+            self.phase = Phase::AllSubmitted;
+            facts.push(Fact::AllSubmitted);
+        }
+        if self.phase == Phase::AllSubmitted && is_interrupted {
+            facts.push(self.shut_down(now));
+        }
+        facts
+    }
+
+    fn shut_down_if_over(&mut self, tally: Tally, now: Duration, audience: &mut dyn Audience) {
+        // With an empty fleet, nothing that a task waits for can be freed.
+        let is_stuck = tally.waiting > 0 && !holds_any(tally);
+        if is_stuck {
+            audience.notice("no node can be had for the tasks that wait, so they are canceled");
+        }
+        if is_stuck || tally.waiting + tally.running == 0 {
+            let shut_down = self.shut_down(now);
+            self.post.fact(shut_down);
+        }
+    }
+
+    fn shut_down(&mut self, now: Duration) -> Fact {
+        self.phase = Phase::ShuttingDown { give_up_at: now + TEARDOWN_PATIENCE };
+        Fact::ShutDown
+    }
+
     /// Sleeps until there is a message or the time is up, and takes all that there are.
-    fn wait(&self, timeout: Option<Duration>) -> Vec<Message> {
-        let first = self.inbox.recv_timeout(timeout.unwrap_or(Duration::MAX)).ok();
-        first.into_iter().chain(self.inbox.try_iter()).collect()
+    fn observe(
+        &mut self,
+        timeout: Duration,
+        adapters: &Adapters,
+        audience: &mut dyn Audience,
+    ) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for message in self.inbox.recv_timeout(timeout).into_iter().chain(self.inbox.try_iter()) {
+            match message {
+                Message::Fact(fact) => facts.push(fact),
+                Message::Notice(message) => audience.notice(&message),
+                Message::Interrupt if !self.is_interrupted => {
+                    self.is_interrupted = true;
+                    audience.notice("interrupted: cleaning up; press Ctrl-C again to hurry");
+                    adapters.cloud.hurry();
+                }
+                Message::Interrupt => adapters.engine.hurry(),
+            }
+        }
+        facts
     }
 }
 
 fn holds_any(tally: Tally) -> bool {
     tally.nodes + tally.volumes + tally.running > 0
-}
-
-fn hurry(interrupts: u32, adapters: &Adapters, audience: &mut dyn Audience) {
-    adapters.cloud.hurry();
-    if interrupts == 1 {
-        audience
-            .notice("interrupted: ending the tasks and cleaning up; press Ctrl-C again to hurry");
-    } else {
-        adapters.engine.hurry();
-    }
 }

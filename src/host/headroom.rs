@@ -6,9 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{statfs, statvfs};
+use rustix::fs::{statfs, statvfs, syncfs};
 
-use super::{at, keyed_number};
+use super::{at, keyed_number, tool};
 use crate::units::Bytes;
 
 const TMPFS_MAGIC: u32 = 0x0102_1994;
@@ -32,6 +32,13 @@ pub(crate) fn measure(folder: &Path) -> io::Result<Bytes> {
         free = kib.map_or(free, |kib| free.min(Bytes::new(kib) * 1024));
     }
     Ok(free - unwritten)
+}
+
+/// Makes what is free in the filesystem at `mount` into holes in its volumes' files.
+pub(crate) fn trim(mount: &Path) -> io::Result<()> {
+    // Deleted data is free only once the deletion is on disk.
+    syncfs(fs::File::open(mount).map_err(at(mount))?)?;
+    tool::run("fstrim", &[&mount]).map(drop)
 }
 
 /// Dirty pages of every btrfs on files below `folder`, those of other runs included.

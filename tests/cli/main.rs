@@ -6,5 +6,6 @@ mod catalog;
 mod fleet;
 mod inputs;
 mod plan;
+mod run;
 mod settings;
 mod sizing;

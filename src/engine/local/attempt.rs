@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Ended, Outfit, RUN_ID_VARIABLE, Shared,
+    Ended, Outfit, RUN_ID_VARIABLE, Shared, reserve,
     running::{self, Ending, Running},
 };
 use crate::{
@@ -45,8 +45,10 @@ pub(super) fn run(
     // reported if it still fails at the end of the run.
     let _ = running.cgroup.as_ref().map(Cgroup::remove);
     let _ = temp.as_deref().map(folder::remove);
-    if let TaskScratch::Own(scratch) = start.scratch {
-        let _ = shared.agent.remove_scratch(scratch.id);
+    match (start.scratch, &outfit.scratch) {
+        (TaskScratch::Own(scratch), _) => drop(shared.agent.remove_scratch(scratch.id)),
+        (TaskScratch::Shared(_), Some(mount)) => drop(reserve::give_back(shared, mount)),
+        _ => {}
     }
     let peak_scratch = usage.peak_scratch;
     Ended { outcome: outcome(status, ending, oom_kills.unwrap_or(0), usage), peak_scratch }

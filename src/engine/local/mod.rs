@@ -18,7 +18,7 @@ use super::{Engine, EngineError, Report};
 use crate::{
     catalog::{Catalog, EngineKind, Usable},
     control::{Fact, Launch, Outcome, Start},
-    host::{Locked, cgroup::Cgroup},
+    host::{Locked, cgroup::Cgroup, headroom},
     ids::{Attempt, NodeId},
     protocol::{Agent, AgentError},
     task::Program,
@@ -60,6 +60,8 @@ struct Shared {
     catalog: Catalog,
     agent: Arc<dyn Agent>,
     report: Report,
+    /// On the host's own disk.
+    free_at_start: Bytes,
     books: Mutex<Books>,
     /// Rung when an attempt ends or a node's set-up does.
     changed: Condvar,
@@ -108,7 +110,17 @@ impl LocalEngine {
         report: Report,
     ) -> std::io::Result<Self> {
         let (books, changed) = Default::default();
-        let shared = Arc::new(Shared { place, streams, catalog, agent, report, books, changed });
+        let free_at_start = headroom::measure(&place.host_folder)?;
+        let shared = Arc::new(Shared {
+            place,
+            streams,
+            catalog,
+            agent,
+            report,
+            free_at_start,
+            books,
+            changed,
+        });
         reserve::guard(&shared)?;
         Ok(Self(shared))
     }

@@ -6,6 +6,7 @@
 use std::{
     collections::BTreeMap,
     io,
+    path::Path,
     sync::{Arc, Weak},
     thread,
     time::Duration,
@@ -30,9 +31,19 @@ const NOTICEABLE: Bytes = Bytes::mib(1);
 
 /// Starts the watch, which ends with the engine.
 pub(super) fn guard(shared: &Arc<Shared>) -> io::Result<()> {
-    let watch = Watch::new(headroom::measure(&shared.place.host_folder)?);
+    let watch = Watch::new(shared.free_at_start);
     let shared = Arc::downgrade(shared);
     thread::Builder::new().spawn(move || keep_watch(&shared, watch)).map(drop)
+}
+
+/// Returns to the host what was deleted on a scratch, if the host is running short. The filesystem
+/// would take minutes to do it by itself.
+pub(super) fn give_back(shared: &Shared, mount: &Path) -> io::Result<()> {
+    let plenty = Bytes::new(shared.free_at_start.get() / 4 * 3);
+    if shared.place.has_volumes && headroom::measure(&shared.place.host_folder)? < plenty {
+        headroom::trim(mount)?;
+    }
+    Ok(())
 }
 
 fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {

@@ -1,0 +1,227 @@
+//! `snugfit run`, with plain folders, so that root and other users see the same.
+
+mod ending;
+
+use std::{fs, io::Write, path::PathBuf, process::Command, process::Stdio};
+
+use serde_json::Value;
+
+use crate::support::{Outcome, Sandbox, assert_has, entries};
+
+/// Cpus are nominal, so these tests run the same on a machine with one.
+const NODES: &str =
+    "name,vcpus,memory_mib,usable_memory_mib,price_on_demand\nsmall,2,128,100,0.5\n";
+const SMALL_TASKS: &str = "--catalog nodes.csv --set task.default.memory=10MiB";
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new().with("nodes.csv", NODES);
+    fs::create_dir(temp(&sandbox)).expect("a folder for runs");
+    sandbox
+}
+
+fn temp(sandbox: &Sandbox) -> PathBuf {
+    sandbox.path().join("tmp")
+}
+
+fn command(sandbox: &Sandbox, line: &str) -> Command {
+    let mut command = sandbox.command(&format!("run --set cloud.local.isolate=false {line}"));
+    command.env("TMPDIR", temp(sandbox));
+    command
+}
+
+/// Runs to the end, which must leave no file behind.
+#[track_caller]
+fn finish(sandbox: &Sandbox, command: &mut Command) -> Outcome {
+    let outcome = Outcome::of(command);
+    assert_nothing_is_left(sandbox);
+    outcome
+}
+
+#[track_caller]
+fn assert_nothing_is_left(sandbox: &Sandbox) {
+    assert_eq!(fs::read_dir(temp(sandbox)).expect("the folder for runs").count(), 0);
+}
+
+#[track_caller]
+fn run(line: &str) -> Outcome {
+    let sandbox = sandbox();
+    finish(&sandbox, &mut command(&sandbox, line))
+}
+
+#[track_caller]
+fn run_script(options: &str, script: &str) -> Outcome {
+    let sandbox = sandbox();
+    finish(&sandbox, command(&sandbox, &format!("{options} -- sh -ec")).arg(script))
+}
+
+#[track_caller]
+fn run_table(options: &str, table: &str) -> Outcome {
+    let sandbox = sandbox().with("tasks.csv", table);
+    finish(&sandbox, &mut command(&sandbox, &format!("tasks.csv {SMALL_TASKS} {options}")))
+}
+
+fn of_tasks(outcome: &Outcome, field: &str) -> Vec<Value> {
+    entries(&outcome.json()["tasks"]).iter().map(|task| task[field].clone()).collect()
+}
+
+#[test]
+fn the_example_shows_its_nodes_scratch_and_result() {
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/");
+    for catalog in ["local".to_owned(), format!("{examples}nodes.csv")] {
+        let sandbox = sandbox();
+        let mut command = command(&sandbox, "--catalog");
+        command.args([catalog, format!("{examples}scatter.csv")]);
+        let outcome = finish(&sandbox, &mut command).exits(0);
+        assert_has(
+            &outcome.stdout,
+            &["99999 sorts first", "n1", "checksum (4)", "7 tasks complete"],
+        );
+        assert_has(&outcome.stdout.to_lowercase(), &["scratch"]);
+    }
+}
+
+#[test]
+fn a_command_has_standard_output_to_itself_and_one_line_says_what_is_off() {
+    let outcome = run_script("", "echo out; echo err >&2").exits(0);
+    assert_eq!(outcome.stdout, "out\n");
+    assert_has(&outcome.stderr, &["err\n", "limits are off", "plain folder"]);
+    assert_eq!(outcome.stderr.matches("note:").count(), 1);
+}
+
+#[test]
+fn a_commands_status_is_returned_as_a_shell_would() {
+    run_script("", "exit 42").exits(42);
+    run_script("", "kill -TERM $$").exits(143);
+    assert_has(
+        &run("-- no-such-program").exits(127).stderr,
+        &["no-such-program: command not found"],
+    );
+    assert_has(&run("-- ./nodes.csv").exits(126).stderr, &["Permission denied"]);
+}
+
+#[test]
+fn a_commands_arguments_are_passed_as_they_are() {
+    let sandbox = sandbox();
+    let mut command = command(&sandbox, "-- printf [%s]");
+    command.args(["a b", "$HOME", "--json", "--", ""]);
+    assert_eq!(finish(&sandbox, &mut command).exits(0).stdout, "[a b][$HOME][--json][--][]");
+}
+
+#[test]
+fn a_command_reads_standard_input() {
+    let sandbox = sandbox();
+    let mut child = command(&sandbox, "-- sort").stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"b\na\n").unwrap();
+    assert_eq!(Outcome::from(child.wait_with_output().unwrap()).exits(0).stdout, "a\nb\n");
+}
+
+#[test]
+fn a_task_runs_in_the_current_folder_with_a_private_empty_tmpdir() {
+    for options in ["", "--disk 0", "--disk 2TiB"] {
+        let script = "ls nodes.csv; ls -A $TMPDIR; stat -c %a $TMPDIR; touch $TMPDIR/file";
+        assert_eq!(run_script(options, script).exits(0).stdout, "nodes.csv\n700\n");
+    }
+}
+
+#[test]
+fn a_row_is_numbered_and_each_task_has_its_index_and_its_own_folder() {
+    let table =
+        "name,count,command\npart,3,mkdir $TMPDIR/x && echo index $SNUGFIT_INDEX\nlast,1,true\n";
+    let outcome = run_table("--json", table).exits(0);
+    assert_eq!(of_tasks(&outcome, "name"), ["part (1)", "part (2)", "part (3)", "last"]);
+    assert_has(&outcome.stderr, &["index 0\n", "index 1\n", "index 2\n"]);
+}
+
+#[test]
+fn tasks_that_fit_together_run_together() {
+    let meet = "touch $SNUGFIT_INDEX; timeout 60 sh -c 'until ls 0 1 2 3; do sleep 0.05; done'";
+    let outcome = run_table("--json", &format!("count,command\n4,{meet}\n")).exits(0);
+    assert_eq!(entries(&outcome.json()["nodes"]).len(), 2);
+}
+
+#[test]
+fn tasks_that_do_not_fit_together_take_turns() {
+    let table = "count,cpus,command\n3,2,mkdir turn && sleep 0.1 && rmdir turn\n";
+    let outcome = run_table("--json --max-nodes 1", table).exits(0);
+    assert_eq!(of_tasks(&outcome, "node"), ["n1"; 3]);
+}
+
+#[test]
+fn nodes_that_would_overbook_the_machines_memory_take_turns() {
+    let sandbox = sandbox()
+        .with("nodes.csv", "name,vcpus,memory_mib,price_on_demand\nvast,1,99000000,1\n")
+        .with("tasks.csv", "count,command\n3,mkdir turn && sleep 0.1 && rmdir turn\n");
+    let outcome = finish(&sandbox, &mut command(&sandbox, "tasks.csv --catalog nodes.csv"));
+    assert_has(&outcome.exits(0).stderr, &["this machine's"]);
+}
+
+#[test]
+fn a_task_is_not_submitted_before_its_time() {
+    let outcome = run_table("--json", "submit,command\n0.3s,true\n0s,true\n").exits(0);
+    assert!(of_tasks(&outcome, "started_at")[0].as_f64().unwrap() >= 0.3);
+}
+
+#[test]
+fn failed_and_unfit_tasks_do_not_stop_the_others() {
+    let table = "name,cpus,command\nbad,1,exit 3\nhuge,64,true\ngood,1,sleep 0.1\n";
+    let outcome = run_table("--json", table).exits(1);
+    assert_eq!(of_tasks(&outcome, "state"), ["failed", "unfit", "complete"]);
+    assert_has(&outcome.stderr, &["bad: ", "huge: "]);
+}
+
+#[test]
+fn a_command_that_can_never_fit_is_explained() {
+    assert_has(&run("--memory 900TiB -- true").exits(1).stderr, &["memory", "900 TiB"]);
+}
+
+#[test]
+fn a_run_that_its_limits_never_let_start_ends_with_the_reason() {
+    for options in ["--max-nodes 0", "--max-hourly-cost 0.01"] {
+        let outcome = run_table(options, "name,command\nstuck,true\n").exits(1);
+        assert_has(&outcome.stderr, &["stuck: "]);
+    }
+}
+
+#[test]
+fn minimum_nodes_go_at_the_end() {
+    let outcome = run_table("--json --min-nodes small=2", "command\ntrue\n").exits(0);
+    let document = outcome.json();
+    assert_eq!(entries(&document["nodes"]).len(), 2);
+    assert!(entries(&document["nodes"]).iter().all(|node| node["ended_at"].is_number()));
+}
+
+#[test]
+fn a_file_without_tasks_succeeds() {
+    assert_eq!(of_tasks(&run_table("--json", "name,command\n").exits(0), "name").len(), 0);
+}
+
+#[test]
+fn the_page_is_written_and_a_bad_path_for_it_costs_no_run() {
+    let sandbox = sandbox();
+    finish(&sandbox, &mut command(&sandbox, "--html none/r.html -- touch ran"))
+        .is_refused(&["--html"]);
+    assert!(!sandbox.path().join("ran").exists());
+    finish(&sandbox, &mut command(&sandbox, "--html r.html -- touch ran")).exits(0);
+    assert_has(&fs::read_to_string(sandbox.path().join("r.html")).unwrap(), &["touch ran"]);
+}
+
+#[test]
+fn what_cannot_be_run_as_asked_is_refused() {
+    run_table("", "name,command\na,echo ran\nb,\n").is_refused(&["`b` has no command", "simulate"]);
+    run_table("", "image,command\nubuntu,true\n").is_refused(&["`ubuntu`", "containers"]);
+    let tes = r#"{"inputs":[{"path":"/a","url":"a"}],"executors":[{"command":["true"]}]}"#;
+    run_table("", tes).is_refused(&["inputs"]);
+    run_table("--memory 1GiB", "command\ntrue\n").is_refused(&["--memory", "task.default"]);
+    run_table("-- true", "command\ntrue\n").is_refused(&["not both"]);
+    run("").is_refused(&["nothing to run"]);
+    run("--cpus 0 -- true").is_refused(&["--cpus"]);
+    run("--memory 4 -- true").is_refused(&["--memory", "GiB"]);
+    run("--cloud aws -- true").is_refused(&["aws", "only on this machine"]);
+    run("--engine slurm -- true").is_refused(&["slurm"]);
+}
+
+#[test]
+fn a_missing_temp_folder_is_named() {
+    let sandbox = sandbox();
+    Outcome::of(command(&sandbox, "-- true").env("TMPDIR", "gone")).is_refused(&["gone", "TMPDIR"]);
+}

@@ -1,0 +1,18 @@
+//! Scenarios in a QEMU guest, whose kernel has cgroup v2 whatever the host's has.
+
+use std::{path::Path, process::Command};
+
+use crate::support::Outcome;
+
+/// Boots a guest to run the script of this name in `tests/kernel/guest`.
+fn passes(scenario: &str) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kernel/guest");
+    let mut boot = Command::new(folder.join("boot.sh"));
+    Outcome::of(boot.arg(env!("CARGO_BIN_EXE_snugfit")).arg(folder.join(scenario))).exits(0);
+}
+
+#[test]
+#[ignore = "needs QEMU and Debian's cloud kernel"]
+fn limits_holds_and_clean_up_work_under_cgroup_v2() {
+    passes("run.sh");
+}

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Usage: boot.sh SNUGFIT SCENARIO
+#
+# Runs the shell script SCENARIO as root in a QEMU guest with cgroup v2, and succeeds if it does.
+# The guest has SNUGFIT, busybox, the programs and modules listed below, the functions of init.sh
+# and no network. The scenario starts in /work, which is on ext4, as TMPDIR is.
+#
+# Needs an x86_64 Debian with qemu-system-x86, busybox-static, cpio, binutils, btrfs-progs and
+# e2fsprogs. Debian's cloud kernel is downloaded once, to the folder `guest-kernel` beside SNUGFIT.
+set -euo pipefail
+
+programs=(losetup fstrim wipefs mkswap swapon swapoff mkfs.btrfs btrfs mkfs.ext4 resize2fs)
+modules=(virtio_pci virtio_blk loop crc32c_generic btrfs)
+
+snugfit=$1
+scenario=$2
+kernel=$(dirname "$snugfit")/guest-kernel
+PATH=$PATH:/usr/sbin:/sbin
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$work/root
+
+fetch_kernel() {
+    local package
+    package=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" { print $2; exit }')
+    (cd "$work" && apt-get download -qq "$package")
+    rm -rf "$kernel.part"
+    dpkg-deb --extract "$work"/*.deb "$kernel.part"
+    mv "$kernel.part" "$kernel"
+}
+
+add_program() {
+    cp "$1" "$root/usr/sbin/$2"
+    ldd "$1" | grep -o '/[^ ]*' | xargs cp --parents --target-directory "$root"
+}
+
+# Lists it after the modules that it depends on. One that has no file is built in.
+add_module() {
+    local file dependency
+    file=$(find "$kernel" -name "${1//[-_]/[-_]}.ko*" -print -quit)
+    [[ -n $file && ! -e $root/modules/$1.ko ]] || return 0
+    xz --decompress --force --stdout "$file" > "$root/modules/$1.ko"
+    for dependency in $(strings "$root/modules/$1.ko" | sed -n 's/^depends=//p' | tr , ' '); do
+        add_module "$dependency"
+    done
+    echo "$1.ko" >> "$root/modules/order"
+}
+
+{
+    flock 9
+    [[ -d $kernel ]] || fetch_kernel
+} 9> "$kernel.lock"
+
+mkdir -p "$root"/{bin,dev,modules,proc,sys,tmp,usr/sbin,work}
+cp "$(command -v busybox)" "$root/bin/busybox"
+install -m 755 "$(dirname "$0")/init.sh" "$root/init"
+cp "$scenario" "$root/scenario.sh"
+for program in "${programs[@]}"; do add_program "$(command -v "$program")" "$program"; done
+for module in "${modules[@]}"; do add_module "$module"; done
+add_program "$snugfit" snugfit
+strip "$root/usr/sbin/snugfit"
+(cd "$root" && find . | cpio --quiet --create --format=newc) > "$work/initramfs"
+mkfs.ext4 -q "$work/disk" 8G > /dev/null
+
+# Without no_timer_check, the kernel panics on a busy host.
+timeout 20m qemu-system-x86_64 -accel tcg -m 1024 -nic none -nodefaults -no-reboot \
+    -display none -serial stdio -kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" \
+    -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
+    -append 'console=ttyS0 quiet no_timer_check panic=-1' < /dev/null | tee "$work/console"
+grep -q '^the scenario ended with status 0' "$work/console"

@@ -1,0 +1,62 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process: readies the machine, runs the scenario and powers off.
+
+fail() {
+    echo "FAILED: $*"
+    exit 1
+}
+
+# Usage: expect STATUS COMMAND...  What the command prints is left in the file `output`.
+expect() {
+    local wanted="$1" status=0
+    shift
+    "$@" > output 2>&1 || status=$?
+    cat output
+    [ "$status" = "$wanted" ] || fail "status $status, not $wanted, from: $*"
+}
+
+printed() {
+    grep -q -- "$1" output || fail "\`$1\` was not printed"
+}
+
+# Usage: eventually COMMAND...
+eventually() {
+    for _ in $(seq 1200); do
+        "$@" && return
+        sleep 0.1
+    done
+    fail "never true: $*"
+}
+
+nothing_is_left() {
+    [ -z "$(ls -A "$TMPDIR")" ] || fail "files are left: $(ls -A "$TMPDIR")"
+    [ -z "$(find /sys/fs/cgroup -name 'snugfit*')" ] || fail "cgroups are left"
+    ! grep btrfs /proc/mounts || fail "mounts are left"
+    ! grep loop /proc/swaps || fail "swap is left"
+    ! grep -s . /sys/block/loop*/loop/backing_file || fail "loop devices are left"
+}
+
+/bin/busybox --install -s /bin
+export PATH=/usr/sbin:/bin TMPDIR=/work/tmp
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+while read -r module; do insmod "/modules/$module"; done < /modules/order
+mount -t ext4 /dev/vda /work
+mkdir "$TMPDIR"
+
+# As after a login, the scenario's cgroup is not the top one, and holds other processes.
+echo '+cpu +memory' > /sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/session
+echo 0 > /sys/fs/cgroup/session/cgroup.procs
+
+(
+    set -eu
+    cd /work
+    # shellcheck source=/dev/null
+    . /scenario.sh
+)
+printf '\nthe scenario ended with status %s\n' "$?"
+poweroff -f

@@ -1,0 +1,49 @@
+# shellcheck shell=dash disable=SC2016
+# `snugfit run` under cgroup v2.
+
+echo '== a task is in a cgroup of its own, with its limits, on btrfs'
+expect 0 snugfit run --cpus 0.25 --memory 64MiB --disk 256MiB -- sh -c '
+    cd "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
+    echo "$PWD: $(cat memory.max) $(cat memory.swap.max) $(cat cpu.max)"
+    grep "$(dirname "$TMPDIR") btrfs" /proc/mounts
+    timeout 3 sh -c "while :; do :; done"
+    grep "^nr_throttled [1-9]" cpu.stat'
+printed '/session/snugfit-run-.*: 67108864 0 25000 100000'
+nothing_is_left
+
+echo '== the session is as it was'
+[ "$(cat /proc/self/cgroup)" = 0::/session ] || fail 'the shell was not moved back'
+[ -z "$(cat /sys/fs/cgroup/session/cgroup.subtree_control)" ] || fail 'controllers are left on'
+
+echo '== a task over its memory is killed, and that is said'
+expect 137 snugfit run --memory 32MiB --disk 0 -- dd if=/dev/zero of=/dev/null bs=100M count=1
+printed 'out of memory'
+nothing_is_left
+
+echo '== a task is held while its scratch grows'
+expect 0 snugfit run --json --memory 128MiB --disk 512MiB --set cloud.local.disk_delay=15s -- sh -c '
+    yes | head -c 700000000 > "$TMPDIR/data" && [ "$(wc -c < "$TMPDIR/data")" = 700000000 ]'
+printed task-held
+printed disk-grown
+nothing_is_left
+
+echo '== runs overlap, and SIGTERM cleans up'
+snugfit run --disk 256MiB -- sh -c 'touch first; sleep 600' &
+first=$!
+eventually test -e first
+expect 0 snugfit run --disk 256MiB -- true
+kill -TERM "$first"
+expect 143 wait "$first"
+nothing_is_left
+
+echo '== the next run sweeps what a killed one left, though it is frozen'
+snugfit run --disk 256MiB -- sh -c 'touch second; sleep 600' &
+second=$!
+eventually test -e second
+echo 1 > "$(echo /sys/fs/cgroup/session/snugfit-run-*)/cgroup.freeze"
+kill -KILL "$second"
+expect 137 wait "$second"
+expect 0 snugfit run --disk 0 -- true
+printed swept
+nothing_is_left
+[ "$(cat /proc/self/cgroup)" = 0::/session ] || fail 'the shell was not moved back'

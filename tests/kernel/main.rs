@@ -1,0 +1,8 @@
+//! Tests against the real kernel. They need root: `cargo test --test kernel -- --ignored`.
+
+mod support;
+
+mod clean_up;
+mod guest;
+mod host_disk;
+mod limits;
