@@ -15,7 +15,7 @@ use super::{
     word,
 };
 use crate::{
-    control::{AttemptSummary, TaskState, TaskSummary},
+    control::{AttemptSummary, EventKind, TaskState, TaskSummary},
     plan::Market,
     report::text::{
         self, Affected, Column, LONGEST_NAME, counted, grouped, printable, range, shortened,
@@ -109,8 +109,10 @@ impl RunReport<'_> {
         }
         let nodes = counted(figures.nodes.len() as u64, "node");
         writeln!(out, "{}, in {} on {nodes}.", figures.outcome(), Elapsed(figures.makespan))?;
-        for (label, line) in self.lines(&figures, is_small) {
-            writeln!(out, "{:<13}{line}", label)?;
+        let lines = self.lines(&figures, is_small);
+        let indent = lines.iter().map(|(label, _)| label.len() + text::GAP).max().unwrap_or(0);
+        for (label, line) in lines {
+            writeln!(out, "{label:<indent$}{line}")?;
         }
         for (state, verbs) in SETBACKS {
             text::write_reasons(out, self.reasons(state), |&reason| reason.to_owned(), verbs)?;
@@ -149,15 +151,15 @@ impl RunReport<'_> {
             let (cpus, memory) = (percent(utilisation.cpus), percent(utilisation.memory));
             lines.push(("Utilisation", format!("{cpus} of cpus, {memory} of memory")));
         }
-        lines.extend(self.notable_events().map(|events| ("Events", events)));
+        lines.extend(self.event_counts(is_news).map(|events| ("Events", events)));
         lines.extend(self.simulation.map(|_| ("Not modelled", NOT_MODELLED.join(", "))));
         lines
     }
 
-    /// `3 disk-grown, 1 task-held`, if anything happened besides nodes coming and going.
-    pub(super) fn notable_events(&self) -> Option<String> {
+    /// `3 disk-grown, 1 task-held`, if there are any events of the `wanted` kinds.
+    pub(super) fn event_counts(&self, wanted: fn(EventKind) -> bool) -> Option<String> {
         let mut counts = BTreeMap::<_, u64>::new();
-        for event in self.events.iter().filter(|event| !event.kind.is_routine()) {
+        for event in self.events.iter().filter(|event| wanted(event.kind)) {
             *counts.entry(event.kind).or_default() += 1;
         }
         let counts =
@@ -200,6 +202,12 @@ impl RunReport<'_> {
         columns.insert(0, Column::left("TASK", names));
         text::table(columns)
     }
+}
+
+/// Whether such events tell something that the tables and the reasons do not.
+fn is_news(kind: EventKind) -> bool {
+    use EventKind::{TaskFailed, TaskUnfit, TaskWaiting};
+    !kind.is_routine() && !matches!(kind, TaskWaiting | TaskUnfit | TaskFailed)
 }
 
 fn result(task: &TaskSummary) -> String {

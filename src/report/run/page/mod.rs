@@ -133,7 +133,7 @@ impl RunReport<'_> {
         html! {
             section {
                 h2 { "Events" }
-                p.quiet { (self.notable_events().unwrap_or("Nothing but nodes coming and going".into())) "." }
+                p.quiet { (self.event_counts(|kind| !kind.is_routine()).unwrap_or("Nothing but nodes coming and going".into())) "." }
                 (self.event_list(&notable))
                 @if !routine.is_empty() {
                     details {
