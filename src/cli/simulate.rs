@@ -75,7 +75,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let page = args.html.as_deref().map(Page::create).transpose()?;
     let (summary, events) = sim::simulate(&scenario)?;
     let report = RunReport {
-        title: &args.file.display().to_string(),
+        title: &args.file.file_name().unwrap_or_default().to_string_lossy(),
         summary: &summary,
         events: &events,
         task_name: &|task| scenario.tasks.name(task),

@@ -97,6 +97,11 @@ pub(super) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
+/// The first `limit` of `rows`, and the rest to sum up in a line. One row is no longer than that line.
+pub(super) fn split_rows<T>(rows: &[T], limit: usize) -> (&[T], &[T]) {
+    rows.split_at(if rows.len() > limit + 1 { limit } else { rows.len() })
+}
+
 /// One value, or `low–high`.
 pub(super) fn range<T: PartialEq + std::fmt::Display>(low: T, high: T) -> String {
     let (low, high) = (low.to_string(), high.to_string());

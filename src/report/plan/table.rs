@@ -126,7 +126,7 @@ impl PlanReport<'_> {
         width: usize,
     ) -> io::Result<()> {
         let rows = self.rows(kinds);
-        let (shown, rest) = rows.split_at(rows.len().min(MAX_ROWS));
+        let (shown, rest) = text::split_rows(&rows, MAX_ROWS);
         write_rows(out, shown, width)?;
         if !rest.is_empty() {
             let nodes = counted(sum(rest.iter().map(Row::count)), "more node");

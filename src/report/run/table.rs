@@ -230,7 +230,7 @@ fn each_node(figures: &Figures<'_>) -> String {
 
 fn write_types(out: &mut impl Write, figures: &Figures<'_>) -> io::Result<()> {
     let rows = NodeRow::by_type(&figures.nodes);
-    let (shown, rest) = rows.split_at(rows.len().min(LISTED_TYPES));
+    let (shown, rest) = text::split_rows(&rows, LISTED_TYPES);
     write!(out, "{}", text::table(NodeRow::columns(shown, figures.bill.total() > Dollars::ZERO)))?;
     if !rest.is_empty() {
         let nodes = counted(rest.iter().map(|row| row.0.len() as u64).sum(), "more node");

@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use crate::{
     report::{
         run::figures::{NodeUse, Stay, percent, percentile, share},
-        text::{LONGEST_NAME, counted, grouped, printable, shortened, without_path},
+        text::{LONGEST_NAME, counted, grouped, shortened, without_path},
     },
     units::Elapsed,
 };
@@ -90,7 +90,7 @@ impl<'a> Kinds<'a> {
             div.scroll { table {
                 thead { tr {
                     th { "KIND" }
-                    @for heading in ["ATTEMPTS", "MEDIAN TIME", "LONGEST", "SHARE OF CPU TIME"] {
+                    @for heading in ["ATTEMPTS", "MEDIAN", "LONGEST", "CPU TIME"] {
                         th.number { (heading) }
                     }
                 } }
@@ -98,7 +98,7 @@ impl<'a> Kinds<'a> {
                     @for (rank, (name, kind)) in self.kinds.iter().take(LISTED_KINDS).enumerate() {
                         tr {
                             td class={ "k" (rank.min(OTHERS)) } {
-                                i {} (printable(name))
+                                i {} (shortened(name, LONGEST_NAME))
                             }
                             td.number { (grouped(kind.lengths.len() as u64)) }
                             td.number { (Elapsed(percentile(&kind.lengths, 50)).to_string()) }

@@ -54,10 +54,12 @@ impl RunReport<'_> {
                             (charts::cpus(&figures.nodes, &kinds, &axis))
                             @if is_priced { (charts::cost(&figures.nodes, &axis)) }
                         }
-                        section { h2 { "Kinds of task" } (kinds.table()) }
-                        section {
-                            h2 { "Node types" }
-                            (table(&NodeRow::columns(&NodeRow::by_type(&figures.nodes), is_priced)))
+                        div.pair {
+                            section { h2 { "Kinds of task" } (kinds.table()) }
+                            section {
+                                h2 { "Node types" }
+                                (table(&NodeRow::columns(&NodeRow::by_type(&figures.nodes), is_priced)))
+                            }
                         }
                     }
                     (self.event_lists())
@@ -69,7 +71,7 @@ impl RunReport<'_> {
 
     fn subtitle(&self, is_priced: bool) -> String {
         let mut text = match self.simulation {
-            Some(_) => format!("Simulated by snugfit, without {}.", NOT_MODELLED.join(", ")),
+            Some(_) => format!("Simulated by snugfit. Not modelled: {}.", NOT_MODELLED.join(", ")),
             None => "Run by snugfit.".to_owned(),
         };
         if is_priced {

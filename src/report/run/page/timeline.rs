@@ -1,4 +1,4 @@
-//! The timeline: each node is a box as long as its life and as tall as its cpus, holding its tasks.
+//! The timeline: each node is a bar as long as its life, which holds its tasks. Nodes reuse lanes.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -27,10 +27,12 @@ use crate::{
 /// A browser stays quick with this many nodes and tasks, and with this many marks.
 const MAX_SHAPES: usize = 25_000;
 const MAX_MARKS: usize = 500;
-/// In pixels: the height aimed at, the most that is allowed, and the bounds on a node's average.
-const HEIGHT: f64 = 520.0;
-const MAX_HEIGHT: f64 = 1100.0;
-const NODE_HEIGHT: std::ops::RangeInclusive<f64> = 3.0..=72.0;
+/// In pixels: the height aimed at, the most that is allowed, and the bounds on a lane's.
+const HEIGHT: f64 = 560.0;
+const MAX_HEIGHT: f64 = 1500.0;
+const LANE_HEIGHT: std::ops::RangeInclusive<f64> = 3.0..=120.0;
+/// A task taller than this is set off from the one above.
+const OUTLINED_FROM: f64 = 5.0;
 const ZOOMS: [u64; 3] = [1, 4, 16];
 const TICKS: u64 = 12;
 const LONGEST_HOVER: usize = 160;
@@ -56,10 +58,10 @@ impl Band {
         Self { top: self.top + self.height - offset as f64 * scale - height, height }
     }
 
-    /// Leaves a line between neighbours, thinner where there is little room.
-    fn inset(self, pixels: f64) -> Self {
-        let margin = pixels.min(self.height / 10.0);
-        Self { top: self.top + margin, height: self.height - 2.0 * margin }
+    /// Leaves a line above it, which is thinner where there is little room.
+    fn spaced(self, pixels: f64) -> Self {
+        let line = pixels.min(self.height / 3.0);
+        Self { top: self.top + line, height: self.height - line }
     }
 }
 
@@ -84,7 +86,7 @@ pub(super) fn section<'a>(
                 }
             }
             p.quiet {
-                "Each box is a node, as long as its life and as tall as its cpus, with its tasks inside. "
+                "Each bar is a node from launch to end, filled by its tasks' shares of its cpus. "
                 "Point at one for details."
                 @if nodes.len() < all.len() {
                     b { " Only the " (grouped(nodes.len() as u64)) " dearest of " (counted(all.len() as u64, "node")) " are drawn." }
@@ -125,20 +127,18 @@ fn drawn<'a>(all: &'a [NodeUse<'a>]) -> Vec<&'a NodeUse<'a>> {
     nodes
 }
 
-/// Where each node goes, and the height of them all.
+/// Where each node goes, and the height of them all. Lanes are equal, since in proportion one burst
+/// of large nodes would flatten all the others.
 fn lay_out(nodes: &[&NodeUse<'_>]) -> (Vec<Band>, f64) {
-    let block = |node: &&NodeUse<'_>| Block {
-        start: node.node.launched_at,
-        end: node.ended_at,
-        height: node.node.usable.cpus.get().max(1),
-    };
-    let (offsets, top) = stack(nodes.iter().map(block));
-    let all_cpus: f64 = nodes.iter().map(|node| block(node).height as f64).sum();
-    let lanes = top as f64 * nodes.len() as f64 / all_cpus.max(1.0);
-    let height = HEIGHT.clamp(lanes * NODE_HEIGHT.start(), lanes * NODE_HEIGHT.end());
-    let whole = Band { top: 0.0, height: height.min(MAX_HEIGHT).ceil() };
-    let band = |(node, offset)| whole.part(offset, block(node).height, top).inset(1.5);
-    (nodes.iter().zip(offsets).map(band).collect(), whole.height)
+    let block =
+        |node: &&NodeUse<'_>| Block { start: node.node.launched_at, end: node.ended_at, height: 1 };
+    let (lanes, count) = stack(nodes.iter().map(block));
+    // Whole pixels keep the edges sharp.
+    let lane_height =
+        (HEIGHT / count as f64).round().clamp(*LANE_HEIGHT.start(), *LANE_HEIGHT.end());
+    let whole = Band { top: 0.0, height: (lane_height * count as f64).min(MAX_HEIGHT) };
+    let band = |lane| whole.part(lane, 1, count).spaced((lane_height / 12.0).ceil().min(4.0));
+    (lanes.into_iter().map(band).collect(), whole.height)
 }
 
 /// Whether the attempt ended without completing its task.
@@ -167,7 +167,8 @@ impl Drawing<'_> {
                 @for (stay, offset) in stays.iter().zip(offsets) {
                     @let setback = if is_setback(stay) { " setback" } else { "" };
                     @let class = format!("stay k{}{setback}", self.kinds.colour(stay));
-                    @let band = band.part(offset, block(stay).height, whole).inset(0.4);
+                    @let band = band.part(offset, block(stay).height, whole);
+                    @let band = if band.height > OUTLINED_FROM { band.spaced(1.0) } else { band };
                     @let details = Some(self.stay_details(stay, used));
                     (self.rectangle(&class, stay.attempt.started_at, stay.ended_at, band, details))
                 }
