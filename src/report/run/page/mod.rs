@@ -118,7 +118,7 @@ impl RunReport<'_> {
                     details.setback {
                         summary {
                             b { (counted(affected.count, "task")) " " (verbs[usize::from(affected.count != 1)]) }
-                            " " (printable(headline))
+                            @if !headline.is_empty() { ": " (printable(headline)) }
                         }
                         p { (affected.names()) }
                         @if reason != headline { pre { (printable_lines(reason)) } }
@@ -147,6 +147,11 @@ impl RunReport<'_> {
         }
     }
 
+    /// The rest of a long message is an explanation, which the top of the page gives.
+    fn first_line(&self, event: &Event) -> String {
+        printable(self.describe(event).lines().next().unwrap_or_default()).into_owned()
+    }
+
     fn event_list(&self, events: &[&Event]) -> Markup {
         let cells = |cell: &dyn Fn(&Event) -> String| {
             events
@@ -163,7 +168,7 @@ impl RunReport<'_> {
                 "NODE",
                 cells(&|event| event.node.map(|node| node.to_string()).unwrap_or_default()),
             ),
-            Column::left("MESSAGE", cells(&|event| printable_lines(&self.describe(event)))),
+            Column::left("MESSAGE", cells(&|event| self.first_line(event))),
         ];
         html! {
             @if !events.is_empty() { div.events { (table(&columns)) } }

@@ -19,7 +19,7 @@ use crate::{
             figures::{NodeUse, Stay},
             word,
         },
-        text::{counted, grouped, printable, shortened},
+        text::{LONGEST_NAME, counted, grouped, printable, shortened, without_path},
     },
     units::{Dollars, Elapsed},
 };
@@ -33,6 +33,9 @@ const MAX_HEIGHT: f64 = 1500.0;
 const LANE_HEIGHT: std::ops::RangeInclusive<f64> = 3.0..=120.0;
 /// A task taller than this is set off from the one above.
 const OUTLINED_FROM: f64 = 5.0;
+/// A task this tall, which lasts this share of the run, bears its name.
+const LABELLED_FROM: f64 = 12.0;
+const LABELLED_SHARE: f64 = 0.03;
 const ZOOMS: [u64; 3] = [1, 4, 16];
 const TICKS: u64 = 12;
 const LONGEST_HOVER: usize = 160;
@@ -171,6 +174,7 @@ impl Drawing<'_> {
                     @let band = if band.height > OUTLINED_FROM { band.spaced(1.0) } else { band };
                     @let details = Some(self.stay_details(stay, used));
                     (self.rectangle(&class, stay.attempt.started_at, stay.ended_at, band, details))
+                    (self.label(stay, band))
                 }
             }
         }
@@ -190,6 +194,20 @@ impl Drawing<'_> {
             rect class=(class) x=(self.axis.percent(start)) width=(self.axis.percent(length))
                 y=(format!("{:.2}", band.top)) height=(format!("{:.2}", band.height)) {
                 @if let Some(details) = details { title { (details) } }
+            }
+        }
+    }
+
+    /// The task's name, where there is room for it. The inner drawing cuts it off at the task's end.
+    fn label(&self, stay: &Stay<'_>, band: Band) -> Markup {
+        html! {
+            @if band.height >= LABELLED_FROM && self.axis.share(stay.length()) >= LABELLED_SHARE {
+                svg.label x=(self.axis.percent(stay.attempt.started_at)) width=(self.axis.percent(stay.length()))
+                    y=(format!("{:.2}", band.top)) height=(format!("{:.2}", band.height)) {
+                    text x="4" y="50%" dy="4" {
+                        (shortened(without_path(&(self.report.task_name)(stay.task.id)), LONGEST_NAME))
+                    }
+                }
             }
         }
     }
@@ -217,7 +235,7 @@ impl Drawing<'_> {
         let notable = self.report.events.iter().filter(|event| !event.kind.is_routine());
         let placed = notable.filter_map(|event| Some((event, *bands.get(&event.node?)?)));
         let details = |event: &Event| {
-            let message = shortened(&self.report.describe(event), 2 * LONGEST_HOVER);
+            let message = shortened(&self.report.first_line(event), 2 * LONGEST_HOVER);
             format!("{} at {}\n{message}", word(event.kind), Elapsed(event.at))
         };
         html! {
