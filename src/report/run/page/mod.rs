@@ -84,6 +84,8 @@ impl RunReport<'_> {
         let Figures { bill, utilisation, .. } = figures;
         let [compute, disk, idle] = bill.parts();
         let card = |label: &str, figure: String, detail: String| {
+            // Lines break only after commas, so that a figure stays with its name.
+            let detail = detail.replace(' ', "\u{a0}").replace(",\u{a0}", ", ");
             html! { div { dt { (label) } dd.figure { (figure) } dd.quiet { (detail) } } }
         };
         html! {

@@ -204,6 +204,7 @@ impl Drawing<'_> {
             @if band.height >= LABELLED_FROM && self.axis.share(stay.length()) >= LABELLED_SHARE {
                 svg.label x=(self.axis.percent(stay.attempt.started_at)) width=(self.axis.percent(stay.length()))
                     y=(format!("{:.2}", band.top)) height=(format!("{:.2}", band.height)) {
+                    line y2="100%" {}
                     text x="4" y="50%" dy="4" {
                         (shortened(without_path(&(self.report.task_name)(stay.task.id)), LONGEST_NAME))
                     }
