@@ -1,14 +1,10 @@
 //! The agent of a user without privileges: a scratch is a plain folder, and nothing is watched.
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    path::PathBuf,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Mutex};
 
 use crate::{
     control::{ScratchSpec, Supply, VolumeSpec},
+    host::{Locked, at, folder},
     ids::{Attempt, NodeId, ScratchId, Space},
     protocol::{Agent, AgentError, Measured, Tenant, Usage},
 };
@@ -23,12 +19,8 @@ impl Folders {
         Self { folder, scratches: Mutex::default() }
     }
 
-    fn scratches(&self) -> MutexGuard<'_, BTreeMap<ScratchId, NodeId>> {
-        self.scratches.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn remove_all(&self, is_chosen: impl Fn(NodeId) -> bool) -> Result<(), AgentError> {
-        let scratches = self.scratches().clone();
+        let scratches = self.scratches.locked().clone();
         let mut chosen = scratches.into_iter().filter(|&(_, node)| is_chosen(node));
         chosen.try_for_each(|(scratch, _)| self.remove_scratch(scratch))
     }
@@ -51,21 +43,14 @@ impl Agent for Folders {
 
     fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
         let path = self.folder.join(scratch.id.to_string());
-        fs::create_dir_all(&path)
-            .map_err(|error| AgentError(format!("cannot make {}: {error}", path.display())))?;
-        self.scratches().insert(scratch.id, node);
+        fs::create_dir_all(&path).map_err(at(&path))?;
+        self.scratches.locked().insert(scratch.id, node);
         Ok(path)
     }
 
     fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
-        self.scratches().remove(&scratch);
-        let path = self.folder.join(scratch.to_string());
-        match fs::remove_dir_all(&path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(AgentError(format!("cannot remove {}: {error}", path.display())))
-            }
-            _ => Ok(()),
-        }
+        self.scratches.locked().remove(&scratch);
+        Ok(folder::remove(&self.folder.join(scratch.to_string()))?)
     }
 
     fn enter(&self, _tenant: Tenant) -> Result<(), AgentError> {

@@ -5,12 +5,11 @@
 //! and releases them all unless another daemon takes over at once.
 
 use std::{
-    env,
     fs::{File, TryLockError},
     io,
-    os::unix::{fs::FileExt, process::CommandExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    process::{self, Child, Command, Stdio},
+    process::{self, Child, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -128,9 +127,8 @@ fn await_successor(post: &File, daemon: u32) -> io::Result<bool> {
 }
 
 fn spawn(folder: &Path) -> io::Result<Child> {
-    Command::new(env::current_exe()?)
-        .arg0(NAME.to_string_lossy().as_ref())
-        .args(["agent", "--guard-of", &process::id().to_string(), "--folder"])
+    super::this_program(&NAME.to_string_lossy())
+        .args(["--guard-of", &process::id().to_string(), "--folder"])
         .arg(folder)
         .stdin(Stdio::null())
         .stdout(Stdio::null())

@@ -17,12 +17,19 @@ pub(crate) use {
     standalone::{LoopSupplier, watch_mount},
 };
 
-use std::{fs, io, path::Path, sync::Arc};
+use std::{
+    fs, io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
 
 use self::record::Record;
 use crate::{
     control::Fact,
-    host::{at, cgroup::Cgroup, filesystem, mounts, swap},
+    host::{at, cgroup::Cgroup, filesystem, swap},
+    ids::ScratchId,
     protocol::{Agent, AgentError, AgentSettings, Devices, Tenant},
 };
 
@@ -52,8 +59,8 @@ pub(crate) fn sweep(folder: &Path) -> Result<(), AgentError> {
     let Some(record) = Record::load(&folder)? else { return Ok(()) };
     // One failure must not leave the rest behind.
     let mut outcome = record.tenants.iter().map(thaw).fold(Ok(()), Result::and);
-    for mount in mounts::all()?.iter().rev().filter(|mount| mount.point.starts_with(&folder)) {
-        outcome = outcome.and(filesystem::unmount(&mount.point));
+    for &scratch in record.scratches.keys() {
+        outcome = outcome.and(filesystem::unmount(&mount_point(&folder, scratch)));
     }
     for volume in record.swaps.values().flat_map(|swap| &swap.volumes) {
         if let Some(device) = record.find_volume(volume.id)? {
@@ -68,6 +75,17 @@ impl From<io::Error> for AgentError {
     fn from(error: io::Error) -> Self {
         Self(error.to_string())
     }
+}
+
+fn mount_point(folder: &Path, scratch: ScratchId) -> PathBuf {
+    folder.join(scratch.to_string())
+}
+
+/// `snugfit agent`, listed as `name`. It works even after an upgrade has replaced the binary.
+fn this_program(name: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(name).arg("agent");
+    command
 }
 
 fn freeze(tenant: &Tenant) -> io::Result<()> {

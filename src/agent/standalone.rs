@@ -22,6 +22,8 @@ use crate::{
 const SPACE: Space = Space::Scratch(ScratchId(1));
 /// How often the devices are measured, to see whether someone has enlarged one.
 const DEVICE_ROUND: Duration = Duration::from_millis(500);
+/// After a refusal. Its cause, such as a full disk under the device, may have passed.
+const ASK_AGAIN: Duration = Duration::from_secs(60);
 /// What is expected of the first growth.
 const FIRST_DELIVERY: Duration = Duration::from_secs(1);
 
@@ -64,6 +66,8 @@ pub(crate) fn watch_mount(
         // An earlier agent may have died between enlarging a device and the filesystem.
         size: Bytes::ZERO,
         devices_due: Duration::ZERO,
+        ask_again_at: None,
+        last_failure: None,
         started: Instant::now(),
     };
     while !stop.load(Ordering::Relaxed) {
@@ -89,6 +93,9 @@ struct Standalone<'a> {
     /// Of the devices, when the filesystem was last spread over them.
     size: Bytes,
     devices_due: Duration,
+    ask_again_at: Option<Duration>,
+    /// It is said only once.
+    last_failure: Option<String>,
     started: Instant,
 }
 
@@ -100,6 +107,9 @@ impl Standalone<'_> {
             self.devices_due = now + DEVICE_ROUND;
             self.follow_devices()?;
         }
+        if self.ask_again_at.take_if(|at| *at <= now).is_some() {
+            self.watch.reconsider();
+        }
         let verdict = self.watch.look(&self.filesystem.read()?, self.settings, now);
         if !verdict.ask {
             return Ok(verdict.look_again_in);
@@ -107,7 +117,10 @@ impl Standalone<'_> {
         let wanted = size_to_ask(SPACE, self.size, self.size, self.settings);
         match self.supplier.supply(&self.filesystem.devices()?, wanted) {
             Ok(()) => self.follow_devices()?,
-            Err(reason) => self.give_up(&reason),
+            Err(reason) => {
+                self.give_up(&reason);
+                self.ask_again_at = Some(now + ASK_AGAIN);
+            }
         }
         Ok(Duration::ZERO)
     }
@@ -121,10 +134,12 @@ impl Standalone<'_> {
         }
         let before = self.filesystem.read()?.capacity;
         if let Err(reason) = self.filesystem.fill_devices() {
+            // Not asked again: the device would go on growing, and the filesystem would not.
             self.give_up(&reason);
             return Ok(());
         }
         self.watch.supplied(self.started.elapsed());
+        self.last_failure = None;
         let after = self.filesystem.read()?.capacity;
         if after > before {
             (self.say)(format!("grew from {before} to {after}"));
@@ -132,9 +147,10 @@ impl Standalone<'_> {
         Ok(())
     }
 
-    /// Asks no more until someone enlarges a device.
     fn give_up(&mut self, reason: &io::Error) {
-        (self.say)(format!("cannot grow: {reason}"));
+        if self.last_failure.replace(reason.to_string()) != self.last_failure {
+            (self.say)(format!("cannot grow: {reason}"));
+        }
         self.watch.refused(reason.to_string());
     }
 }

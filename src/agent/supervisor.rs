@@ -4,12 +4,11 @@
 
 use std::{
     collections::BTreeMap,
-    env,
     io::{self, BufRead, BufReader},
     os::unix::process::CommandExt,
     path::PathBuf,
-    process::{Child, ChildStdin, Command, Stdio},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    process::{Child, ChildStdin, Stdio},
+    sync::{Arc, Mutex, mpsc},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -17,6 +16,7 @@ use std::{
 use super::wire::{Answer, Call, Notice, Order, write_line};
 use crate::{
     control::{Fact, ScratchSpec, Supply, VolumeSpec},
+    host::Locked,
     ids::{Attempt, NodeId, ScratchId, Space},
     protocol::{Agent, AgentError, AgentSettings, Measured, Tenant, Usage},
 };
@@ -52,7 +52,7 @@ impl Supervisor {
         report: impl Fn(Fact) + Send + 'static,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared { settings, line: Mutex::default() });
-        let daemon = shared.spawn(&mut shared.line())?;
+        let daemon = shared.spawn(&mut shared.line.locked())?;
         let listener = thread::Builder::new().name("agent".to_owned()).spawn({
             let shared = Arc::clone(&shared);
             move || shared.supervise(daemon, &report)
@@ -61,7 +61,7 @@ impl Supervisor {
     }
 
     fn send(&self, order: Order) -> Result<mpsc::Receiver<Reply>, AgentError> {
-        let mut line = self.shared.line();
+        let mut line = self.shared.line.locked();
         if let Some(reason) = &line.closed {
             return Err(reason.clone());
         }
@@ -83,7 +83,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.shared.line().close(shut_down());
+        self.shared.line.locked().close(shut_down());
     }
 }
 
@@ -99,13 +99,9 @@ impl Line {
 }
 
 impl Shared {
-    fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn spawn(&self, line: &mut Line) -> io::Result<Child> {
-        let mut daemon = Command::new(env::current_exe()?)
-            .args(["agent", "--piped"])
+        let mut daemon = super::this_program("snugfit")
+            .arg("--piped")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // Ctrl-C at the terminal is for the caller, who still needs the daemon to clean up.
@@ -128,7 +124,7 @@ impl Shared {
             self.listen(&mut daemon, report);
             let ending = daemon.wait().map_or_else(|error| error.to_string(), |it| it.to_string());
             short_lives = if born.elapsed() < SHORT_LIFE { short_lives + 1 } else { 0 };
-            let mut line = self.line();
+            let mut line = self.line.locked();
             if line.closed.is_some() {
                 return;
             }
@@ -153,7 +149,7 @@ impl Shared {
             match notice {
                 Notice::News { node, space, news } => report(news.into_fact(node, space)),
                 Notice::Answer { id, result } => {
-                    if let Some((_, caller)) = self.line().unanswered.remove(&id) {
+                    if let Some((_, caller)) = self.line.locked().unanswered.remove(&id) {
                         // Nobody waits for the answer to a supply.
                         let _ = caller.send(result);
                     }
@@ -208,8 +204,8 @@ impl Agent for Supervisor {
     }
 
     fn shut_down(&self) -> Result<(), AgentError> {
-        self.shared.line().close(shut_down());
-        let listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.shared.line.locked().close(shut_down());
+        let listener = self.listener.locked().take();
         // Whatever became of the daemon, the sweep works from its record.
         let _ = listener.map(JoinHandle::join);
         super::sweep(&self.shared.settings.folder)

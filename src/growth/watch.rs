@@ -62,7 +62,12 @@ pub(crate) struct Watch {
 #[derive(Clone, Debug)]
 enum Wish {
     None,
-    Asked { since: Duration, repeated_at: Duration },
+    /// `capacity` is what the space held then.
+    Asked {
+        since: Duration,
+        repeated_at: Duration,
+        capacity: Bytes,
+    },
     Refused(String),
 }
 
@@ -95,8 +100,12 @@ impl Watch {
         let is_short = free + elsewhere < marks.hold || books_short;
 
         let refusal = self.refusal(settings);
-        let ask = refusal.is_none() && self.is_time_to_ask(is_low, now);
-        let gave_up = self.update_hold(is_short && refusal.is_none(), settings.hold_limit, now);
+        let ask = refusal.is_none() && self.is_time_to_ask(is_low, capacity, now);
+        // Space shows a moment before it is reported as supplied, and the release should follow that.
+        let is_arriving = matches!(self.hold, Hold::Since(_))
+            && matches!(self.wish, Wish::Asked { capacity: before, .. } if before < capacity);
+        let must_hold = (is_short || is_arriving) && refusal.is_none();
+        let gave_up = self.update_hold(must_hold, settings.hold_limit, now);
         let hold = matches!(self.hold, Hold::Since(_));
         let is_in_race = refusal.is_none() && self.hold == Hold::None;
         Verdict {
@@ -175,13 +184,16 @@ impl Watch {
         }
     }
 
-    fn is_time_to_ask(&mut self, is_low: bool, now: Duration) -> bool {
-        let since = match self.wish {
-            Wish::None if is_low => now,
-            Wish::Asked { since, repeated_at } if now >= repeated_at + ASK_AGAIN => since,
+    fn is_time_to_ask(&mut self, is_low: bool, capacity: Bytes, now: Duration) -> bool {
+        match &mut self.wish {
+            Wish::None if is_low => {
+                self.wish = Wish::Asked { since: now, repeated_at: now, capacity }
+            }
+            Wish::Asked { repeated_at, .. } if now >= *repeated_at + ASK_AGAIN => {
+                *repeated_at = now
+            }
             _ => return false,
-        };
-        self.wish = Wish::Asked { since, repeated_at: now };
+        }
         true
     }
 

@@ -16,3 +16,9 @@ fn passes(scenario: &str) {
 fn limits_holds_and_clean_up_work_under_cgroup_v2() {
     passes("run.sh");
 }
+
+#[test]
+#[ignore = "needs QEMU and Debian's cloud kernel"]
+fn ext4_grows_online_and_swap_and_holds_work_under_cgroup_v2() {
+    passes("growth.sh");
+}

@@ -3,6 +3,7 @@
 mod support;
 
 mod clean_up;
+mod growth;
 mod guest;
 mod host_disk;
 mod limits;

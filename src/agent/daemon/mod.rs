@@ -9,7 +9,7 @@ mod watcher;
 use std::{
     collections::BTreeSet,
     io::{self, BufRead},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Condvar, Mutex, PoisonError, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     control::{ScratchSpec, Supply, VolumeSpec},
+    host::Locked,
     ids::{Attempt, NodeId, Space},
     protocol::{AgentSettings, Measured, Tenant, Usage},
 };
@@ -33,6 +34,8 @@ const GUARD_ROUND: Duration = Duration::from_secs(1);
 ///
 /// It then releases every task and leaves the mounts and swap areas, for a successor or a sweep.
 pub(crate) fn serve() -> io::Result<()> {
+    // Otherwise it is listed as `exe`, which does no harm.
+    let _ = rustix::thread::set_name(c"snugfit");
     let mut lines = io::stdin().lock().lines();
     let Some(first) = lines.next() else { return Ok(()) };
     let settings: AgentSettings = serde_json::from_str(&first?)?;
@@ -71,13 +74,9 @@ struct Turn<'a> {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        lock(&self.daemon.busy).remove(&self.space);
+        self.daemon.busy.locked().remove(&self.space);
         self.daemon.space_freed.notify_all();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Daemon {
@@ -102,7 +101,7 @@ impl Daemon {
         for &node in record.swaps.keys() {
             daemon.watch_swap(node)?;
         }
-        lock(&daemon.watcher).inherit(record.tenants);
+        daemon.watcher.locked().inherit(record.tenants);
         Ok(daemon)
     }
 
@@ -127,7 +126,7 @@ impl Daemon {
         // A busy machine is when a late look costs most. Only this thread is raised.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
         let mut guard_due = Duration::ZERO;
-        let mut watcher = lock(&self.watcher);
+        let mut watcher = self.watcher.locked();
         while let Some(due) = watcher.look(self.now()) {
             if self.now() >= guard_due {
                 // It is tried again in the next round.
@@ -171,7 +170,7 @@ impl Daemon {
     }
 
     fn tear_down_node(&self, node: NodeId) -> io::Result<()> {
-        let record = lock(&self.record).clone();
+        let record = self.record.locked().clone();
         let tenants = record.tenants.iter().filter(|tenant| tenant.node == node);
         let scratches = record.scratches.iter().filter(|(_, scratch)| scratch.node == node);
         // One failure must not leave the rest behind.
@@ -216,18 +215,18 @@ impl Daemon {
 
     fn turn(&self, node: NodeId, space: Space) -> Turn<'_> {
         let space = (node, space);
-        drop(self.space_freed.wait_while(lock(&self.busy), |busy| !busy.insert(space)));
+        drop(self.space_freed.wait_while(self.busy.locked(), |busy| !busy.insert(space)));
         Turn { daemon: self, space }
     }
 
     fn change_record<T>(&self, change: impl FnOnce(&mut Record) -> T) -> io::Result<T> {
-        let mut record = lock(&self.record);
+        let mut record = self.record.locked();
         let outcome = change(&mut record);
         record.save(&self.settings.folder).map(|()| outcome)
     }
 
     fn change_watcher<T>(&self, change: impl FnOnce(&mut Watcher) -> T) -> T {
-        let outcome = change(&mut lock(&self.watcher));
+        let outcome = change(&mut self.watcher.locked());
         self.watcher_changed.notify_one();
         outcome
     }

@@ -5,12 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Daemon, lock};
+use super::Daemon;
 use crate::{
-    agent::record::Scratch,
+    agent::{mount_point, record::Scratch},
     control::{Backing, ScratchSpec, VolumeSpec},
     host::{
-        at,
+        Locked, at,
         device::{self, Uuid},
         filesystem::{self, Filesystem},
         unless_gone,
@@ -27,12 +27,14 @@ impl Daemon {
     pub(super) fn make_scratch(&self, node: NodeId, spec: ScratchSpec) -> io::Result<PathBuf> {
         let _turn = self.turn(node, Space::Scratch(spec.id));
         let mount = self.mount_point(spec.id);
-        if lock(&self.watcher).watches(spec.id) {
+        if self.watcher.locked().watches(spec.id) {
             return Ok(mount);
         }
         let device = match spec.backing {
             Backing::Volume(volume) => self.device_of(volume)?,
-            Backing::LocalDisk(_) => lock(&self.record)
+            Backing::LocalDisk(_) => self
+                .record
+                .locked()
                 .find_local_disk(node)?
                 .ok_or_else(|| io::Error::other(format!("{node} has no local disk")))?,
         };
@@ -54,7 +56,7 @@ impl Daemon {
 
     /// Puts `volumes` to use, which are all that the scratch has. The caller has its turn.
     pub(super) fn grow_scratch(&self, id: ScratchId, volumes: Vec<VolumeSpec>) -> io::Result<()> {
-        let Some(before) = lock(&self.record).scratches.get(&id).cloned() else { return Ok(()) };
+        let Some(before) = self.record.locked().scratches.get(&id).cloned() else { return Ok(()) };
         let mut after = Scratch { volumes, ..before.clone() };
         if after.size() > before.size() {
             let filesystem = Filesystem::at(&self.mount_point(id))?;
@@ -76,7 +78,7 @@ impl Daemon {
     }
 
     pub(super) fn remove_scratch(&self, id: ScratchId) -> io::Result<()> {
-        let Some(node) = lock(&self.record).scratches.get(&id).map(|it| it.node) else {
+        let Some(node) = self.record.locked().scratches.get(&id).map(|it| it.node) else {
             return Ok(());
         };
         let _turn = self.turn(node, Space::Scratch(id));
@@ -90,7 +92,7 @@ impl Daemon {
     /// Found by the volume's identity. Its size only confirms that the cloud's work has arrived.
     pub(super) fn device_of(&self, volume: VolumeSpec) -> io::Result<PathBuf> {
         let VolumeSpec { id, size } = volume;
-        let device = lock(&self.record).find_volume(id)?;
+        let device = self.record.locked().find_volume(id)?;
         let device = device.ok_or_else(|| io::Error::other(format!("{id} is not attached")))?;
         match device::size(&device)? {
             found if found < size => {
@@ -101,6 +103,6 @@ impl Daemon {
     }
 
     fn mount_point(&self, id: ScratchId) -> PathBuf {
-        self.settings.folder.join(id.to_string())
+        mount_point(&self.settings.folder, id)
     }
 }

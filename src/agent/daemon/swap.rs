@@ -6,13 +6,13 @@ use std::{
 };
 
 use super::{
-    Daemon, lock,
+    Daemon,
     watcher::{NodeSwap, Watcher},
 };
 use crate::{
     agent::record::Swap,
     control::VolumeSpec,
-    host::{device::Uuid, swap},
+    host::{Locked, device::Uuid, swap},
     ids::{NodeId, Space},
 };
 
@@ -31,7 +31,7 @@ impl Daemon {
 
     /// Puts `volumes` to use, which are all that the node has for swap. The caller has its turn.
     pub(super) fn grow_swap(&self, node: NodeId, volumes: Vec<VolumeSpec>) -> io::Result<()> {
-        let Some(Swap { uuid, volumes: known }) = lock(&self.record).swaps.get(&node).cloned()
+        let Some(Swap { uuid, volumes: known }) = self.record.locked().swaps.get(&node).cloned()
         else {
             return Ok(());
         };
@@ -56,7 +56,7 @@ impl Daemon {
 
     pub(super) fn remove_swap(&self, node: NodeId) -> io::Result<()> {
         let _turn = self.turn(node, Space::Swap);
-        if !lock(&self.record).swaps.contains_key(&node) {
+        if !self.record.locked().swaps.contains_key(&node) {
             return Ok(());
         }
         self.change_watcher(|watcher| watcher.retire_swap(node));
@@ -73,7 +73,7 @@ impl Daemon {
     /// Those of the node's volumes that the kernel is swapping on.
     fn areas_of(&self, node: NodeId) -> io::Result<NodeSwap> {
         let active = swap::areas()?;
-        let record = lock(&self.record);
+        let record = self.record.locked();
         let mut areas = NodeSwap::default();
         for volume in record.swaps.get(&node).iter().flat_map(|swap| &swap.volumes) {
             let device = record.find_volume(volume.id)?;

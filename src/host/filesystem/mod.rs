@@ -8,8 +8,6 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    thread,
-    time::Duration,
 };
 
 use rustix::{
@@ -104,17 +102,11 @@ fn device_under(mount: &Path) -> io::Result<PathBuf> {
     Ok(Path::new("/dev").join(target.file_name().unwrap_or_default()))
 }
 
-/// Unmounts `folder`, if anything is mounted there. One that stays busy goes with its last user.
+/// Unmounts `folder`, if anything is mounted there. One that is busy goes with its last user.
 pub(crate) fn unmount(folder: &Path) -> io::Result<()> {
-    let attempt = |flags| match rustix::mount::unmount(folder, flags | UnmountFlags::NOFOLLOW) {
-        Err(Errno::INVAL | Errno::NOENT) => Ok(()),
-        result => result,
-    };
-    for _ in 0..20 {
-        match attempt(UnmountFlags::empty()) {
-            Err(Errno::BUSY) => thread::sleep(Duration::from_millis(50)),
-            result => return result.map_err(io::Error::from).map_err(at(folder)),
-        }
+    match rustix::mount::unmount(folder, UnmountFlags::NOFOLLOW) {
+        Ok(()) | Err(Errno::INVAL | Errno::NOENT) => Ok(()),
+        Err(Errno::BUSY) => mounts::detach_below(folder),
+        Err(error) => Err(at(folder)(error.into())),
     }
-    attempt(UnmountFlags::DETACH).map_err(io::Error::from).map_err(at(folder))
 }

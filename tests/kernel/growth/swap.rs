@@ -1,0 +1,62 @@
+//! Tasks that outgrow their memory.
+
+use std::{
+    fs,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use super::{SLOW_CLOUD, load};
+use crate::support::{Outcome, Rig};
+
+const OPTIONS: &str = "--set cluster.instance.swap.size=256MiB";
+
+/// Swap serves the whole machine, so one test's tasks would use another's.
+fn sole_use_of_swap() -> MutexGuard<'static, ()> {
+    static SWAP: Mutex<()> = Mutex::new(());
+    SWAP.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_task_that_fills_seven_times_its_memory_gets_equal_swap_volumes() {
+    let (_swap, rig) = (sole_use_of_swap(), Rig::new());
+    let options = format!("--json --memory 128MiB {OPTIONS} {SLOW_CLOUD}");
+    let added = rig.run(&options, &load("memory 900")).is_intact().events("swap-added");
+    assert!((3..=5).contains(&added.len()), "{added:?}");
+    assert!(added.iter().all(|message| message.contains("added 256 MiB")), "{added:?}");
+    rig.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root, and a machine with no swap of its own"]
+fn a_task_that_runs_out_of_swap_is_told_why_there_was_no_more() {
+    let (_swap, rig) = (sole_use_of_swap(), Rig::new());
+    let catalog = "name,vcpus,memory_mib,price_on_demand,max_data_disks\nsmall,2,2048,0,3\n";
+    fs::write(rig.path().join("types.csv"), catalog).expect("a catalog");
+    let options = format!("--catalog types.csv --memory 128MiB {OPTIONS}");
+    let outcome = rig.run(&options, &load("memory 2000"));
+    assert_ne!(outcome.status, Some(0));
+    let failure = outcome.stderr.lines().find(|line| line.contains("out of memory"));
+    assert!(failure.is_some_and(|line| line.contains("no attachment slot")), "{outcome:?}");
+    rig.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_that_leaves_does_not_take_away_swap_that_another_nodes_task_is_using() {
+    let (_swap, rig) = (sole_use_of_swap(), Rig::new());
+    let catalog = "name,vcpus,memory_mib,price_on_demand\nsmall,1,2048,0.01\n";
+    fs::write(rig.path().join("types.csv"), catalog).expect("a catalog");
+    let keep = "head -c 400M /dev/urandom | tee >(cksum > sum) | dd bs=400M iflag=fullblock \
+        | { head -c 1; echo > filled; sleep 6; cat; } | cksum | cmp - sum";
+    let table = format!(
+        "name,memory,command\nstays,128MiB,bash -ec '{keep}'\n\
+        leaves,128MiB,until test -e filled; do sleep 0.1; done\n"
+    );
+    let outcome = Outcome::of(&mut rig.table(&format!("--catalog types.csv {OPTIONS}"), &table));
+    let outcome = outcome.exits(0);
+    let nodes = outcome.json()["nodes"].clone();
+    let ended = [0, 1].map(|node| nodes[node]["ended_at"].as_f64().expect("a time"));
+    assert!(ended[0] != ended[1] && !outcome.events("swap-added").is_empty(), "{outcome:?}");
+    rig.assert_nothing_is_left();
+}
