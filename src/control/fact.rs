@@ -98,11 +98,17 @@ pub(crate) enum Outcome {
     Exited(i32),
     /// `cause` says why no more was to be had, if that is known.
     OutOfMemory {
+        status: i32,
         cause: Option<String>,
     },
     OutOfDisk {
         status: i32,
         cause: Option<String>,
+    },
+    /// The engine ended it to protect the machine. A larger request would not help.
+    Evicted {
+        status: i32,
+        reason: String,
     },
     /// The engine could not run it, for this reason.
     NotStarted(String),

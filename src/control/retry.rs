@@ -18,8 +18,6 @@ const MOST_LOSSES: u32 = 10;
 const MOST_REFUSALS: u32 = 3;
 /// A retry asks for the first of these percentages that some node type can supply.
 const RAISES: [u64; 4] = [200, 150, 125, 110];
-/// How a process killed by the kernel ends.
-const KILLED: i32 = 137;
 
 #[derive(Clone, Copy)]
 enum Short {
@@ -30,8 +28,10 @@ enum Short {
 impl State {
     pub(super) fn conclude(&mut self, task: TaskId, outcome: Outcome, placement: &Placement) {
         let exit_status = match outcome {
-            Outcome::Exited(status) | Outcome::OutOfDisk { status, .. } => Some(status),
-            Outcome::OutOfMemory { .. } => Some(KILLED),
+            Outcome::Exited(status)
+            | Outcome::OutOfMemory { status, .. }
+            | Outcome::OutOfDisk { status, .. }
+            | Outcome::Evicted { status, .. } => Some(status),
             Outcome::NotStarted(_) | Outcome::Canceled | Outcome::Lost => None,
         };
         self.ledger.tasks.entry(task).and_modify(|record| record.exit_status = exit_status);
@@ -43,8 +43,9 @@ impl State {
             Outcome::NotStarted(reason) => {
                 self.fail(task, format!("could not be started: {reason}"))
             }
-            Outcome::OutOfMemory { cause } => self.retry_with_more(task, Short::Memory, cause),
+            Outcome::OutOfMemory { cause, .. } => self.retry_with_more(task, Short::Memory, cause),
             Outcome::OutOfDisk { cause, .. } => self.retry_with_more(task, Short::Disk, cause),
+            Outcome::Evicted { reason, .. } => self.fail(task, reason),
             Outcome::Lost => self.retry_elsewhere(task, placement),
         }
     }

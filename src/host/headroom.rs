@@ -1,6 +1,7 @@
 //! How much room is really left on the filesystem that holds sparse volumes.
 
 use std::{
+    ffi::OsStr,
     fs, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -13,25 +14,37 @@ use crate::units::Bytes;
 
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
+/// btrfs calls data reserved until well after it is written. No more than the extent that it is
+/// submitting and the device's queue are still on their way.
+const MOST_IN_FLIGHT: Bytes = Bytes::mib(192);
 
 /// Whether files in `folder` take memory rather than disk.
 pub(crate) fn is_in_memory(folder: &Path) -> bool {
     statfs(folder).is_ok_and(|found| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&(found.f_type as u32)))
 }
 
-/// What will be free in `folder` once the volumes below it have written what they hold back.
-pub(crate) fn measure(folder: &Path) -> io::Result<Bytes> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Headroom {
+    /// What is free now.
+    pub free: Bytes,
+    /// What will be free once the volumes have written their dirty pages.
+    pub unclaimed: Bytes,
+}
+
+/// The headroom of `folder`, for the volumes below it. Those of other runs count too.
+pub(crate) fn measure(folder: &Path) -> io::Result<Headroom> {
+    let meminfo = fs::read_to_string("/proc/meminfo")?;
+    let memory = |key| Bytes::new(keyed_number(&meminfo, key).unwrap_or(u64::MAX)) * 1024;
     // First, so that what is written back meanwhile counts twice rather than not at all.
-    let unwritten = unwritten(folder);
+    let unwritten = unwritten(folder).min(memory("Dirty:") + memory("Writeback:"));
     let stat = statvfs(folder).map_err(|error| at(folder)(error.into()))?;
     // A filesystem without a size has no bound of its own.
     let blocks = if stat.f_blocks == 0 { u64::MAX } else { stat.f_bavail };
     let mut free = Bytes::new(blocks) * stat.f_frsize;
     if is_in_memory(folder) {
-        let kib = keyed_number(&fs::read_to_string("/proc/meminfo")?, "MemAvailable:");
-        free = kib.map_or(free, |kib| free.min(Bytes::new(kib) * 1024));
+        free = free.min(memory("MemAvailable:"));
     }
-    Ok(free - unwritten)
+    Ok(Headroom { free, unclaimed: free - unwritten })
 }
 
 /// Makes what is free in the filesystem at `mount` into holes in its volumes' files.
@@ -41,20 +54,22 @@ pub(crate) fn trim(mount: &Path) -> io::Result<()> {
     tool::run("fstrim", &[&mount]).map(drop)
 }
 
-/// Dirty pages of every btrfs on files below `folder`, those of other runs included.
+/// Dirty pages of every btrfs on files below `folder`.
 fn unwritten(folder: &Path) -> Bytes {
     let is_below = |device: PathBuf| {
         fs::read(device.join("loop/backing_file"))
-            .is_ok_and(|file| Path::new(std::ffi::OsStr::from_bytes(&file)).starts_with(folder))
+            .is_ok_and(|file| Path::new(OsStr::from_bytes(&file)).starts_with(folder))
     };
-    let counter = |file: PathBuf| fs::read_to_string(file).ok()?.trim().parse().ok();
+    let of_filesystem = |filesystem: PathBuf| {
+        let counter = |name| {
+            let text = fs::read_to_string(filesystem.join("allocation/data").join(name));
+            Bytes::new(text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0))
+        };
+        counter("bytes_may_use") + counter("bytes_reserved").min(MOST_IN_FLIGHT)
+    };
     entries(Path::new("/sys/fs/btrfs"))
         .filter(|filesystem| entries(&filesystem.join("devices")).any(is_below))
-        .flat_map(|filesystem| {
-            ["bytes_may_use", "bytes_reserved"].map(|n| filesystem.join("allocation/data").join(n))
-        })
-        .filter_map(counter)
-        .map(Bytes::new)
+        .map(of_filesystem)
         .sum()
 }
 

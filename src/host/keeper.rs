@@ -12,7 +12,7 @@ use std::{
 };
 
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpgid, getpid, getppid, kill_process, set_child_subreaper,
+    Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_child_subreaper,
     set_parent_process_death_signal, setsid, wait,
 };
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub(crate) const KILL: Signal = Signal::USR1;
 struct Orders {
     parent: i32,
     cgroup: Option<Cgroup>,
-    /// Whether the task joins the parent's process group, where it can use the terminal.
+    /// Whether keeper and task stay in the parent's process group, where they can use the terminal.
     in_foreground: bool,
 }
 
@@ -46,7 +46,10 @@ pub(crate) fn command(
     // This path still works after an upgrade has replaced the binary.
     let mut command = Command::new(Path::new("/proc/self/exe"));
     command.arg0("snugfit").arg(SUBCOMMAND).arg(serde_json::to_string(&orders)?);
-    command.arg("--").args(argv).process_group(0);
+    command.arg("--").args(argv);
+    if !in_foreground {
+        command.process_group(0);
+    }
     Ok(command)
 }
 
@@ -59,6 +62,12 @@ pub(crate) fn shell_status(status: ExitStatus) -> i32 {
 pub(crate) fn keep(orders: &str, program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
     let orders: Orders = serde_json::from_str(orders)?;
     let mut signals = Signals::new([Signal::CHILD, ASK_TO_END, KILL].map(Signal::as_raw))?;
+    if orders.in_foreground {
+        // The terminal's signals are for the task and for snugfit.
+        [Signal::INT, Signal::QUIT, Signal::HUP]
+            .iter()
+            .try_for_each(|one| signals.add_signal(one.as_raw()))?;
+    }
     set_child_subreaper(Some(getpid()))?;
     set_parent_process_death_signal(Some(KILL))?;
     if getppid() != Pid::from_raw(orders.parent.max(0)) {
@@ -93,13 +102,10 @@ pub(crate) fn keep(orders: &str, program: &OsString, arguments: &[OsString]) -> 
     Ok(reaper.status.unwrap_or(128 + Signal::KILL.as_raw()) as u8)
 }
 
-/// Puts the task in its cgroup and process group before its program starts.
+/// Puts the task in its cgroup and session before its program starts.
 #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
 fn place(command: &mut Command, orders: &Orders) -> io::Result<()> {
     let in_foreground = orders.in_foreground;
-    if in_foreground {
-        command.process_group(getpgid(getppid())?.as_raw_nonzero().get());
-    }
     let entrances = orders.cgroup.as_ref().map(Cgroup::entrances).transpose()?;
     let enter = move || {
         if !in_foreground {

@@ -84,7 +84,7 @@ impl World<'_> {
         let is_killed = self.dice.is_fated(self.dice.faults.outgrows_memory, attempt.task)
             && request.memory * 2 < row.task.request.memory * 3;
         let (share, outcome) = if is_killed {
-            (2, Outcome::OutOfMemory { cause: None })
+            (2, Outcome::OutOfMemory { status: 137, cause: None })
         } else {
             (1, Outcome::Exited(0))
         };

@@ -67,8 +67,7 @@ fn the_next_run_sweeps_a_killed_ones_frozen_task_mounts_swap_and_devices() {
     run.kill();
     assert!(is_alive(&task) && !rig.leftovers().is_empty());
 
-    // The killed run's agent may be alive for a moment yet.
-    eventually("the sweep", || rig.run("--disk 0", "true").exits(0).stderr.contains("swept"));
+    rig.run("--disk 0", "true").exits(0).says(&["swept"]);
     assert!(!is_alive(&task) && cgroups_named(&id).is_empty());
     rig.assert_nothing_is_left();
 }
@@ -77,14 +76,15 @@ fn the_next_run_sweeps_a_killed_ones_frozen_task_mounts_swap_and_devices() {
 #[ignore = "needs root"]
 fn a_live_run_is_left_alone_by_others() {
     let rig = Rig::new();
-    let (first, [_, _, task]) = lingering(&rig, "--disk 1GiB");
+    let (first, [id, _, task]) = lingering(&rig, "--disk 1GiB");
     let before = rig.leftovers();
     let others = [(); 4].map(|()| Background::of(&mut rig.script("", "echo x > $TMPDIR/x")));
     for other in others {
         assert!(!other.wait().exits(0).stderr.contains("note:"));
     }
     assert!(is_alive(&task));
-    eventually("only the first run's things", || rig.leftovers() == before);
+    eventually("only the first run's things", || rig.leftovers().iter().all(|it| it.contains(&id)));
+    assert_eq!(rig.leftovers().len(), before.len());
     first.signal(Signal::TERM);
     first.wait().exits(143);
     rig.assert_nothing_is_left();

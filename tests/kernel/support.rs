@@ -198,8 +198,11 @@ pub(crate) fn eventually(what: &str, condition: impl Fn() -> bool) {
 
 fn holds_within(patience: Duration, condition: impl Fn() -> bool) -> bool {
     let deadline = Instant::now() + patience;
-    while !condition() && Instant::now() < deadline {
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
         thread::sleep(Duration::from_millis(20));
     }
-    condition()
+    true
 }

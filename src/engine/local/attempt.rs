@@ -116,11 +116,11 @@ fn outcome(
     match (status, ending) {
         (_, Some(Ending::Canceled)) => Outcome::Canceled,
         (Ok(0), _) => Outcome::Exited(0),
-        (Ok(status), Some(Ending::HostIsFull(cause))) => {
-            Outcome::OutOfDisk { status, cause: Some(cause) }
-        }
+        (Ok(status), Some(Ending::HostIsFull(reason))) => Outcome::Evicted { status, reason },
         (Err(error), _) => Outcome::NotStarted(error.to_string()),
-        (Ok(_), None) if oom_kills > 0 => Outcome::OutOfMemory { cause: usage.out_of_swap },
+        (Ok(status), None) if oom_kills > 0 => {
+            Outcome::OutOfMemory { status, cause: usage.out_of_swap }
+        }
         (Ok(status), None) => match usage.out_of_disk {
             Some(cause) => Outcome::OutOfDisk { status, cause: Some(cause) },
             None => Outcome::Exited(status),
@@ -150,7 +150,7 @@ mod tests {
     #[test]
     fn only_the_kernels_count_tells_out_of_memory_from_a_kill() {
         assert_eq!(outcome(Ok(137), None, 0, Usage::default()), Outcome::Exited(137));
-        let out_of_memory = Outcome::OutOfMemory { cause: None };
+        let out_of_memory = Outcome::OutOfMemory { status: 1, cause: None };
         assert_eq!(outcome(Ok(1), None, 1, Usage::default()), out_of_memory);
     }
 

@@ -110,7 +110,7 @@ impl LocalEngine {
         report: Report,
     ) -> std::io::Result<Self> {
         let (books, changed) = Default::default();
-        let free_at_start = headroom::measure(&place.host_folder)?;
+        let free_at_start = headroom::measure(&place.host_folder)?.free;
         let shared = Arc::new(Shared {
             place,
             streams,

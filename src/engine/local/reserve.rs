@@ -15,7 +15,8 @@ use std::{
 use super::{Shared, running::Ending};
 use crate::{
     host::{
-        Locked, headroom,
+        Locked,
+        headroom::{self, Headroom},
         process::{Family, io_counter},
     },
     ids::Attempt,
@@ -40,7 +41,7 @@ pub(super) fn guard(shared: &Arc<Shared>) -> io::Result<()> {
 /// would take minutes to do it by itself.
 pub(super) fn give_back(shared: &Shared, mount: &Path) -> io::Result<()> {
     let plenty = Bytes::new(shared.free_at_start.get() / 4 * 3);
-    if shared.place.has_volumes && headroom::measure(&shared.place.host_folder)? < plenty {
+    if shared.place.has_volumes && headroom::measure(&shared.place.host_folder)?.free < plenty {
         headroom::trim(mount)?;
     }
     Ok(())
@@ -49,19 +50,19 @@ pub(super) fn give_back(shared: &Shared, mount: &Path) -> io::Result<()> {
 fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {
     while let Some(shared) = shared.upgrade() {
         let folder = &shared.place.host_folder;
-        let Ok(free) = headroom::measure(folder) else { return };
-        for attempt in watch.offenders(free, || written(&shared)) {
-            let cause = format!(
-                "the disk that holds {} is nearly full, and snugfit keeps its last {} free; \
-                 make room there, or set TMPDIR to a folder on a larger disk",
+        let Ok(headroom) = headroom::measure(folder) else { return };
+        for attempt in watch.offenders(headroom, || written(&shared)) {
+            let reason = format!(
+                "ended because the disk that holds {} is nearly full, and snugfit keeps its last \
+                 {} free; make room there, or set TMPDIR to a folder on a larger disk",
                 folder.display(),
                 watch.reserve
             );
             let running = shared.books.locked().running.get(&attempt).cloned();
-            running.inspect(|running| running.kill(Ending::HostIsFull(cause)));
+            running.inspect(|running| running.kill(Ending::HostIsFull(reason)));
         }
         drop(shared);
-        thread::sleep(watch.pause(free));
+        thread::sleep(watch.pause(headroom.unclaimed));
     }
 }
 
@@ -116,9 +117,10 @@ impl Watch {
     /// The attempts to end now. `written` is costly, and is called only near the reserve.
     fn offenders(
         &mut self,
-        free: Bytes,
+        headroom: Headroom,
         written: impl FnOnce() -> BTreeMap<Attempt, Bytes>,
     ) -> Vec<Attempt> {
+        let free = headroom.unclaimed;
         if free >= self.line() {
             self.below_line = None;
             return Vec::new();
@@ -137,7 +139,7 @@ impl Watch {
         let writers = written.iter().filter(|&(id, &bytes)| bytes - before(id) >= NOTICEABLE);
         let writers: Vec<Attempt> = writers.map(|(&attempt, _)| attempt).collect();
         // Swap and preallocation take space without any task being seen to write.
-        let is_last_chance = free < self.reserve + Bytes::new(self.margin.get() / 4);
+        let is_last_chance = headroom.free < self.reserve + Bytes::new(self.margin.get() / 4);
         if writers.is_empty() && is_last_chance && free < crossing.free {
             return written.into_keys().collect();
         }
@@ -155,7 +157,8 @@ mod tests {
 
     fn look(watch: &mut Watch, free_mib: u64, written_mib: u64) -> Vec<Attempt> {
         let written = [(IDLE, Bytes::gib(50)), (WRITER, Bytes::mib(written_mib))];
-        watch.offenders(Bytes::mib(free_mib), || written.into())
+        let free = Bytes::mib(free_mib);
+        watch.offenders(Headroom { free, unclaimed: free }, || written.into())
     }
 
     #[test]
