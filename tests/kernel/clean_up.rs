@@ -77,14 +77,13 @@ fn the_next_run_sweeps_a_killed_ones_frozen_task_mounts_swap_and_devices() {
 fn a_live_run_is_left_alone_by_others() {
     let rig = Rig::new();
     let (first, [id, _, task]) = lingering(&rig, "--disk 1GiB");
-    let before = rig.leftovers();
     let others = [(); 4].map(|()| Background::of(&mut rig.script("", "echo x > $TMPDIR/x")));
     for other in others {
         assert!(!other.wait().exits(0).stderr.contains("note:"));
     }
     assert!(is_alive(&task));
     eventually("only the first run's things", || rig.leftovers().iter().all(|it| it.contains(&id)));
-    assert_eq!(rig.leftovers().len(), before.len());
+    eventually("its folder, device and mount", || rig.leftovers().len() == 3);
     first.signal(Signal::TERM);
     first.wait().exits(143);
     rig.assert_nothing_is_left();

@@ -21,8 +21,8 @@ printed 'out of memory'
 nothing_is_left
 
 echo '== a task is held while its scratch grows'
-expect 0 snugfit run --json --memory 128MiB --disk 512MiB --set cloud.local.disk_delay=15s -- sh -c '
-    yes | head -c 700000000 > "$TMPDIR/data" && [ "$(wc -c < "$TMPDIR/data")" = 700000000 ]'
+expect 0 snugfit run --json --memory 128MiB --disk 256MiB --set cloud.local.disk_delay=10s -- sh -c '
+    dd if=/dev/zero of="$TMPDIR/data" bs=1M count=400 conv=fsync'
 printed task-held
 printed disk-grown
 nothing_is_left
