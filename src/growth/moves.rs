@@ -13,6 +13,8 @@ use crate::{
 
 /// With fewer attachments left than this, each one takes a larger step: the last, this many.
 const AMPLE_ATTACHMENTS: u64 = 4;
+/// Btrfs refuses to resize a device to less.
+const SMALLEST_ENLARGED: Bytes = Bytes::mib(256);
 
 /// A scratch or a node's swap, as the fleet's records have it.
 #[derive(Clone, Debug)]
@@ -85,7 +87,7 @@ pub(crate) fn next_move(
         return Err(Bound::Size(settings.max_size));
     }
     let step = step.min(room);
-    match choice.roomiest_volume(now) {
+    match choice.roomiest_volume(room, now) {
         Some(volume) if volume.size + step <= choice.largest_volume() => {
             choice.enlarge(volume, step, room)
         }
@@ -134,11 +136,12 @@ impl Choice<'_> {
     }
 
     /// Of the volumes that can be enlarged now, the one that can take the largest step.
-    fn roomiest_volume(&self, now: Duration) -> Option<&GrowableVolume<'_>> {
+    fn roomiest_volume(&self, room: Bytes, now: Duration) -> Option<&GrowableVolume<'_>> {
         let can_grow = |volume: &&GrowableVolume<'_>| {
             volume.may_enlarge
                 && volume.has_allowance(self.volume_type.enlarging, now)
                 && volume.size < self.largest_volume()
+                && (volume.size + room).min(self.largest_volume()) >= SMALLEST_ENLARGED
         };
         self.growable.volumes.iter().filter(can_grow).min_by_key(|volume| volume.size)
     }
@@ -150,7 +153,8 @@ impl Choice<'_> {
         room: Bytes,
     ) -> Result<Move, Bound> {
         let budget = self.growable.dollars_left + self.volume_type.hourly_price(volume.size);
-        let to = self.affordable(self.on_sale(volume.size + step, volume.size + room), budget);
+        let wanted = (volume.size + step).max(SMALLEST_ENLARGED);
+        let to = self.affordable(self.on_sale(wanted, volume.size + room), budget);
         if to <= volume.size {
             return Err(Bound::Cost);
         }

@@ -103,6 +103,18 @@ fn a_step_shrinks_to_what_the_hourly_limit_leaves() {
 }
 
 #[test]
+fn a_tiny_volume_is_enlarged_to_a_size_that_btrfs_accepts_or_not_at_all() {
+    let mut tiny = scratch(&[1]);
+    tiny.volumes[0].size = Bytes::mib(128);
+    let grow = |max_size| {
+        let settings = GrowthSettings { max_size, ..GrowthSettings::default() };
+        next_move(&tiny, Bytes::mib(192), &VolumeType::sparse_file(), &settings, DAY)
+    };
+    assert_eq!(grow(Bytes::gib(1)), Ok(Move::Enlarge { volume: VolumeId(1), to: Bytes::mib(256) }));
+    assert_eq!(grow(Bytes::mib(200)), Err(Bound::Size(Bytes::mib(200))));
+}
+
+#[test]
 fn a_bound_names_its_setting() {
     let default = GrowthSettings::default;
     for (settings, key) in [

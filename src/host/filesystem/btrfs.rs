@@ -49,6 +49,19 @@ pub(super) fn add_device(mount: &Path, device: &Path, uuid: &Uuid) -> io::Result
     tool::run("btrfs", &[&"device", &"add", &"--force", &"--nodiscard", &device, &mount]).map(drop)
 }
 
+/// Resizes only the devices that have room, since btrfs refuses to resize a small one at all.
+pub(super) fn fill_devices(mount: &Path) -> io::Result<()> {
+    for line in tool::run("btrfs", &[&"filesystem", &"show", &"--raw", &mount])?.lines() {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let ["devid", id, "size", size, .., "path", path] = words[..] else { continue };
+        let in_use = Bytes::new(size.parse().map_err(io::Error::other)?);
+        if device::size(Path::new(path))? - in_use >= Bytes::mib(1) {
+            tool::run("btrfs", &[&"filesystem", &"resize", &format!("{id}:max"), &mount])?;
+        }
+    }
+    Ok(())
+}
+
 #[derive(Debug)]
 pub(super) struct Btrfs {
     /// Its folder under `/sys/fs/btrfs`.
@@ -144,14 +157,6 @@ impl Btrfs {
             .iter()
             .filter_map(|path| Some(Path::new("/dev").join(path.file_name()?)))
             .collect())
-    }
-
-    pub(super) fn fill_devices(&self, mount: &Path) -> io::Result<()> {
-        for member in entries(&self.folder.join("devinfo"))? {
-            let size = format!("{}:max", member.file_name().unwrap_or_default().display());
-            tool::run("btrfs", &[&"filesystem", &"resize", &size, &mount])?;
-        }
-        Ok(())
     }
 }
 

@@ -71,7 +71,7 @@ impl Filesystem {
     /// Spreads it over the whole of its devices.
     pub(crate) fn fill_devices(&self) -> io::Result<()> {
         match &self.kind {
-            Kind::Btrfs(btrfs) => btrfs.fill_devices(&self.mount),
+            Kind::Btrfs(_) => btrfs::fill_devices(&self.mount),
             Kind::Xfs { .. } => tool::run("xfs_growfs", &[&self.mount]).map(drop),
             Kind::Ext4 { device } => tool::run("resize2fs", &[device]).map(drop),
         }

@@ -139,7 +139,10 @@ fn a_simulation_is_compared_and_says_what_it_leaves_out() {
     let simulation = Simulation { node_per_task: Dollars::new(2_100_000), fixed_disk };
     let Rendered { text, json, html } = render(&overlapping_tasks(), &[], "a", Some(simulation));
     for part in ["$2.10", "50% less", "500 GiB", "75% less", "image pulls"] {
-        assert!(text.contains(part) && html.replace('\u{a0}', " ").contains(part), "{part} in {text}");
+        assert!(
+            text.contains(part) && html.replace('\u{a0}', " ").contains(part),
+            "{part} in {text}"
+        );
     }
     assert_eq!(json["node_per_task_cost"], json!(2.1));
 }

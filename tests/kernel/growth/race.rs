@@ -50,6 +50,15 @@ race!(small_files, "small-files");
 
 #[test]
 #[ignore = "needs root"]
+fn the_smallest_scratch_grows_by_either_move() {
+    for options in ["", BY_ATTACHING] {
+        let options = format!("--json --disk 10MiB {options}");
+        Rig::new().run(&options, &load("writers 1 400")).is_intact();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_task_can_write_all_that_it_asked_for_with_growth_off() {
     // The files make btrfs set aside a chunk for metadata, which must not come out of the request.
     for mib in [10, 200, 1024, 2300, 40_000] {
