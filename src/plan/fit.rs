@@ -54,6 +54,12 @@ impl Room {
         pairs.filter_map(|(free, taken)| free.checked_div(taken)).min().unwrap_or(u64::MAX)
     }
 
+    /// Whether `load` fits `count` times.
+    pub(crate) fn holds(&self, load: &Self, count: u64) -> bool {
+        let mut pairs = self.amounts().into_iter().zip(load.amounts());
+        pairs.all(|(free, taken)| taken.checked_mul(count).is_some_and(|taken| taken <= free))
+    }
+
     pub(crate) fn less(&self, load: &Self, count: u64) -> Self {
         self.combine(load, |free, taken| free.saturating_sub(taken.saturating_mul(count)))
     }

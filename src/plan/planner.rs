@@ -4,7 +4,7 @@ use super::{Market, Offer, OfferId, OptIn, Policy, PolicyError, explain::LazySur
 use crate::{
     catalog::{Catalog, Usable, VolumeType},
     task::Request,
-    units::{Bytes, Gpus, Millicores},
+    units::{Arch, Bytes, Gpus, Millicores},
 };
 
 /// Answers what fits where, and at what price. Buying and placing both go through it.
@@ -17,6 +17,16 @@ pub(crate) struct Planner {
     pub(super) is_this_machine: bool,
     /// Derived from the rest, so it is dropped whenever that changes.
     pub(super) survey: LazySurvey,
+}
+
+/// All that [`Planner::admits`] looks at: requests with equal terms are admitted to the same offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Terms<'a> {
+    wants_gpus: bool,
+    spares_gpus: bool,
+    gpu_model: Option<&'a str>,
+    arch: Option<Arch>,
+    spot: Option<bool>,
 }
 
 impl Planner {
@@ -55,13 +65,29 @@ impl Planner {
 
     /// Whether the policy lets `request` run on `offer`, size aside.
     pub(crate) fn admits(&self, offer: &Offer, request: &Request) -> bool {
-        // A GPU node is dear to keep alive, so it is the last resort for a task that needs none.
-        let wastes_gpus =
-            |offer: &Offer| offer.node_type.gpus > Gpus::ZERO && request.gpus == Gpus::ZERO;
-        let would_do = |other: &Offer| {
-            !wastes_gpus(other) && self.suits(other, request) && self.fits_alone(other, request)
+        self.suits(offer, request) && !(has_gpus(offer) && self.spares_gpus(request))
+    }
+
+    /// A GPU node is dear to keep alive, so it is the last resort for a task that needs none.
+    fn spares_gpus(&self, request: &Request) -> bool {
+        let would_do = |offer: &Offer| {
+            !has_gpus(offer) && self.fits_alone(offer, request) && self.suits(offer, request)
         };
-        self.suits(offer, request) && !(wastes_gpus(offer) && self.offers.iter().any(would_do))
+        request.gpus == Gpus::ZERO && self.offers.iter().any(would_do)
+    }
+
+    /// A function from requests to their [`Terms`].
+    pub(super) fn terms<'a>(&self) -> impl Fn(&'a Request) -> Terms<'a> {
+        let is_open =
+            |offer: &Offer| offer.barrier.is_none() && !offer.missing_opt_ins.contains(&OptIn::Gpu);
+        let gpus_are_open = self.offers.iter().any(|offer| has_gpus(offer) && is_open(offer));
+        move |request| Terms {
+            wants_gpus: request.gpus > Gpus::ZERO,
+            spares_gpus: gpus_are_open && self.spares_gpus(request),
+            gpu_model: request.gpu_model.as_deref(),
+            arch: request.arch,
+            spot: request.spot,
+        }
     }
 
     /// Whether the policy lets a node of `offer` be bought with no task on it, for a minimum count.
@@ -93,6 +119,10 @@ pub(super) fn asks_for(request: &Request, opt_in: OptIn) -> bool {
         OptIn::Gpu => request.gpus > Gpus::ZERO,
         OptIn::Burstable | OptIn::Class(_) => false,
     }
+}
+
+fn has_gpus(offer: &Offer) -> bool {
+    offer.node_type.gpus > Gpus::ZERO
 }
 
 /// Whether `wanted` names `model`: `a100` and `nvidia-tesla-a100` both name an `A100 80GB`.

@@ -74,20 +74,50 @@ impl Planner {
         volume.map_or(Dollars::ZERO, |size| self.volume_type().hourly_price(size))
     }
 
+    /// What [`Self::quote`] would charge with this `disk`, for a `load` that comes largest disk
+    /// first. It allocates nothing, because packing asks it very often.
+    pub(super) fn price_with<'a>(
+        &self,
+        offer: &Offer,
+        disk: NodeDisk,
+        load: impl Iterator<Item = Group<'a>>,
+    ) -> Option<Dollars> {
+        self.lay_out(offer, disk, load.enumerate(), |_| ()).map(|(_, price)| price)
+    }
+
     fn quote_with(&self, offer: &Offer, disk: NodeDisk, load: &[Group<'_>]) -> Option<Quote> {
-        let mut room = self.room(offer, disk);
-        let mut free = room;
         // Largest disks first: on a local disk they save the most.
         let mut order: Vec<usize> = (0..load.len()).collect();
         order.sort_by_key(|&group| Reverse(load[group].request.disk));
+        let load = order.into_iter().map(|group| (group, load[group]));
         let mut seatings = Vec::with_capacity(load.len());
-        for group in order {
-            let mut left = load[group].count;
+        let (volume, price) = self.lay_out(offer, disk, load, |seating| seatings.push(seating))?;
+        let mut room = self.room(offer, disk);
+        if disk == NodeDisk::Sized {
+            room.scratch = self.policy().engine.scratch_on(volume.unwrap_or_default());
+        }
+        Some(Quote { offer: offer.id, disk, volume, room, seatings, price })
+    }
+
+    /// Seats `load` in order on an empty node. Returns the shared volume and the node's price.
+    fn lay_out<'a>(
+        &self,
+        offer: &Offer,
+        disk: NodeDisk,
+        load: impl Iterator<Item = (usize, Group<'a>)>,
+        mut on_seating: impl FnMut(Seating),
+    ) -> Option<(Option<Bytes>, Dollars)> {
+        let room = self.room(offer, disk);
+        let mut free = room;
+        let mut price = offer.price + self.volume_price(self.swap_volume(offer));
+        for (group, Group { request, count: mut left }) in load {
             while left > 0 {
-                let seat = self.seat(offer, disk, &free, load[group].request)?;
-                let count = free.times(&seat.takes).min(left);
+                let seat = self.seat(offer, disk, &free, request)?;
+                let all_fit = free.holds(&seat.takes, left);
+                let count = if all_fit { left } else { free.times(&seat.takes) };
                 free = free.less(&seat.takes, count);
-                seatings.push(Seating { group, count, seat });
+                price += self.volume_price(seat.own_volume) * count;
+                on_seating(Seating { group, count, seat });
                 left -= count;
             }
         }
@@ -98,14 +128,6 @@ impl Planner {
             NodeDisk::Sized => self.volume_for(shared),
             NodeDisk::Fixed => self.fixed_volume(),
         };
-        if disk == NodeDisk::Sized {
-            room.scratch = self.policy().engine.scratch_on(volume.unwrap_or_default());
-        }
-        let own_volumes = seatings.iter().map(|s| self.volume_price(s.seat.own_volume) * s.count);
-        let price = offer.price
-            + self.volume_price(volume)
-            + self.volume_price(self.swap_volume(offer))
-            + own_volumes.sum();
-        Some(Quote { offer: offer.id, disk, volume, room, seatings, price })
+        Some((volume, price + self.volume_price(volume)))
     }
 }

@@ -1,5 +1,36 @@
-//! Packing many tasks onto the cheapest set of nodes.
+//! Packing many tasks onto the cheapest set of nodes. docs/planner.md gives the method in outline.
+//!
+//! The search may be approximate, but what it buys never is: every node is seated and priced by
+//! the fit function, and counted against the limits in whole numbers.
 
+mod bins;
+mod classes;
+mod dive;
+mod exact;
+mod improve;
+mod knapsack;
+mod ledger;
+mod limited;
+mod master;
+mod pricing;
+mod problem;
+mod purchase;
+mod relaxation;
+mod rounding;
+mod shelf;
+mod simplex;
+#[cfg(test)]
+mod tests;
+mod vacancies;
+
+use rustc_hash::FxHashMap;
+
+use self::{
+    bins::Bins,
+    ledger::Ledger,
+    problem::{Load, Problem, Shape},
+    purchase::Purchase,
+};
 use super::{Allowance, Group, NodeDisk, OfferId, Planner, Quote, Room, Seating};
 
 /// Free room on a node that is running or starting, and so is paid for anyway.
@@ -23,39 +54,76 @@ pub(crate) struct Packing {
 
 impl Planner {
     /// Fills `vacancies`, then buys the cheapest nodes for the remaining tasks and the unmet minimum
-    /// counts, and takes them from `allowance`. Where that is too small, places as much as it can.
+    /// counts, and takes them from `allowance`. Where that is too small, places as many as it can.
+    ///
+    /// The smallest vacancies are filled first, and equal ones in the order given.
     pub(crate) fn pack(
         &self,
         groups: &[Group<'_>],
         vacancies: &[Vacancy],
         allowance: &mut Allowance,
     ) -> Packing {
-        let mut packing =
-            Packing { filled: vec![Vec::new(); vacancies.len()], ..Packing::default() };
-        for offer in self.offers().iter().filter(|offer| self.admits_empty(offer)) {
-            let missing = offer.counts.iter().map(|&count| allowance.missing[count]).max();
-            if let Some(missing @ 1..) = missing
-                && let Some(quote) = self.quote(offer, &[])
-                && let nodes @ 1.. = allowance.nodes_left(offer, quote.price).min(missing)
-            {
-                allowance.take_nodes(offer, quote.price, nodes);
-                packing.bought.push((quote, nodes));
-            }
+        let mut packing = Packing {
+            filled: vec![Vec::new(); vacancies.len()],
+            bought: Vec::new(),
+            left_over: groups.iter().map(|group| group.count).collect(),
+        };
+        let shapes = self.shapes(groups);
+        if shapes.is_empty() && allowance.missing.iter().all(|&missing| missing == 0) {
+            return packing;
         }
-        for (position, group) in groups.iter().enumerate() {
-            let mut left = group.count;
-            while left > 0
-                && let Some(mut quote) = self.cheapest(&[Group { count: 1, ..*group }], allowance)
-            {
-                let offer = self.offer(quote.offer);
-                let nodes = allowance.nodes_left(offer, quote.price).min(left);
-                allowance.take_nodes(offer, quote.price, nodes);
-                quote.seatings[0].group = position;
-                packing.bought.push((quote, nodes));
-                left -= nodes;
+        let mut demand: Load =
+            shapes.iter().map(|shape| groups[shape.group].count).enumerate().collect();
+        let bins = Bins::new(self, &shapes, &demand, allowance);
+        let problem = Problem { bins: &bins, shapes: &shapes };
+
+        vacancies::fill(problem, vacancies, &mut demand, allowance, &mut packing.filled);
+        for seating in packing.filled.iter().flatten() {
+            packing.left_over[seating.group] -= seating.count;
+        }
+
+        let ledger = Ledger::new(allowance);
+        if !ledger.is_unlimited() || !allowance.unavailable.is_empty() {
+            demand.retain(|&(shape, _)| problem.cheapest_within(&[(shape, 1)], &ledger).is_some());
+        }
+        for (node, count) in solve(Purchase::new(problem, demand, ledger)).into_nodes() {
+            let Some(quote) = problem.quote(&node) else { continue };
+            allowance.take_nodes(self.offer(quote.offer), quote.price, count);
+            for seating in &quote.seatings {
+                packing.left_over[seating.group] -= seating.count * count;
             }
-            packing.left_over.push(left);
+            packing.bought.push((quote, count));
         }
         packing
     }
+
+    /// The groups that have tasks, in an order that does not depend on the caller's.
+    fn shapes(&self, groups: &[Group<'_>]) -> Vec<Shape> {
+        let present = groups.iter().enumerate().filter(|(_, group)| group.count > 0);
+        let mut shapes: Vec<Shape> = present
+            .map(|(group, Group { request, .. })| Shape {
+                request: Clone::clone(request),
+                terms: 0,
+                group,
+            })
+            .collect();
+        shapes.sort_unstable_by(Shape::seating_order);
+        let terms_of = self.terms();
+        let mut numbers = FxHashMap::default();
+        for shape in &mut shapes {
+            let next = numbers.len();
+            shape.terms = *numbers.entry(terms_of(groups[shape.group].request)).or_insert(next);
+        }
+        shapes
+    }
+}
+
+fn solve(mut purchase: Purchase<'_>) -> Purchase<'_> {
+    let estimate = dive::dive(&mut purchase);
+    if let Some(estimate) = estimate {
+        improve::improve(&mut purchase, &estimate);
+    }
+    purchase.top_up();
+    purchase.buy_minimums();
+    purchase
 }

@@ -1,0 +1,112 @@
+//! The cheapest plan for a few tasks, by dynamic programming over every part of the demand.
+
+use super::{
+    limited,
+    problem::{Load, Node},
+    purchase::Purchase,
+};
+
+/// Numbers every part of a demand, with one digit for the count of each shape. The numbers of two
+/// parts add up to the number of their union, and a part comes after all that it contains.
+pub(super) struct Parts {
+    demand: Load,
+    /// The place value of each digit, and lastly the number of parts.
+    places: Vec<usize>,
+}
+
+impl Parts {
+    /// The parts of `demand`, unless there are more than `most`.
+    pub(super) fn new(demand: &[(usize, u64)], most: usize) -> Option<Self> {
+        let mut places = vec![1_usize];
+        for &(_, count) in demand {
+            let base = usize::try_from(count).ok()?.checked_add(1)?;
+            places.push(places.last()?.checked_mul(base).filter(|&parts| parts <= most)?);
+        }
+        Some(Self { demand: demand.to_vec(), places })
+    }
+
+    /// The number of the whole demand, which is the highest.
+    pub(super) fn whole(&self) -> usize {
+        self.places[self.demand.len()] - 1
+    }
+
+    pub(super) fn load(&self, part: usize) -> Load {
+        let counts = self.demand.iter().enumerate();
+        let counts = counts.map(|(digit, &(shape, _))| (shape, self.digit(part, digit) as u64));
+        counts.filter(|&(_, count)| count > 0).collect()
+    }
+
+    /// Lists, in rising order, the parts that can be added to `part` within the demand.
+    pub(super) fn beside(&self, part: usize, others: &mut Vec<usize>) {
+        others.clear();
+        others.push(0);
+        for digit in 0..self.demand.len() {
+            let lower = others.len();
+            for index in 0..lower * self.digit(self.whole() - part, digit) {
+                others.push(others[index] + self.places[digit]);
+            }
+        }
+    }
+
+    fn digit(&self, part: usize, digit: usize) -> usize {
+        part % self.places[digit + 1] / self.places[digit]
+    }
+}
+
+/// Buys the best nodes for all the remaining tasks, unless they have more than `most_parts` parts,
+/// or limits make the search too long. Says whether it did.
+pub(super) fn solve(purchase: &mut Purchase<'_>, most_parts: usize) -> bool {
+    let Some(parts) = Parts::new(&purchase.left, most_parts) else { return false };
+    // Limits seldom bind, and ignoring them is much quicker.
+    let free = (purchase.ledger.total_missing() == 0).then(|| cheapest(purchase, &parts)).flatten();
+    let nodes = free.filter(|nodes| are_allowed(purchase, nodes));
+    let Some(nodes) = nodes.or_else(|| limited::best(purchase, &parts)) else { return false };
+    nodes.into_iter().for_each(|node| purchase.record(node, 1));
+    true
+}
+
+fn are_allowed(purchase: &Purchase<'_>, nodes: &[Node]) -> bool {
+    let mut ledger = purchase.ledger.clone();
+    nodes.iter().all(|node| {
+        let bin = purchase.problem.bin(node.bin);
+        let is_allowed = ledger.allows(bin, node.price);
+        ledger.take(bin, node.price, is_allowed.into());
+        is_allowed
+    })
+}
+
+/// The cheapest nodes for the whole demand, and of those the fewest, if each alone is allowed.
+fn cheapest(purchase: &Purchase<'_>, parts: &Parts) -> Option<Vec<Node>> {
+    // The price is in the high bits and the number of nodes in the low, so one sum orders by both.
+    const NODE_BITS: u32 = 32;
+    const NEVER: u128 = u128::MAX / 2;
+    let mut costs = vec![NEVER; parts.whole() + 1];
+    let mut last_node = vec![0; costs.len()];
+    costs[0] = 0;
+    let mut others = Vec::new();
+    let alone = |part, to_beat: u128| {
+        purchase.problem.cheapest(&parts.load(part), |bin, price| {
+            u128::from(price.get()) << NODE_BITS < to_beat && purchase.ledger.allows(bin, price)
+        })
+    };
+    for part in 1..=parts.whole() {
+        // Few parts are better on one node than split, and only those are built on.
+        let Some((_, price)) = alone(part, costs[part]) else { continue };
+        let cost = (u128::from(price.get()) << NODE_BITS) + 1;
+        parts.beside(part, &mut others);
+        for &other in &others {
+            if costs[other] + cost < costs[other + part] {
+                costs[other + part] = costs[other] + cost;
+                last_node[other + part] = part;
+            }
+        }
+    }
+    let mut nodes = Vec::new();
+    let mut rest = Some(parts.whole()).filter(|&whole| costs[whole] < NEVER)?;
+    while rest > 0 {
+        let (bin, price) = alone(last_node[rest], NEVER)?;
+        nodes.push(Node { bin, load: parts.load(last_node[rest]), price });
+        rest -= last_node[rest];
+    }
+    Some(nodes)
+}

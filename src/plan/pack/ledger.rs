@@ -1,0 +1,116 @@
+//! The allowance in a form that the search can draw on and pay back.
+
+use super::bins::{Bin, Bins};
+use crate::{
+    plan::{Allowance, Limit, Offer},
+    units::Dollars,
+};
+
+/// What is left of the limits, and what the minimum counts lack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Ledger {
+    /// What is left of each limit but the one in dollars.
+    pub left: Vec<u64>,
+    pub dollars: Option<Dollars>,
+    /// Negative once a minimum is exceeded.
+    pub missing: Vec<i128>,
+}
+
+impl Ledger {
+    pub(super) fn new(allowance: &Allowance) -> Self {
+        Self {
+            left: counted(allowance).map(|&(_, left)| left).collect(),
+            dollars: Some(allowance.dollars_left()).filter(|dollars| dollars.get() < u64::MAX),
+            missing: allowance.missing.iter().map(|&missing| missing.into()).collect(),
+        }
+    }
+
+    /// What a node of `offer` uses of each limit in [`Self::left`].
+    pub(super) fn uses(allowance: &Allowance, offer: &Offer) -> Vec<u64> {
+        counted(allowance).map(|(limit, _)| limit.used_by(offer, Dollars::ZERO)).collect()
+    }
+
+    pub(super) fn is_unlimited(&self) -> bool {
+        self.left.is_empty() && self.dollars.is_none()
+    }
+
+    /// The nodes that all the minimum counts lack together.
+    pub(super) fn total_missing(&self) -> i128 {
+        self.missing.iter().map(|&missing| missing.max(0)).sum()
+    }
+
+    pub(super) fn allows(&self, bin: &Bin<'_>, price: Dollars) -> bool {
+        self.dollars.is_none_or(|dollars| price <= dollars)
+            && bin.uses.iter().zip(&self.left).all(|(used, left)| used <= left)
+    }
+
+    /// How many nodes of `bin` the limits allow, at `price` each.
+    pub(super) fn nodes_left(&self, bin: &Bin<'_>, price: Dollars) -> u64 {
+        let counts = self.left.iter().zip(&bin.uses).map(|(left, &used)| left.checked_div(used));
+        let budget = self.dollars.map(|dollars| dollars.get().checked_div(price.get()));
+        counts.chain(budget).flatten().min().unwrap_or(u64::MAX)
+    }
+
+    /// Counts `nodes` that the limits allow.
+    pub(super) fn take(&mut self, bin: &Bin<'_>, price: Dollars, nodes: u64) {
+        self.left.iter_mut().zip(&bin.uses).for_each(|(left, used)| *left -= used * nodes);
+        self.dollars = self.dollars.map(|dollars| dollars - price * nodes);
+        bin.minimums.iter().for_each(|&minimum| self.missing[minimum] -= i128::from(nodes));
+    }
+
+    /// Undoes [`Self::take`].
+    pub(super) fn give_back(&mut self, bin: &Bin<'_>, price: Dollars, nodes: u64) {
+        self.left.iter_mut().zip(&bin.uses).for_each(|(left, used)| *left += used * nodes);
+        self.dollars = self.dollars.map(|dollars| dollars + price * nodes);
+        bin.minimums.iter().for_each(|&minimum| self.missing[minimum] += i128::from(nodes));
+    }
+
+    /// The empty nodes that would meet the minimum counts, or as much of them as the limits allow.
+    pub(super) fn padding(&self, bins: &Bins<'_>) -> Padding {
+        if self.total_missing() == 0 {
+            return Padding::default();
+        }
+        // Where counts overlap, a node that is in several spares a node limit, but may cost more.
+        let thrifty = self.pad_by(bins, |price, counts| (0, price / counts));
+        let few = self.pad_by(bins, |price, counts| (u64::MAX - counts, price));
+        std::cmp::min_by_key(thrifty, few, |padding| (padding.missing, padding.price))
+    }
+
+    /// Pads with the bins of lowest `rank`, which takes a price and a number of unmet counts.
+    fn pad_by(&self, bins: &Bins<'_>, rank: impl Fn(u64, u64) -> (u64, u64)) -> Padding {
+        let mut ledger = self.clone();
+        let mut padding = Padding::default();
+        loop {
+            let choices = bins.all().iter().enumerate().filter_map(|(position, bin)| {
+                let unmet = bin.minimums.iter().map(|&minimum| ledger.missing[minimum]);
+                let unmet = unmet.filter(|&missing| missing > 0);
+                let wanted = u64::try_from(unmet.clone().min()?).ok()?;
+                let nodes = wanted.min(ledger.nodes_left(bin, bin.price));
+                let rank = rank(bin.price.get(), unmet.count() as u64);
+                (bin.may_be_empty && nodes > 0).then_some((rank, position, nodes))
+            });
+            let Some((_, position, nodes)) = choices.min() else {
+                return Padding { missing: ledger.total_missing(), ..padding };
+            };
+            let bin = &bins.all()[position];
+            ledger.take(bin, bin.price, nodes);
+            padding.nodes.push((position, nodes));
+            padding.price += bin.price * nodes;
+        }
+    }
+}
+
+/// Empty nodes for the minimum counts.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Padding {
+    /// Bins, each with a number of nodes.
+    pub nodes: Vec<(usize, u64)>,
+    pub price: Dollars,
+    /// The nodes that the minimums would still lack.
+    pub missing: i128,
+}
+
+/// The limits of which a node uses the same amount whatever is on it.
+fn counted(allowance: &Allowance) -> impl Iterator<Item = &(Limit, u64)> {
+    allowance.limits.iter().filter(|(limit, _)| !matches!(limit, Limit::HourlyCost(_)))
+}

@@ -1,0 +1,140 @@
+//! The best plan for very few tasks when limits or minimum counts bind.
+//!
+//! The cheapest way to place a part of the demand may use up a limit that the rest needs, so every
+//! way is kept that no other beats in price and in each limit and minimum at once.
+
+use super::{
+    bins::Bin,
+    exact::Parts,
+    ledger::Ledger,
+    problem::{Node, tasks_in},
+    purchase::{Purchase, Score},
+};
+use crate::units::Dollars;
+
+/// The search gives up after so many comparisons.
+const MAX_STEPS: usize = 60_000;
+
+/// Nodes for one part of the demand.
+struct Way {
+    ledger: Ledger,
+    price: Dollars,
+    nodes: u128,
+    /// The way that this one extends, and the node that it adds.
+    last: Option<(usize, usize)>,
+}
+
+impl Way {
+    fn is_no_worse(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.ledger, &other.ledger);
+        (self.price, self.nodes) <= (other.price, other.nodes)
+            && ours.left.iter().zip(&theirs.left).all(|(ours, theirs)| ours >= theirs)
+            && ours
+                .missing
+                .iter()
+                .zip(&theirs.missing)
+                .all(|(&ours, &theirs)| ours <= theirs.max(0))
+    }
+}
+
+struct Table<'a> {
+    purchase: &'a Purchase<'a>,
+    nodes: Vec<Node>,
+    ways: Vec<Way>,
+    /// For each part, the ways that no other beats.
+    unbeaten: Vec<Vec<usize>>,
+    steps: usize,
+}
+
+/// The nodes with the best [`Score`], unless the search is too long.
+pub(super) fn best(purchase: &Purchase<'_>, parts: &Parts) -> Option<Vec<Node>> {
+    let start = Way { ledger: purchase.ledger.clone(), price: Dollars::ZERO, nodes: 0, last: None };
+    let mut unbeaten = vec![Vec::new(); parts.whole() + 1];
+    unbeaten[0].push(0);
+    let mut table = Table { purchase, nodes: Vec::new(), ways: vec![start], unbeaten, steps: 0 };
+    let mut others = Vec::new();
+    for part in 1..=parts.whole() {
+        parts.beside(part, &mut others);
+        for node in table.choices(parts, part) {
+            table.nodes.push(node);
+            if !table.extend(0, part) {
+                continue;
+            }
+            for &other in &others[1..] {
+                for index in 0..table.unbeaten[other].len() {
+                    table.extend(table.unbeaten[other][index], other + part);
+                }
+            }
+            if table.steps > MAX_STEPS {
+                return None;
+            }
+        }
+    }
+    table.winner(parts)
+}
+
+impl Table<'_> {
+    /// The single nodes for `part`, but for those that a cheaper one can stand in for.
+    fn choices(&self, parts: &Parts, part: usize) -> Vec<Node> {
+        let problem = self.purchase.problem;
+        let load = parts.load(part);
+        let (cpus, memory) = problem.size(&load);
+        let mut choices: Vec<Node> = Vec::new();
+        for (position, bin) in problem.bins.large_enough(cpus, memory) {
+            let is_beaten = |bin: &Bin<'_>, price| {
+                let beats =
+                    |node: &Node| node.price <= price && problem.bin(node.bin).counts_no_worse(bin);
+                !self.purchase.ledger.allows(bin, price) || choices.iter().any(beats)
+            };
+            if !is_beaten(bin, bin.price)
+                && let Some(price) =
+                    problem.price(bin, &load).filter(|&price| !is_beaten(bin, price))
+            {
+                choices.push(Node { bin: position, load: load.clone(), price });
+            }
+        }
+        choices
+    }
+
+    /// Adds the newest node to `way`, which then places `part`. Says whether that was worth keeping.
+    fn extend(&mut self, way: usize, part: usize) -> bool {
+        let newest = self.nodes.len() - 1;
+        let (from, node) = (&self.ways[way], &self.nodes[newest]);
+        let bin = self.purchase.problem.bin(node.bin);
+        self.steps += 1;
+        if !from.ledger.allows(bin, node.price) {
+            return false;
+        }
+        let mut longer = Way {
+            ledger: from.ledger.clone(),
+            price: from.price + node.price,
+            nodes: from.nodes + 1,
+            last: Some((way, newest)),
+        };
+        longer.ledger.take(bin, node.price, 1);
+        let rivals = &mut self.unbeaten[part];
+        self.steps += rivals.len() / 4;
+        if rivals.iter().any(|&rival| self.ways[rival].is_no_worse(&longer)) {
+            return false;
+        }
+        rivals.retain(|&rival| !longer.is_no_worse(&self.ways[rival]));
+        rivals.push(self.ways.len());
+        self.ways.push(longer);
+        true
+    }
+
+    fn winner(&self, parts: &Parts) -> Option<Vec<Node>> {
+        let scored = self.unbeaten.iter().enumerate().flat_map(|(part, ways)| {
+            let unplaced = tasks_in(&parts.load(parts.whole() - part));
+            ways.iter().map(move |&way| {
+                let Way { ledger, price, nodes, .. } = &self.ways[way];
+                let padding = ledger.padding(self.purchase.problem.bins);
+                let price = *price + padding.price;
+                (Score { missing: padding.missing, unplaced, price, nodes: *nodes }, way)
+            })
+        });
+        let (_, way) = scored.min()?;
+        let steps = std::iter::successors(self.ways[way].last, |&(way, _)| self.ways[way].last);
+        Some(steps.map(|(_, node)| self.nodes[node].clone()).collect())
+    }
+}

@@ -1,0 +1,166 @@
+//! What every part of the search shares: shapes of task, loads of them, and their exact prices.
+
+use std::cmp::Ordering;
+
+use super::{
+    bins::{Bin, Bins},
+    ledger::Ledger,
+};
+use crate::{
+    plan::{Group, Quote, Seat},
+    task::Request,
+    units::{Bytes, Dollars, Millicores},
+};
+
+/// A request that some tasks share.
+#[derive(Clone, Debug)]
+pub(super) struct Shape {
+    pub request: Request,
+    /// Shapes with the same number are admitted to the same offers. They count up from zero.
+    pub terms: usize,
+    /// A position in the caller's list of groups.
+    pub group: usize,
+}
+
+impl Shape {
+    /// Largest disk first, as quotes seat them, so that a load can be priced without sorting it.
+    pub(super) fn seating_order(&self, other: &Self) -> Ordering {
+        let (ours, theirs) = (&self.request, &other.request);
+        theirs
+            .disk
+            .cmp(&ours.disk)
+            .then_with(|| theirs.cmp(ours))
+            .then(self.group.cmp(&other.group))
+    }
+}
+
+/// Positions in the list of shapes, in rising order, each with a number of tasks.
+pub(super) type Load = Vec<(usize, u64)>;
+
+/// Where `shape` stands in `load`.
+pub(super) fn position(load: &[(usize, u64)], shape: usize) -> Option<usize> {
+    load.binary_search_by_key(&shape, |&(shape, _)| shape).ok()
+}
+
+/// Puts loose tasks in order and adds up those of one shape.
+pub(super) fn gather(mut tasks: Vec<(usize, u64)>) -> Load {
+    tasks.retain(|&(_, count)| count > 0);
+    tasks.sort_unstable();
+    tasks.dedup_by(|second, first| {
+        let is_same = first.0 == second.0;
+        first.1 += if is_same { second.1 } else { 0 };
+        is_same
+    });
+    tasks
+}
+
+/// The number of tasks in `load`.
+pub(super) fn tasks_in(load: &[(usize, u64)]) -> u128 {
+    load.iter().map(|&(_, count)| u128::from(count)).sum()
+}
+
+/// A fixed mixing of the numbers, for where the search needs variety and must stay deterministic.
+pub(super) fn scatter(number: usize) -> u64 {
+    let mixed = (number as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (mixed ^ mixed >> 31).wrapping_mul(0xBF58_476D_1CE4_E5B9)
+}
+
+/// A load on a bin, at its exact price.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Node {
+    pub bin: usize,
+    pub load: Load,
+    pub price: Dollars,
+}
+
+/// The shapes to pack, in seating order, and the bins to pack them in.
+#[derive(Clone, Copy)]
+pub(super) struct Problem<'a> {
+    pub bins: &'a Bins<'a>,
+    pub shapes: &'a [Shape],
+}
+
+impl<'a> Problem<'a> {
+    pub(super) fn bin(self, bin: usize) -> &'a Bin<'a> {
+        &self.bins.all()[bin]
+    }
+
+    /// The seat of `shape` on the empty `bin`, if it may go there. Such seats simply add up.
+    pub(super) fn footprint(self, bin: &Bin<'_>, shape: usize) -> Option<Seat> {
+        let Shape { request, terms, .. } = &self.shapes[shape];
+        let seat = self.bins.planner.seat(bin.offer, bin.disk, &bin.room, request);
+        seat.filter(|_| self.bins.admits(bin.offer, *terms))
+    }
+
+    /// The cpus and memory of `load`, which are the same on every bin.
+    pub(super) fn size(self, load: &[(usize, u64)]) -> (Millicores, Bytes) {
+        let add = |(cpus, memory), Group { request, count }| {
+            (cpus + request.cpus * count, memory + request.memory * count)
+        };
+        self.groups(load).fold((Millicores::ZERO, Bytes::ZERO), add)
+    }
+
+    /// The price of `bin` with `load` on it, if it may go there and fits.
+    pub(super) fn price(self, bin: &Bin<'_>, load: &[(usize, u64)]) -> Option<Dollars> {
+        let is_admitted =
+            |&(shape, _): &(usize, u64)| self.bins.admits(bin.offer, self.shapes[shape].terms);
+        if !load.iter().all(is_admitted) {
+            return None;
+        }
+        self.bins.planner.price_with(bin.offer, bin.disk, self.groups(load))
+    }
+
+    /// The bin on which `load` costs least, of those that are `acceptable` at a price. What is
+    /// not acceptable at one price must not be so at a higher one.
+    pub(super) fn cheapest(
+        self,
+        load: &[(usize, u64)],
+        acceptable: impl Fn(&Bin<'_>, Dollars) -> bool,
+    ) -> Option<(usize, Dollars)> {
+        let (cpus, memory) = self.size(load);
+        let mut best: Option<(usize, Dollars)> = None;
+        for (position, bin) in self.bins.large_enough(cpus, memory) {
+            if best.is_some_and(|(_, best)| bin.price >= best) {
+                break;
+            }
+            if acceptable(bin, bin.price)
+                && let Some(price) = self.price(bin, load)
+                && best.is_none_or(|(_, best)| price < best)
+                && acceptable(bin, price)
+            {
+                best = Some((position, price));
+            }
+        }
+        best
+    }
+
+    /// The cheapest bin for `load` that `ledger` allows.
+    pub(super) fn cheapest_within(
+        self,
+        load: &[(usize, u64)],
+        ledger: &Ledger,
+    ) -> Option<(usize, Dollars)> {
+        self.cheapest(load, |bin, price| ledger.allows(bin, price))
+    }
+
+    /// `load` on the cheapest bin that serves the limits and minimums as well as `bin` would.
+    pub(super) fn retype(self, bin: usize, load: Load) -> Option<Node> {
+        let (bin, price) = self.cheapest(&load, |other, _| other.counts_no_worse(self.bin(bin)))?;
+        Some(Node { bin, load, price })
+    }
+
+    /// The layout of `node`, in terms of the caller's groups.
+    pub(super) fn quote(self, node: &Node) -> Option<Quote> {
+        let groups: Vec<Group<'_>> = self.groups(&node.load).collect();
+        let mut quote = self.bins.planner.quote(self.bin(node.bin).offer, &groups)?;
+        for seating in &mut quote.seatings {
+            seating.group = self.shapes[node.load[seating.group].0].group;
+        }
+        Some(quote)
+    }
+
+    fn groups(self, load: &[(usize, u64)]) -> impl Iterator<Item = Group<'a>> {
+        load.iter()
+            .map(move |&(shape, count)| Group { request: &self.shapes[shape].request, count })
+    }
+}

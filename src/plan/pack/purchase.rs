@@ -1,0 +1,224 @@
+//! A plan in the making. Nodes enter it only here, so it never holds a task twice or passes a limit.
+
+use super::{
+    ledger::Ledger,
+    problem::{Load, Node, Problem, gather, position, tasks_in},
+    shelf::Shelf,
+};
+use crate::units::Dollars;
+
+/// What makes one plan better than another, weightiest first. Lower is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Score {
+    /// Nodes that the minimum counts lack even with padding.
+    pub missing: i128,
+    pub unplaced: u128,
+    pub price: Dollars,
+    pub nodes: u128,
+}
+
+/// The nodes chosen so far, and what remains.
+#[derive(Clone)]
+pub(super) struct Purchase<'a> {
+    pub problem: Problem<'a>,
+    /// Each with the number of identical ones.
+    pub nodes: Vec<(Node, u64)>,
+    /// The tasks without a node. Counts may be zero.
+    pub left: Load,
+    pub ledger: Ledger,
+}
+
+impl<'a> Purchase<'a> {
+    pub(super) fn new(problem: Problem<'a>, demand: Load, ledger: Ledger) -> Self {
+        Self { problem, nodes: Vec::new(), left: demand, ledger }
+    }
+
+    pub(super) fn left_of(&self, shape: usize) -> u64 {
+        position(&self.left, shape).map_or(0, |position| self.left[position].1)
+    }
+
+    /// Whether `node` has tasks, and enough of them are left to buy it.
+    pub(super) fn has_tasks_for(&self, node: &Node) -> bool {
+        !node.load.is_empty()
+            && node.load.iter().all(|&(shape, count)| count <= self.left_of(shape))
+    }
+
+    /// As much of `load` as there are still tasks for.
+    pub(super) fn trim(&self, load: &[(usize, u64)]) -> Load {
+        let trimmed = load.iter().map(|&(shape, count)| (shape, count.min(self.left_of(shape))));
+        trimmed.filter(|&(_, count)| count > 0).collect()
+    }
+
+    /// Buys up to `wanted` of `node`, as far as tasks and limits last, and says how many.
+    /// What the minimum counts will need of the limits is left to them.
+    pub(super) fn buy(&mut self, node: Node, wanted: u64) -> u64 {
+        let bin = self.problem.bin(node.bin);
+        let copies = node.load.iter().map(|&(shape, count)| self.left_of(shape) / count);
+        let mut count = copies.fold(wanted, u64::min).min(self.ledger.nodes_left(bin, node.price));
+        if self.ledger.total_missing() > 0 && !self.ledger.is_unlimited() {
+            let missing = self.ledger.padding(self.problem.bins).missing;
+            count = most_that(count, |count| {
+                let mut ledger = self.ledger.clone();
+                ledger.take(bin, node.price, count);
+                ledger.padding(self.problem.bins).missing <= missing
+            });
+        }
+        self.record(node, count);
+        count
+    }
+
+    /// Adds `count` of `node`, which the caller knows there are tasks and room in the limits for.
+    pub(super) fn record(&mut self, node: Node, count: u64) {
+        if count > 0 {
+            self.ledger.take(self.problem.bin(node.bin), node.price, count);
+            self.take_tasks(&node.load, count);
+            self.nodes.push((node, count));
+        }
+    }
+
+    /// Buys a node for each remaining task, as far as the limits allow. Says if there was any.
+    pub(super) fn buy_singly(&mut self) -> bool {
+        let before = self.nodes.len();
+        for position in (0..self.left.len()).rev() {
+            while let (shape, count @ 1..) = self.left[position]
+                && let Some(node) = self.affordable(vec![(shape, 1)], &self.ledger)
+                && self.buy(node, count) > 0
+            {}
+        }
+        self.nodes.len() > before
+    }
+
+    /// Leaves no task without a node that could have one, or has room on one that is bought.
+    pub(super) fn top_up(&mut self) {
+        loop {
+            self.left.retain(|&(_, count)| count > 0);
+            if self.left.is_empty() || !(self.fill_spare_room() | self.buy_singly()) {
+                return;
+            }
+        }
+    }
+
+    /// Adds the empty nodes that the minimum counts still need.
+    pub(super) fn buy_minimums(&mut self) {
+        for (bin, count) in self.ledger.padding(self.problem.bins).nodes {
+            self.record(Node { bin, load: Load::new(), price: self.problem.bin(bin).price }, count);
+        }
+    }
+
+    pub(super) fn score(&self) -> Score {
+        let padding = self.ledger.padding(self.problem.bins);
+        let prices = self.nodes.iter().map(|(node, count)| node.price * *count);
+        Score {
+            missing: padding.missing,
+            unplaced: tasks_in(&self.left),
+            price: padding.price + prices.sum(),
+            nodes: self.nodes.iter().map(|&(_, count)| u128::from(count)).sum(),
+        }
+    }
+
+    /// The nodes, dearest type first, with identical ones counted together.
+    pub(super) fn into_nodes(mut self) -> Vec<(Node, u64)> {
+        self.nodes.retain(|&(_, count)| count > 0);
+        self.nodes.sort_unstable_by(|one, other| other.cmp(one));
+        self.nodes.dedup_by(|second, first| {
+            let is_same = first.0 == second.0;
+            first.1 += if is_same { second.1 } else { 0 };
+            is_same
+        });
+        self.nodes
+    }
+
+    fn take_tasks(&mut self, load: &[(usize, u64)], times: u64) {
+        for &(shape, count) in load {
+            if let Some(position) = position(&self.left, shape) {
+                self.left[position].1 -= count * times;
+            }
+        }
+    }
+
+    /// The cheapest node for `load` that `ledger` allows without giving up a minimum count.
+    fn affordable(&self, load: Load, ledger: &Ledger) -> Option<Node> {
+        let bins = self.problem.bins;
+        let missing = ledger.padding(bins).missing;
+        let (bin, price) = self.problem.cheapest(&load, |bin, price| {
+            ledger.allows(bin, price)
+                && (ledger.total_missing() == 0 || {
+                    let mut ledger = ledger.clone();
+                    ledger.take(bin, price, 1);
+                    ledger.padding(bins).missing <= missing
+                })
+        })?;
+        Some(Node { bin, load, price })
+    }
+
+    /// Adds remaining tasks to nodes that have cpus and memory to spare. Says if there was any.
+    fn fill_spare_room(&mut self) -> bool {
+        let problem = self.problem;
+        let before = self.nodes.len();
+        // Last in seating order are the smallest, of which the most can be placed.
+        let mut shelf = Shelf::new(problem, self.left.iter().rev().map(|&(shape, _)| shape));
+        let mut index = 0;
+        // A node that gains tasks moves to the end of the list, and has another turn there.
+        while index < self.nodes.len() {
+            let node = &self.nodes[index].0;
+            let (room, (cpus, memory)) = (problem.bin(node.bin).room, problem.size(&node.load));
+            let mut search = shelf.search(room.cpus - cpus, room.memory - memory);
+            while self.nodes[index].1 > 0
+                && let Some(shape) = search.next(|shape| self.left_of(shape) > 0)
+            {
+                while self.add_to(index, shape) {}
+            }
+            index += 1;
+        }
+        self.nodes.len() > before
+    }
+
+    /// Adds tasks of `shape` to some of the nodes at `index`, if they fit and can be paid for.
+    fn add_to(&mut self, index: usize, shape: usize) -> bool {
+        let (node, count) = &self.nodes[index];
+        let bin = self.problem.bin(node.bin);
+        let exchange = |extra: u64, nodes: u64| {
+            let load = gather([&node.load[..], &[(shape, extra)]].concat());
+            let mut ledger = self.ledger.clone();
+            ledger.give_back(bin, node.price, nodes);
+            // A dearer type is not tried, since that was the search's business.
+            let (position, price) = self.problem.cheapest(&load, |other, _| {
+                other.counts_no_worse(bin) && other.offer.price <= bin.offer.price
+            })?;
+            let other = self.problem.bin(position);
+            (ledger.nodes_left(other, price) >= nodes).then_some(())?;
+            ledger.take(other, price, nodes);
+            let missing = |ledger: &Ledger| ledger.padding(self.problem.bins).missing;
+            (missing(&ledger) <= missing(&self.ledger))
+                .then_some((Node { bin: position, load, price }, ledger))
+        };
+        let left = if *count > 0 { self.left_of(shape) } else { 0 };
+        let extra @ 1.. = most_that(left, |extra| exchange(extra, 1).is_some()) else {
+            return false;
+        };
+        let nodes = most_that((left / extra).min(*count), |nodes| exchange(extra, nodes).is_some());
+        let Some((fuller, ledger)) = exchange(extra, nodes) else { return false };
+        self.ledger = ledger;
+        self.take_tasks(&[(shape, extra)], nodes);
+        self.nodes[index].1 -= nodes;
+        self.nodes.push((fuller, nodes));
+        true
+    }
+}
+
+/// The largest number up to `most` that `works`, given that the ones below it do too.
+fn most_that(most: u64, works: impl Fn(u64) -> bool) -> u64 {
+    if most == 0 || !works(1) {
+        return 0;
+    }
+    let (mut low, mut high) = (1, most);
+    while low < high {
+        let middle = low + (high - low).div_ceil(2);
+        if works(middle) {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    low
+}

@@ -1,0 +1,119 @@
+//! Filling the free room on nodes that are paid for anyway, so as to save the most.
+
+use super::{
+    Vacancy,
+    knapsack::{Item, Knapsack},
+    problem::{Load, Problem},
+    shelf::Shelf,
+};
+use crate::{
+    plan::{Allowance, Seat, Seating},
+    units::Dollars,
+};
+
+/// How many of the most valuable shapes compete for a vacancy at a time.
+const CANDIDATES: usize = 24;
+const SEARCH_STEPS: usize = 200;
+/// Keeps seats worth having where nodes are free, in dollars.
+const LEAST_VALUE: f64 = 1e-6;
+
+/// Seats tasks of `demand`, which lists every shape, until none fits any vacancy.
+pub(super) fn fill(
+    problem: Problem<'_>,
+    vacancies: &[Vacancy],
+    demand: &mut Load,
+    allowance: &mut Allowance,
+    filled: &mut [Vec<Seating>],
+) {
+    if vacancies.is_empty() {
+        return;
+    }
+    let values = values(problem);
+    let mut by_value: Vec<usize> = (0..values.len()).collect();
+    by_value.sort_by(|&one, &other| values[other].total_cmp(&values[one]));
+    let shelf = Shelf::new(problem, by_value.into_iter());
+    let mut filler = Filler { problem, values, shelf, demand, allowance };
+
+    // Small ones first, or small tasks would use up the only room that large tasks fit.
+    let mut order: Vec<usize> = (0..vacancies.len()).collect();
+    order.sort_by_key(|&vacancy| (vacancies[vacancy].free.cpus, vacancies[vacancy].free.memory));
+    for position in order {
+        let mut vacancy = vacancies[position];
+        while filler.fill_once(&mut vacancy, &mut filled[position]) {}
+    }
+    demand.retain(|&(_, count)| count > 0);
+}
+
+/// What a seat saves each shape, in dollars: its share of the cheapest node that it fits. A task
+/// for which no node is to be had outweighs any that has another way.
+fn values(problem: Problem<'_>) -> Vec<f64> {
+    let share = |shape| {
+        let (bin, price) = problem.cheapest(&[(shape, 1)], |_, _| true)?;
+        let bin = problem.bin(bin);
+        let tasks = bin.room.times(&problem.footprint(bin, shape)?.takes);
+        let volumes = price - bin.price;
+        Some((bin.price.as_f64() + LEAST_VALUE) / tasks as f64 + volumes.as_f64())
+    };
+    let shares: Vec<Option<f64>> = (0..problem.shapes.len()).map(share).collect();
+    let dearest = shares.iter().flatten().copied().fold(1.0, f64::max);
+    shares.into_iter().map(|share| share.unwrap_or(1000.0 * dearest)).collect()
+}
+
+struct Filler<'a> {
+    problem: Problem<'a>,
+    values: Vec<f64>,
+    shelf: Shelf,
+    demand: &'a mut Load,
+    allowance: &'a mut Allowance,
+}
+
+impl Filler<'_> {
+    /// Seats the best choice among the leading candidates. Says if there was any.
+    fn fill_once(&mut self, vacancy: &mut Vacancy, seatings: &mut Vec<Seating>) -> bool {
+        let candidates = self.candidates(vacancy);
+        let Some(&(first, _)) = candidates.first() else { return false };
+        let item = |&(shape, seat): &(usize, Seat)| {
+            let volume = self.problem.bins.planner.volume_price(seat.own_volume);
+            let saving = (self.values[shape] - volume.as_f64()).max(LEAST_VALUE / 1e3);
+            Item::new(shape, &seat.takes, &vacancy.free, self.demand[shape].1, saving)
+        };
+        let items: Vec<Item> = candidates.iter().map(item).collect();
+        // The fallback makes sure of progress whatever the search finds.
+        let choice = Knapsack::default().best(&items, 0.0, SEARCH_STEPS);
+        for (shape, wanted) in choice.unwrap_or_else(|| vec![(first, 1)]) {
+            let budget = self.allowance.dollars_left();
+            let Some((seat, most)) = seat(self.problem, vacancy, shape, budget) else { continue };
+            let count = wanted.min(most).min(self.demand[shape].1);
+            let volume = self.problem.bins.planner.volume_price(seat.own_volume);
+            self.allowance.take_dollars(volume * count);
+            self.demand[shape].1 -= count;
+            vacancy.free = vacancy.free.less(&seat.takes, count);
+            seatings.push(Seating { group: self.problem.shapes[shape].group, count, seat });
+        }
+        true
+    }
+
+    fn candidates(&mut self, vacancy: &Vacancy) -> Vec<(usize, Seat)> {
+        let budget = self.allowance.dollars_left();
+        let mut search = self.shelf.search(vacancy.free.cpus, vacancy.free.memory);
+        std::iter::from_fn(|| search.next(|shape| self.demand[shape].1 > 0))
+            .filter_map(|shape| Some((shape, seat(self.problem, vacancy, shape, budget)?.0)))
+            .take(CANDIDATES)
+            .collect()
+    }
+}
+
+/// The seat that `shape` would get, and how many such seats there is room and money for.
+fn seat(
+    problem: Problem<'_>,
+    vacancy: &Vacancy,
+    shape: usize,
+    budget: Dollars,
+) -> Option<(Seat, u64)> {
+    let (planner, shape) = (problem.bins.planner, &problem.shapes[shape]);
+    let offer = planner.offer(vacancy.offer);
+    let seat = planner.seat(offer, vacancy.disk, &vacancy.free, &shape.request)?;
+    let affordable = budget.get().checked_div(planner.volume_price(seat.own_volume).get());
+    let most = vacancy.free.times(&seat.takes).min(affordable.unwrap_or(u64::MAX));
+    (most > 0 && problem.bins.admits(offer, shape.terms)).then_some((seat, most))
+}
