@@ -30,7 +30,6 @@ pub(super) struct Draft {
     pub control: ControlSettings,
     pub task_defaults: TaskDefaults,
     pub local_cloud: LocalCloudSettings,
-    pub cluster_name: String,
     pub tags: BTreeMap<String, String>,
 }
 
@@ -59,7 +58,6 @@ impl Draft {
             control,
             task_defaults: TaskDefaults::default(),
             local_cloud: LocalCloudSettings::default(),
-            cluster_name: "default".to_owned(),
             tags: BTreeMap::new(),
         }
     }
@@ -93,8 +91,6 @@ impl Draft {
             control: self.control,
             task_defaults: self.task_defaults,
             local_cloud: self.local_cloud,
-            cluster_name: self.cluster_name,
-            tags: self.tags,
             notices: self.notices,
         })
     }

@@ -9,7 +9,7 @@ mod value;
 
 pub(crate) use source::{Assignment, Source};
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use draft::Draft;
 
@@ -30,9 +30,6 @@ pub(crate) struct Settings {
     pub control: ControlSettings,
     pub task_defaults: TaskDefaults,
     pub local_cloud: LocalCloudSettings,
-    /// The value of the ownership tag.
-    pub cluster_name: String,
-    pub tags: BTreeMap<String, String>,
     /// What the user should know about how the settings were taken.
     pub notices: Vec<String>,
 }
@@ -110,11 +107,5 @@ mod tests {
         };
         assert_eq!(enlarging("cloud.azure.live_resize=false"), Enlarging::Never);
         assert_eq!(enlarging("cloud.azure.live_resize=true"), Enlarging::Freely);
-    }
-
-    #[test]
-    fn tags_from_several_assignments_add_up() {
-        let tags = settings(Purpose::Estimate, &["cloud.tags=a=1,b=2", "cloud.tags.b=3"]).tags;
-        assert_eq!(tags, [("a".into(), "1".into()), ("b".into(), "3".into())].into());
     }
 }

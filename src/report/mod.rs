@@ -9,4 +9,4 @@ mod text;
 pub(crate) use catalog::CatalogReport;
 pub(crate) use plan::PlanReport;
 pub(crate) use run::{FixedDisk, RunReport, Simulation};
-pub(crate) use text::{printable, printable_lines};
+pub(crate) use text::printable_lines;
