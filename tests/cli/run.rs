@@ -214,6 +214,7 @@ fn what_cannot_be_run_as_asked_is_refused() {
     run_table("--memory 1GiB", "command\ntrue\n").is_refused(&["--memory", "task.default"]);
     run_table("-- true", "command\ntrue\n").is_refused(&["not both"]);
     run("").is_refused(&["nothing to run"]);
+    run("echo hello").is_refused(&["snugfit run -- echo hello"]);
     run("--cpus 0 -- true").is_refused(&["--cpus"]);
     run("--memory 4 -- true").is_refused(&["--memory", "GiB"]);
     run("--cloud aws -- true").is_refused(&["aws", "only on this machine"]);

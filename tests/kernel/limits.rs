@@ -118,3 +118,17 @@ fn root_that_may_not_mount_still_has_limits() {
     outcome.says(&["volumes are not to be had", "plain folder", "out of memory"]);
     rig.assert_nothing_is_left();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn root_without_cgroups_still_has_volumes() {
+    let rig = Rig::new();
+    let script =
+        format!("mount -t tmpfs -r none /sys/fs/cgroup; \"$0\" run -- sh -c '{PRINT_MOUNT}'");
+    let mut command = rig.program("unshare", "--mount sh -ec");
+    let outcome = Outcome::of(command.arg(script).arg(SNUGFIT)).exits(0);
+    assert!(outcome.stdout.starts_with("btrfs"), "{}", outcome.stdout);
+    assert_eq!(outcome.stderr.matches("note:").count(), 1, "{}", outcome.stderr);
+    outcome.says(&["cgroups are not to be had", "limits are off"]);
+    rig.assert_nothing_is_left();
+}

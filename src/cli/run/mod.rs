@@ -41,6 +41,10 @@ pub(super) struct Args {
     /// A task table (CSV or TSV) with a `command` column; `-` reads standard input
     file: Option<PathBuf>,
 
+    /// Caught only to say that a command goes after `--`
+    #[arg(hide = true)]
+    stray: Vec<String>,
+
     /// One program and its arguments. It reads standard input, and its status is returned
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
@@ -131,6 +135,13 @@ fn drive(
 impl Args {
     fn batch(&self, defaults: &TaskDefaults) -> anyhow::Result<Batch> {
         let Some(file) = &self.file else { return self.lone_command(defaults) };
+        ensure!(
+            self.stray.is_empty(),
+            "`run` takes one file of tasks; to run a command, put `--` before it: \
+             snugfit run -- {} {}",
+            file.display(),
+            self.stray.join(" ")
+        );
         ensure!(
             self.command.is_empty(),
             "give either a file of tasks or a command after `--`, not both"

@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     cli::output,
-    control::{Event, Tally},
+    control::{Event, EventKind, Tally},
     driver::{Audience, Batch},
     engine::local::Streams,
     report::printable_lines,
@@ -31,6 +31,7 @@ const RELAY_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Progress<'a> {
     batch: &'a Batch,
     style: Style,
+    is_json: bool,
     start: Instant,
     events: Vec<Event>,
 }
@@ -74,7 +75,7 @@ impl<'a> Progress<'a> {
             bar.enable_steady_tick(REDRAW_EVERY);
             Style::Bar { relay: relay(reader, bar.clone())?, bar }
         };
-        Ok((Self { batch, style, start: Instant::now(), events: Vec::new() }, streams))
+        Ok((Self { batch, style, is_json, start: Instant::now(), events: Vec::new() }, streams))
     }
 
     /// Call it once the streams are closed. Returns every event of the run.
@@ -85,6 +86,17 @@ impl<'a> Progress<'a> {
             bar.finish_and_clear();
         }
         self.events
+    }
+
+    /// What the summary is about to say in full is cut short, or left to it.
+    fn worth_saying<'e>(&self, event: &'e Event) -> Option<&'e str> {
+        let is_in_summary = matches!(event.kind, EventKind::TaskUnfit | EventKind::TaskFailed);
+        match self.style {
+            _ if event.kind.is_routine() => None,
+            _ if self.is_json || !is_in_summary => Some(&event.message),
+            Style::EventsOnly => None,
+            Style::Lines { .. } | Style::Bar { .. } => event.message.lines().next(),
+        }
     }
 
     fn above_bar(&self, write: impl FnOnce()) {
@@ -102,9 +114,9 @@ impl<'a> Progress<'a> {
 
 impl Audience for Progress<'_> {
     fn event(&mut self, event: Event) {
-        if !event.kind.is_routine() {
+        if let Some(message) = self.worth_saying(&event) {
             let task = event.task.map(|task| format!("{}: ", self.batch.name(task)));
-            self.say(event.at, &format!("{}{}", task.unwrap_or_default(), event.message));
+            self.say(event.at, &format!("{}{}", task.unwrap_or_default(), message));
         }
         self.events.push(event);
     }
