@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     config::{Purpose, Settings},
-    control::TaskState,
+    control::{Tally, TaskState},
     plan,
     report::RunReport,
-    sim::{self, ASSUMED_DURATION, Faults, Scenario},
+    sim::{self, ASSUMED_DURATION, Faults, Replay, Scenario},
     units::{Bytes, Elapsed, ParseError, Rounding, parse_duration},
     workload::{self, Numbered},
 };
@@ -57,6 +57,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
+    /// Say how long the slowest control step took. For benchmarks; it may change
+    #[arg(long, hide = true)]
+    time_steps: bool,
+
     #[command(flatten)]
     fleet: FleetOptions,
 }
@@ -73,7 +77,11 @@ fn actual_memory(text: &str) -> anyhow::Result<(String, Bytes)> {
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let scenario = args.scenario(args.fleet.settings(Purpose::Estimate)?)?;
     let page = args.html.as_deref().map(Page::create).transpose()?;
-    let (summary, events) = sim::simulate(&scenario)?;
+    let Replay { summary, events, slowest_step: (took, tally) } = sim::simulate(&scenario)?;
+    if args.time_steps {
+        let (millis, Tally { waiting, nodes, .. }) = (took.as_secs_f64() * 1e3, tally);
+        output::notice(&format!("slowest step: {millis:.1} ms, {waiting} waiting, {nodes} nodes"));
+    }
     let report = RunReport {
         title: &args.file.file_name().unwrap_or_default().to_string_lossy(),
         summary: &summary,

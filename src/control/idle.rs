@@ -10,6 +10,8 @@ use crate::ids::NodeId;
 
 /// Long enough for a workflow engine to answer a finished task with the next one.
 const GRACE: Duration = Duration::from_secs(5);
+/// The grace is at most this fraction of a node's life, so that it cannot add much to a bill.
+const GRACE_SHARE: u32 = 100;
 /// How often a node that was spared is looked at again.
 const SECOND_LOOK: Duration = Duration::from_secs(15);
 const SECOND_LOOK_AT_MINIMUM: Duration = Duration::from_secs(60);
@@ -24,8 +26,9 @@ impl State {
         if node.phase != NodePhase::Joined || self.is_nothing_worth_waiting_for() {
             self.overstayed.push(id);
         } else if node.deadline.is_none() {
+            let grace = GRACE.min((self.now - node.launched_at) / GRACE_SHARE);
             // Time up to the cloud's minimum bill is paid for already.
-            self.set_deadline(id, (self.now + GRACE).max(node.launched_at + self.minimum_bill));
+            self.set_deadline(id, (self.now + grace).max(node.launched_at + self.minimum_bill));
         }
     }
 

@@ -14,7 +14,7 @@ use crate::{
     ids::NodeId,
     plan::{Room, Seat},
     task::Request,
-    units::Dollars,
+    units::{Bytes, Dollars, Millicores},
 };
 
 /// How many nodes may be found too dear for a line before it buys instead.
@@ -25,6 +25,8 @@ const LINES_OFFERED: usize = 16;
 const BACKFILL_DEPTH: usize = 256;
 /// The most tasks whose effect on a node's life is weighed at once.
 const TASKS_APPRAISED: u64 = 64;
+/// The chance that some later task would have used room that is taken now.
+const RESALE: f64 = 0.5;
 
 /// When a node is expected to fall empty, as reckoned at some moment.
 #[derive(Debug)]
@@ -34,12 +36,24 @@ pub(super) struct Lifetime {
     good_until: Duration,
 }
 
-/// Putting `count` tasks on a node saves so much for each.
+/// Putting `count` tasks on a node saves money.
 #[derive(Clone, Copy, Debug)]
 struct Bargain {
     node: NodeId,
     count: u64,
-    saving: f64,
+    /// The saving for each, less the worth of the room that it takes from later tasks.
+    merit: f64,
+}
+
+/// How much of a node a task would make useless to others. Room counts only as far as it has both
+/// cpus and memory, so a task that fills a lopsided gap spoils little.
+fn share_spoiled(node: &Node, request: &Request) -> f64 {
+    let share = |cpus: Millicores, memory: Bytes| {
+        let of = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        of(cpus.get(), node.room.cpus.get()).min(of(memory.get(), node.room.memory.get()))
+    };
+    let Room { cpus, memory, .. } = node.free;
+    share(cpus, memory) - share(cpus - request.cpus, memory - request.memory)
 }
 
 impl State {
@@ -56,7 +70,7 @@ impl State {
             let nodes: Vec<NodeId> = nodes.take(wanted).collect();
             let mut bargains: Vec<Bargain> =
                 nodes.iter().filter_map(|&node| self.appraise(id, node)).collect();
-            bargains.sort_by(|a, b| b.saving.total_cmp(&a.saving));
+            bargains.sort_by(|a, b| b.merit.total_cmp(&a.merit));
             passed_over = nodes.len() - bargains.len();
             // What a node saves depends on how many tasks are left to share its cost.
             let mut placed = 0;
@@ -169,7 +183,9 @@ impl State {
                 best = Some((count, saving));
             }
         }
-        best.map(|(count, saving)| Bargain { node: node_id, count, saving: saving / count as f64 })
+        let (count, saving) = best?;
+        let spoiled = share_spoiled(node, &line.request) * price * run_time.mean().min(life_before);
+        Some(Bargain { node: node_id, count, merit: saving / count as f64 - RESALE * spoiled })
     }
 
     fn seconds_until_ready(&self, node: &Node) -> f64 {

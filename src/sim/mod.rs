@@ -15,12 +15,16 @@ mod tests;
 pub(crate) use baseline::compare;
 pub(crate) use faults::Faults;
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{
+    collections::BTreeMap,
+    mem,
+    time::{Duration, Instant},
+};
 
 use self::{workflow::Workflow, world::World};
 use crate::{
     catalog::{Catalog, NodeType, Usable},
-    control::{self, Action, ControlSettings, Event, Fact, State, Summary},
+    control::{self, Action, ControlSettings, Event, Fact, State, Summary, Tally},
     plan::{Policy, PolicyError},
     units::Bytes,
     workload::{Numbered, Row},
@@ -65,12 +69,21 @@ pub(crate) enum SimulationError {
     TooLong,
 }
 
+/// How a simulation went.
+#[derive(Debug)]
+pub(crate) struct Replay {
+    pub summary: Summary,
+    pub events: Vec<Event>,
+    /// In real time, with the tasks and nodes that it left.
+    pub slowest_step: (Duration, Tally),
+}
+
 fn duration(row: &Row) -> Duration {
     row.details.duration.unwrap_or(ASSUMED_DURATION)
 }
 
 /// Runs every task to its end and tears the fleet down.
-pub(crate) fn simulate(scenario: &Scenario) -> Result<(Summary, Vec<Event>), SimulationError> {
+pub(crate) fn simulate(scenario: &Scenario) -> Result<Replay, SimulationError> {
     if scenario.boot_time > HORIZON
         || scenario
             .tasks
@@ -89,7 +102,11 @@ pub(crate) fn simulate(scenario: &Scenario) -> Result<(Summary, Vec<Event>), Sim
     while !run.is_torn_down() {
         run.step()?;
     }
-    Ok((run.state.summary(run.now()), run.events))
+    Ok(Replay {
+        summary: run.state.summary(run.now()),
+        events: run.events,
+        slowest_step: run.slowest_step,
+    })
 }
 
 /// A simulation under way.
@@ -101,6 +118,7 @@ struct Run<'a> {
     events: Vec<Event>,
     /// The step does not run before this, as it is restarting.
     down_until: Duration,
+    slowest_step: (Duration, Tally),
 }
 
 impl<'a> Run<'a> {
@@ -112,6 +130,7 @@ impl<'a> Run<'a> {
             workflow: Workflow::new(&scenario.tasks),
             events: Vec::new(),
             down_until: Duration::ZERO,
+            slowest_step: Default::default(),
         })
     }
 
@@ -121,7 +140,12 @@ impl<'a> Run<'a> {
 
     fn step(&mut self) -> Result<(), SimulationError> {
         let facts = self.observe()?;
+        let started = Instant::now();
         let actions = control::step(&mut self.state, facts, self.world.agenda.now());
+        let took = started.elapsed();
+        if took > self.slowest_step.0 {
+            self.slowest_step = (took, self.state.tally());
+        }
         self.act(actions)
     }
 

@@ -1,1 +1,202 @@
+//! The control step, held against its invariants under faults and against failures seen elsewhere.
 
+mod buying;
+mod checker;
+mod failures;
+mod growth;
+mod learning;
+mod seeded;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use self::checker::{Checker, Violation};
+use super::{Faults, Run, Scenario};
+use crate::{
+    catalog::{Catalog, NodeType},
+    control::{
+        self, Action, CloudCall, ControlSettings, EventKind, Fact, Launch, Summary, TaskState,
+    },
+    plan::Policy,
+    task::{Details, Request, Task},
+    units::{Bytes, Dollars, Millicores},
+    workload::{Numbered, Workload},
+};
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+const fn minutes(count: u64) -> Duration {
+    Duration::from_mins(count)
+}
+
+/// A type whose usable size is exactly as given.
+fn node_type(name: &str, cpus: u64, gib: u64, cents: u64) -> NodeType {
+    let (cpus, memory) = (Millicores::cpus(cpus), Bytes::gib(gib));
+    NodeType {
+        usable_cpus: Some(cpus),
+        usable_memory: Some(memory),
+        ..NodeType::new(name, cpus, memory + Bytes::gib(1), Dollars::new(cents * 10_000))
+    }
+}
+
+/// A row of a task table.
+#[derive(Clone)]
+struct Tasks(Task, Details);
+
+fn tasks(kind: &str, count: u64, cpus: u64, gib: u64, duration: Duration) -> Tasks {
+    let request = Request::new(Millicores::cpus(cpus), Bytes::gib(gib), Bytes::gib(10));
+    let details = Details {
+        kind: kind.into(),
+        declares_disk: true,
+        duration: Some(duration),
+        ..Details::default()
+    };
+    Tasks(Task::new(kind, count, request), details)
+}
+
+impl Tasks {
+    fn at(mut self, submit: Duration) -> Self {
+        self.1.submit = submit;
+        self
+    }
+
+    fn memory(mut self, memory: &str) -> Self {
+        self.0.request.memory = memory.parse().unwrap();
+        self
+    }
+
+    fn disk(mut self, gib: u64) -> Self {
+        self.0.request.disk = Bytes::gib(gib);
+        self
+    }
+
+    fn writing(mut self, gib: u64) -> Self {
+        self.1.disk_used = Some(Bytes::gib(gib));
+        self
+    }
+}
+
+fn scenario(node_types: Vec<NodeType>, rows: impl IntoIterator<Item = Tasks>) -> Scenario {
+    let (tasks, details) = rows.into_iter().map(|Tasks(task, details)| (task, details)).unzip();
+    Scenario {
+        catalog: Catalog::new(node_types),
+        policy: Policy::default(),
+        settings: ControlSettings::default(),
+        tasks: Numbered::new(Workload { tasks, details, notices: Vec::new() }).unwrap(),
+        boot_time: seconds(60),
+        actual_memory: BTreeMap::new(),
+        faults: Faults::default(),
+    }
+}
+
+/// No fault strikes by chance, but the cloud answers listings, and scripted faults are in force.
+fn scripted() -> Faults {
+    Faults { until: Duration::MAX, ..Faults::default() }
+}
+
+type Meddling<'a, T> = Box<dyn FnMut(&mut Vec<T>, Duration) + 'a>;
+
+/// A simulation whose every step is checked, and whose facts and actions a test may meddle with.
+struct Trial<'a> {
+    run: Run<'a>,
+    checker: Checker<'a>,
+    calls: Vec<(Duration, CloudCall)>,
+    hears: Meddling<'a, Fact>,
+    /// Before the checker sees the actions, to stand for a faulty step.
+    does: Meddling<'a, Action>,
+    /// After it has, to stand for a faulty network.
+    sends: Meddling<'a, Action>,
+}
+
+impl<'a> Trial<'a> {
+    fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            run: Run::new(scenario).unwrap(),
+            checker: Checker::new(scenario),
+            calls: Vec::new(),
+            hears: Box::new(|_, _| {}),
+            does: Box::new(|_, _| {}),
+            sends: Box::new(|_, _| {}),
+        }
+    }
+
+    fn try_step(&mut self) -> Result<(), Violation> {
+        let mut facts = self.run.observe().unwrap();
+        let now = self.run.now();
+        self.checker.check_world(&self.run)?;
+        (self.hears)(&mut facts, now);
+        self.checker.hear(&facts, now);
+        let mut actions = control::step(&mut self.run.state, facts, now);
+        (self.does)(&mut actions, now);
+        self.checker.check_step(&self.run, &actions)?;
+        let calls = actions.iter().filter_map(|action| match action {
+            Action::Call(call) => Some((now, call.clone())),
+            _ => None,
+        });
+        self.calls.extend(calls);
+        (self.sends)(&mut actions, now);
+        self.run.act(actions).unwrap();
+        Ok(())
+    }
+
+    fn step(&mut self) {
+        self.try_step().unwrap();
+    }
+
+    fn run_until(&mut self, time: Duration) {
+        while self.run.now() < time {
+            self.step();
+        }
+    }
+
+    /// Runs until the work is done, the faults are over and the fleet has settled; then shuts down.
+    fn try_finish(&mut self) -> Result<Summary, Violation> {
+        while !self.run.is_work_done() {
+            self.try_step()?;
+        }
+        let faults_end =
+            Some(self.run.scenario.faults.until).filter(|&until| until < Duration::MAX);
+        let settled_at =
+            self.run.now().max(faults_end.unwrap_or_default()) + checker::SETTLING_TIME;
+        while self.run.now() < settled_at {
+            self.try_step()?;
+        }
+        self.checker.check_settled(&self.run)?;
+        self.run.shut_down();
+        self.try_step()?;
+        while !self.run.is_torn_down() {
+            self.try_step()?;
+        }
+        self.checker.check_nothing_left(&self.run)?;
+        Ok(self.run.state.summary(self.run.now()))
+    }
+
+    fn finish(&mut self) -> Summary {
+        self.try_finish().unwrap()
+    }
+
+    fn launches(&self) -> impl Iterator<Item = (Duration, &Launch)> {
+        self.calls.iter().filter_map(|(at, call)| match call {
+            CloudCall::Launch(launch) => Some((*at, launch)),
+            _ => None,
+        })
+    }
+
+    fn launches_of(&self, node_type: &str) -> usize {
+        self.launches().filter(|(_, launch)| launch.node_type == node_type).count()
+    }
+
+    fn messages(&self, kind: EventKind) -> Vec<&str> {
+        let events = self.run.events.iter().filter(|event| event.kind == kind);
+        events.map(|event| event.message.as_str()).collect()
+    }
+
+    fn nodes_alive(&self) -> usize {
+        self.run.world.cloud.nodes.len()
+    }
+}
+
+fn count(summary: &Summary, state: TaskState) -> usize {
+    summary.tasks.iter().filter(|task| task.state == state).count()
+}

@@ -1,0 +1,122 @@
+//! No node is asked for more than it has, no limit is passed, and nothing exists unrecorded.
+
+use super::{Checker, Violation, require};
+use crate::{
+    catalog::NodeType,
+    control::{Backing, ScratchSpec, Start, TaskScratch, VolumeSpec},
+    plan::{Market, NodeCount},
+    sim::{Run, cloud::Machine},
+    units::Bytes,
+};
+
+/// Scenarios name types plainly, or by a prefix and a star.
+pub(super) fn counts_towards(node_type: &str, count: &NodeCount) -> bool {
+    let matches = |pattern: &String| {
+        pattern.strip_suffix('*').map_or(pattern == node_type, |start| node_type.starts_with(start))
+    };
+    count.types.patterns.iter().any(matches)
+}
+
+pub(super) fn own_volume(start: &Start) -> Option<VolumeSpec> {
+    match start.scratch {
+        TaskScratch::Own(ScratchSpec { backing: Backing::Volume(volume), .. }) => Some(volume),
+        _ => None,
+    }
+}
+
+pub(super) fn machine_dollars(node_type: &NodeType, market: Market) -> f64 {
+    let spot = node_type.price_spot.filter(|_| market == Market::Spot);
+    spot.unwrap_or(node_type.price_on_demand).as_f64()
+}
+
+/// As gp3: eight cents for a GiB for a month.
+pub(super) fn volume_dollars(size: Bytes) -> f64 {
+    size.get() as f64 / f64::from(1 << 30) * 0.08 / 730.0
+}
+
+impl Checker<'_> {
+    /// Checks what is true in the cloud and on its nodes, whatever the step believes.
+    pub(in crate::sim::tests) fn check_world(&self, run: &Run<'_>) -> Result<(), Violation> {
+        let (cloud, policy) = (&run.world.cloud, &self.scenario.policy);
+        let ours: Vec<&Machine<'_>> =
+            cloud.nodes.values().filter(|m| !self.orphans.contains(&m.launch.node)).collect();
+        ours.iter().try_for_each(|machine| self.check_load(run, machine))?;
+
+        require!(
+            1,
+            policy.max_nodes.is_none_or(|max| ours.len() as u64 <= max),
+            "{} nodes are alive",
+            ours.len()
+        );
+        for count in &policy.counts {
+            let alive = ours
+                .iter()
+                .filter(|machine| counts_towards(&machine.node_type.name, count))
+                .count();
+            require!(
+                1,
+                count.max.is_none_or(|max| alive as u64 <= max),
+                "{alive} nodes are alive under {count:?}"
+            );
+        }
+        let volumes = cloud.volumes.iter().filter(|(id, _)| self.volumes.contains(id));
+        let (volume_count, disks) =
+            (volumes.clone().count(), volumes.map(|(_, disk)| volume_dollars(disk.size)));
+        let machines =
+            ours.iter().map(|machine| machine_dollars(machine.node_type, machine.launch.market));
+        let dollars: f64 = machines.chain(disks).sum();
+        require!(
+            1,
+            policy.max_hourly_cost.is_none_or(|max| dollars <= max.as_f64() + 1e-9),
+            "the fleet costs ${dollars}"
+        );
+
+        let recorded = run.state.tally();
+        require!(4, recorded.nodes >= ours.len(), "{} nodes exist, but {recorded:?}", ours.len());
+        require!(
+            4,
+            recorded.volumes >= volume_count,
+            "{volume_count} volumes exist, but {recorded:?}"
+        );
+        Ok(())
+    }
+
+    fn check_load(&self, run: &Run<'_>, machine: &Machine<'_>) -> Result<(), Violation> {
+        let (node, node_type) = (machine.launch.node, machine.node_type);
+        let starts: Vec<&Start> = self.running(run).filter(|start| start.node == node).collect();
+        let total =
+            |amount: fn(&Start) -> u64| starts.iter().map(|start| amount(start)).sum::<u64>();
+        let actual = self.scenario.actual(node_type);
+        let shared = match machine.launch.scratch.map(|scratch| scratch.backing) {
+            Some(Backing::LocalDisk(_)) => node_type.local_disk,
+            Some(Backing::Volume(volume)) => volume.size,
+            None => Bytes::ZERO,
+        };
+        let loads = [
+            ("cpus", total(|start| start.request.cpus.get()), actual.cpus.get()),
+            ("memory", total(|start| start.request.memory.get()), actual.memory.get()),
+            ("gpus", total(|start| start.request.gpus.get()), node_type.gpus.get()),
+            (
+                "scratch",
+                total(|start| own_volume(start).map_or(start.request.disk.get(), |_| 0)),
+                shared.get(),
+            ),
+            ("attachments", machine.volumes.len() as u64, node_type.max_data_disks.into()),
+        ];
+        for (resource, asked, has) in loads {
+            require!(1, asked <= has, "{node} is asked for {asked} of {resource} and has {has}");
+        }
+        for start in starts {
+            require!(
+                1,
+                start.request.spot != Some(false) || machine.launch.market == Market::OnDemand,
+                "{start:?} is on spot"
+            );
+            let has_volume = |own: VolumeSpec| {
+                own.size >= start.request.disk && machine.volumes.contains(&own.id)
+            };
+            require!(1, own_volume(start).is_none_or(has_volume), "{start:?} lacks its volume");
+        }
+        Ok(())
+    }
+}

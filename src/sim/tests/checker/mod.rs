@@ -1,0 +1,241 @@
+//! The seven invariants, checked from the cloud's truth and the step's own words and deeds.
+//!
+//! Nothing here calls the planner: fits, prices and limits are reckoned afresh from the catalog.
+
+mod bounds;
+mod waits;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::minutes;
+use crate::{
+    control::{Action, CloudCall, Fact, Launch, Start, Summary, TaskState},
+    ids::{Attempt, NodeId, TaskId, VolumeId},
+    sim::{Run, Scenario},
+    units::Bytes,
+};
+
+/// Long enough for every bar, pause, deadline and sweep to have run out.
+pub(super) const SETTLING_TIME: Duration = minutes(50);
+/// No scenario has this much work, so a run that lasts longer is stuck.
+const LONGEST_RUN: Duration = Duration::from_hours(24 * 7);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Violation {
+    pub invariant: u8,
+    pub what: String,
+}
+
+macro_rules! require {
+    ($invariant:literal, $holds:expr, $($what:tt)*) => {
+        if !$holds {
+            return Err(Violation { invariant: $invariant, what: format!($($what)*) });
+        }
+    };
+}
+use require;
+
+pub(super) struct Checker<'a> {
+    scenario: &'a Scenario,
+    launches: BTreeMap<NodeId, Launch>,
+    volumes: BTreeSet<VolumeId>,
+    /// Tagged things that a test put in the cloud behind the step's back.
+    pub orphans: BTreeSet<NodeId>,
+    starts: BTreeMap<Attempt, Start>,
+    closed: BTreeSet<NodeId>,
+    heard_empty: BTreeSet<NodeId>,
+    /// The memory that each type was heard to have, and the first node launched after that.
+    measured: BTreeMap<String, (Bytes, NodeId)>,
+    /// When the cloud last refused or failed anything.
+    trouble_at: Option<Duration>,
+    /// Since when a launch has been possible for each task that has none.
+    launchable_since: BTreeMap<TaskId, Duration>,
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            launches: BTreeMap::new(),
+            volumes: BTreeSet::new(),
+            orphans: BTreeSet::new(),
+            starts: BTreeMap::new(),
+            closed: BTreeSet::new(),
+            heard_empty: BTreeSet::new(),
+            measured: BTreeMap::new(),
+            trouble_at: None,
+            launchable_since: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn hear(&mut self, facts: &[Fact], now: Duration) {
+        for fact in facts {
+            match *fact {
+                Fact::Joined { node, usable }
+                    if self.launches.contains_key(&node) && !self.closed.contains(&node) =>
+                {
+                    let next = NodeId(self.launches.keys().last().unwrap().0 + 1);
+                    self.measured
+                        .entry(self.launches[&node].node_type.clone())
+                        .or_insert((usable.memory, next));
+                }
+                Fact::Closed { node, is_empty: true } if self.closed.contains(&node) => {
+                    self.heard_empty.insert(node);
+                }
+                Fact::Replied { call: CloudCall::Launch(_), result: Err(_) }
+                | Fact::Interrupted(_) => {
+                    self.trouble_at = Some(now);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn check_step(
+        &mut self,
+        run: &Run<'_>,
+        actions: &[Action],
+    ) -> Result<(), Violation> {
+        require!(
+            7,
+            run.now() < LONGEST_RUN,
+            "the work never ends: {:?}",
+            run.state.summary(run.now()).tasks
+        );
+        let summary = run.state.summary(run.now());
+        actions.iter().try_for_each(|action| self.check_action(run, &summary, action))?;
+        self.check_waits(run, &summary)
+    }
+
+    fn check_action(
+        &mut self,
+        run: &Run<'_>,
+        summary: &Summary,
+        action: &Action,
+    ) -> Result<(), Violation> {
+        match *action {
+            Action::Call(CloudCall::Launch(ref launch)) => {
+                let node = launch.node;
+                let is_recorded = summary
+                    .nodes
+                    .iter()
+                    .any(|record| record.id == node && record.ended_at.is_none());
+                require!(4, is_recorded, "{node} was launched without a record");
+                let first = self.launches.entry(node).or_insert_with(|| launch.clone());
+                require!(4, first == launch, "the launch of {node} was repeated with changes");
+                self.volumes.extend(launch.volumes().map(|volume| volume.id));
+            }
+            Action::Call(CloudCall::Attach { volume, .. }) => drop(self.volumes.insert(volume.id)),
+            Action::Call(CloudCall::DeleteNode(node)) => self.check_removal(run, node)?,
+            Action::Call(CloudCall::DeleteVolume(volume)) => {
+                let is_tagged =
+                    self.volumes.contains(&volume) || run.world.cloud.volumes.contains_key(&volume);
+                require!(4, is_tagged, "{volume} is not snugfit's to delete");
+                let in_use = self
+                    .running(run)
+                    .any(|start| bounds::own_volume(start).is_some_and(|own| own.id == volume));
+                require!(5, !in_use, "{volume} was deleted under a running task");
+            }
+            Action::Start(ref start) => {
+                let is_new = self.starts.insert(start.attempt, start.clone()).is_none();
+                require!(
+                    5,
+                    !(is_new && self.closed.contains(&start.node)),
+                    "{start:?} is on a closed node"
+                );
+                let twin = self.running(run).find(|other| {
+                    other.attempt.task == start.attempt.task && other.attempt != start.attempt
+                });
+                require!(5, twin.is_none(), "{start:?} would run beside {twin:?}");
+            }
+            Action::Close(node) => drop(self.closed.insert(node)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_removal(&mut self, run: &Run<'_>, node: NodeId) -> Result<(), Violation> {
+        require!(
+            4,
+            self.launches.contains_key(&node) || self.orphans.contains(&node),
+            "{node} is not snugfit's to delete"
+        );
+        require!(
+            5,
+            run.world.engine.attempts_on(node).next().is_none(),
+            "{node} was deleted under a task"
+        );
+        // The records are evidence enough for a node that was never given a task.
+        let had_tasks = self.starts.values().any(|start| start.node == node);
+        if had_tasks || self.orphans.contains(&node) {
+            require!(
+                5,
+                self.heard_empty.contains(&node),
+                "{node} was deleted with no evidence that it is empty"
+            );
+        } else if !self.closed.contains(&node) {
+            self.trouble_at = Some(run.now());
+        }
+        self.closed.insert(node);
+        Ok(())
+    }
+
+    fn running<'r>(&'r self, run: &'r Run<'_>) -> impl Iterator<Item = &'r Start> {
+        let engine = &run.world.engine;
+        engine
+            .nodes
+            .keys()
+            .flat_map(|&node| engine.attempts_on(node))
+            .map(|writer| &self.starts[&writer.attempt])
+    }
+
+    /// Once faults have stopped, every feasible task has run and only the minimum is left.
+    pub(super) fn check_settled(&self, run: &Run<'_>) -> Result<(), Violation> {
+        let summary = run.state.summary(run.now());
+        for task in summary.tasks.iter().filter(|task| task.state != TaskState::Complete) {
+            let reason = task.reason.as_deref().unwrap_or_default();
+            let is_excused = match task.state {
+                TaskState::Unfit => !self.is_surely_feasible(task.id),
+                _ => ["ran out of", "refused", "times"].iter().any(|cause| reason.contains(cause)),
+            };
+            require!(7, is_excused, "{} did not complete: {reason}", task.id);
+        }
+        let (cloud, counts) = (&run.world.cloud, &self.scenario.policy.counts);
+        let launches: Vec<&Launch> = cloud.nodes.values().map(|machine| &machine.launch).collect();
+        for count in counts {
+            let alive = launches
+                .iter()
+                .filter(|launch| bounds::counts_towards(&launch.node_type, count))
+                .count();
+            require!(
+                7,
+                alive as u64 == count.min,
+                "{alive} nodes are left where the minimum is {count:?}"
+            );
+        }
+        let minimum: u64 = counts.iter().map(|count| count.min).sum();
+        require!(7, launches.len() as u64 == minimum, "nodes are left: {launches:?}");
+        let attached: usize = cloud.nodes.values().map(|machine| machine.volumes.len()).sum();
+        require!(7, cloud.volumes.len() == attached, "loose volumes are left: {:?}", cloud.volumes);
+        let own = self
+            .starts
+            .values()
+            .filter_map(bounds::own_volume)
+            .find(|own| cloud.volumes.contains_key(&own.id));
+        require!(7, own.is_none(), "{own:?} has outlived its task");
+        Ok(())
+    }
+
+    pub(super) fn check_nothing_left(&self, run: &Run<'_>) -> Result<(), Violation> {
+        let cloud = &run.world.cloud;
+        require!(
+            7,
+            cloud.nodes.is_empty() && cloud.volumes.is_empty(),
+            "left after shutting down: {cloud:?}"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! Random fleets, workloads and faults, with every invariant checked at every step.
+//!
+//! `SNUGFIT_SEEDS=1234..1235` replays one seed, and `SNUGFIT_SEEDS=0..10000` runs many.
+
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use fastrand::Rng;
+
+use super::*;
+use crate::{catalog::Enlarging, ids::NodeId, plan::NodeCount, units::Gpus};
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SNUGFIT_SEEDS") else { return 0..300 };
+    let (start, end) = text.split_once("..").expect("SNUGFIT_SEEDS is a range such as 0..300");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+fn random_types(rng: &mut Rng) -> Vec<NodeType> {
+    let random_type = |number| {
+        let cpus = 1 << rng.u64(1..6);
+        let gib = cpus << rng.u64(1..4);
+        let name = format!("{}{number}.size", if number % 2 == 0 { "even" } else { "odd" });
+        let base = node_type(&name, cpus, gib, cpus * rng.u64(2..5) + gib / 2);
+        NodeType {
+            price_spot: rng.bool().then(|| Dollars::new(base.price_on_demand.get() / 3)),
+            local_disk: Bytes::gib(if rng.u8(..4) == 0 { rng.u64(20..400) } else { 0 }),
+            max_data_disks: rng.u32(2..12),
+            gpus: Gpus::whole((number == 4).into()),
+            ..base
+        }
+    };
+    (0..6).map(random_type).collect()
+}
+
+fn random_tasks(rng: &mut Rng) -> Vec<Tasks> {
+    let mut rows = Vec::new();
+    for kind in 0..rng.u64(1..5) {
+        let typical = rng.u64(1..900);
+        let mut row =
+            tasks(&format!("kind{kind}"), 1, 1 << rng.u64(..5), 1 << rng.u64(..7), seconds(0));
+        row = row.disk(rng.choice([0, 5, 20, 150]).unwrap());
+        row.0.request.spot = rng.choice([None, None, Some(false)]).unwrap();
+        row.0.request.gpus = Gpus::whole((rng.u8(..10) == 0).into());
+        let (start, spread, writes) =
+            (rng.u64(..1800), rng.choice([1, 60, 1200]).unwrap(), rng.u8(..3) == 0);
+        for _ in 0..rng.u64(1..7) {
+            let mut row = row.clone().at(seconds(start + rng.u64(..spread)));
+            row.0.count = rng.choice([1, 1, 1, 4]).unwrap();
+            row.1.duration = Some(seconds(rng.u64(..=2 * typical)));
+            rows.push(if writes { row.writing(rng.u64(1..200)) } else { row });
+        }
+    }
+    rows
+}
+
+fn random_policy(rng: &mut Rng) -> Policy {
+    let mut counts = Vec::new();
+    if rng.u8(..3) == 0 {
+        let (types, min) = (rng.choice(["odd*", "even0.size"]).unwrap(), rng.u64(..3));
+        counts.push(NodeCount::new(
+            types.parse().unwrap(),
+            min,
+            rng.bool().then(|| min + rng.u64(..3)),
+        ));
+    }
+    Policy {
+        counts,
+        spot: rng.bool(),
+        max_nodes: (rng.u8(..3) == 0).then(|| rng.u64(2..6)),
+        max_hourly_cost: (rng.u8(..4) == 0).then(|| Dollars::new(rng.u64(1_000_000..8_000_000))),
+        node_storage: (rng.u8(..8) == 0).then(|| Bytes::gib(200)),
+        swap: (rng.u8(..8) == 0).then(|| Bytes::gib(8)),
+        ..Policy::default()
+    }
+}
+
+/// Each fault is either absent or far more common than in life, so that they meet in every mix.
+fn random_faults(rng: &mut Rng, seed: u64) -> Faults {
+    let is_calm = rng.u8(..5) == 0;
+    let mut some = |most: f64| if !is_calm && rng.bool() { rng.f64() * most } else { 0.0 };
+    let quota = Millicores::cpus(some(64.0) as u64);
+    Faults {
+        seed,
+        until: minutes(60),
+        latency: seconds(some(10.0) as u64),
+        no_capacity: some(0.6),
+        no_spot_during: minutes(0)..minutes(some(60.0) as u64),
+        quotas: (quota > Millicores::ZERO)
+            .then_some((minutes(some(20.0) as u64), quota))
+            .into_iter()
+            .collect(),
+        states_quota: seed.is_multiple_of(2),
+        throttled: some(0.5),
+        lost_reply: some(0.4),
+        listing_lag: seconds(some(100.0) as u64),
+        unanswered: some(0.4),
+        repeated_report: some(0.5),
+        never_joins: some(0.4),
+        joins_late: some(0.4),
+        disappearance_rate: some(2.0),
+        interruption_rate: some(6.0),
+        restart_rate: some(12.0),
+        outgrows_memory: some(0.3),
+    }
+}
+
+fn random_scenario(seed: u64) -> Scenario {
+    let rng = &mut Rng::with_seed(seed);
+    loop {
+        let node_types = random_types(rng);
+        let shrunk = node_types.iter().filter(|_| rng.u8(..5) == 0);
+        let actual_memory =
+            shrunk.map(|t| (t.name.clone(), Bytes::new(t.memory.get() * 6 / 10))).collect();
+        let mut scenario = Scenario {
+            policy: random_policy(rng),
+            boot_time: seconds(rng.u64(20..150)),
+            actual_memory,
+            faults: random_faults(rng, seed),
+            ..scenario(node_types, random_tasks(rng))
+        };
+        if rng.u8(..4) == 0 {
+            let mut volume_type = scenario.catalog.volume_type().clone();
+            volume_type.enlarging = Enlarging::Never;
+            scenario.catalog = scenario.catalog.with_volume_type(volume_type);
+        }
+        // Minimum counts that contradict the limits are refused before anything runs.
+        if Run::new(&scenario).is_ok() {
+            return scenario;
+        }
+    }
+}
+
+#[test]
+fn the_invariants_hold_at_every_step_under_faults() {
+    let mut seen = BTreeSet::new();
+    for seed in seeds() {
+        let scenario = random_scenario(seed);
+        let mut trial = Trial::new(&scenario);
+        let outcome = catch_unwind(AssertUnwindSafe(|| trial.try_finish().map(drop)));
+        if !matches!(outcome, Ok(Ok(()))) {
+            trial
+                .run
+                .events
+                .iter()
+                .for_each(|event| println!("{:?} {:?} {}", event.at, event.task, event.message));
+            println!("{:?}\n{:?}", scenario.policy, scenario.faults);
+            panic!(
+                "seed {seed} failed at {:?}: {outcome:?}\nreplay it with SNUGFIT_SEEDS={seed}..{}",
+                trial.run.now(),
+                seed + 1
+            );
+        }
+        seen.extend(trial.run.events.iter().map(|event| event.kind));
+    }
+    use EventKind::*;
+    let remedies = [
+        NodeLost,
+        NodeInterrupted,
+        LaunchFailed,
+        CapacityLearned,
+        TaskWaiting,
+        TaskUnfit,
+        TaskRetried,
+        TaskHeld,
+        DiskGrown,
+        DiskAttached,
+        GrowthFailed,
+    ];
+    let unseen: Vec<_> = remedies.into_iter().filter(|kind| !seen.contains(kind)).collect();
+    assert!(unseen.is_empty() || seeds().count() < 100, "the scenarios never led to {unseen:?}");
+}
+
+#[test]
+fn a_seed_decides_the_whole_run() {
+    let scenario = random_scenario(7);
+    let [first, second] = [(); 2].map(|()| crate::sim::simulate(&scenario).unwrap());
+    assert_eq!((first.summary, first.events), (second.summary, second.events));
+}
+
+/// The invariant that the first of the random scenarios to catch a faulty step finds broken.
+fn caught(spoil: impl Fn(&mut Trial<'_>)) -> u8 {
+    let violation = (0..100).find_map(|seed| {
+        let scenario = random_scenario(seed);
+        let mut trial = Trial::new(&scenario);
+        spoil(&mut trial);
+        trial.try_finish().err()
+    });
+    violation.expect("no scenario caught the faulty step").invariant
+}
+
+#[test]
+fn the_checker_catches_a_step_that_overfills_nodes() {
+    let ignore_measurements = |trial: &mut Trial<'_>| {
+        trial.hears = Box::new(|facts, _| {
+            for fact in facts {
+                if let Fact::Joined { usable, .. } = fact {
+                    usable.memory = usable.memory * 2;
+                }
+            }
+        });
+    };
+    assert_eq!(caught(ignore_measurements), 1);
+}
+
+#[test]
+fn the_checker_catches_a_step_that_removes_a_node_without_evidence() {
+    let delete_at_once = |trial: &mut Trial<'_>| {
+        trial.does = Box::new(|actions, _| {
+            for action in actions {
+                if let Action::Close(node) = *action {
+                    *action = Action::Call(CloudCall::DeleteNode(node));
+                }
+            }
+        });
+    };
+    assert_eq!(caught(delete_at_once), 5);
+}
+
+#[test]
+fn the_checker_catches_a_step_that_retries_a_launch_under_a_new_token() {
+    let forget_the_token = |trial: &mut Trial<'_>| {
+        let mut sent = BTreeSet::new();
+        trial.does = Box::new(move |actions, _| {
+            for action in actions {
+                if let Action::Call(CloudCall::Launch(launch)) = action
+                    && !sent.insert(launch.node)
+                {
+                    launch.node = NodeId(launch.node.0 + 1000);
+                }
+            }
+        });
+    };
+    assert_eq!(caught(forget_the_token), 4);
+}
