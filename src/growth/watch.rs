@@ -16,6 +16,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
 /// When there is no hold to be in time for.
 const SHORTEST_EASY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// In a second. Unlike writing to a file, swapping waits for the device.
+const FASTEST_SWAPPING: Bytes = Bytes::gib(4);
 /// An unanswered wish may have been lost.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
 /// With less than this free, a write may have failed since the last look.
@@ -113,7 +115,7 @@ impl Watch {
             hold,
             gave_up: gave_up.then(|| self.obstacle(settings)).flatten(),
             full: self.why_full(reading, settings),
-            look_again_in: pause(reading, marks, is_in_race),
+            look_again_in: pause(self.space, reading, marks, is_in_race),
         }
     }
 
@@ -215,9 +217,10 @@ impl Watch {
 }
 
 /// As long as the fastest writer would need to reach the hold mark.
-fn pause(reading: &Reading, marks: Marks, is_in_race: bool) -> Duration {
+fn pause(space: Space, reading: &Reading, marks: Marks, is_in_race: bool) -> Duration {
     let spare = reading.free + reading.elsewhere - marks.hold;
-    let for_data = Duration::from_secs_f64(spare.get() as f64 / FASTEST.get() as f64);
+    let fastest = if space == Space::Swap { FASTEST_SWAPPING } else { FASTEST };
+    let for_data = Duration::from_secs_f64(spare.get() as f64 / fastest.get() as f64);
     let for_books = reading.bookkeeping.map(|books| books.time_to_margin(reading.capacity));
     let shortest = if is_in_race { SHORTEST_PAUSE } else { SHORTEST_EASY_PAUSE };
     for_data.min(for_books.unwrap_or(Duration::MAX)).clamp(shortest, LONGEST_PAUSE)
