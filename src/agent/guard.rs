@@ -29,35 +29,34 @@ const GRACE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(2);
 
-/// The right to act on an agent's folder, which one process has at a time.
+/// A daemon's sole right to act on its folder.
 pub(super) struct Post {
     folder: PathBuf,
     file: File,
-    guard: Option<Child>,
+    /// The programs that the daemon starts, such as `mkfs`, inherit this file and so its lock.
+    tools: File,
+    guard: Child,
 }
 
 impl Post {
-    /// Takes the post for a daemon, with a guard.
     pub(super) fn take(folder: &Path) -> io::Result<Self> {
-        let file = lock(folder, POST_FILE)?;
-        let guard = Some(spawn(folder)?);
+        let (file, tools) = (open(folder, POST_FILE)?, open(folder, TOOLS_FILE)?);
+        lock(&file).map_err(at(folder))?;
+        let guard = spawn(folder, &tools)?;
         set_holder(&file, process::id())?;
-        Ok(Self { folder: folder.to_owned(), file, guard })
+        Ok(Self { folder: folder.to_owned(), file, tools, guard })
     }
 
-    /// Takes the post to clean up, and sends the last daemon's guard away.
-    pub(super) fn take_vacant(folder: &Path) -> io::Result<Self> {
-        let file = lock(folder, POST_FILE)?;
-        set_holder(&file, 0)?;
-        Ok(Self { folder: folder.to_owned(), file, guard: None })
+    /// A way to wait for the programs that a dead daemon had started. Call it before starting any.
+    pub(super) fn await_tools(&self) -> io::Result<impl FnOnce() -> io::Result<()> + use<>> {
+        let tools = self.tools.try_clone()?;
+        Ok(move || lock(&tools))
     }
 
     /// Replaces a guard that has been killed.
     pub(super) fn keep_guarded(&mut self) -> io::Result<()> {
-        if let Some(guard) = &mut self.guard
-            && guard.try_wait()?.is_some()
-        {
-            *guard = spawn(&self.folder)?;
+        if self.guard.try_wait()?.is_some() {
+            self.guard = spawn(&self.folder, &self.tools)?;
         }
         Ok(())
     }
@@ -65,28 +64,20 @@ impl Post {
     /// For a daemon that has released every task.
     pub(super) fn leave(mut self) -> io::Result<()> {
         set_holder(&self.file, 0)?;
-        if let Some(guard) = &mut self.guard {
-            guard.kill()?;
-            guard.wait()?;
-        }
-        Ok(())
+        self.guard.kill().and_then(|()| self.guard.wait()).map(drop)
     }
+}
+
+/// Waits until no daemon and none of its programs is at work in `folder`, and sends the last guard
+/// away. None can start until the result is dropped.
+pub(super) fn vacate(folder: &Path) -> io::Result<File> {
+    let post = open(folder, POST_FILE)?;
+    lock(&post).and_then(|()| lock(&open(folder, TOOLS_FILE)?)).map_err(at(folder))?;
+    set_holder(&post, 0).map(|()| post)
 }
 
 pub(super) fn was_ever_taken(folder: &Path) -> bool {
     folder.join(POST_FILE).exists()
-}
-
-/// Waits for the programs that a dead daemon had started, such as `mkfs`, to end.
-pub(super) fn wait_for_tools(folder: &Path) -> io::Result<File> {
-    lock(folder, TOOLS_FILE)
-}
-
-/// The same, and makes a successor wait for the programs that this process starts from now on.
-pub(super) fn take_over_tools(folder: &Path) -> io::Result<File> {
-    let file = wait_for_tools(folder)?;
-    fcntl_setfd(&file, FdFlags::empty())?;
-    Ok(file)
 }
 
 /// Stands guard over the process `daemon`, whose folder is `folder`, until that has ended.
@@ -126,28 +117,34 @@ fn await_successor(post: &File, daemon: u32) -> io::Result<bool> {
     }
 }
 
-fn spawn(folder: &Path) -> io::Result<Child> {
-    super::this_program(&NAME.to_string_lossy())
+/// The guard outlives its daemon, so it is the one program that must not inherit `tools`.
+fn spawn(folder: &Path, tools: &File) -> io::Result<Child> {
+    fcntl_setfd(tools, FdFlags::CLOEXEC)?;
+    let guard = super::this_program(&NAME.to_string_lossy())
         .args(["--guard-of", &process::id().to_string(), "--folder"])
         .arg(folder)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
-        .spawn()
+        .spawn();
+    fcntl_setfd(tools, FdFlags::empty())?;
+    guard
 }
 
-fn lock(folder: &Path, name: &str) -> io::Result<File> {
+fn open(folder: &Path, name: &str) -> io::Result<File> {
     let path = folder.join(name);
-    let file = File::options().write(true).create(true).truncate(false).open(&path);
-    let file = file.map_err(at(&path))?;
+    File::options().write(true).create(true).truncate(false).open(&path).map_err(at(&path))
+}
+
+fn lock(file: &File) -> io::Result<()> {
     let deadline = Instant::now() + PATIENCE;
-    while !try_lock(&file).map_err(at(&path))? {
+    while !try_lock(file)? {
         if Instant::now() > deadline {
-            return Err(at(&path)(io::Error::other("another agent is still at work")));
+            return Err(io::Error::other("another agent is still at work"));
         }
         thread::sleep(POLL);
     }
-    Ok(file)
+    Ok(())
 }
 
 fn try_lock(file: &File) -> io::Result<bool> {

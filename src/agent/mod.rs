@@ -54,8 +54,7 @@ pub(crate) fn sweep(folder: &Path) -> Result<(), AgentError> {
         return Ok(());
     }
     let folder = folder.canonicalize().map_err(at(folder))?;
-    let _post = guard::Post::take_vacant(&folder)?;
-    guard::wait_for_tools(&folder)?;
+    let _post = guard::vacate(&folder)?;
     let Some(record) = Record::load(&folder)? else { return Ok(()) };
     // One failure must not leave the rest behind.
     let mut outcome = record.tenants.iter().map(thaw).fold(Ok(()), Result::and);

@@ -48,16 +48,16 @@ pub(crate) fn marks(
     delivery: Duration,
     settings: &GrowthSettings,
 ) -> Marks {
-    let (threshold, reaction, lead) = match space {
-        Space::Scratch(_) => (settings.threshold, DISK_REACTION, delivery.mul_f64(LEAD)),
-        Space::Swap => (settings.swap_threshold, SWAP_REACTION, Duration::ZERO),
+    let (threshold, reaction, lead_seconds) = match space {
+        Space::Scratch(_) => (settings.threshold, DISK_REACTION, delivery.as_secs_f64() * LEAD),
+        Space::Swap => (settings.swap_threshold, SWAP_REACTION, 0.0),
     };
     let headroom = scaled(capacity, 1.0 - threshold);
     // Below the threshold's headroom, so that a slow task gets its space without being held.
     let at_rest =
         scaled(headroom, 0.5).clamp(LEAST_MARGIN.min(scaled(capacity, 0.25)), MOST_MARGIN);
     let hold = (at_rest + scaled(pace.burst, reaction.as_secs_f64())).min(scaled(capacity, 0.5));
-    let early = at_rest + scaled(pace.sustained, lead.as_secs_f64());
+    let early = at_rest + scaled(pace.sustained, lead_seconds);
     Marks { grow: headroom.max(hold).max(early), hold }
 }
 

@@ -64,7 +64,7 @@ pub(crate) struct Watch {
 #[derive(Clone, Debug)]
 enum Wish {
     None,
-    /// `capacity` is what the space held then.
+    /// `capacity` is what the space held then, with what was free elsewhere.
     Asked {
         since: Duration,
         repeated_at: Duration,
@@ -102,10 +102,10 @@ impl Watch {
         let is_short = free + elsewhere < marks.hold || books_short;
 
         let refusal = self.refusal(settings);
-        let ask = refusal.is_none() && self.is_time_to_ask(is_low, capacity, now);
+        let ask = refusal.is_none() && self.is_time_to_ask(is_low, capacity + elsewhere, now);
         // Space shows a moment before it is reported as supplied, and the release should follow that.
         let is_arriving = matches!(self.hold, Hold::Since(_))
-            && matches!(self.wish, Wish::Asked { capacity: before, .. } if before < capacity);
+            && matches!(self.wish, Wish::Asked { capacity: before, .. } if before < capacity + elsewhere);
         let must_hold = (is_short || is_arriving) && refusal.is_none();
         let gave_up = self.update_hold(must_hold, settings.hold_limit, now);
         let hold = matches!(self.hold, Hold::Since(_));

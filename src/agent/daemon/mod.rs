@@ -16,7 +16,7 @@ use std::{
 
 use self::watcher::Watcher;
 use super::{
-    guard::{self, Post},
+    guard::Post,
     record::Record,
     wire::{Answer, Call, News, Notice, Order, write_line},
 };
@@ -40,6 +40,7 @@ pub(crate) fn serve() -> io::Result<()> {
     let Some(first) = lines.next() else { return Ok(()) };
     let settings: AgentSettings = serde_json::from_str(&first?)?;
     let post = Post::take(&settings.folder)?;
+    let await_tools = post.await_tools()?;
     let (notices, outbox) = mpsc::channel();
     let daemon = Arc::new(Daemon::resume(settings, notices)?);
     thread::spawn(move || outbox.iter().try_for_each(|it| write_line(&mut io::stdout(), &it)));
@@ -47,7 +48,7 @@ pub(crate) fn serve() -> io::Result<()> {
         let daemon = Arc::clone(&daemon);
         move || daemon.watch(post)
     });
-    let outcome = daemon.take_orders(lines);
+    let outcome = await_tools().and_then(|()| daemon.take_orders(lines));
     daemon.change_watcher(Watcher::close);
     let post = watching.join().map_err(|_| io::Error::other("the watcher failed"))?;
     post.leave().and(outcome)
@@ -109,7 +110,6 @@ impl Daemon {
         self: &Arc<Self>,
         lines: impl Iterator<Item = io::Result<String>>,
     ) -> io::Result<()> {
-        let _tools = guard::take_over_tools(&self.settings.folder)?;
         for line in lines {
             let Call { id, order } = serde_json::from_str(&line?)?;
             let daemon = Arc::clone(self);

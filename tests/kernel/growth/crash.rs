@@ -59,7 +59,7 @@ fn an_agent_killed_during_a_hold_is_replaced_and_buys_nothing_twice() {
     let (run, is_held) = start(&rig, BY_ATTACHING);
     eventually("a hold", &is_held);
     kill_daemon_and_await_the_next(&rig);
-    let outcome = run.wait().is_intact();
+    let outcome = run.wait().keeps_its_data();
     let attached = outcome.events("disk-attached");
     assert!(attached[0].ends_with("making 1.72 GiB") && attached[1].ends_with("making 2.58 GiB"));
     assert_eq!(outcome.events("task-held").len(), outcome.events("task-released").len());
@@ -89,7 +89,7 @@ fn an_agent_killed_whenever_a_device_arrives_loses_and_leaks_nothing() {
             }
             thread::sleep(Duration::from_millis(2));
         }
-        let outcome = run.wait().is_intact();
+        let outcome = run.wait().keeps_its_data();
         let grown = outcome.events("disk-grown").len() + outcome.events("disk-attached").len();
         assert!(arrivals >= 2 && grown >= 2 && outcome.events("growth-failed").is_empty());
         rig.assert_nothing_is_left();

@@ -30,7 +30,7 @@ impl Outcome {
 
     /// Asserts that the one task read back what it wrote, at its first attempt.
     #[track_caller]
-    fn is_intact(self) -> Self {
+    fn keeps_its_data(self) -> Self {
         let outcome = self.exits(0).says(&["intact"]);
         assert_eq!(outcome.json()["tasks"][0]["attempts"], 1);
         outcome

@@ -10,7 +10,7 @@ fn survives(arguments: &str, options: &str, [grown, other]: [&str; 2]) {
     for _ in 0..repeats {
         let rig = Rig::new();
         let options = format!("--json --disk 1GiB {SLOW_CLOUD} {options}");
-        let outcome = rig.run(&options, &load(arguments)).is_intact();
+        let outcome = rig.run(&options, &load(arguments)).keeps_its_data();
         assert!(outcome.events(grown).len() >= 2 && outcome.events(other).is_empty());
         assert_eq!(outcome.events("task-held").len(), outcome.events("task-released").len());
         rig.assert_nothing_is_left();
@@ -53,7 +53,7 @@ race!(small_files, "small-files");
 fn the_smallest_scratch_grows_by_either_move() {
     for options in ["", BY_ATTACHING] {
         let options = format!("--json --disk 10MiB {options}");
-        Rig::new().run(&options, &load("writers 1 400")).is_intact();
+        Rig::new().run(&options, &load("writers 1 400")).keeps_its_data();
     }
 }
 

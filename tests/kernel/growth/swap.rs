@@ -21,7 +21,7 @@ fn sole_use_of_swap() -> MutexGuard<'static, ()> {
 fn a_task_that_fills_seven_times_its_memory_gets_equal_swap_volumes() {
     let (_swap, rig) = (sole_use_of_swap(), Rig::new());
     let options = format!("--json --memory 128MiB {OPTIONS} {SLOW_CLOUD}");
-    let added = rig.run(&options, &load("memory 900")).is_intact().events("swap-added");
+    let added = rig.run(&options, &load("memory 900")).keeps_its_data().events("swap-added");
     assert!((3..=5).contains(&added.len()), "{added:?}");
     assert!(added.iter().all(|message| message.contains("added 256 MiB")), "{added:?}");
     rig.assert_nothing_is_left();
