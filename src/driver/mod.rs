@@ -1,6 +1,7 @@
 //! The one loop that observes, steps and acts.
 
 mod act;
+mod awaited;
 mod batch;
 mod run_folder;
 mod site;
@@ -19,6 +20,7 @@ use std::{
 };
 
 use act::act;
+use awaited::Awaited;
 
 use crate::{
     cloud::Cloud,
@@ -73,6 +75,7 @@ pub(crate) struct Driver {
     state: State,
     post: Post,
     inbox: Receiver<Message>,
+    awaited: Awaited,
     phase: Phase,
     is_interrupted: bool,
 }
@@ -87,7 +90,14 @@ enum Phase {
 impl Driver {
     pub(crate) fn new(state: State) -> Self {
         let (post, inbox) = mpsc::channel();
-        Self { state, post: Post(post), inbox, phase: Phase::Submitting, is_interrupted: false }
+        Self {
+            state,
+            post: Post(post),
+            inbox,
+            awaited: Awaited::default(),
+            phase: Phase::Submitting,
+            is_interrupted: false,
+        }
     }
 
     pub(crate) fn post(&self) -> Post {
@@ -109,6 +119,7 @@ impl Driver {
                 let now = start.elapsed();
                 facts.extend(self.submit(&mut arrivals, now));
                 for action in control::step(&mut self.state, facts, now) {
+                    self.awaited.ask(&action);
                     if let Some(event) = act(action, now, batch, &adapters, &self.post, scope) {
                         audience.event(event);
                     }
@@ -159,8 +170,8 @@ impl Driver {
     }
 
     fn shut_down_if_over(&mut self, tally: Tally, now: Duration, audience: &mut dyn Audience) {
-        // With an empty fleet, nothing that a task waits for can be freed.
-        let is_stuck = tally.waiting > 0 && !holds_any(tally);
+        // This machine frees nothing by itself, so such tasks would wait for ever.
+        let is_stuck = tally.waiting > 0 && self.awaited.is_empty();
         if is_stuck {
             audience.notice("no node can be had for the tasks that wait, so they are canceled");
         }
@@ -195,6 +206,7 @@ impl Driver {
                 Message::Interrupt => adapters.engine.hurry(),
             }
         }
+        facts.iter().for_each(|fact| self.awaited.hear(fact));
         facts
     }
 }

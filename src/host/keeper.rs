@@ -4,6 +4,7 @@
 //! when the task ends, when it is told to, or when snugfit dies. It needs no privileges.
 
 use std::{
+    env,
     ffi::OsString,
     io::{self, Write},
     os::unix::process::{CommandExt, ExitStatusExt},
@@ -119,8 +120,14 @@ fn place(command: &mut Command, orders: &Orders) -> io::Result<()> {
 }
 
 fn cannot_run(program: &OsString, error: &io::Error) -> u8 {
+    // One closed folder in `PATH` is enough to make a failed search report a lack of permission.
+    let is_in_sight = program.as_encoded_bytes().contains(&b'/')
+        || env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .any(|folder| folder.join(program).exists());
     let (status, reason) = match error.kind() {
-        io::ErrorKind::NotFound => (127, "command not found".to_owned()),
+        kind if kind == io::ErrorKind::NotFound || !is_in_sight => {
+            (127, "command not found".to_owned())
+        }
         _ => (126, error.to_string()),
     };
     // With nowhere to say it, the status must do.

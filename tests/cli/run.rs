@@ -183,6 +183,17 @@ fn a_run_that_its_limits_never_let_start_ends_with_the_reason() {
 }
 
 #[test]
+fn a_task_that_minimum_nodes_leave_no_memory_for_does_not_wait_for_ever() {
+    let nodes = "name,vcpus,memory_mib,price_on_demand\nnarrow,1,99000000,1\nwide,8,99000000,2\n";
+    let sandbox = sandbox().with("nodes.csv", nodes);
+    let line = "--catalog nodes.csv --min-nodes narrow=1 --cpus 8 -- true";
+    // Whichever node the cloud is asked for first is the one that it allows.
+    let outcome = finish(&sandbox, &mut command(&sandbox, line));
+    assert_has(&outcome.stderr, &["this machine's"]);
+    assert_eq!(outcome.status == Some(1), outcome.stderr.contains("no node can be had"));
+}
+
+#[test]
 fn minimum_nodes_go_at_the_end() {
     let outcome = run_table("--json --min-nodes small=2", "command\ntrue\n").exits(0);
     let document = outcome.json();
