@@ -1,52 +1,52 @@
 //! Gathers the caller's tasks into groups, and hands the groups' places back to them in order.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{Group, Nodes, Placed, Planner, Quote, Unplaced};
 use crate::task::{Request, Task};
 
-/// Ends a group's chain of tasks.
-const END: usize = usize::MAX;
-
 /// For each group, the tasks that have no place yet.
-pub(super) struct Roster<'a> {
-    tasks: &'a [Task],
-    /// For each task, the next one of its group. One chain costs less than a list for each group.
-    next: Vec<usize>,
-    heads: Vec<Head>,
+pub(super) struct Roster {
+    /// Each task's position and what is left of its count, group after group.
+    queue: Vec<(usize, u64)>,
+    /// For each group, the part of the queue that is not wholly placed.
+    spans: Vec<Range<usize>>,
 }
 
-/// The first task of a group that is not wholly placed.
-#[derive(Clone, Copy)]
-struct Head {
-    task: usize,
-    left: u64,
-}
-
-impl<'a> Roster<'a> {
+impl Roster {
     /// The groups of tasks that make the same request, and the roster that goes with them.
-    pub(super) fn new(tasks: &'a [Task]) -> (Vec<Group<'a>>, Self) {
-        let mut roster = Self { tasks, next: vec![END; tasks.len()], heads: Vec::new() };
-        let mut groups: Vec<Group<'a>> = Vec::new();
+    pub(super) fn new(tasks: &[Task]) -> (Vec<Group<'_>>, Self) {
+        let present = || tasks.iter().enumerate().filter(|(_, task)| task.count > 0);
+        let (mut groups, mut spans) = (Vec::new(), Vec::new());
         let mut positions: FxHashMap<&Request, usize> = FxHashMap::default();
-        // Backwards, so that each chain runs forwards.
-        for (index, task) in tasks.iter().enumerate().rev().filter(|(_, task)| task.count > 0) {
-            let position = *positions.entry(&task.request).or_insert_with(|| {
-                groups.push(Group { request: &task.request, count: 0 });
-                roster.heads.push(Head { task: END, left: 0 });
+        let mut memberships = Vec::with_capacity(tasks.len());
+        for (_, Task { request, count, .. }) in present() {
+            let position = *positions.entry(request).or_insert_with(|| {
+                groups.push(Group { request, count: 0 });
+                spans.push(0..0);
                 groups.len() - 1
             });
-            groups[position].count = groups[position].count.saturating_add(task.count);
-            roster.next[index] = roster.heads[position].task;
-            roster.heads[position] = Head { task: index, left: task.count };
+            groups[position].count = groups[position].count.saturating_add(*count);
+            spans[position].end += 1;
+            memberships.push(position);
         }
-        (groups, roster)
+        // Each span starts empty where the one before will end, and grows as its tasks are queued.
+        let mut start = 0;
+        for span in &mut spans {
+            start += std::mem::replace(span, start..start).len();
+        }
+        let mut queue = vec![(0, 0); memberships.len()];
+        for ((index, task), group) in present().zip(memberships) {
+            queue[spans[group].end] = (index, task.count);
+            spans[group].end += 1;
+        }
+        (groups, Self { queue, spans })
     }
 
     pub(super) fn is_done(&self, group: usize) -> bool {
-        self.heads[group].task == END
+        self.spans[group].is_empty()
     }
 
     /// Takes all that remains of `group`, as tasks without a node.
@@ -55,11 +55,8 @@ impl<'a> Roster<'a> {
         group: usize,
         reason: Arc<Reason>,
     ) -> impl Iterator<Item = Unplaced<Reason>> {
-        std::iter::from_fn(move || {
-            let Head { task, left } = Some(self.heads[group]).filter(|head| head.task != END)?;
-            self.advance(group, left);
-            Some(Unplaced { task, count: left, reason: Arc::clone(&reason) })
-        })
+        let rest = &self.queue[std::mem::take(&mut self.spans[group])];
+        rest.iter().map(move |&(task, count)| Unplaced { task, count, reason: Arc::clone(&reason) })
     }
 
     /// Gives the seats on `count` nodes like `quote` to the next tasks of their groups. Nodes
@@ -80,14 +77,13 @@ impl<'a> Roster<'a> {
         });
         let mut placed = Vec::new();
         while count > 0 {
-            let whole =
-                seatings.iter().map(|seating| self.heads[seating.group].left / seating.count);
+            let whole = seatings.iter().map(|seating| self.head(seating.group).1 / seating.count);
             let run = whole.fold(count, u64::min).max(1);
             for seating in &seatings {
                 let slots = Some(seating.seat.takes.slots).filter(|&slots| slots > 0);
                 let mut seats = seating.count;
                 while seats > 0 {
-                    let Head { task, left } = self.heads[seating.group];
+                    let (task, left) = self.head(seating.group);
                     let taken = seats.min(left);
                     self.advance(seating.group, taken * run);
                     placed.push(Placed { task, count: taken, slots });
@@ -102,12 +98,14 @@ impl<'a> Roster<'a> {
         }
     }
 
+    /// The first task of `group` that is not wholly placed, and what is left of it.
+    fn head(&self, group: usize) -> (usize, u64) {
+        self.queue[self.spans[group].start]
+    }
+
     fn advance(&mut self, group: usize, placed: u64) {
-        let head = &mut self.heads[group];
-        head.left -= placed;
-        if head.left == 0 {
-            head.task = self.next[head.task];
-            head.left = self.tasks.get(head.task).map_or(0, |task| task.count);
-        }
+        let (_, left) = &mut self.queue[self.spans[group].start];
+        *left -= placed;
+        self.spans[group].start += usize::from(*left == 0);
     }
 }

@@ -70,6 +70,14 @@ impl<'a> Master<'a> {
         self.nodes.len()
     }
 
+    /// The bins of which the present solution buys some.
+    pub(super) fn bins_in_use(&self) -> Vec<usize> {
+        let mut bins: Vec<usize> = self.solution().map(|(node, _)| node.bin).collect();
+        bins.sort_unstable();
+        bins.dedup();
+        bins
+    }
+
     /// Stops looking at all but the `keep` most promising nodes.
     pub(super) fn retire(&mut self, keep: usize) {
         self.simplex.retire(self.first_column, keep);
@@ -100,25 +108,25 @@ impl<'a> Master<'a> {
     }
 
     /// Adds a node of the pricer's bin, if one is found that at `duals` is worth `margin` more than
-    /// it costs. It enters at once, so that the next search does not find much the same load.
+    /// it costs, and says by what share. It enters at once, so that the next search does not find
+    /// much the same load.
     pub(super) fn extend(
         &mut self,
         pricer: &mut Pricer,
         duals: &[f64],
         margin: f64,
         steps: usize,
-    ) -> bool {
+    ) -> Option<f64> {
         let bin = self.problem.bin(pricer.bin);
         let side = self.side_entries(bin, bin.price).map(|(row, entry)| duals[row] * entry);
         let cost = bin.price.as_f64() + NODE_COST - side.sum::<f64>();
         let dollar = 1.0 - self.ledger.dollars.and(duals.last()).unwrap_or(&0.0);
-        let Some(load) = pricer.best(duals, cost + margin * cost.abs(), dollar, steps) else {
-            return false;
-        };
-        let Some(node) = self.affordable(pricer.bin, load) else { return false };
+        let load = pricer.best(duals, cost + margin * cost.abs(), dollar, steps)?;
+        let node = self.affordable(pricer.bin, load)?;
         let column = self.add(node);
+        let excess = self.simplex.saving_at(column, duals) / cost.abs();
         self.simplex.enter(column);
-        true
+        Some(excess.max(0.0))
     }
 
     /// A node with `load`, less as many tasks as it takes to pay for the volumes of the rest.

@@ -12,13 +12,17 @@ use super::{
 /// At first a load must be worth this much more than its node costs, which few bins can offer.
 /// The margin halves whenever progress slows.
 const FIRST_MARGIN: f64 = 0.16;
-const LAST_MARGIN: f64 = 0.001;
+const LAST_MARGIN: f64 = 0.0015;
 /// The knapsack's steps at the first margin. They grow by half as the margin halves.
-const FIRST_STEPS: usize = 40;
+const FIRST_STEPS: usize = 60;
 /// A sweep is slow if it saves less than this share of the margin, or than [`SLOWEST`].
 const SLOW: f64 = 0.02;
 const SLOWEST: f64 = 1e-4;
-const MAX_SWEEPS: usize = 80;
+/// Progress has slowed after so many slow sweeps in a row.
+const PATIENCE: usize = 2;
+const MAX_SWEEPS: usize = 200;
+/// A bin that the solution does not use is searched only once in so many sweeps.
+const ROTA: usize = 4;
 /// How often in a row a bin is searched while it yields.
 const REPEATS: usize = 4;
 /// For each shape: the most nodes that are tried, and the most that stay in the running.
@@ -47,7 +51,7 @@ impl Relaxation {
 
 /// How much less care a part of a plan deserves than the whole, going by their prices.
 pub(super) fn looseness(price: f64, whole_price: f64) -> f64 {
-    (whole_price / price).clamp(1.0, 16.0)
+    (whole_price / price).clamp(1.0, 128.0)
 }
 
 /// Relaxes the problem of placing `demand`, with the `known` nodes to start from. It is part of a
@@ -62,42 +66,94 @@ pub(super) fn relax(
     let bins = problem.bins.all().iter().enumerate();
     let open = bins.filter(|(_, bin)| ledger.allows(bin, bin.price));
     let mut pricers: Vec<Pricer> = open.map(|(bin, _)| Pricer::new(problem, bin, demand)).collect();
-    let mut master = Master::new(problem, demand, ledger, &pricers, known);
-    let pivots = demand.len() / 5 + 16;
-    let most_tried = master.tried() + TRIED * demand.len() + 100;
-    master.simplex.optimise(8 * pivots);
-
-    // Duals swing from pivot to pivot. Their running mean leads to loads that stay useful.
-    let mut duals = master.simplex.duals().to_vec();
-    let (mut margin, mut steps) = (FIRST_MARGIN, FIRST_STEPS);
-    for _ in 0..MAX_SWEEPS {
-        let (objective, tried) = (master.simplex.objective(), master.tried());
-        for pricer in &mut pricers {
-            for _ in 0..REPEATS {
-                if master.tried() > most_tried || !master.extend(pricer, &duals, margin, steps) {
-                    break;
-                }
-                blend(&mut duals, master.simplex.duals(), 0.4);
-            }
-        }
-        master.simplex.optimise(pivots);
-        master.retire(KEPT * demand.len() + 64);
-        let saved = (objective - master.simplex.objective()) / master.price();
-        let is_stale = master.tried() == tried || saved > 1.0;
-        blend(&mut duals, master.simplex.duals(), if is_stale { 1.0 } else { 0.5 });
-
+    let master = Master::new(problem, demand, ledger, &pricers, known);
+    let mut generation = Generation::new(master, demand.len());
+    let most_tried = generation.master.tried() + TRIED * demand.len() + 100;
+    let mut slow_sweeps = 0;
+    for sweep in 0..MAX_SWEEPS {
+        let saved = generation.sweep(&mut pricers, sweep);
+        let Generation { master, margin, bar, steps, .. } = &mut generation;
         let looseness = looseness(master.price(), whole_price);
-        if saved < (SLOW * margin).max(SLOWEST * looseness) {
-            if margin <= LAST_MARGIN * looseness {
-                break;
-            }
-            (margin, steps) = (margin / 2.0, steps + steps / 2);
+        let is_slow =
+            *bar < *margin * looseness && saved < (SLOW * *margin).max(SLOWEST * looseness);
+        slow_sweeps = if is_slow { slow_sweeps + 1 } else { 0 };
+        let has_slowed = slow_sweeps == PATIENCE;
+        if master.tried() > most_tried || (has_slowed && *margin <= LAST_MARGIN * looseness) {
+            break;
+        }
+        if has_slowed {
+            (*margin, *steps, slow_sweeps) = (*margin / 2.0, *steps + *steps / 2, 0);
         }
     }
-    master.simplex.optimise(8 * pivots);
-    master.finish()
+    generation.finish()
 }
 
-fn blend(mean: &mut [f64], newest: &[f64], weight: f64) {
-    mean.iter_mut().zip(newest).for_each(|(mean, newest)| *mean += weight * (newest - *mean));
+/// The search for nodes that lower the price.
+struct Generation<'a> {
+    master: Master<'a>,
+    shapes: usize,
+    /// Duals swing from pivot to pivot. Their running mean leads to loads that stay useful.
+    duals: Vec<f64>,
+    margin: f64,
+    /// A second margin, which each find sets near its own and which fades over a sweep. It keeps
+    /// poor bins from using up the pivots while good ones have more to give.
+    bar: f64,
+    steps: usize,
+}
+
+impl<'a> Generation<'a> {
+    fn new(mut master: Master<'a>, shapes: usize) -> Self {
+        master.simplex.optimise(8 * pivots(shapes));
+        let duals = master.simplex.duals().to_vec();
+        Self { master, shapes, duals, margin: FIRST_MARGIN, bar: 0.0, steps: FIRST_STEPS }
+    }
+
+    /// Searches the bins that are due, and says what share of the price that saved.
+    fn sweep(&mut self, pricers: &mut [Pricer], number: usize) -> f64 {
+        let (objective, tried) = (self.master.simplex.objective(), self.master.tried());
+        let in_use = self.master.bins_in_use();
+        let is_due = |bin: usize| (bin + number).is_multiple_of(ROTA) || in_use.contains(&bin);
+        // With few bins there is nothing to save, and a sweep without the best would seem slow.
+        let are_few = pricers.len() <= 4 * ROTA;
+        let due: Vec<_> =
+            pricers.iter_mut().filter(|pricer| are_few || is_due(pricer.bin)).collect();
+        let fade = due.len() as f64 / (due.len() + 3) as f64;
+        for pricer in due {
+            self.search(pricer);
+            self.bar *= fade;
+        }
+        self.master.simplex.optimise(pivots(self.shapes));
+        self.master.retire(KEPT * self.shapes + 64);
+        let saved = (objective - self.master.simplex.objective()) / self.master.price();
+        // The mean is no guide once it finds nothing, or while penalties are being shed.
+        let is_stale = self.master.tried() == tried || saved > 1.0;
+        self.follow_duals(if is_stale { 1.0 } else { 0.5 });
+        saved
+    }
+
+    fn search(&mut self, pricer: &mut Pricer) {
+        for _ in 0..REPEATS {
+            let margin = self.margin.max(self.bar);
+            let Some(excess) = self.master.extend(pricer, &self.duals, margin, self.steps) else {
+                return;
+            };
+            self.bar = 0.7 * excess.min(10.0);
+            self.follow_duals(0.4);
+        }
+    }
+
+    fn follow_duals(&mut self, weight: f64) {
+        let pairs = self.duals.iter_mut().zip(self.master.simplex.duals());
+        pairs.for_each(|(mean, newest)| *mean += weight * (newest - *mean));
+    }
+
+    fn finish(mut self) -> Relaxation {
+        self.master.simplex.optimise(8 * pivots(self.shapes));
+        self.master.finish()
+    }
+}
+
+/// Pivots between sweeps. New nodes do more good than the last pivots among the old ones.
+fn pivots(shapes: usize) -> usize {
+    shapes / 5 + 16
 }

@@ -18,6 +18,12 @@ pub(super) struct Column {
     pub entries: Vec<(usize, f64)>,
 }
 
+impl Column {
+    fn saving(&self, duals: &[f64]) -> f64 {
+        self.entries.iter().map(|&(row, entry)| duals[row] * entry).sum::<f64>() - self.cost
+    }
+}
+
 /// A constraint on the sum of a row.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Row {
@@ -132,7 +138,7 @@ impl Simplex {
         }
         let loss = |&number: &usize| {
             let column = &self.columns[number];
-            (-self.saving(column) / (column.cost + f64::EPSILON), number)
+            (-column.saving(&self.duals) / (column.cost + f64::EPSILON), number)
         };
         let mut losses: Vec<(f64, usize)> = self.active[first..].iter().map(loss).collect();
         losses.select_nth_unstable_by(keep, |one, other| one.0.total_cmp(&other.0));
@@ -145,15 +151,15 @@ impl Simplex {
         &self.active
     }
 
-    fn saving(&self, column: &Column) -> f64 {
-        let worth = column.entries.iter().map(|&(row, entry)| self.duals[row] * entry);
-        worth.sum::<f64>() - column.cost
+    /// What one unit of `column` would save if the duals were these.
+    pub(super) fn saving_at(&self, column: usize, duals: &[f64]) -> f64 {
+        self.columns[column].saving(duals)
     }
 
     /// What one unit of `column` would save, if that is more than noise.
     fn gain(&self, column: &Column) -> Option<f64> {
         let sizes = || column.entries.iter().map(|&(row, entry)| (self.duals[row] * entry).abs());
-        Some(self.saving(column))
+        Some(column.saving(&self.duals))
             .filter(|&gain| gain > 1e-13 && gain > GAIN_TOLERANCE * sizes().sum::<f64>())
     }
 

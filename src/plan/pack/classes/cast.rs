@@ -141,7 +141,7 @@ impl<'a> Stage<'a> {
             class.cursor =
                 if class.cursor + 1 < class.members.len() { class.cursor + 1 } else { 0 };
             let member = &class.members[class.cursor];
-            let request = &self.real.shapes[member.shape].request;
+            let request = &member.request();
             let seat =
                 self.real.bins.planner.seat(self.bin.offer, self.bin.disk, &self.free, request);
             let Some(seat) = seat.filter(|_| member.count > 0) else { continue };

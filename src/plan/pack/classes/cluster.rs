@@ -17,8 +17,22 @@ const CLASSES: usize = 64;
 pub(super) struct Member {
     pub shape: usize,
     pub count: u64,
+    /// Its request's amounts. Looking them up in the list of shapes would miss the cache.
+    amounts: [u64; 4],
     /// Its request at typical rates, resource by resource.
     pub size: [f32; 4],
+}
+
+impl Member {
+    /// Its request as far as size goes. The rest is the same throughout a class, as its terms.
+    pub(super) fn request(&self) -> Request {
+        request_for(self.amounts)
+    }
+}
+
+fn request_for([cpus, memory, gpus, disk]: [u64; 4]) -> Request {
+    let request = Request::new(Millicores::new(cpus), Bytes::new(memory), Bytes::new(disk));
+    Request { gpus: Gpus::new(gpus), ..request }
 }
 
 pub(super) fn cluster(problem: Problem<'_>, demand: &[(usize, u64)]) -> Vec<Vec<Member>> {
@@ -31,7 +45,7 @@ pub(super) fn cluster(problem: Problem<'_>, demand: &[(usize, u64)]) -> Vec<Vec<
         let family = 2 * terms + usize::from(request.disk >= dedicated_from);
         classes.resize_with(classes.len().max(family + 1), Vec::new);
         let size = std::array::from_fn(|i| (amounts(request)[i] as f64 * rates[i]) as f32);
-        classes[family].push(Member { shape, count, size });
+        classes[family].push(Member { shape, count, amounts: amounts(request), size });
     }
     classes.retain(|members| !members.is_empty());
     let mut cuts: Vec<Cut> = classes.iter().map(|members| Cut::of(members)).collect();
@@ -86,19 +100,11 @@ impl Cut {
 pub(super) fn mean(problem: Problem<'_>, members: &[Member]) -> Shape {
     let (mut tasks, mut sums) = (0.0, [0.0; 4]);
     for member in members {
-        let amounts = amounts(&problem.shapes[member.shape].request);
         tasks += member.count as f64;
-        sums = std::array::from_fn(|i| sums[i] + amounts[i] as f64 * member.count as f64);
+        sums = std::array::from_fn(|i| sums[i] + member.amounts[i] as f64 * member.count as f64);
     }
-    let [cpus, memory, gpus, disk] = sums.map(|sum| (sum / tasks).round() as u64);
     let first = problem.shapes[members[0].shape].clone();
-    let request = Request {
-        cpus: Millicores::new(cpus),
-        memory: Bytes::new(memory),
-        gpus: Gpus::new(gpus),
-        disk: Bytes::new(disk),
-        ..first.request.clone()
-    };
+    let request = request_for(sums.map(|sum| (sum / tasks).round() as u64));
     let mean = [Shape { request, ..first }];
     let fits = Problem { shapes: &mean, ..problem }.cheapest(&[(0, 1)], |_, _| true).is_some();
     let [mean] = mean;
