@@ -12,17 +12,17 @@ use super::{
 /// At first a load must be worth this much more than its node costs, which few bins can offer.
 /// The margin halves whenever progress slows.
 const FIRST_MARGIN: f64 = 0.16;
-const LAST_MARGIN: f64 = 0.0015;
+const LAST_MARGIN: f64 = 0.003;
 /// The knapsack's steps at the first margin. They grow by half as the margin halves.
-const FIRST_STEPS: usize = 60;
+const FIRST_STEPS: usize = 40;
 /// A sweep is slow if it saves less than this share of the margin, or than [`SLOWEST`].
 const SLOW: f64 = 0.02;
-const SLOWEST: f64 = 1e-4;
+const SLOWEST: f64 = 2e-4;
 /// Progress has slowed after so many slow sweeps in a row.
 const PATIENCE: usize = 2;
 const MAX_SWEEPS: usize = 200;
 /// A bin that the solution does not use is searched only once in so many sweeps.
-const ROTA: usize = 4;
+const ROTA: usize = 6;
 /// How often in a row a bin is searched while it yields.
 const REPEATS: usize = 4;
 /// For each shape: the most nodes that are tried, and the most that stay in the running.
@@ -114,7 +114,7 @@ impl<'a> Generation<'a> {
         let in_use = self.master.bins_in_use();
         let is_due = |bin: usize| (bin + number).is_multiple_of(ROTA) || in_use.contains(&bin);
         // With few bins there is nothing to save, and a sweep without the best would seem slow.
-        let are_few = pricers.len() <= 4 * ROTA;
+        let are_few = pricers.len() <= 3 * ROTA;
         let due: Vec<_> =
             pricers.iter_mut().filter(|pricer| are_few || is_due(pricer.bin)).collect();
         let fade = due.len() as f64 / (due.len() + 3) as f64;

@@ -157,6 +157,7 @@ impl Simplex {
     }
 
     /// What one unit of `column` would save, if that is more than noise.
+    #[inline]
     fn gain(&self, column: &Column) -> Option<f64> {
         let sizes = || column.entries.iter().map(|&(row, entry)| (self.duals[row] * entry).abs());
         Some(column.saving(&self.duals))

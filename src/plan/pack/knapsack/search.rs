@@ -127,9 +127,7 @@ impl Search {
                 continue;
             }
             let Item { takes, value: each, most, .. } = entry.item;
-            let times = free.iter().zip(takes).map(|(free, taken)| free / taken);
-            let times = times.fold(f64::INFINITY, f64::min) as u64;
-            for count in (1..=times.min(most - entry.kept)).rev() {
+            for count in (1..=times(&takes, free).min(most - entry.kept)).rev() {
                 self.entries[index].added = count;
                 let count = count as f64;
                 self.descend(index + 1, &less(free, &takes, count), value + each * count);
@@ -141,6 +139,14 @@ impl Search {
             self.entries[index].added = 0;
         }
     }
+}
+
+/// How many times `takes` fits, given that it does. Mostly that is once, which needs no division.
+fn times(takes: &Shares, free: &Shares) -> u64 {
+    if !fits(takes, &less(free, takes, 1.0)) {
+        return 1;
+    }
+    free.iter().zip(takes).map(|(free, taken)| free / taken).fold(f64::INFINITY, f64::min) as u64
 }
 
 fn fits(takes: &Shares, free: &Shares) -> bool {
