@@ -12,6 +12,8 @@ use std::{
     time::Duration,
 };
 
+use rustix::{process::setpriority_process, thread::gettid};
+
 use super::{Shared, running::Ending};
 use crate::{
     host::{
@@ -27,6 +29,7 @@ use crate::{
 const FASTEST_WRITES_PER_MILLISECOND: Bytes = Bytes::mib(20);
 const SHORTEST_POLL_MILLISECONDS: u64 = 2;
 const LONGEST_POLL_MILLISECONDS: u64 = 1000;
+const HIGHEST_PRIORITY: i32 = -20;
 /// Less than this is a log line, not a threat.
 const NOTICEABLE: Bytes = Bytes::mib(1);
 
@@ -48,6 +51,8 @@ pub(super) fn give_back(shared: &Shared, mount: &Path) -> io::Result<()> {
 }
 
 fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {
+    // Busy tasks must not delay it. Only root may do this, and others do without.
+    let _ = setpriority_process(Some(gettid()), HIGHEST_PRIORITY);
     while let Some(shared) = shared.upgrade() {
         let folder = &shared.place.host_folder;
         let Ok(headroom) = headroom::measure(folder) else { return };
