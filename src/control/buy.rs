@@ -43,6 +43,9 @@ impl State {
         }
         let mut drafts: Vec<Draft> = Vec::new();
         for &id in &lines {
+            if self.budget.launches == 0 {
+                break;
+            }
             self.place_where_cheaper(id);
             for draft in self.buy_full_groups(id) {
                 self.join_or_add(draft, &mut drafts);
@@ -50,6 +53,9 @@ impl State {
         }
         for draft in drafts.iter().filter(|draft| draft.is_due) {
             self.buy_if_allowed(&draft.quote, &draft.parts);
+        }
+        if self.budget.launches == 0 {
+            return self.to_review.extend(lines);
         }
         let (overdue, gathering): (Vec<_>, Vec<_>) =
             lines.into_iter().partition(|&id| self.is_due(id));
@@ -99,6 +105,7 @@ impl State {
         let Some(line) = self.queue.get(id) else { return drafts };
         let (mut left, seats_coming) = (line.len(), self.seats_likely_to_free_up(&line.request));
         while left > 0
+            && self.budget.launches > 0
             && let Some(grouping) = self.best_grouping(id, left)
             && let Some(quote) = self.quote_for_group(id, grouping.size)
         {
@@ -179,6 +186,7 @@ impl State {
 
     /// Launches a quoted node and seats its tasks. `line_of` names the line of each quoted group.
     pub(super) fn buy(&mut self, quote: &Quote, line_of: impl Fn(usize) -> LineId) {
+        self.budget.launches = self.budget.launches.saturating_sub(1);
         let node = self.launch(quote);
         for seating in &quote.seatings {
             self.place(line_of(seating.group), seating.count, node, seating.seat);

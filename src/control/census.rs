@@ -37,6 +37,8 @@ pub(super) struct Census {
     by_offer: BTreeMap<OfferId, Count>,
     /// Nodes that take work, by free cpus, with their free memory.
     vacant: BTreeMap<(Millicores, NodeId), Bytes>,
+    /// The hourly price of every machine that may exist.
+    pub machine_price: Dollars,
     /// The hourly price of every volume that exists or is planned.
     pub volume_price: Dollars,
 }

@@ -3,10 +3,23 @@
 use std::{mem::take, sync::Arc};
 
 use super::{EventKind, State, TaskState, Timer, queue::LineId};
-use crate::plan::Allowance;
+use crate::{plan::Allowance, units::Dollars};
+
+/// One step reviews and launches no more than this, so that an agent that wants space is not kept
+/// waiting by a vast scatter. It asks to be called again at once for the rest.
+const LINES_IN_A_STEP: usize = 1000;
+const LAUNCHES_IN_A_STEP: usize = 5000;
+
+/// What is left of a step's bounds.
+#[derive(Debug, Default)]
+pub(super) struct Budget {
+    lines: usize,
+    pub launches: usize,
+}
 
 impl State {
     pub(super) fn decide(&mut self) {
+        self.budget = Budget { lines: LINES_IN_A_STEP, launches: LAUNCHES_IN_A_STEP };
         loop {
             self.refresh_offers();
             let arrivals = self.take_arrivals();
@@ -20,7 +33,7 @@ impl State {
             self.make_way_for_the_overtaken();
             self.retire_idle_nodes();
             // Closing a node sends its unstarted tasks back.
-            if self.to_review.is_empty() {
+            if self.to_review.is_empty() || self.budget.lines == 0 || self.budget.launches == 0 {
                 return;
             }
         }
@@ -55,10 +68,13 @@ impl State {
     /// The lines to look at afresh. Those that can never run are ended here.
     fn take_arrivals(&mut self) -> Vec<LineId> {
         let mut arrivals = Vec::new();
-        for id in take(&mut self.to_review) {
+        while self.budget.lines > 0
+            && let Some(id) = self.to_review.pop_first()
+        {
             let Some(line) = self.queue.get(id).filter(|line| line.blocked_by.is_none()) else {
                 continue;
             };
+            self.budget.lines -= 1;
             let (request, count) = (line.request.clone(), line.len());
             let Some(reason) = self.why_never(&request) else {
                 arrivals.push(id);
@@ -88,6 +104,12 @@ impl State {
             .collect();
         allowance.unavailable.clone_from(&self.unavailable);
         allowance
+    }
+
+    /// What the hourly limit still allows.
+    pub(super) fn dollars_left(&self) -> Dollars {
+        let limit = self.planner.policy().max_hourly_cost.unwrap_or(Dollars::new(u64::MAX));
+        limit - self.census.machine_price - self.census.volume_price
     }
 
     /// `count` is a position in the policy's counts.

@@ -27,7 +27,7 @@ use crate::{
 pub(crate) struct Ledger {
     pub(super) tasks: FxHashMap<TaskId, TaskRecord>,
     /// Every node that may exist, from intent until it is known to be gone.
-    pub(super) nodes: BTreeMap<NodeId, Node>,
+    pub(super) nodes: BTreeMap<NodeId, Box<Node>>,
     pub(super) past_nodes: BTreeMap<NodeId, NodeSummary>,
     pub(super) volumes: FxHashMap<VolumeId, Volume>,
     pub(super) calls: FxHashMap<Subject, PendingCall>,

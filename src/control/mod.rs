@@ -34,6 +34,7 @@ mod traffic;
 // Buying, placing and letting go.
 mod buy;
 mod decide;
+mod fairness;
 mod idle;
 mod ladder;
 mod place;

@@ -63,7 +63,8 @@ impl State {
             troubles: Default::default(),
             unlisted: None,
         };
-        self.ledger.nodes.insert(id, node);
+        self.census.machine_price += offer.price;
+        self.ledger.nodes.insert(id, Box::new(node));
         self.node_changed(id);
         self.call(CloudCall::Launch(launch));
         id
@@ -89,7 +90,7 @@ impl State {
 
     /// Brings what is derived from a node's record up to date.
     pub(super) fn node_changed(&mut self, id: NodeId) {
-        self.census.update(id, self.ledger.nodes.get(&id));
+        self.census.update(id, self.ledger.nodes.get(&id).map(Box::as_ref));
         self.lifetimes.remove(&id);
     }
 
@@ -306,6 +307,7 @@ impl State {
         }
         self.drop_volumes_of(id);
         let Some(mut node) = self.ledger.nodes.remove(&id) else { return };
+        self.census.machine_price -= self.planner.offer(node.offer).price;
         // Volumes that are still being deleted add their cost when they have gone.
         node.volumes.clear();
         let summary =

@@ -14,15 +14,15 @@ use crate::{
     ids::NodeId,
     plan::{Room, Seat},
     task::Request,
-    units::{Bytes, Dollars, Millicores},
+    units::{Bytes, Millicores},
 };
 
 /// How many nodes may be found too dear for a line before it buys instead.
 const NODES_APPRAISED: usize = 16;
 /// How many lines that fit are offered a freed node at a time.
 const LINES_OFFERED: usize = 16;
-/// How far down the queue a node that is still busy looks for work.
-const BACKFILL_DEPTH: usize = 256;
+/// How far down the queue a busy node, or a limit with a little left, looks for work.
+pub(super) const BACKFILL_DEPTH: usize = 256;
 /// The most tasks whose effect on a node's life is weighed at once.
 const TASKS_APPRAISED: u64 = 64;
 /// The chance that some later task would have used room that is taken now.
@@ -63,11 +63,7 @@ impl State {
         while let Some(line) = self.queue.get(id) {
             let (request, count) = (line.request.clone(), line.len());
             let wanted = passed_over + NODES_APPRAISED + count as usize;
-            let nodes = self
-                .census
-                .vacant_for(&request)
-                .filter(|&node| self.seat_on(node, &request).is_some());
-            let nodes: Vec<NodeId> = nodes.take(wanted).collect();
+            let nodes: Vec<NodeId> = self.nodes_with_a_seat(&request).take(wanted).collect();
             let mut bargains: Vec<Bargain> =
                 nodes.iter().filter_map(|&node| self.appraise(id, node)).collect();
             bargains.sort_by(|a, b| b.merit.total_cmp(&a.merit));
@@ -89,10 +85,7 @@ impl State {
     /// Places as much of a line as fits, whatever it costs: for when no node can be bought.
     pub(super) fn place_anywhere(&mut self, id: LineId) {
         let Some(line) = self.queue.get(id) else { return };
-        let nodes = self
-            .census
-            .vacant_for(&line.request)
-            .filter(|&node| self.seat_on(node, &line.request).is_some());
+        let nodes = self.nodes_with_a_seat(&line.request);
         for node in nodes.take(line.len() as usize).collect::<Vec<_>>() {
             self.place_up_to(id, u64::MAX, node);
         }
@@ -143,16 +136,18 @@ impl State {
         placed
     }
 
+    /// The tightest first.
+    pub(super) fn nodes_with_a_seat(&self, request: &Request) -> impl Iterator<Item = NodeId> {
+        self.census.vacant_for(request).filter(|&node| self.seat_on(node, request).is_some())
+    }
+
     /// The seat that `request` would get on a node, and how many such there are within the limits.
     fn seat_on(&self, id: NodeId, request: &Request) -> Option<(Seat, u64)> {
         let node = self.ledger.nodes.get(&id)?;
         let free = node.vacancy()?;
         let seat = self.seat_in(node, &free, request)?;
         let price = self.planner.volume_price(seat.own_volume);
-        let affordable = match self.planner.policy().max_hourly_cost {
-            Some(_) if price > Dollars::ZERO => self.allowance().dollars_left().get() / price.get(),
-            _ => u64::MAX,
-        };
+        let affordable = self.dollars_left().get().checked_div(price.get()).unwrap_or(u64::MAX);
         let admitted = self.planner.admits(self.planner.offer(node.offer), request);
         (admitted && affordable > 0).then(|| (seat, free.times(&seat.takes).min(affordable)))
     }

@@ -1,18 +1,19 @@
 //! Buying when limits bind or minimums lack nodes. The aim is then to run the most for what is
 //! allowed, which is the planner's own question.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{EventKind, State, queue::LineId};
+use super::{EventKind, State, place::BACKFILL_DEPTH, queue::LineId};
 use crate::{
     ids::NodeId,
-    plan::{Allowance, Group, Offer, Quote},
+    plan::{Allowance, Group, Offer, Quote, Vacancy},
 };
 
-/// How many lines are packed together. The longest waiting go first, so this also keeps order.
-const LINES_PACKED: usize = 32;
-/// How long a line may go unserved, while others are served, before room is made for it.
-const PATIENCE: Duration = Duration::from_mins(30);
+/// How many lines the planner may choose among for each node. The longest waiting come first, so
+/// this also keeps order.
+const LINES_FOR_A_NODE: usize = 32;
+/// Fewer lines than this hardly compete for room, and are seated one by one.
+const LINES_THAT_COMPETE: usize = 8;
 
 impl State {
     /// Gives lines whatever room there is, buys what the limits allow, and says why the rest wait.
@@ -21,52 +22,84 @@ impl State {
             return;
         }
         lines.sort_by_key(|&id| (self.queue.get(id).map(|line| line.first_submitted_at()), id));
-        lines.iter().for_each(|&id| self.place_anywhere(id));
+        if lines.len() < LINES_THAT_COMPETE {
+            lines.iter().for_each(|&id| self.place_anywhere(id));
+        }
         self.buy_within_limits(&lines);
+        lines.iter().for_each(|&id| self.place_anywhere(id));
         let allowance = self.allowance_for_others();
         lines.into_iter().for_each(|id| self.block(id, &allowance));
     }
 
     pub(super) fn retry_blocked_lines(&mut self) {
-        let blocked = self.queue.lines().filter(|(_, line)| line.blocked_by.is_some());
-        let lines: Vec<LineId> = blocked.map(|(id, _)| id).collect();
         if let Some(overtaken) = self.overtaken {
             self.pack_and_buy(&[overtaken], &mut self.allowance());
         }
+        let first = self.queue.lines().take(BACKFILL_DEPTH);
+        let lines: Vec<LineId> =
+            first.filter(|(_, line)| line.blocked_by.is_some()).map(|(id, _)| id).collect();
         // A volume of their own may be all that they lacked the dollars for.
         if self.planner.policy().max_hourly_cost.is_some() {
-            lines.iter().take(LINES_PACKED).for_each(|&id| self.place_anywhere(id));
+            lines.iter().take(LINES_FOR_A_NODE).for_each(|&id| self.place_anywhere(id));
         }
+        let launches = self.budget.launches;
         self.buy_within_limits(&lines);
+        // Lines that have just moved up may find some of the allowance left.
+        self.is_allowance_wider |= self.budget.launches < launches && !self.queue.is_empty();
     }
 
-    fn buy_within_limits(&mut self, lines: &[LineId]) {
-        if lines.is_empty() || self.is_recycling {
-            return;
+    fn buy_within_limits(&mut self, mut lines: &[LineId]) {
+        while !lines.is_empty() && !self.is_recycling {
+            let mut allowance = self.allowance_for_others();
+            let Some(nodes) = self.most_nodes_for_sale(lines, &allowance) else { return };
+            let now = lines.split_off(..nodes.saturating_mul(LINES_FOR_A_NODE).min(lines.len()));
+            self.pack_and_buy(now.unwrap_or_default(), &mut allowance);
         }
-        let mut allowance = self.allowance_for_others();
-        for lines in lines.chunks(LINES_PACKED) {
-            let is_for_sale = |offer: &Offer| {
-                offer.barrier.is_none() && allowance.nodes_left(offer, offer.price) > 0
-            };
-            if !self.planner.offers().iter().any(is_for_sale) {
-                return;
-            }
-            self.pack_and_buy(lines, &mut allowance);
-        }
+    }
+
+    /// At most how many nodes could be bought for any of `lines`, if any could.
+    fn most_nodes_for_sale(&self, lines: &[LineId], allowance: &Allowance) -> Option<usize> {
+        let requests = || self.groups(lines.iter().copied()).map(|(_, group)| group.request);
+        let (cpus, memory) =
+            (requests().map(|it| it.cpus).min()?, requests().map(|it| it.memory).min()?);
+        let dollars = allowance.dollars_left();
+        let affordable = self.planner.offers().iter().take_while(|offer| offer.price <= dollars);
+        let might_do = affordable.filter(|offer| {
+            offer.barrier.is_none() && offer.usable.cpus >= cpus && offer.usable.memory >= memory
+        });
+        might_do
+            .map(|offer| allowance.nodes_left(offer, offer.price))
+            .find(|&nodes| nodes > 0)
+            .map(|nodes| nodes as usize)
     }
 
     fn pack_and_buy(&mut self, lines: &[LineId], allowance: &mut Allowance) {
-        let (lines, groups): (Vec<LineId>, Vec<Group<'_>>) = self
-            .groups(lines.iter().copied())
-            .filter(|&(_, group)| {
-                self.planner.cheapest(&[Group { count: 1, ..group }], allowance).is_some()
-            })
-            .unzip();
-        if !groups.is_empty() {
-            let bought = self.planner.pack(&groups, &[], allowance).bought;
-            self.buy_all(&bought, &lines);
+        let (lines, groups): (Vec<LineId>, Vec<Group<'_>>) =
+            self.groups(lines.iter().copied()).unzip();
+        let is_for_sale = |group: &Group<'_>| {
+            self.planner.cheapest(&[Group { count: 1, ..*group }], allowance).is_some()
+        };
+        if !groups.iter().any(is_for_sale) {
+            return;
         }
+        let (nodes, vacancies): (Vec<NodeId>, Vec<Vacancy>) = self.vacancies_for(&groups).unzip();
+        let packing = self.planner.pack(&groups, &vacancies, allowance);
+        for (node, seatings) in nodes.into_iter().zip(packing.filled) {
+            seatings.into_iter().for_each(|seating| {
+                self.place(lines[seating.group], seating.count, node, seating.seat)
+            });
+        }
+        self.buy_all(&packing.bought, &lines);
+    }
+
+    fn vacancies_for(&self, groups: &[Group<'_>]) -> impl Iterator<Item = (NodeId, Vacancy)> {
+        let nodes = groups.iter().flat_map(|group| {
+            self.nodes_with_a_seat(group.request).take(group.count as usize + groups.len())
+        });
+        nodes.collect::<BTreeSet<_>>().into_iter().filter_map(|id| {
+            let node = self.ledger.nodes.get(&id)?;
+            Some((id, Vacancy { offer: node.offer, disk: node.disk, free: node.vacancy()? }))
+        })
     }
 
     fn groups(
@@ -120,7 +153,7 @@ impl State {
             return;
         }
         let (lines, groups): (Vec<LineId>, Vec<Group<'_>>) =
-            self.groups(self.queue.lines().map(|(id, _)| id).take(LINES_PACKED)).unzip();
+            self.groups(self.queue.lines().map(|(id, _)| id).take(LINES_FOR_A_NODE)).unzip();
         let mut bought = self.planner.pack(&groups, &[], &mut allowance.clone()).bought;
         // Nodes beyond the minimum are left to be chosen for their bill, like any other.
         for (quote, count) in &mut bought {
@@ -129,59 +162,5 @@ impl State {
             allowance.take_nodes(offer, quote.price, *count);
         }
         self.buy_all(&bought, &lines);
-    }
-
-    /// The allowance less the minimums, and less what is being saved up for an overtaken line.
-    fn allowance_for_others(&self) -> Allowance {
-        let mut allowance = self.allowance();
-        allowance.missing.fill(0);
-        if let Some(quote) = self.overtaken.and_then(|id| self.quote_alone(id)) {
-            allowance.take_nodes(self.planner.offer(quote.offer), quote.price, 1);
-        }
-        allowance
-    }
-
-    /// The node that a line's next task would get if the fleet were empty.
-    fn quote_alone(&self, id: LineId) -> Option<Quote> {
-        let allowance = Allowance {
-            unavailable: self.unavailable.clone(),
-            ..Allowance::new(self.planner.policy())
-        };
-        self.planner
-            .cheapest(&[Group { request: &self.queue.get(id)?.request, count: 1 }], &allowance)
-    }
-
-    /// Small tasks can keep a full fleet busy for ever while a large one waits. When the first line
-    /// has been passed over for long, nodes are drained, one at a time, until it can have its own.
-    pub(super) fn make_way_for_the_overtaken(&mut self) {
-        let first = self.queue.lines().next();
-        let first = first.filter(|(_, line)| {
-            line.blocked_by.is_some() && self.placed_at > line.served_at + PATIENCE
-        });
-        let overtaken = first.map(|(id, _)| id);
-        self.is_allowance_wider |= self.overtaken.is_some() && self.overtaken != overtaken;
-        self.overtaken = overtaken;
-        if self.census.by_offer().any(|(_, count)| count.open < count.all) {
-            return;
-        }
-        if let Some(node) = overtaken.and_then(|id| self.node_in_the_way(id)) {
-            self.close(node);
-        }
-    }
-
-    fn node_in_the_way(&mut self, id: LineId) -> Option<NodeId> {
-        let quote = self.quote_alone(id)?;
-        let wanted = self.planner.offer(quote.offer);
-        let mut limits = self.allowance().limits;
-        limits.retain(|(limit, left)| limit.used_by(wanted, quote.price) > *left);
-        let in_the_way = self.ledger.nodes.iter().filter(|(_, node)| {
-            let offer = self.planner.offer(node.offer);
-            node.ready_at.is_some()
-                && !self.is_kept_for_minimum(node)
-                && limits.iter().any(|(limit, _)| limit.used_by(offer, node.price) > 0)
-        });
-        let nodes: Vec<NodeId> = in_the_way.map(|(&id, _)| id).collect();
-        let lives = nodes.into_iter().map(|id| (self.lifetime(id).mean(), id));
-        lives.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, id)| id)
     }
 }

@@ -85,7 +85,7 @@ impl State {
             local_disk: Self::local_part(node, space),
             volumes: volumes.collect(),
             free_attachments: attachments.saturating_sub(node.volumes.len() as u64),
-            dollars_left: self.allowance().dollars_left(),
+            dollars_left: self.dollars_left(),
         };
         next_move(&growable, wanted, self.planner.volume_type(), &self.settings.growth, self.now)
     }

@@ -13,6 +13,7 @@ use super::{
     Action, ControlSettings, Event, EventKind,
     calls::Subject,
     census::Census,
+    decide::Budget,
     ladder::Ladder,
     ledger::{Ledger, Stage, TaskPhase},
     place::Lifetime,
@@ -71,6 +72,7 @@ pub(crate) struct State {
 
     // What the facts of this step have left to decide.
     pub(super) now: Duration,
+    pub(super) budget: Budget,
     pub(super) to_review: BTreeSet<LineId>,
     pub(super) freed: BTreeSet<NodeId>,
     pub(super) overstayed: Vec<NodeId>,
@@ -120,6 +122,7 @@ impl State {
             lifetimes: FxHashMap::default(),
             verdicts: FxHashMap::default(),
             now,
+            budget: Budget::default(),
             to_review: BTreeSet::new(),
             freed: BTreeSet::new(),
             overstayed: Vec::new(),
@@ -149,6 +152,8 @@ impl State {
             self.freed.insert(id);
             self.timers.extend(deadline.map(|at| Reverse((at, Timer::Node(id)))));
         }
+        let offers = self.ledger.nodes.values().map(|node| self.planner.offer(node.offer));
+        self.census.machine_price = offers.map(|offer| offer.price).sum();
         let sizes = self.ledger.volumes.values().map(|volume| volume.committed_size());
         self.census.volume_price = sizes.map(|size| self.planner.volume_price(Some(size))).sum();
     }
@@ -169,7 +174,8 @@ impl State {
 
     /// When to step again even if nothing is observed.
     pub(crate) fn wake_at(&self) -> Option<Duration> {
-        self.timers.peek().map(|&Reverse((at, _))| at)
+        let is_unfinished = !self.to_review.is_empty() || self.is_allowance_wider;
+        if is_unfinished { Some(self.now) } else { self.timers.peek().map(|&Reverse((at, _))| at) }
     }
 
     pub(super) fn set_timer(&mut self, at: Duration, timer: Timer) {
@@ -177,7 +183,7 @@ impl State {
     }
 
     pub(super) fn next_timer_due(&mut self) -> Option<Timer> {
-        self.wake_at().filter(|&at| at <= self.now)?;
+        self.timers.peek().filter(|&&Reverse((at, _))| at <= self.now)?;
         self.timers.pop().map(|Reverse((_, timer))| timer)
     }
 

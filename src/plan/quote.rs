@@ -50,8 +50,10 @@ impl Planner {
         let cpus = load.iter().map(|group| group.request.cpus * group.count).sum();
         let memory = load.iter().map(|group| group.request.memory * group.count).sum();
         let mut best: Option<Quote> = None;
+        let dollars = allowance.dollars_left();
         for offer in self.offers() {
-            if best.as_ref().is_some_and(|best| offer.price >= best.price) {
+            if offer.price > dollars || best.as_ref().is_some_and(|best| offer.price >= best.price)
+            {
                 break;
             }
             let is_candidate = offer.usable.cpus >= cpus

@@ -8,4 +8,5 @@ mod inputs;
 mod plan;
 mod run;
 mod settings;
+mod simulate;
 mod sizing;

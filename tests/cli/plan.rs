@@ -2,7 +2,7 @@
 
 use std::{env, fs, io, path::Path};
 
-use crate::support::{GIB, Outcome, Sandbox, assert_has, entries, total_count};
+use crate::support::{GIB, Outcome, Sandbox, assert_has, entries, real_traces, total_count};
 
 #[test]
 fn a_dash_reads_standard_input() {
@@ -112,13 +112,7 @@ fn a_full_disk_is_an_error() {
 #[test]
 #[ignore = "needs real traces in $SNUGFIT_TEST_DATA/traces"]
 fn every_real_trace_is_planned_on_every_cloud() {
-    let data = env::var_os("SNUGFIT_TEST_DATA").expect("SNUGFIT_TEST_DATA is set");
-    let files = fs::read_dir(Path::new(&data).join("traces")).unwrap();
-    let files = files.map(|entry| entry.unwrap().path().canonicalize().unwrap());
-    let traces: Vec<_> =
-        files.filter(|path| !path.to_string_lossy().contains(".workdir-")).collect();
-    assert!(!traces.is_empty());
-    for trace in &traces {
+    for trace in &real_traces() {
         let placed = ["aws", "gcp", "azure"].map(|cloud| {
             let run = |json| {
                 let line = format!("plan --catalog {cloud} {json}");

@@ -2,9 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    env, fs,
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -121,4 +121,16 @@ pub(crate) fn fleet(plan: &Value) -> BTreeMap<&str, u64> {
 /// The sum of the counts in a list of a plan.
 pub(crate) fn total_count(list: &Value) -> u64 {
     entries(list).iter().map(|entry| entry["count"].as_u64().expect("a count")).sum()
+}
+
+/// The published traces, without the side files that give their work folders' sizes.
+pub(crate) fn real_traces() -> Vec<PathBuf> {
+    let data = env::var_os("SNUGFIT_TEST_DATA").expect("SNUGFIT_TEST_DATA is set");
+    let folder = Path::new(&data).join("traces").canonicalize().expect("a folder of traces");
+    let files =
+        fs::read_dir(folder).expect("a readable folder").map(|entry| entry.expect("a file").path());
+    let traces: Vec<_> =
+        files.filter(|path| !path.to_string_lossy().contains(".workdir-")).collect();
+    assert!(!traces.is_empty());
+    traces
 }

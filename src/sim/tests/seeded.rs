@@ -146,6 +146,7 @@ fn the_invariants_hold_at_every_step_under_faults() {
                 .run
                 .events
                 .iter()
+                .take(300)
                 .for_each(|event| println!("{:?} {:?} {}", event.at, event.task, event.message));
             println!("{:?}\n{:?}", scenario.policy, scenario.faults);
             panic!(

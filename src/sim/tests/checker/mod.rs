@@ -21,7 +21,7 @@ use crate::{
 /// Long enough for every bar, pause, deadline and sweep to have run out.
 pub(super) const SETTLING_TIME: Duration = minutes(50);
 /// No scenario has this much work, so a run that lasts longer is stuck.
-const LONGEST_RUN: Duration = Duration::from_hours(24 * 7);
+const LONGEST_RUN: Duration = Duration::from_hours(48);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Violation {
@@ -99,12 +99,7 @@ impl<'a> Checker<'a> {
         run: &Run<'_>,
         actions: &[Action],
     ) -> Result<(), Violation> {
-        require!(
-            7,
-            run.now() < LONGEST_RUN,
-            "the work never ends: {:?}",
-            run.state.summary(run.now()).tasks
-        );
+        require!(7, run.now() < LONGEST_RUN, "the work never ends: {:?}", run.state.tally());
         let summary = run.state.summary(run.now());
         actions.iter().try_for_each(|action| self.check_action(run, &summary, action))?;
         self.check_waits(run, &summary)

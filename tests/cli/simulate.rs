@@ -1,0 +1,133 @@
+//! `snugfit simulate`.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{Outcome, Sandbox, assert_has, entries, real_traces};
+
+const SCATTER: &str = "\
+name,count,cpus,memory,submit,duration
+align,6,8,30GiB,0s,40m
+call,20,2,6GiB,41m,12m
+";
+
+fn with_tasks(table: &str) -> Sandbox {
+    Sandbox::new().with("tasks.csv", table)
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().expect("a number")
+}
+
+#[test]
+fn the_bill_is_split_and_set_beside_a_node_per_task() {
+    let outcome = with_tasks(SCATTER).run("simulate tasks.csv").exits(0);
+    let parts = ["26 tasks complete", "compute", "disk", "idle", "a node per task would cost"];
+    assert_has(&outcome.stdout, &parts);
+    assert_has(
+        &outcome.stdout,
+        &["95th percentile", "Utilisation", "staging, image pulls, shared storage"],
+    );
+}
+
+#[test]
+fn every_task_runs_for_its_duration_on_a_node_that_has_booted() {
+    let run = with_tasks(SCATTER).run("simulate tasks.csv --boot-time 2m --json").exits(0).json();
+    assert_eq!(run["tasks"][6]["name"], "call (1)");
+    assert_eq!(entries(&run["tasks"]).len(), 26);
+    for task in entries(&run["tasks"]) {
+        let node = entries(&run["nodes"]).iter().find(|node| node["id"] == task["node"]).unwrap();
+        let (submit, duration) =
+            if task["kind"] == "align" { (0.0, 2400.0) } else { (2460.0, 720.0) };
+        let (start, end) = (number(&task["started_at"]), number(&task["ended_at"]));
+        assert_eq!((number(&task["submitted_at"]), end - start), (submit, duration));
+        assert_eq!(number(&node["ready_at"]) - number(&node["launched_at"]), 120.0);
+        assert!(number(&node["ready_at"]) <= start && end <= number(&node["ended_at"]));
+    }
+}
+
+#[test]
+fn a_short_task_is_billed_for_its_clouds_minimum() {
+    let sandbox = with_tasks("name,cpus,memory,disk,duration\nblink,1,1GiB,0,1s\n");
+    for (catalog, node_type, price, seconds) in
+        [("aws", "m5.large", 0.096, 60.0), ("azure", "Standard_D2s_v5", 0.096, 300.0)]
+    {
+        let line = format!(
+            "simulate tasks.csv --boot-time 10s --json --catalog {catalog} --node-types {node_type}"
+        );
+        let cost = number(&sandbox.run(&line).exits(0).json()["cost"]);
+        assert!((cost - price * seconds / 3600.0).abs() < 2e-6, "{catalog}: {cost}");
+    }
+}
+
+#[test]
+fn a_type_that_turns_out_too_small_is_launched_once() {
+    let sandbox = with_tasks("name,cpus,memory,duration\nsort,2,3GiB,5m\n");
+    let line = "simulate tasks.csv --node-types t2.medium,t2.large --actual-memory t2.medium=2.7GiB --json";
+    let run = sandbox.run(line).exits(0).json();
+    let types: Vec<_> = entries(&run["nodes"]).iter().map(|node| &node["type"]).collect();
+    assert_eq!(types, ["t2.medium", "t2.large"]);
+}
+
+#[test]
+fn faults_follow_the_seed_and_every_task_still_completes() {
+    let sandbox = with_tasks("name,count,cpus,memory,duration\ncall,200,4,12GiB,90m\n");
+    let run = |seed| {
+        sandbox
+            .run(&format!("simulate tasks.csv --catalog gcp --spot --faults --seed {seed} --json"))
+            .exits(0)
+    };
+    assert_eq!(run(1).stdout, run(1).stdout);
+    assert_ne!(run(1).stdout, run(2).stdout);
+    assert_has(&run(1).stdout, &["node-interrupted", "task-retried"]);
+}
+
+#[test]
+fn growing_scratch_is_set_beside_a_fixed_disk() {
+    let table = "name,count,cpus,memory,disk,disk_used,duration\nusual,20,8,16GiB,20GiB,10GiB,1h\nodd,1,8,16GiB,20GiB,400GiB,1h\n";
+    let outcome = with_tasks(table).run("simulate tasks.csv --node-types m5.2xlarge").exits(0);
+    assert_has(&outcome.stdout, &["21 tasks complete", "fixed", "417 GiB"]);
+}
+
+#[test]
+fn a_task_that_fits_nothing_fails_the_run_while_the_others_complete() {
+    let sandbox = with_tasks("name,cpus,memory,duration\nhuge,2,90TiB,5m\nfine,2,1GiB,5m\n");
+    let run = sandbox.run("simulate tasks.csv --json").exits(1).json();
+    assert_eq!([&run["tasks"][0]["state"], &run["tasks"][1]["state"]], ["unfit", "complete"]);
+}
+
+#[test]
+fn a_missing_duration_is_assumed_aloud() {
+    let outcome = with_tasks("name,cpus\nsort,2\n").run("simulate tasks.csv").exits(0);
+    assert_has(&outcome.stderr, &["no duration is given for 1 of 1 tasks", "10m"]);
+}
+
+#[test]
+fn the_page_keeps_names_as_text() {
+    let sandbox = with_tasks("name,duration\n<script>alert(1)</script>,5m\n");
+    sandbox.run("simulate tasks.csv --html report.html").exits(0);
+    let page = fs::read_to_string(sandbox.path().join("report.html")).unwrap();
+    assert!(page.contains("&lt;script&gt;alert") && !page.contains("<script>alert"));
+}
+
+#[test]
+fn bad_options_are_refused_with_their_cure() {
+    let sandbox = with_tasks(SCATTER);
+    sandbox.run("simulate tasks.csv --boot-time 60").is_refused(&["60s"]);
+    sandbox.run("simulate tasks.csv --actual-memory t2.medium").is_refused(&["t2.medium=2.7GiB"]);
+    sandbox.run("simulate tasks.csv --actual-memory t2.mediun=2GiB").is_refused(&["t2.medium"]);
+    sandbox.run("simulate tasks.csv --actual-memory t2.medium=9GiB").is_refused(&["4 GiB"]);
+    with_tasks("name,duration\nslow,9999d\n").run("simulate tasks.csv").is_refused(&["five years"]);
+}
+
+#[test]
+#[ignore = "needs real traces in $SNUGFIT_TEST_DATA/traces"]
+fn every_real_trace_completes_on_every_cloud_with_and_without_faults() {
+    for trace in real_traces() {
+        for options in ["--catalog aws", "--catalog azure", "--catalog gcp --spot --faults"] {
+            Outcome::of(Sandbox::new().command(&format!("simulate {options}")).arg(&trace))
+                .exits(0);
+        }
+    }
+}
