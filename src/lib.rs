@@ -1,40 +1,42 @@
 //! An autoscaler for scientific workflows: the cheapest nodes on which tasks really fit.
 //!
 //! The library offers the planner: describe [`task`]s, pick a [`catalog`], and ask for a [`plan`].
+//!
+//! ```
+//! use snugfit::{
+//!     catalog::{Catalog, Provider},
+//!     plan::{Policy, plan},
+//!     task::{Request, Task},
+//!     units::{Bytes, Millicores},
+//! };
+//!
+//! let request = Request::new(Millicores::cpus(16), Bytes::gib(49), Bytes::gib(389));
+//! let tasks = [Task::new("align", 8, request)];
+//! let plan = plan(&Catalog::built_in(Provider::Aws), &Policy::default(), &tasks)?;
+//! assert!(plan.unfit.is_empty());
+//! println!("{} an hour", plan.hourly_cost());
+//! # Ok::<(), snugfit::plan::PolicyError>(())
+//! ```
 
 pub mod catalog;
 pub mod plan;
 pub mod task;
 pub mod units;
 
-mod cli;
-
-mod sim;
-
-mod config;
-
-mod report;
-
 mod agent;
-
-mod workload;
-
-mod protocol;
-
+mod cli;
 mod cloud;
-
+mod config;
 mod control;
-
 mod driver;
-
 mod engine;
-
 mod growth;
-
 mod host;
-
-mod sheet;
-
 mod ids;
+mod protocol;
+mod report;
+mod sheet;
+mod sim;
+mod workload;
 
 pub use cli::main;

@@ -153,6 +153,11 @@ impl State {
             format!("could not launch {} {}: {error}", offer.market, offer.node_type.name);
         match error {
             CloudError::Capacity(_) => self.ledger.shortages.no_capacity(&offer, self.now),
+            CloudError::Quota { cpus: None, .. }
+                if self.ledger.shortages.has_emptied_since(offer.market, id) =>
+            {
+                return;
+            }
             CloudError::Quota { message, cpus } => {
                 // Where the cloud gives no figure, all that is known is that this node passed it.
                 let ceiling = self.cpus_in(offer.market) - Millicores::cpus(1);
@@ -314,8 +319,11 @@ impl State {
             NodeSummary { ended_at: Some(self.now), ..self.summarize_node(&node, self.now) };
         self.ledger.past_nodes.insert(id, summary);
         self.node_changed(id);
-        if node.ready_at.is_some() && self.cpus_in(node.launch.market) == Millicores::ZERO {
-            self.ledger.shortages.forget_quota(node.launch.market);
+        let market = node.launch.market;
+        let is_made =
+            |other: &Node| other.launch.market == market && other.phase != NodePhase::Intent;
+        if node.ready_at.is_some() && !self.ledger.nodes.values().any(|other| is_made(other)) {
+            self.ledger.shortages.forget_quota(market, NodeId(self.ledger.last_ids.node));
         }
         self.is_allowance_wider = true;
     }

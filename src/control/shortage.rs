@@ -7,6 +7,7 @@ use std::{
 
 use super::calls::doubled;
 use crate::{
+    ids::NodeId,
     plan::{Allowance, Limit, Market, Offer, OfferId},
     units::Millicores,
 };
@@ -28,6 +29,8 @@ pub(super) struct Shortages {
     failed_spot: BTreeSet<OfferId>,
     no_spot_until: Option<Duration>,
     quotas: BTreeMap<Market, Quota>,
+    /// The latest node at the time when each market last had none running.
+    emptied_after: BTreeMap<Market, NodeId>,
     /// Rounds of launches in a row from which no node joined, and when the latest was given up.
     failed_boots: (u32, Duration),
     paused_until: Option<Duration>,
@@ -70,8 +73,14 @@ impl Shortages {
     }
 
     /// A quota that was only inferred says little once nothing counts against it.
-    pub(super) fn forget_quota(&mut self, market: Market) {
+    pub(super) fn forget_quota(&mut self, market: Market, latest: NodeId) {
         self.quotas.remove(&market);
+        self.emptied_after.insert(market, latest);
+    }
+
+    /// Whether the market has been empty since `node` was asked for, so that a refusal is stale.
+    pub(super) fn has_emptied_since(&self, market: Market, node: NodeId) -> bool {
+        self.emptied_after.get(&market) >= Some(&node)
     }
 
     pub(super) fn invalid(&mut self, offer: OfferId, message: &str) {

@@ -171,7 +171,8 @@ impl Driver {
 
     fn shut_down_if_over(&mut self, tally: Tally, now: Duration, audience: &mut dyn Audience) {
         // This machine frees nothing by itself, so such tasks would wait for ever.
-        let is_stuck = tally.waiting > 0 && self.awaited.is_empty();
+        let is_deciding = self.state.wake_at().is_some_and(|at| at <= now);
+        let is_stuck = tally.waiting > 0 && self.awaited.is_empty() && !is_deciding;
         if is_stuck {
             audience.notice("no node can be had for the tasks that wait, so they are canceled");
         }

@@ -15,7 +15,7 @@ mod tests;
 
 pub(crate) use defaults::{TaskDefaults, TaskRule};
 
-pub(crate) use numbered::{Numbered, Row};
+pub(crate) use numbered::{Numbered, Row, TooManyTasks};
 
 use std::{
     fs::File,

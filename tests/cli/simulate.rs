@@ -118,7 +118,7 @@ fn bad_options_are_refused_with_their_cure() {
     sandbox.run("simulate tasks.csv --actual-memory t2.medium").is_refused(&["t2.medium=2.7GiB"]);
     sandbox.run("simulate tasks.csv --actual-memory t2.mediun=2GiB").is_refused(&["t2.medium"]);
     sandbox.run("simulate tasks.csv --actual-memory t2.medium=9GiB").is_refused(&["4 GiB"]);
-    with_tasks("name,duration\nslow,9999d\n").run("simulate tasks.csv").is_refused(&["five years"]);
+    with_tasks("name,duration\nslow,3000d\n").run("simulate tasks.csv").is_refused(&["five years"]);
 }
 
 #[test]

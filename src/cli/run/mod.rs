@@ -169,7 +169,7 @@ impl Args {
         request.disk = self.disk.unwrap_or(request.disk);
         ensure!(request.cpus > Millicores::ZERO, "--cpus must be above zero");
         ensure!(request.memory > Bytes::ZERO, "--memory must be above zero");
-        Ok(Batch::of_command(self.command.clone(), request, self.disk.is_some()))
+        Ok(Batch::of_command(self.command.clone(), request, self.disk.is_some())?)
     }
 
     fn title(&self) -> String {
