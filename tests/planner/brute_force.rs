@@ -10,6 +10,12 @@ use crate::{
 /// The fewest tasks that can be left without a node, and the lowest price for that. There is no
 /// answer if the minimum counts cannot be met.
 pub(crate) fn best(world: &World) -> Option<(u64, u64)> {
+    // They must hold with no task too, and so cannot count on a task's leave to use spot.
+    search(&World { tasks: Vec::new(), ..world.clone() })?;
+    search(world)
+}
+
+fn search(world: &World) -> Option<(u64, u64)> {
     let tasks = world.tasks.iter().flat_map(|task| (0..task.count).map(|_| &task.request));
     let tasks: Vec<&Request> = tasks.collect();
     let machines = machines(world);
