@@ -39,6 +39,10 @@ pub(super) type Load = Vec<(usize, u64)>;
 
 /// Where `shape` stands in `load`.
 pub(super) fn position(load: &[(usize, u64)], shape: usize) -> Option<usize> {
+    // The first demand lists every shape, and searching a million of them misses the cache.
+    if load.get(shape).is_some_and(|&(listed, _)| listed == shape) {
+        return Some(shape);
+    }
     load.binary_search_by_key(&shape, |&(shape, _)| shape).ok()
 }
 
