@@ -1,12 +1,12 @@
 //! When a node with no task goes.
 
-use std::{mem::take, time::Duration};
+use std::{collections::BTreeMap, mem::take, time::Duration};
 
 use super::{
     State,
     ledger::{Node, NodePhase, VolumePhase},
 };
-use crate::ids::NodeId;
+use crate::{ids::NodeId, plan::Group};
 
 /// Long enough for a workflow engine to answer a finished task with the next one.
 const GRACE: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ impl State {
                 Some(_) => {}
             }
         }
-        self.recycle_a_useless_minimum();
+        self.recycle_useless_nodes();
     }
 
     /// How much longer an idle node is worth keeping.
@@ -85,18 +85,40 @@ impl State {
             && self.planner.offer(node.offer).counts.iter().any(is_at_minimum)
     }
 
-    /// Idle nodes that are kept for a minimum can use up a limit and suit none of the waiting tasks.
-    /// They all go, and the minimum is then bought again with those tasks in mind.
-    fn recycle_a_useless_minimum(&mut self) {
-        let is_stuck = self.queue.lines().next().is_some_and(|(_, line)| line.blocked_by.is_some())
-            && !self.ledger.nodes.is_empty()
-            && self.census.by_offer().all(|(_, count)| count.idle == count.all)
-            && self.ledger.calls.is_empty()
-            && self.ledger.shortages.next_expiry().is_none();
-        if is_stuck {
-            self.is_recycling = true;
-            self.close_all_nodes();
+    /// Idle nodes can use up a limit and suit none of the waiting tasks. They go one at a time, and
+    /// no minimum is bought again until it can be bought with a place for the first of those tasks.
+    fn recycle_useless_nodes(&mut self) {
+        let first = self.queue.lines().next().filter(|(_, line)| line.blocked_by.is_some());
+        let Some((_, line)) = first else { return self.stop_recycling() };
+        if !self.census.by_offer().all(|(_, count)| count.idle == count.all)
+            || !self.ledger.calls.is_empty()
+        {
+            return;
         }
+        let load = [Group { request: &line.request, count: 1 }];
+        let has_place =
+            |mut allowance| self.planner.pack(&load, &[], &mut allowance).left_over == [0];
+        if self.ledger.shortages.next_expiry().is_some()
+            || (self.is_recycling && has_place(self.allowance()))
+        {
+            return self.stop_recycling();
+        }
+        let one_of_each: BTreeMap<_, _> =
+            self.ledger.nodes.values().map(|node| (node.offer, node)).collect();
+        let best = one_of_each.into_values().min_by_key(|node| {
+            (self.is_kept_for_minimum(node), !has_place(self.allowance_without(node)))
+        });
+        let Some((id, is_of_minimum)) =
+            best.map(|node| (node.launch.node, self.is_kept_for_minimum(node)))
+        else {
+            return self.stop_recycling();
+        };
+        self.is_recycling |= is_of_minimum;
+        self.close(id);
+    }
+
+    fn stop_recycling(&mut self) {
+        self.is_allowance_wider |= take(&mut self.is_recycling);
     }
 
     pub(super) fn close_all_nodes(&mut self) {

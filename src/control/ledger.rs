@@ -19,7 +19,7 @@ use crate::{
     ids::{NodeId, Space, TaskId, VolumeId},
     plan::{NodeDisk, OfferId, Room},
     task::Request,
-    units::{Bytes, Dollars},
+    units::{Bytes, Dollars, Millicores},
 };
 
 /// To be stored after a step and before its actions are carried out, so that intent comes first.
@@ -162,6 +162,12 @@ impl Node {
     pub(super) fn shares(&self, space: Space) -> bool {
         space == Space::Swap
             || self.launch.scratch.is_some_and(|own| space == Space::Scratch(own.id))
+    }
+
+    /// These amounts as shares of its cpus and of its memory.
+    pub(super) fn shares_of(&self, cpus: Millicores, memory: Bytes) -> (f64, f64) {
+        let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        (share(cpus.get(), self.room.cpus.get()), share(memory.get(), self.room.memory.get()))
     }
 
     /// What another task could have now.

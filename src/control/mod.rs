@@ -38,6 +38,7 @@ mod fairness;
 mod idle;
 mod ladder;
 mod place;
+mod restraint;
 mod scarcity;
 
 pub(crate) use action::{

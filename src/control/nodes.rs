@@ -323,7 +323,8 @@ impl State {
         let is_made =
             |other: &Node| other.launch.market == market && other.phase != NodePhase::Intent;
         if node.ready_at.is_some() && !self.ledger.nodes.values().any(|other| is_made(other)) {
-            self.ledger.shortages.forget_quota(market, NodeId(self.ledger.last_ids.node));
+            self.have_offers_changed |=
+                self.ledger.shortages.forget_quota(market, NodeId(self.ledger.last_ids.node));
         }
         self.is_allowance_wider = true;
     }

@@ -9,12 +9,12 @@ use super::{
     ledger::{Node, Stage},
     outlook::Outlook,
     queue::LineId,
+    restraint::PRICE_OF_ROOM,
 };
 use crate::{
     ids::NodeId,
     plan::{Room, Seat},
     task::Request,
-    units::{Bytes, Millicores},
 };
 
 /// How many nodes may be found too dear for a line before it buys instead.
@@ -48,9 +48,9 @@ struct Bargain {
 /// How much of a node a task would make useless to others. Room counts only as far as it has both
 /// cpus and memory, so a task that fills a lopsided gap spoils little.
 fn share_spoiled(node: &Node, request: &Request) -> f64 {
-    let share = |cpus: Millicores, memory: Bytes| {
-        let of = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-        of(cpus.get(), node.room.cpus.get()).min(of(memory.get(), node.room.memory.get()))
+    let share = |cpus, memory| {
+        let (cpus, memory) = node.shares_of(cpus, memory);
+        cpus.min(memory)
     };
     let Room { cpus, memory, .. } = node.free;
     share(cpus, memory) - share(cpus - request.cpus, memory - request.memory)
@@ -65,14 +65,14 @@ impl State {
             let wanted = passed_over + NODES_APPRAISED + count as usize;
             let nodes: Vec<NodeId> = self.nodes_with_a_seat(&request).take(wanted).collect();
             let mut bargains: Vec<Bargain> =
-                nodes.iter().filter_map(|&node| self.appraise(id, node)).collect();
+                nodes.iter().filter_map(|&node| self.appraise(id, node, 1.0)).collect();
             bargains.sort_by(|a, b| b.merit.total_cmp(&a.merit));
             passed_over = nodes.len() - bargains.len();
             // What a node saves depends on how many tasks are left to share its cost.
             let mut placed = 0;
             for bargain in bargains {
                 let bargain =
-                    if placed == 0 { Some(bargain) } else { self.appraise(id, bargain.node) };
+                    if placed == 0 { Some(bargain) } else { self.appraise(id, bargain.node, 1.0) };
                 placed +=
                     bargain.map_or(0, |bargain| self.place_up_to(id, bargain.count, bargain.node));
             }
@@ -82,13 +82,23 @@ impl State {
         }
     }
 
-    /// Places as much of a line as fits, whatever it costs: for when no node can be bought.
-    pub(super) fn place_anywhere(&mut self, id: LineId) {
+    /// Places as much of a line as fits at a tolerable cost: for when no node can be bought.
+    pub(super) fn place_where_tolerable(&mut self, id: LineId) {
         let Some(line) = self.queue.get(id) else { return };
-        let nodes = self.nodes_with_a_seat(&line.request);
-        for node in nodes.take(line.len() as usize).collect::<Vec<_>>() {
-            self.place_up_to(id, u64::MAX, node);
+        let nodes =
+            self.nodes_with_a_seat(&line.request).take(line.len() as usize + NODES_APPRAISED);
+        for node in nodes.collect::<Vec<_>>() {
+            self.offer_room(id, node, true);
         }
+    }
+
+    fn offer_room(&mut self, id: LineId, node: NodeId, is_blocked: bool) -> u64 {
+        let count = match is_blocked {
+            true if self.is_worth_keeping_for(id, node) => Some(u64::MAX),
+            true => self.appraise(id, node, PRICE_OF_ROOM).map(|bargain| bargain.count),
+            false => self.appraise(id, node, 1.0).map(|bargain| bargain.count),
+        };
+        count.map_or(0, |count| self.place_up_to(id, count, node))
     }
 
     /// Offers each node that has gained room to the waiting lines, the longest waiting first.
@@ -111,16 +121,7 @@ impl State {
         });
         let lines: Vec<_> =
             fitting.take(LINES_OFFERED).map(|(line, it)| (line, it.blocked_by.is_some())).collect();
-        let mut placed = 0;
-        for (line, is_blocked) in lines {
-            let count = if is_blocked {
-                Some(u64::MAX)
-            } else {
-                self.appraise(line, id).map(|bargain| bargain.count)
-            };
-            placed += count.map_or(0, |count| self.place_up_to(line, count, id));
-        }
-        placed
+        lines.into_iter().map(|(line, is_blocked)| self.offer_room(line, id, is_blocked)).sum()
     }
 
     fn place_up_to(&mut self, id: LineId, count: u64, node: NodeId) -> u64 {
@@ -156,9 +157,9 @@ impl State {
         self.planner.seat(self.planner.offer(node.offer), node.disk, free, request)
     }
 
-    /// How many of a line's tasks are cheaper on a node than on new nodes, if any are.
-    fn appraise(&mut self, id: LineId, node_id: NodeId) -> Option<Bargain> {
-        let elsewhere = self.cost_on_new_nodes(id)?;
+    /// How many of a line's tasks cost no more on a node than `tolerance` times new nodes would.
+    fn appraise(&mut self, id: LineId, node_id: NodeId, tolerance: f64) -> Option<Bargain> {
+        let elsewhere = self.cost_on_new_nodes(id)? * tolerance;
         let mut life = self.lifetime(node_id);
         let line = self.queue.get(id)?;
         let run_time = self.ledger.kinds.run_time(line.kind, self.now).whole;

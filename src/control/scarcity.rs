@@ -1,9 +1,15 @@
 //! Buying when limits bind or minimums lack nodes. The aim is then to run the most for what is
-//! allowed, which is the planner's own question.
+//! allowed, which is the planner's own question, on nodes of a size that [`super::restraint`] sets.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{EventKind, State, place::BACKFILL_DEPTH, queue::LineId};
+use super::{
+    EventKind, State,
+    ledger::Node,
+    place::BACKFILL_DEPTH,
+    queue::LineId,
+    restraint::{FULL, share_in_use},
+};
 use crate::{
     ids::NodeId,
     plan::{Allowance, Group, Offer, Quote, Vacancy},
@@ -23,24 +29,24 @@ impl State {
         }
         lines.sort_by_key(|&id| (self.queue.get(id).map(|line| line.first_submitted_at()), id));
         if lines.len() < LINES_THAT_COMPETE {
-            lines.iter().for_each(|&id| self.place_anywhere(id));
+            lines.iter().for_each(|&id| self.place_where_tolerable(id));
         }
         self.buy_within_limits(&lines);
-        lines.iter().for_each(|&id| self.place_anywhere(id));
+        lines.iter().for_each(|&id| self.place_where_tolerable(id));
         let allowance = self.allowance_for_others();
         lines.into_iter().for_each(|id| self.block(id, &allowance));
     }
 
     pub(super) fn retry_blocked_lines(&mut self) {
         if let Some(overtaken) = self.overtaken {
-            self.pack_and_buy(&[overtaken], &mut self.allowance());
+            self.buy_in_bands(&[overtaken], Self::allowance);
         }
         let first = self.queue.lines().take(BACKFILL_DEPTH);
         let lines: Vec<LineId> =
             first.filter(|(_, line)| line.blocked_by.is_some()).map(|(id, _)| id).collect();
         // A volume of their own may be all that they lacked the dollars for.
         if self.planner.policy().max_hourly_cost.is_some() {
-            lines.iter().take(LINES_FOR_A_NODE).for_each(|&id| self.place_anywhere(id));
+            lines.iter().take(LINES_FOR_A_NODE).for_each(|&id| self.place_where_tolerable(id));
         }
         let launches = self.budget.launches;
         self.buy_within_limits(&lines);
@@ -50,10 +56,26 @@ impl State {
 
     fn buy_within_limits(&mut self, mut lines: &[LineId]) {
         while !lines.is_empty() && !self.is_recycling {
-            let mut allowance = self.allowance_for_others();
-            let Some(nodes) = self.most_nodes_for_sale(lines, &allowance) else { return };
+            let Some(nodes) = self.most_nodes_for_sale(lines, &self.allowance_for_others()) else {
+                return;
+            };
             let now = lines.split_off(..nodes.saturating_mul(LINES_FOR_A_NODE).min(lines.len()));
-            self.pack_and_buy(now.unwrap_or_default(), &mut allowance);
+            self.buy_in_bands(now.unwrap_or_default(), Self::allowance_for_others);
+        }
+    }
+
+    fn buy_in_bands(&mut self, lines: &[LineId], allowance: fn(&Self) -> Allowance) {
+        // What one band buys can leave the next only dearer types, so the bands are drawn afresh.
+        let mut left = lines.to_vec();
+        while let Some(band) = self.bands(&left, &allowance(self)).into_iter().next() {
+            let launches = self.ledger.last_ids.node;
+            self.pack_and_buy(
+                &band.lines,
+                &mut self.restrained(&allowance(self), band.dearest_node),
+            );
+            if self.ledger.last_ids.node == launches {
+                left.retain(|line| !band.lines.contains(line));
+            }
         }
     }
 
@@ -76,12 +98,7 @@ impl State {
     fn pack_and_buy(&mut self, lines: &[LineId], allowance: &mut Allowance) {
         let (lines, groups): (Vec<LineId>, Vec<Group<'_>>) =
             self.groups(lines.iter().copied()).unzip();
-        let is_for_sale = |group: &Group<'_>| {
-            self.planner.cheapest(&[Group { count: 1, ..*group }], allowance).is_some()
-        };
-        if !groups.iter().any(is_for_sale) {
-            return;
-        }
+
         let (nodes, vacancies): (Vec<NodeId>, Vec<Vacancy>) = self.vacancies_for(&groups).unzip();
         let packing = self.planner.pack(&groups, &vacancies, allowance);
         for (node, seatings) in nodes.into_iter().zip(packing.filled) {
@@ -97,7 +114,9 @@ impl State {
             self.nodes_with_a_seat(group.request).take(group.count as usize + groups.len())
         });
         nodes.collect::<BTreeSet<_>>().into_iter().filter_map(|id| {
-            let node = self.ledger.nodes.get(&id)?;
+            let is_cheap_room =
+                |node: &&Node| share_in_use(node) >= FULL || self.is_kept_for_minimum(node);
+            let node = self.ledger.nodes.get(&id).map(Box::as_ref).filter(is_cheap_room)?;
             Some((id, Vacancy { offer: node.offer, disk: node.disk, free: node.vacancy()? }))
         })
     }
@@ -134,7 +153,6 @@ impl State {
 
     /// Buys the nodes that minimum counts lack, of the types that suit the waiting tasks.
     pub(super) fn keep_minimum(&mut self) {
-        self.is_recycling &= !self.ledger.nodes.is_empty();
         let counts = self.planner.policy().counts.iter().enumerate();
         let lacks_nodes = counts
             .into_iter()
@@ -152,9 +170,25 @@ impl State {
         if !self.planner.offers().iter().any(can_help) {
             return;
         }
-        let (lines, groups): (Vec<LineId>, Vec<Group<'_>>) =
-            self.groups(self.queue.lines().map(|(id, _)| id).take(LINES_FOR_A_NODE)).unzip();
-        let mut bought = self.planner.pack(&groups, &[], &mut allowance.clone()).bought;
+        let cheapest_for = |count| {
+            self.planner.offers().iter().find(|offer| {
+                offer.counts.contains(&count) && self.planner.admits_empty(offer) && can_help(offer)
+            })
+        };
+        let needed = (0..allowance.missing.len())
+            .filter_map(cheapest_for)
+            .map(|offer| offer.price.as_f64())
+            .fold(0.0, f64::max);
+        let first: Vec<LineId> =
+            self.queue.lines().map(|(id, _)| id).take(LINES_FOR_A_NODE).collect();
+        let dearest_node = self
+            .bands(&first, &allowance)
+            .iter()
+            .map(|band| band.dearest_node)
+            .fold(needed, f64::max);
+        let (lines, groups): (Vec<LineId>, Vec<Group<'_>>) = self.groups(first.into_iter()).unzip();
+        let mut bought =
+            self.planner.pack(&groups, &[], &mut self.restrained(&allowance, dearest_node)).bought;
         // Nodes beyond the minimum are left to be chosen for their bill, like any other.
         for (quote, count) in &mut bought {
             let offer = self.planner.offer(quote.offer);

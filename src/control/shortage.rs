@@ -72,10 +72,10 @@ impl Shortages {
             .insert(market, Quota { cpus, message: message.to_owned(), until: now + QUOTA_RETRY });
     }
 
-    /// A quota that was only inferred says little once nothing counts against it.
-    pub(super) fn forget_quota(&mut self, market: Market, latest: NodeId) {
-        self.quotas.remove(&market);
+    /// A quota that was only inferred says little once nothing counts against it. Says if there was one.
+    pub(super) fn forget_quota(&mut self, market: Market, latest: NodeId) -> bool {
         self.emptied_after.insert(market, latest);
+        self.quotas.remove(&market).is_some()
     }
 
     /// Whether the market has been empty since `node` was asked for, so that a refusal is stale.

@@ -61,7 +61,7 @@ pub(crate) struct State {
     pub(super) placed_at: Duration,
     /// The line for which room is being made.
     pub(super) overtaken: Option<LineId>,
-    /// Nothing is bought until the fleet is empty.
+    /// Nothing is bought while nodes of a minimum are making way for a task.
     pub(super) is_recycling: bool,
 
     pub(super) unavailable: BTreeSet<OfferId>,
@@ -208,7 +208,10 @@ impl State {
         task: Option<TaskId>,
         message: &Arc<str>,
     ) {
-        if self.ledger.reported.insert(Arc::clone(message)) {
+        // An explanation's first line is its reason; the table below it varies with the whole request.
+        let reason = message.lines().next().unwrap_or_default();
+        if !self.ledger.reported.contains(reason) {
+            self.ledger.reported.insert(reason.into());
             self.report(kind, None, task, message.to_string());
         }
     }

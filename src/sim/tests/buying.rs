@@ -103,14 +103,43 @@ fn an_idle_node_goes_within_seconds_and_a_minimum_stays() {
 }
 
 #[test]
-fn under_a_node_limit_larger_nodes_run_everything_at_once() {
+fn under_a_node_limit_a_long_queue_gets_larger_nodes() {
     let mut scenario = scenario(
         vec![node_type("small", 2, 8, 10), node_type("large", 16, 64, 100)],
-        [tasks("call", 16, 2, 4, minutes(30))],
+        [tasks("call", 160, 2, 4, minutes(30))],
     );
     scenario.policy.max_nodes = Some(2);
     let summary = Trial::new(&scenario).finish();
-    assert!(summary.tasks.iter().all(|task| task.attempts[0].started_at == seconds(60)));
+    assert_eq!(summary.nodes.iter().map(|node| &node.node_type).collect::<Vec<_>>(), ["large"; 2]);
+}
+
+#[test]
+fn a_limit_does_not_multiply_the_bill() {
+    let rows = [tasks("call", 1, 2, 4, minutes(600)), tasks("call", 63, 2, 4, minutes(2))];
+    let bill = |limit: fn(&mut Policy)| {
+        let mut scenario = Scenario {
+            catalog: Catalog::built_in(Provider::Aws),
+            ..scenario(vec![], rows.clone())
+        };
+        limit(&mut scenario.policy);
+        let nodes = crate::sim::simulate(&scenario).unwrap().summary.nodes;
+        nodes.iter().map(|node| node.machine_cost + node.disk_cost).sum::<Dollars>()
+    };
+    let unlimited = bill(|_| {});
+    assert!(bill(|policy| policy.max_nodes = Some(63)) < unlimited * 3);
+    assert!(bill(|policy| policy.max_hourly_cost = Some(Dollars::new(5_000_000))) < unlimited * 2);
+}
+
+#[test]
+fn a_queue_of_small_tasks_does_not_keep_a_vast_node_alive() {
+    let trickle =
+        (0..50).map(|number| tasks("small", 1, 1, 1, minutes(10)).at(minutes(5 + number * 8)));
+    let rows = [tasks("vast", 1, 64, 200, minutes(10))].into_iter().chain(trickle);
+    let mut scenario =
+        scenario(vec![node_type("small", 2, 8, 10), node_type("vast", 64, 256, 400)], rows);
+    scenario.policy.max_nodes = Some(1);
+    let summary = Trial::new(&scenario).finish();
+    assert!(summary.nodes[0].ended_at < Some(minutes(12)), "{:?}", summary.nodes[0]);
 }
 
 #[test]
@@ -127,12 +156,13 @@ fn a_stream_of_small_tasks_does_not_starve_a_large_one() {
 }
 
 #[test]
-fn a_minimum_of_types_that_suit_no_task_is_bought_again_to_suit() {
+fn a_minimum_of_types_that_suit_no_task_has_one_node_replaced() {
     let node_types = vec![node_type("m.small", 2, 8, 10), node_type("m.large", 16, 64, 100)];
     let mut scenario =
         scenario(node_types, [tasks("large", 1, 16, 32, minutes(5)).at(minutes(10))]);
-    scenario.policy.counts = vec![NodeCount::new("m*".parse().unwrap(), 2, Some(2))];
-    assert_eq!(count(&Trial::new(&scenario).finish(), TaskState::Complete), 1);
+    scenario.policy.counts = vec![NodeCount::new("m*".parse().unwrap(), 5, Some(5))];
+    let summary = Trial::new(&scenario).finish();
+    assert_eq!((count(&summary, TaskState::Complete), summary.nodes.len()), (1, 6));
 }
 
 #[test]
@@ -149,6 +179,7 @@ fn a_task_that_a_limit_rules_out_for_good_ends_with_that_reason() {
 fn each_distinct_reason_is_told_once_while_other_tasks_run() {
     let overnight = (0..35).map(|number| {
         tasks("huge", 1, 2, if number % 2 == 0 { 500 } else { 900 }, minutes(5))
+            .disk(number)
             .at(minutes(number * 15))
     });
     let others = (0..30).map(|number| tasks("fine", 3, 4, 4, minutes(5)).at(minutes(number * 17)));
