@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     hash::Hash,
+    hint::black_box,
     io::{self, Write},
     rc::Rc,
     sync::Arc,
@@ -14,7 +15,7 @@ use serde::Serialize;
 
 use super::PlanReport;
 use crate::{
-    plan::{Market, Nodes, Unfit, Unplaced, Wait},
+    plan::{Market, Nodes, Placed, Unfit, Unplaced, Wait},
     report::json::{self, Number, Stream},
     units::Bytes,
 };
@@ -75,10 +76,10 @@ impl PlanReport<'_> {
     }
 
     fn nodes_entry<'a>(&'a self, nodes: &'a Nodes) -> NodesEntry<'a> {
-        let tasks = nodes
-            .tasks
-            .iter()
-            .map(|placed| ((self.tasks[placed.task].name.as_str(), placed.slots), placed.count));
+        let name = |placed: &Placed| self.tasks[placed.task].name.as_str();
+        // A node's names lie far apart. Touching them in a tight loop lets the cache misses overlap.
+        black_box(nodes.tasks.iter().filter_map(|placed| name(placed).bytes().next()).max());
+        let tasks = nodes.tasks.iter().map(|placed| ((name(placed), placed.slots), placed.count));
         let tasks = merged(tasks).map(|((name, slots), count)| TasksEntry { name, count, slots });
         NodesEntry {
             r#type: &nodes.node_type.name,
