@@ -2,6 +2,7 @@
 
 mod support;
 
+mod agent;
 mod catalog;
 mod fleet;
 mod inputs;

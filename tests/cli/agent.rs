@@ -1,0 +1,15 @@
+//! `snugfit agent`, as far as it goes without root.
+
+use crate::support::Sandbox;
+
+#[test]
+fn an_agent_with_nothing_to_watch_says_how_to_use_it() {
+    Sandbox::new().run("agent").is_refused(&["--standalone --mount DIR"]);
+    Sandbox::new().run("agent --standalone").is_refused(&["--mount"]);
+}
+
+#[test]
+fn a_standalone_agent_checks_its_settings_before_it_touches_anything() {
+    let line = "agent --standalone --mount . --set cluster.instance.hdd.scale.threshold.ratio=80";
+    Sandbox::new().run(line).is_refused(&["threshold.ratio"]);
+}
