@@ -89,24 +89,28 @@ impl State {
     /// no minimum is bought again until it can be bought with a place for the first of those tasks.
     fn recycle_useless_nodes(&mut self) {
         let first = self.queue.lines().next().filter(|(_, line)| line.blocked_by.is_some());
-        let Some((_, line)) = first else { return self.stop_recycling() };
+        let Some((id, line)) = first else { return self.stop_recycling() };
         if !self.census.by_offer().all(|(_, count)| count.idle == count.all)
             || !self.ledger.calls.is_empty()
         {
             return;
         }
         let load = [Group { request: &line.request, count: 1 }];
-        let has_place =
-            |mut allowance| self.planner.pack(&load, &[], &mut allowance).left_over == [0];
-        if self.ledger.shortages.next_expiry().is_some()
-            || (self.is_recycling && has_place(self.allowance()))
-        {
+        let pack = |mut allowance| {
+            Some(self.planner.pack(&load, &[], &mut allowance))
+                .filter(|packing| packing.left_over == [0])
+        };
+        if self.ledger.shortages.next_expiry().is_some() {
+            return self.stop_recycling();
+        }
+        if let Some(packing) = pack(self.allowance()) {
+            self.buy_all(&packing.bought, &[id]);
             return self.stop_recycling();
         }
         let one_of_each: BTreeMap<_, _> =
             self.ledger.nodes.values().map(|node| (node.offer, node)).collect();
         let best = one_of_each.into_values().min_by_key(|node| {
-            (self.is_kept_for_minimum(node), !has_place(self.allowance_without(node)))
+            (self.is_kept_for_minimum(node), pack(self.allowance_without(node)).is_none())
         });
         let Some((id, is_of_minimum)) =
             best.map(|node| (node.launch.node, self.is_kept_for_minimum(node)))

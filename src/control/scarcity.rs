@@ -130,7 +130,7 @@ impl State {
         })
     }
 
-    fn buy_all(&mut self, bought: &[(Quote, u64)], lines: &[LineId]) {
+    pub(super) fn buy_all(&mut self, bought: &[(Quote, u64)], lines: &[LineId]) {
         for (quote, count) in bought {
             (0..*count).for_each(|_| self.buy(quote, |group| lines[group]));
         }

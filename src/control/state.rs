@@ -174,7 +174,8 @@ impl State {
 
     /// When to step again even if nothing is observed.
     pub(crate) fn wake_at(&self) -> Option<Duration> {
-        let is_unfinished = !self.to_review.is_empty() || self.is_allowance_wider;
+        let is_unfinished =
+            !self.to_review.is_empty() || !self.freed.is_empty() || self.is_allowance_wider;
         if is_unfinished { Some(self.now) } else { self.timers.peek().map(|&Reverse((at, _))| at) }
     }
 
