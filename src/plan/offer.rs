@@ -48,6 +48,8 @@ pub(crate) struct Offer {
     pub usable: Usable,
     /// Why the policy rules it out for every task. Kept so that explanations can name the cure.
     pub barrier: Option<Barrier>,
+    /// Whether the policy's list of types, if there is one, has it. An exclusion does not alter this.
+    pub is_listed: bool,
     /// Opt-ins that it needs and has not got. A task that asks for ARM or a GPU supplies that one.
     pub missing_opt_ins: Vec<OptIn>,
     /// Positions in [`Policy::counts`] of the counts that it is part of.
@@ -157,9 +159,10 @@ pub(super) fn offers(catalog: &Catalog, policy: &Policy) -> Result<Vec<Offer>, P
                 selection.has(index)
                     && selection.max_spot_price.is_some() == max_spot_price.is_some()
             };
+            let is_listed = listed.is_empty() || asking.iter().any(|s| selects(s));
             let barriers = [
                 (Barrier::Excluded, excluded.iter().any(|pattern| pattern.types.contains(&index))),
-                (Barrier::NotListed, !listed.is_empty() && !asking.iter().any(|s| selects(s))),
+                (Barrier::NotListed, !is_listed),
                 (Barrier::NoImage, !policy.architectures.contains(&node_type.arch)),
                 (Barrier::AboveMaxSpotPrice, max_spot_price.is_some_and(|max| price > max)),
             ];
@@ -171,6 +174,7 @@ pub(super) fn offers(catalog: &Catalog, policy: &Policy) -> Result<Vec<Offer>, P
                 max_spot_price,
                 usable: catalog.usable(&node_type, policy.engine),
                 barrier: barriers.into_iter().find_map(|(barrier, up)| up.then_some(barrier)),
+                is_listed,
                 missing_opt_ins: missing_opt_ins.clone(),
                 counts: (0..counted.len()).filter(|&count| selects(&counted[count])).collect(),
             });

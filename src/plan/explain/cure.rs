@@ -151,6 +151,8 @@ impl Unfit {
             way.0 = planner.offers().iter().filter(would_do).find(is_ordinary).unwrap_or(way.0);
         }
         let fewest = ways.iter().map(|(_, steps)| steps.len()).min();
+        // The types that the user listed are the ones that they want.
+        ways.sort_by_key(|(offer, _)| !offer.is_listed);
         let simplest = ways.into_iter().filter(|(_, steps)| Some(steps.len()) == fewest);
         simplest.take(MOST_OF_A_KIND).map(|(offer, steps)| Cure::Permit { offer, steps }).collect()
     }
@@ -159,13 +161,9 @@ impl Unfit {
     fn steps_to_permit(&self, offer: &Offer) -> Option<Vec<Step>> {
         let planner = &self.survey.planner;
         let policy = planner.policy();
-        // An offer records only its first barrier, and exclusion comes before the listing.
         let is_excluded = offer.barrier == Some(Barrier::Excluded);
-        let must_list = offer.barrier == Some(Barrier::NotListed)
-            || (is_excluded && !policy.node_types.is_empty());
-        if offer.market == Market::Spot
-            && (is_excluded || must_list || offer.max_spot_price.is_none())
-        {
+        let must_list = !offer.is_listed;
+        if offer.market == Market::Spot && (must_list || offer.max_spot_price.is_none()) {
             return None;
         }
         let steps = [

@@ -67,6 +67,12 @@ fn unfit_cases() -> Vec<(&'static str, Policy, Request)> {
         ("an excluded type", excluding("r5.*"), request(8, "240 GiB", "20 GiB")),
         ("everything excluded", excluding("*"), small()),
         (
+            "the only listed type excluded",
+            Policy { node_types: only("r5.8xlarge").node_types, ..excluding("r5.8xlarge") },
+            small(),
+        ),
+        ("only types that need an opt-in", only("[tm][24].*"), small()),
+        (
             "only spot, for a task that refuses it",
             only("m5.large:0.05"),
             Request { spot: Some(false), ..small() },

@@ -2,6 +2,7 @@
 
 mod amounts;
 mod cures;
+mod ruled_out;
 mod table;
 mod unfit;
 mod wait;

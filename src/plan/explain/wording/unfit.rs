@@ -50,9 +50,7 @@ impl Unfit {
     /// The first line of the explanation: what is short, how much was asked and how much there is.
     pub fn headline(&self) -> String {
         match self.cause {
-            Cause::NothingPermitted => {
-                "the settings rule out every node type for this task, whatever its size".to_owned()
-            }
+            Cause::NothingPermitted => self.ruled_out(),
             Cause::OnlyOfArch(arch) => {
                 format!(
                     "wrong architecture: the only node types left are {arch}, which the settings do not permit"
