@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Catalog, Class, NodeType};
+use super::{Catalog, Class, EngineKind, NodeType, overhead};
 use crate::{
     sheet::{
         Column, Field,
@@ -96,7 +96,7 @@ fn node_type(row: &Row<'_>, fields: &[Field; 14]) -> Result<NodeType, Problem> {
     let gpus = within(row, gpus, row.gpus(gpus, Down)?, Gpus::ZERO..=Gpus::MAX_STATED)?;
     let disk_range = Bytes::ZERO..=Bytes::MAX_STATED;
     let slots = within(row, max_data_disks, row.count(max_data_disks)?, 0..=10_000)?;
-    Ok(NodeType {
+    let node_type = NodeType {
         arch: row.word(arch)?.unwrap_or(base.arch),
         gpus: gpus.unwrap_or(Gpus::whole(gpu_model.is_some().into())),
         gpu_model: gpu_model.map(str::to_owned),
@@ -109,7 +109,33 @@ fn node_type(row: &Row<'_>, fields: &[Field; 14]) -> Result<NodeType, Problem> {
         usable_cpus: usable(row, use_cpus, row.cpus(use_cpus, Down)?, base.cpus)?,
         usable_memory: usable(row, use_memory, row.size(use_memory, Down)?, base.memory)?,
         ..base
-    })
+    };
+    check_usable_memory(row, [memory, use_memory], &node_type)?;
+    Ok(node_type)
+}
+
+/// A type that could run nothing under any engine most likely has GiB in a column of MiB.
+fn check_usable_memory(
+    row: &Row<'_>,
+    [memory, usable_memory]: [Field; 2],
+    node_type: &NodeType,
+) -> Result<(), Problem> {
+    let reserved = overhead::reserved(node_type, EngineKind::Local, None).memory;
+    match node_type.usable_memory {
+        Some(Bytes::ZERO) => {
+            let message = "no task fits in no memory; raise it, or leave it empty for an estimate";
+            Err(row.problem(usable_memory, message))
+        }
+        None if overhead::total_memory(node_type) <= reserved => {
+            let (size, number) = (node_type.memory, node_type.memory.get() / Bytes::mib(1).get());
+            let message = format!(
+                "{size} leaves no usable memory; if GiB was meant, write `{number}GiB` or head \
+                 the column `memory_gib`; if not, give `usable_memory_mib`"
+            );
+            Err(row.problem(memory, message))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn within<T: PartialOrd + std::fmt::Display>(
@@ -212,6 +238,8 @@ mod tests {
             ("\na,2,4096,1\nA,4,8192,2", "line 3, column `name`: `A` is a duplicate of line 2"),
             (",usable_cpus\na,2,4096,1,3", "3 usable is more than the 2 advertised"),
             (",usable_memory_mib\na,2,4096,1,5120", "5 GiB usable is more than the 4 GiB"),
+            ("\na,4,16,0.2", "line 2, column `memory_mib`: 16 MiB leaves no usable memory; if GiB"),
+            (",usable_memory_mib\na,2,4096,1,0", "`usable_memory_mib`: no task fits in no memory"),
             ("\na,2,4096,", "column `price_on_demand`: a value is required"),
             ("\na,0,4096,1", "column `vcpus`: `0` is not between"),
             ("\na,2,4096,-1", "`-1` is not an amount of dollars"),

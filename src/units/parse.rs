@@ -11,7 +11,7 @@ use super::{Bytes, Dollars, Gpus, Millicores};
 #[non_exhaustive]
 pub enum ParseError {
     /// A size or duration with nothing to say what it counts.
-    #[error("`{text}` has no unit; write it like `{text}{example_unit}`")]
+    #[error("`{text}` has no unit; write it like {}", with_units(text, example_unit))]
     #[non_exhaustive]
     MissingUnit {
         /// The text as given.
@@ -28,6 +28,14 @@ pub enum ParseError {
         /// What was wanted, with examples.
         expected: &'static str,
     },
+}
+
+/// A bare size is as often meant in MiB as in GiB.
+fn with_units(text: &str, example_unit: &str) -> String {
+    match example_unit {
+        "GiB" => format!("`{text}MiB` or `{text}GiB`"),
+        unit => format!("`{text}{unit}`"),
+    }
 }
 
 /// Requests round up and capacity rounds down.

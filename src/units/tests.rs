@@ -13,6 +13,8 @@ fn sizes_are_binary_in_every_spelling() {
 #[test]
 fn a_bare_size_needs_a_unit_unless_it_is_zero() {
     assert!(matches!("8192".parse::<Bytes>(), Err(ParseError::MissingUnit { .. })));
+    let advice = "8192".parse::<Bytes>().unwrap_err().to_string();
+    assert!(advice.ends_with("`8192MiB` or `8192GiB`"), "{advice}");
     assert_eq!("0".parse(), Ok(Bytes::ZERO));
     assert_eq!(Bytes::parse("8", Some(Bytes::gib(1)), Rounding::Up), Ok(Bytes::gib(8)));
 }
