@@ -237,3 +237,8 @@ fn a_missing_temp_folder_is_named() {
     let sandbox = sandbox();
     Outcome::of(command(&sandbox, "-- true").env("TMPDIR", "gone")).is_refused(&["gone", "TMPDIR"]);
 }
+
+#[test]
+fn yes_is_accepted_although_nothing_is_asked() {
+    assert_eq!(run(&format!("--yes {SMALL_TASKS} -- echo ran")).exits(0).stdout, "ran\n");
+}

@@ -61,6 +61,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "SIZE")]
     disk: Option<Bytes>,
 
+    /// Agree to the price. This machine costs nothing, so nothing is asked there
+    #[arg(long = "yes")]
+    _yes: bool,
+
     /// Print one JSON document; tasks' output then goes to standard error
     #[arg(long)]
     json: bool,
