@@ -1,5 +1,6 @@
 //! The command line: parse arguments, call one thing, print.
 
+mod advice;
 mod agent;
 mod catalog;
 mod fleet;

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use super::{TASK_FAILED, fleet::FleetOptions, output};
+use super::{TASK_FAILED, advice, fleet::FleetOptions, output};
 use crate::{
     config::Purpose,
     plan,
@@ -38,6 +38,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let Requests { tasks, kinds, has_durations, notices } =
         workload::read_requests(&args.file, &settings.task_defaults)?;
     notices.iter().for_each(|notice| output::notice(notice));
+    advice::give(&settings.catalog, &settings.policy, &tasks);
     // A million kinds are large, and only the table shows them.
     let kinds = Some(kinds).filter(|_| !args.json).unwrap_or_default();
 

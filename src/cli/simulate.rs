@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Duratio
 use anyhow::{Context, ensure};
 
 use super::{
-    TASK_FAILED,
+    TASK_FAILED, advice,
     fleet::FleetOptions,
     output::{self, Page},
 };
@@ -120,8 +120,11 @@ impl Args {
             ));
             control.boot_deadline = self.boot_time.saturating_mul(2);
         }
+        let workload = workload::read(&self.file, &task_defaults)?;
+        workload.notices.iter().for_each(|notice| output::notice(notice));
+        advice::give(&catalog, &policy, &workload.tasks);
         Ok(Scenario {
-            tasks: self.tasks(&task_defaults)?,
+            tasks: self.tasks(workload)?,
             catalog,
             policy,
             settings: control,
@@ -131,9 +134,7 @@ impl Args {
         })
     }
 
-    fn tasks(&self, defaults: &workload::TaskDefaults) -> anyhow::Result<Numbered> {
-        let workload = workload::read(&self.file, defaults)?;
-        workload.notices.iter().for_each(|notice| output::notice(notice));
+    fn tasks(&self, workload: workload::Workload) -> anyhow::Result<Numbered> {
         let tasks = Numbered::new(workload).with_context(|| self.file.display().to_string())?;
         let untimed = tasks.rows().iter().filter(|row| row.details.duration.is_none());
         let untimed: u64 = untimed.map(|row| row.task.count).sum();

@@ -10,7 +10,8 @@ use super::{
     table,
 };
 use crate::{
-    cloud::LocalCloudSettings, control::ControlSettings, plan::Policy, workload::TaskDefaults,
+    catalog::EngineKind, cloud::LocalCloudSettings, control::ControlSettings, plan::Policy,
+    workload::TaskDefaults,
 };
 
 pub(super) struct Draft {
@@ -84,6 +85,7 @@ impl Draft {
         self.pair_counts()?;
         self.check_bounds()?;
         let catalog = self.load_catalog()?;
+        self.note_unused_storage();
         Ok(Settings {
             cloud: self.cloud.unwrap_or(CloudKind::Local),
             catalog,
@@ -126,6 +128,14 @@ impl Draft {
             std::cmp::Ordering::Equal => Some(limit.map_or(lone, |limit| limit.min(lone))),
             std::cmp::Ordering::Less => limit,
         };
+    }
+
+    fn note_unused_storage(&mut self) {
+        if self.policy.engine == EngineKind::AzureBatch && self.policy.node_storage.is_some() {
+            let notice = "--node-storage has no effect under Azure Batch, where scratch is the \
+                          disk that comes with the machine";
+            self.notices.push(notice.to_owned());
+        }
     }
 
     fn check_bounds(&self) -> Result<(), ConfigError> {

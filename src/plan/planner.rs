@@ -2,7 +2,7 @@
 
 use super::{Market, Offer, OfferId, OptIn, Policy, PolicyError, explain::LazySurvey, offer};
 use crate::{
-    catalog::{Catalog, Usable, VolumeType},
+    catalog::{Catalog, EngineKind, Usable, VolumeType},
     task::Request,
     units::{Arch, Bytes, Gpus, Millicores},
 };
@@ -31,6 +31,7 @@ pub(super) struct Terms<'a> {
 
 impl Planner {
     pub(crate) fn new(catalog: &Catalog, policy: &Policy) -> Result<Self, PolicyError> {
+        check_node_storage(policy, catalog.volume_type())?;
         Ok(Self {
             policy: policy.clone(),
             volume_type: catalog.volume_type().clone(),
@@ -110,6 +111,20 @@ impl Planner {
             && request.arch.is_none_or(|arch| arch == node_type.arch)
             && request.gpu_model.as_deref().is_none_or(has_model)
     }
+}
+
+/// Azure Batch buys no volumes, so there the size does not matter.
+fn check_node_storage(policy: &Policy, volume_type: &VolumeType) -> Result<(), PolicyError> {
+    let size = policy.node_storage.filter(|_| policy.engine != EngineKind::AzureBatch);
+    let Some(size) = size.filter(|&size| volume_type.round_up(size).is_none()) else {
+        return Ok(());
+    };
+    let VolumeType { name, max_size, .. } = volume_type;
+    Err(PolicyError::Invalid(format!(
+        "--node-storage asks for {size}, but the largest {name} volume is {max_size}; \
+         give at most {} (it counts GiB), or leave it out to size each disk to its tasks",
+        max_size.get() / Bytes::gib(1).get()
+    )))
 }
 
 /// Whether `request` supplies `opt_in` by what it asks for.

@@ -51,6 +51,10 @@ pub struct Nodes {
     pub slots: Option<u64>,
     /// What runs there.
     pub tasks: Vec<Placed>,
+    /// How many tasks have a volume of their own.
+    pub(crate) own_volumes: u64,
+    /// The attachment slots that such volumes may take.
+    pub(crate) attachments: u64,
 }
 
 impl Nodes {
@@ -60,6 +64,8 @@ impl Nodes {
         let own_scratches = quote.seatings.iter().filter_map(|seating| {
             Some(engine.scratch_on(seating.seat.own_volume?) * seating.count)
         });
+        let own_volumes =
+            quote.seatings.iter().map(|one| one.seat.takes.attachments * one.count).sum();
         Self {
             node_type: Arc::clone(&offer.node_type),
             count,
@@ -71,6 +77,8 @@ impl Nodes {
             uses_local_disk: quote.disk == NodeDisk::Local && quote.room.scratch > Bytes::ZERO,
             slots: Some(quote.room.slots).filter(|&slots| slots > 0),
             tasks,
+            own_volumes,
+            attachments: quote.room.attachments,
         }
     }
 }

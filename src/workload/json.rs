@@ -25,6 +25,16 @@ pub(super) fn is_json(head: &[u8]) -> bool {
     }
 }
 
+/// Whether JSON follows comments or the opening of a code fence.
+pub(super) fn is_wrapped_json(head: &[u8]) -> bool {
+    let is_wrapping = |line: &&[u8]| {
+        let line = line.trim_ascii();
+        line.is_empty() || ["#", "//", "```"].iter().any(|mark| line.starts_with(mark.as_bytes()))
+    };
+    let lines = head.split_inclusive(|&byte| byte == b'\n');
+    is_json(&head[lines.take_while(is_wrapping).map(<[u8]>::len).sum()..])
+}
+
 pub(super) fn read(source: Source<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
     #[derive(Deserialize)]
     struct Outline {

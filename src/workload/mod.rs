@@ -96,12 +96,24 @@ fn read_any(input: impl Read, builder: &mut Builder<'_>) -> Result<(), Problems>
     if json::is_json(source.head()) {
         json::read(source, builder)?;
     } else {
-        let sheet = Sheet::open(source, &[&table::COLUMNS, &trace::COLUMNS])?;
-        let read = if trace::is_trace(&sheet) { trace::read } else { table::read };
-        read(sheet, builder)?;
+        // A table's title can look like JSON too, so the table is tried first.
+        let is_wrapped_json = json::is_wrapped_json(source.head());
+        let outcome = read_sheet(source, builder);
+        if outcome.is_err() && is_wrapped_json {
+            let message = "this looks like JSON under a comment or in a code fence; \
+                           remove all but the JSON";
+            return Err(Problem::in_file(message).into());
+        }
+        outcome?;
     }
     builder.notice(builder.requests.tasks.is_empty().then(|| "there are no tasks".to_owned()));
     Ok(())
+}
+
+fn read_sheet(source: Source<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
+    let sheet = Sheet::open(source, &[&table::COLUMNS, &trace::COLUMNS])?;
+    let read = if trace::is_trace(&sheet) { trace::read } else { table::read };
+    read(sheet, builder)
 }
 
 /// A reader that fails, rather than ends, past a size.

@@ -142,3 +142,35 @@ fn there_is_only_one_of_this_machine() {
     assert_eq!(fleet(&plan), [("local", 1)].into());
     assert!(total_count(&plan["waiting"]) > 0);
 }
+
+#[test]
+fn spot_without_spot_prices_is_pointed_out_once() {
+    let sandbox = Sandbox::new()
+        .with("plain.csv", "name,duration\na,1m\nb,1m\n")
+        .with("spot.csv", "name,duration,spot\na,1m,true\nb,1m,true\n");
+    for command in ["plan", "simulate"] {
+        for (options, notices) in [
+            ("plain.csv --catalog aws --spot", 1),
+            ("spot.csv --catalog azure", 1),
+            ("plain.csv --catalog aws", 0),
+            ("plain.csv --catalog gcp --spot", 0),
+            ("spot.csv --catalog aws --node-types m5.large:0.05", 0),
+        ] {
+            let stderr = sandbox.run(&format!("{command} {options}")).exits(0).stderr;
+            assert_eq!(stderr.matches("no spot prices").count(), notices, "{command} {options}");
+        }
+    }
+}
+
+#[test]
+fn a_fixed_disk_larger_than_any_volume_is_refused() {
+    run("--node-storage 65537").is_refused(&["--node-storage", "gp3 volume is 64 TiB", "65536"]);
+    run("--node-storage 65536").exits(0);
+}
+
+#[test]
+fn a_fixed_disk_is_said_to_have_no_effect_under_azure_batch() {
+    let line = "plan - --engine azure-batch --node-storage 100000";
+    let outcome = Sandbox::new().run_with_input(line, TASKS).exits(0);
+    assert_has(&outcome.stderr, &["--node-storage has no effect"]);
+}

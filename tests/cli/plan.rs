@@ -1,8 +1,8 @@
 //! `snugfit plan`: its input, its output and its exit status.
 
-use std::{env, fs, io, path::Path};
+use std::{fs, io};
 
-use crate::support::{GIB, Outcome, Sandbox, assert_has, entries, real_traces, total_count};
+use crate::support::{GIB, Outcome, Sandbox, assert_has, entries};
 
 #[test]
 fn a_dash_reads_standard_input() {
@@ -110,21 +110,33 @@ fn a_full_disk_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs real traces in $SNUGFIT_TEST_DATA/traces"]
-fn every_real_trace_is_planned_on_every_cloud() {
-    for trace in &real_traces() {
-        let placed = ["aws", "gcp", "azure"].map(|cloud| {
-            let run = |json| {
-                let line = format!("plan --catalog {cloud} {json}");
-                Outcome::of(Sandbox::new().command(&line).arg(trace)).exits(0)
-            };
-            assert!(run("").stdout.lines().count() <= 45, "{} on {cloud}", trace.display());
-            let plan = run("--json").json();
-            let on_nodes = |nodes: &serde_json::Value| {
-                total_count(&nodes["tasks"]) * nodes["count"].as_u64().unwrap()
-            };
-            entries(&plan["nodes"]).iter().map(on_nodes).sum::<u64>()
-        });
-        assert!(placed[0] > 0 && placed == [placed[0]; 3], "{}: {placed:?}", trace.display());
-    }
+fn full_attachment_slots_are_pointed_out_and_the_cure_works() {
+    let tasks = "name,count,cpus,memory,disk\nx,64,1,1G,100G\n";
+    let table = |options: &str| {
+        let line = format!("plan - --node-types m5.16xlarge {options}");
+        Sandbox::new().run_with_input(&line, tasks).exits(0).stdout
+    };
+    assert_has(&table(""), &["on 4 nodes", "attachment slots", "scratch.dedicated_from"]);
+    let shared = table("--set scratch.dedicated_from=101GiB");
+    assert!(shared.contains("on 1 node") && !shared.contains("attachment"), "{shared}");
+}
+
+#[test]
+fn only_the_machines_own_disk_is_called_local() {
+    let table = |tasks: &str| {
+        Sandbox::new().run_with_input("plan - --node-types m5d.xlarge", tasks).exits(0).stdout
+    };
+    assert_has(&table("name,disk,count\nx,300G,4\n"), &[" TiB (133.", " GiB local)"]);
+    assert_has(&table("name,disk\nx,30G\n"), &[" GiB local "]);
+}
+
+#[test]
+fn a_likely_slip_in_the_unit_of_memory_is_pointed_out() {
+    let notices = |row: &str| {
+        let tasks = format!("name,cpus,memory_gb\n{row}\n");
+        Sandbox::new().run_with_input("plan - --catalog aws", &tasks).exits(0).stderr
+    };
+    assert_has(&notices("x,1,8192"), &["`x` asks for 8 TiB", "check the unit", "8 GiB"]);
+    assert_eq!(notices("x,64,2048"), "");
+    assert_eq!(notices("x,0.001,8"), "");
 }

@@ -49,6 +49,15 @@ impl Row<'_> {
         self.nodes.iter().map(|nodes| nodes.hourly_cost * nodes.count).sum()
     }
 
+    /// Whether a node's slots are full, or one node fewer would have too few.
+    fn runs_out_of_attachments(&self) -> bool {
+        let slots = self.first().attachments;
+        let volumes = sum(self.nodes.iter().map(|nodes| nodes.own_volumes * nodes.count));
+        let is_full = |nodes: &&Nodes| nodes.own_volumes == slots;
+        let needs_every_node = || volumes > slots && volumes.div_ceil(slots) == self.count();
+        slots > 0 && (self.nodes.iter().any(is_full) || needs_every_node())
+    }
+
     fn node_type(&self) -> String {
         let name = shortened(&self.first().node_type.name, LONGEST_TYPE);
         if self.first().market == Market::Spot { format!("{name} spot") } else { name }
@@ -66,8 +75,14 @@ impl Row<'_> {
     fn scratch(&self) -> String {
         let sizes = || self.nodes.iter().map(|nodes| nodes.scratch);
         let sizes = range(sizes().min().unwrap_or_default(), sizes().max().unwrap_or_default());
-        let is_local = self.nodes.iter().all(|nodes| nodes.uses_local_disk);
-        if is_local { format!("{sizes} local") } else { sizes }
+        let local_disk = self.first().usable.local_disk;
+        if !self.nodes.iter().all(|nodes| nodes.uses_local_disk) {
+            sizes
+        } else if self.nodes.iter().all(|nodes| nodes.scratch == local_disk) {
+            format!("{sizes} local")
+        } else {
+            format!("{sizes} ({local_disk} local)")
+        }
     }
 
     /// `40 × align, 3 × call, 12 more`, in at most `lines` lines of `width`.
@@ -135,6 +150,7 @@ impl PlanReport<'_> {
             writeln!(out, "and {nodes} of {types}, for {cost} an hour; --json lists them all")?;
         }
         self.write_total(out, &rows)?;
+        write_attachment_limit(out, &rows)?;
         if has_durations && !rows.is_empty() {
             writeln!(
                 out,
@@ -184,6 +200,17 @@ impl PlanReport<'_> {
         }
         writeln!(out, "Catalog  {}", printable(&self.catalog.origin()))
     }
+}
+
+/// Without this, such nodes look half empty for no reason.
+fn write_attachment_limit(out: &mut impl Write, rows: &[Row<'_>]) -> io::Result<()> {
+    let Some(row) = rows.iter().find(|row| row.runs_out_of_attachments()) else { return Ok(()) };
+    writeln!(
+        out,
+        "\n{} has attachment slots for only {} per node; to share one, raise scratch.dedicated_from.",
+        printable(&row.node_type()),
+        counted(row.first().attachments, "task volume")
+    )
 }
 
 fn write_rows(out: &mut impl Write, rows: &[Row<'_>], width: usize) -> io::Result<()> {
