@@ -92,8 +92,8 @@ pub(crate) fn local_disk_file(folder: &Path, node: NodeId) -> PathBuf {
 pub(crate) struct Measured {
     /// Where the shared scratch is mounted.
     pub mount: Option<PathBuf>,
-    /// What is free on it. A plain folder has no size of its own.
-    pub scratch: Option<Bytes>,
+    /// What tasks can have of the machine that the node is, or is a slice of.
+    pub memory: Bytes,
 }
 
 /// A running task, as the agent knows it.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, sync::Mutex};
 
 use crate::{
     control::{ScratchSpec, Supply, VolumeSpec},
-    host::{Locked, at, folder},
+    host::{Locked, at, folder, machine},
     ids::{Attempt, NodeId, ScratchId, Space},
     protocol::{Agent, AgentError, Measured, Tenant, Usage},
 };
@@ -34,7 +34,7 @@ impl Agent for Folders {
         _swap: Option<VolumeSpec>,
     ) -> Result<Measured, AgentError> {
         let mount = scratch.map(|scratch| self.make_scratch(node, scratch)).transpose()?;
-        Ok(Measured { mount, scratch: None })
+        Ok(Measured { mount, memory: machine()?.usable_memory })
     }
 
     fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError> {

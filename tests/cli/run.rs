@@ -242,3 +242,13 @@ fn a_missing_temp_folder_is_named() {
 fn yes_is_accepted_although_nothing_is_asked() {
     assert_eq!(run(&format!("--yes {SMALL_TASKS} -- echo ran")).exits(0).stdout, "ran\n");
 }
+
+#[test]
+fn a_node_measures_no_more_memory_than_the_machine_has() {
+    let catalog = "name,vcpus,memory_mib,price_on_demand\nvast,4,40000000,1\n";
+    let sandbox = sandbox().with("nodes.csv", catalog);
+    let line = "--catalog nodes.csv --memory 30TiB --json -- true";
+    let run = Outcome::of(&mut command(&sandbox, line)).exits(1).json();
+    assert_eq!(run["tasks"][0]["state"], "unfit");
+    assert_has(&run["events"].to_string(), &["capacity-learned"]);
+}

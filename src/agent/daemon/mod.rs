@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     control::{ScratchSpec, Supply, VolumeSpec},
-    host::Locked,
+    host::{Locked, machine},
     ids::{Attempt, NodeId, Space},
     protocol::{AgentSettings, Measured, Tenant, Usage},
 };
@@ -165,8 +165,7 @@ impl Daemon {
     ) -> io::Result<Measured> {
         swap.map(|volume| self.make_swap(node, volume)).transpose()?;
         let mount = scratch.map(|scratch| self.make_scratch(node, scratch)).transpose()?;
-        let scratch = mount.as_deref().map(scratch::free_on).transpose()?;
-        Ok(Measured { mount, scratch })
+        Ok(Measured { mount, memory: machine()?.usable_memory })
     }
 
     fn tear_down_node(&self, node: NodeId) -> io::Result<()> {

@@ -1,9 +1,6 @@
 //! Making, growing and removing a scratch. Each step finds out whether it was done before.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, path::PathBuf};
 
 use super::Daemon;
 use crate::{
@@ -16,12 +13,7 @@ use crate::{
         unless_gone,
     },
     ids::{NodeId, ScratchId, Space},
-    units::Bytes,
 };
-
-pub(super) fn free_on(mount: &Path) -> io::Result<Bytes> {
-    Ok(Filesystem::at(mount)?.read()?.free)
-}
 
 impl Daemon {
     pub(super) fn make_scratch(&self, node: NodeId, spec: ScratchSpec) -> io::Result<PathBuf> {

@@ -145,8 +145,10 @@ impl Engine for LocalEngine {
                 measured.clone().ok().map(|found| Outfit { scratch: found.mount, has_swap });
         });
         changed.notify_all();
-        measured?;
-        Ok(catalog.usable_by_name(&launch.node_type, EngineKind::Local))
+        // A slice has what its catalog says, but never more memory than the machine.
+        let (memory, slice) =
+            (measured?.memory, catalog.usable_by_name(&launch.node_type, EngineKind::Local));
+        Ok(slice.map(|slice| Usable { memory: slice.memory.min(memory), ..slice }))
     }
 
     fn release(&self, node: NodeId) -> Result<(), EngineError> {
