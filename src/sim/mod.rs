@@ -190,7 +190,6 @@ impl<'a> Run<'a> {
     }
 
     fn shut_down(&mut self) {
-        // What is left depends on a task that did not complete; the shutdown cancels it.
         self.world.facts.extend(self.workflow.abandon());
         self.world.facts.push(Fact::ShutDown);
     }

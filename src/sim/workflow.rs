@@ -62,10 +62,13 @@ impl<'a> Workflow<'a> {
         }
     }
 
-    /// Submits the tasks whose parents never completed, so that they are accounted for.
+    /// Submits and cancels the tasks whose parents never completed, so that they are accounted for.
     pub(super) fn abandon(&self) -> impl Iterator<Item = Fact> {
         let stranded =
             self.tasks.rows().iter().zip(&self.parents_left).filter(|&(_, &left)| left > 0);
-        stranded.flat_map(|(row, _)| row.submissions()).map(Fact::Submitted)
+        stranded.flat_map(|(row, _)| row.submissions()).flat_map(|task| {
+            let id = task.task;
+            [Fact::Submitted(task), Fact::Canceled(id)]
+        })
     }
 }
