@@ -125,11 +125,12 @@ impl Standalone<'_> {
         Ok(Duration::ZERO)
     }
 
-    /// Spreads the filesystem over its devices, if they have become larger.
+    /// Spreads the filesystem over its devices, if they have become larger and the settings allow.
     fn follow_devices(&mut self) -> io::Result<()> {
         let devices = self.filesystem.devices()?;
         let size = devices.iter().map(|it| device::size(it)).sum::<io::Result<Bytes>>()?;
-        if std::mem::replace(&mut self.size, size) >= size {
+        let is_allowed = self.settings.enabled && size <= self.settings.max_size;
+        if std::mem::replace(&mut self.size, size) >= size || !is_allowed {
             return Ok(());
         }
         let before = self.filesystem.read()?.capacity;

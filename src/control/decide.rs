@@ -23,6 +23,9 @@ impl State {
         loop {
             self.refresh_offers();
             let arrivals = self.take_arrivals();
+            if self.is_allowance_wider {
+                self.retry_unaffordable_growth();
+            }
             self.keep_minimum();
             self.fill_freed_nodes();
             if take(&mut self.is_allowance_wider) {

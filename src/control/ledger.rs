@@ -30,6 +30,8 @@ pub(crate) struct Ledger {
     pub(super) nodes: BTreeMap<NodeId, Box<Node>>,
     pub(super) past_nodes: BTreeMap<NodeId, NodeSummary>,
     pub(super) volumes: FxHashMap<VolumeId, Volume>,
+    /// The sizes that spaces wanted and the hourly limit refused.
+    pub(super) unaffordable: BTreeMap<(NodeId, Space), Bytes>,
     pub(super) calls: FxHashMap<Subject, PendingCall>,
     /// The least that any node of each type has measured.
     pub(super) capacities: BTreeMap<String, Usable>,

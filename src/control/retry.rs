@@ -75,10 +75,16 @@ impl State {
                 Short::Memory => Request { memory: more, ..request.clone() },
                 Short::Disk => Request { disk: more, ..request.clone() },
             };
-            self.why_never(&raised).is_none().then_some((raised, more))
+            // A retry must not buy the scratch that growth was forbidden.
+            let is_within_bound = raised.disk == request.disk
+                || self.planner.policy().engine.volume_for(more) <= self.settings.growth.max_size;
+            (is_within_bound && self.why_never(&raised).is_none()).then_some((raised, more))
         });
         let Some((raised, more)) = raised else {
-            return self.fail(task, format!("{problem}, and no permitted node type has much more"));
+            return self.fail(
+                task,
+                format!("{problem}, and the permitted node types and sizes allow little more"),
+            );
         };
         self.ledger
             .tasks

@@ -45,6 +45,9 @@ impl State {
                 self.call(CloudCall::Enlarge(VolumeSpec { id: volume, size: to }));
             }
             Err(bound) => {
+                if bound == Bound::Cost {
+                    self.ledger.unaffordable.insert((id, space), wanted);
+                }
                 let failure = self.note_failure(id, space, &bound, false);
                 self.actions.push(Action::Supply {
                     node: id,
@@ -53,6 +56,33 @@ impl State {
                 });
             }
         }
+    }
+
+    /// Growth that the hourly limit refused comes before new nodes, once some of the limit is free.
+    pub(super) fn retry_unaffordable_growth(&mut self) {
+        for ((node, space), wanted) in std::mem::take(&mut self.ledger.unaffordable) {
+            if !self.users_of(node, space).is_empty() {
+                self.on_space_wanted(node, space, wanted);
+            }
+        }
+    }
+
+    /// A task has left, and taken its files: a shortage that nothing is being done about may be over.
+    /// If it is not, the agent asks again when the next task comes.
+    pub(super) fn ease_troubles(&mut self, id: NodeId) {
+        let Some(node) = self.ledger.nodes.get(&id) else { return };
+        let is_over = |&(&space, trouble): &(&Space, &Trouble)| {
+            let is_growing =
+                self.volumes_of(id, space).any(|(_, volume)| volume.phase != VolumePhase::Ready);
+            node.tasks.is_empty()
+                || (node.shares(space) && !(trouble.is_held || trouble.is_final || is_growing))
+        };
+        let over: Vec<Space> =
+            node.troubles.iter().filter(is_over).map(|(&space, _)| space).collect();
+        self.ledger
+            .nodes
+            .entry(id)
+            .and_modify(|node| node.troubles.retain(|space, _| !over.contains(space)));
     }
 
     fn local_part(node: &Node, space: Space) -> Bytes {
@@ -241,7 +271,7 @@ impl State {
         self.node_changed(id);
     }
 
-    fn report_on_space(&mut self, kind: EventKind, node: NodeId, space: Space, message: String) {
+    fn users_of(&self, node: NodeId, space: Space) -> Vec<TaskId> {
         let uses = |&task: &TaskId| {
             let own = self.placement(task).and_then(|placement| placement.own_scratch);
             space == Space::Swap
@@ -250,8 +280,26 @@ impl State {
                     |own| space == Space::Scratch(own.id),
                 )
         };
-        let task = self.tasks_on(node).into_iter().find(uses);
-        self.report(kind, Some(node), task, message);
+        self.tasks_on(node).into_iter().filter(uses).collect()
+    }
+
+    /// Holds and failures are told on every task that they strike; new space only once.
+    fn report_on_space(&mut self, kind: EventKind, node: NodeId, space: Space, message: String) {
+        let users = self.users_of(node, space);
+        if matches!(kind, EventKind::TaskHeld | EventKind::TaskReleased | EventKind::GrowthFailed)
+            && users.len() > 1
+        {
+            users
+                .into_iter()
+                .for_each(|task| self.report(kind, Some(node), Some(task), message.clone()));
+        } else {
+            self.report(
+                kind,
+                Some(node),
+                users.first().copied().filter(|_| users.len() == 1),
+                message,
+            );
+        }
     }
 }
 

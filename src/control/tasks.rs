@@ -230,13 +230,10 @@ impl State {
         let node = self.ledger.nodes.get_mut(&placement.node)?;
         node.tasks.remove(&task);
         node.free = node.free.plus(&placement.takes);
-        if node.tasks.is_empty() {
-            // Whatever filled its scratch has gone.
-            node.troubles.clear();
-            if node.phase == NodePhase::Closed {
-                self.ask_if_empty(placement.node);
-            }
+        if node.tasks.is_empty() && node.phase == NodePhase::Closed {
+            self.ask_if_empty(placement.node);
         }
+        self.ease_troubles(placement.node);
         self.node_changed(placement.node);
         self.freed.insert(placement.node);
         Some(placement)

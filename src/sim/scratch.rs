@@ -116,6 +116,7 @@ impl World<'_> {
     pub(super) fn add_writer(&mut self, place: Place, writer: Writer) {
         if let Some(scratch) = self.scratch(place) {
             scratch.writers.push(writer);
+            scratch.refusal = None;
             self.tend(place);
         }
     }
@@ -130,7 +131,8 @@ impl World<'_> {
         scratch.asked = None;
         match supply {
             Supply::Volumes(volumes) => {
-                scratch.volumes = volumes.iter().map(|volume| volume.size).sum();
+                (scratch.volumes, scratch.refusal) =
+                    (volumes.iter().map(|volume| volume.size).sum(), None);
                 let supplied = scratch.size();
                 self.report(Fact::SpaceUsable { node, space: Space::Scratch(id), supplied });
             }

@@ -128,15 +128,61 @@ fn a_repeated_request_buys_nothing_twice() {
 }
 
 #[test]
-fn a_task_that_reaches_a_bound_fails_with_it_and_is_retried_with_more() {
+fn a_task_that_reaches_a_bound_fails_with_it_and_no_retry_buys_past_it() {
     let mut scenario = writing(160);
     scenario.settings.growth.max_size = Bytes::gib(120);
+    let summary = Trial::new(&scenario).finish();
+    let (task, reason) = (&summary.tasks[0], summary.tasks[0].reason.as_deref().unwrap());
+    assert_eq!((task.state, task.attempts.len()), (TaskState::Failed, 1));
+    assert!(
+        reason.starts_with("ran out of disk") && reason.contains("scale.max.size (120 GiB)"),
+        "{reason}"
+    );
+}
+
+#[test]
+fn with_growth_off_a_task_that_fills_its_disk_is_retried_with_more() {
+    let mut scenario = writing(160);
+    scenario.settings.growth.enabled = false;
     let mut trial = Trial::new(&scenario);
     assert_eq!(trial.finish().tasks[0].state, TaskState::Complete);
     let [retried] = trial.messages(EventKind::TaskRetried)[..] else { panic!() };
     assert!(
-        retried.starts_with("ran out of disk") && retried.contains("scale.max.size (120 GiB)"),
+        retried.starts_with("ran out of disk") && retried.contains("scale.enabled"),
         "{retried}"
+    );
+}
+
+#[test]
+fn growth_that_was_too_dear_goes_ahead_once_another_node_has_gone() {
+    let rows = [
+        tasks("sort", 1, 4, 4, minutes(600)).disk(100).writing(150),
+        tasks("other", 1, 4, 4, minutes(330)).disk(100),
+    ];
+    let mut scenario = scenario(vec![node_type("only", 4, 8, 20)], rows);
+    scenario.policy.max_hourly_cost = Some(Dollars::new(423_100));
+    let mut trial = Trial::new(&scenario);
+    let summary = trial.finish();
+    assert_eq!(trial.messages(EventKind::GrowthFailed).len(), 1);
+    assert_eq!((summary.tasks[0].state, summary.tasks[0].attempts.len()), (TaskState::Complete, 1));
+}
+
+#[test]
+fn a_refusal_is_told_on_each_task_and_ends_with_the_task_that_caused_it() {
+    let rows = [
+        tasks("long", 1, 1, 1, minutes(600)).writing(1),
+        tasks("hog", 1, 1, 1, minutes(10)).writing(28),
+        tasks("late", 1, 1, 1, minutes(1)).disk(1).at(minutes(60)),
+    ];
+    let mut scenario = scenario(vec![node_type("only", 2, 8, 20)], rows);
+    scenario.policy.max_nodes = Some(1);
+    scenario.settings.growth.max_size = Bytes::gib(32);
+    let mut trial = Trial::new(&scenario);
+    assert_eq!(trial.finish().tasks[2].attempts[0].started_at, minutes(60));
+    let failures = trial.run.events.iter().filter(|event| event.kind == EventKind::GrowthFailed);
+    assert_eq!(
+        failures.map(|event| event.task).collect::<Vec<_>>(),
+        [Some(TaskId(1)), Some(TaskId(2))]
     );
 }
 

@@ -46,3 +46,17 @@ fn a_volume_that_arrives_with_a_filesystem_on_it_is_left_untouched() {
     Outcome::of(&mut rig.program("cmp", "v2.img copy")).exits(0);
     rig.assert_nothing_is_left();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_neighbours_later_failure_is_not_put_down_to_the_disk() {
+    let rig = Rig::new();
+    let table = "name,cpus,memory,disk,command\n\
+        bystander,0.5,128MiB,256MiB,until [ -e done ]; do sleep 0.1; done; sleep 4; exit 3\n\
+        hog,0.5,128MiB,256MiB,dd if=/dev/zero of=$TMPDIR/a bs=1M count=2048 || { touch done; exit 1; }\n";
+    let mut command = rig.table("--set cluster.instance.hdd.scale.enabled=false", table);
+    let failures = Outcome::of(&mut command).exits(1).events("task-failed");
+    assert!(failures[0].starts_with("hog: ran out of disk"), "{failures:?}");
+    assert_eq!(failures[1], "bystander: exited with status 3");
+    rig.assert_nothing_is_left();
+}

@@ -25,6 +25,8 @@ use crate::{
 
 /// After a space could not be read.
 const RETRY: Duration = Duration::from_millis(100);
+/// How long after a neighbour has left a full scratch a failure is still put down to it.
+const AFTERMATH: Duration = Duration::from_secs(2);
 
 pub(super) struct Watcher {
     settings: GrowthSettings,
@@ -60,6 +62,8 @@ struct Resident {
     is_frozen: Option<bool>,
     /// The least that its scratch has held. Above that is the task's, as long as it is alone.
     baseline: Option<Bytes>,
+    /// From then on, that its scratch was once full no longer explains a failure.
+    blameless_at: Option<Duration>,
     usage: Usage,
 }
 
@@ -134,6 +138,7 @@ impl Watcher {
             user.usage.peak_scratch = user.baseline.map(|least| peak.max(reading.used - least));
             if verdict.full.is_some() {
                 user.usage.out_of_disk.clone_from(&verdict.full);
+                user.blameless_at = None;
             }
         }
         let (node, space, size) = (scratch.node, Space::Scratch(id), scratch.size);
@@ -182,8 +187,9 @@ impl Watcher {
     /// Takes over a predecessor's tenants. Whether they were held is not known, so either is reported.
     pub(super) fn inherit(&mut self, tenants: Vec<Tenant>) {
         for tenant in tenants {
-            let (is_frozen, baseline, usage) = Default::default();
-            self.residents.insert(tenant.attempt, Resident { tenant, is_frozen, baseline, usage });
+            let (is_frozen, baseline, blameless_at, usage) = Default::default();
+            let resident = Resident { tenant, is_frozen, baseline, blameless_at, usage };
+            self.residents.insert(resident.tenant.attempt, resident);
         }
         self.look(Duration::ZERO);
         let scratches = self.scratches.iter().map(|(&id, it)| (it.node, Space::Scratch(id)));
@@ -197,7 +203,8 @@ impl Watcher {
     pub(super) fn enter(&mut self, tenant: Tenant, now: Duration) {
         self.schedules_of(&tenant).for_each(|schedule| schedule.interrupt().reconsider());
         let (is_frozen, baseline) = (Some(false), Some(Bytes::new(u64::MAX)));
-        let resident = Resident { tenant, is_frozen, baseline, usage: Usage::default() };
+        let resident =
+            Resident { tenant, is_frozen, baseline, blameless_at: None, usage: Usage::default() };
         self.residents.entry(resident.tenant.attempt).or_insert(resident);
         self.look(now);
     }
@@ -211,9 +218,17 @@ impl Watcher {
             let reading = scratch.filesystem.read().ok()?;
             Some((reading.used, scratch.schedule.watch.why_full(&reading, &self.settings)))
         });
-        let Some(Resident { baseline, mut usage, .. }) = self.residents.remove(&attempt) else {
+        let Some(Resident { baseline, blameless_at, mut usage, .. }) =
+            self.residents.remove(&attempt)
+        else {
             return Usage::default();
         };
+        usage.out_of_disk.take_if(|_| blameless_at.is_some_and(|at| at <= now));
+        for neighbour in
+            self.residents.values_mut().filter(|it| it.tenant.scratch == tenant.scratch)
+        {
+            neighbour.blameless_at.get_or_insert(now + AFTERMATH);
+        }
         if let Some((used, full)) = last {
             usage.peak_scratch = usage.peak_scratch.max(baseline.map(|least| used - least));
             usage.out_of_disk = full.or(usage.out_of_disk);
