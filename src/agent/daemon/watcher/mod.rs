@@ -25,7 +25,7 @@ use crate::{
 
 /// After a space could not be read.
 const RETRY: Duration = Duration::from_millis(100);
-/// How long after a neighbour has left a full scratch a failure is still put down to it.
+/// Once a neighbour has left, how long after a scratch was last full a failure is put down to that.
 const AFTERMATH: Duration = Duration::from_secs(2);
 
 pub(super) struct Watcher {
@@ -138,7 +138,7 @@ impl Watcher {
             user.usage.peak_scratch = user.baseline.map(|least| peak.max(reading.used - least));
             if verdict.full.is_some() {
                 user.usage.out_of_disk.clone_from(&verdict.full);
-                user.blameless_at = None;
+                user.blameless_at = user.blameless_at.and(Some(now + AFTERMATH));
             }
         }
         let (node, space, size) = (scratch.node, Space::Scratch(id), scratch.size);
