@@ -125,12 +125,12 @@ impl Standalone<'_> {
         Ok(Duration::ZERO)
     }
 
-    /// Spreads the filesystem over its devices, if they have become larger and the settings allow.
+    /// Spreads the filesystem over its devices, if they have become larger. That buys nothing, so
+    /// it happens with growth off too.
     fn follow_devices(&mut self) -> io::Result<()> {
         let devices = self.filesystem.devices()?;
         let size = devices.iter().map(|it| device::size(it)).sum::<io::Result<Bytes>>()?;
-        let is_allowed = self.settings.enabled && size <= self.settings.max_size;
-        if std::mem::replace(&mut self.size, size) >= size || !is_allowed {
+        if std::mem::replace(&mut self.size, size) >= size || size > self.settings.max_size {
             return Ok(());
         }
         let before = self.filesystem.read()?.capacity;
