@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 use crate::{
     catalog::Catalog,
     config::{Assignment, Purpose, Recipe},
-    plan::{self, Policy},
+    plan,
+    plan::Policy,
     task::{Request, Task},
     units::{Bytes, Dollars, Gpus, Millicores, Rounding, parse_count, parse_duration},
-    workload::{self, TaskDefaults},
+    workload,
+    workload::TaskDefaults,
 };
 
 /// Planning more rows would leave little time for the readers.

@@ -3,10 +3,9 @@
 use std::{fs, path::PathBuf};
 
 use crate::{
-    control::{ScratchSpec, Supply, VolumeSpec},
     growth::GrowthSettings,
     host::{at, folder, machine},
-    ids::{Attempt, NodeId, ScratchId, Space},
+    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeSpec},
     protocol::{Agent, AgentError, Measured, Tenant, Usage},
 };
 

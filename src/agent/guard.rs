@@ -6,10 +6,12 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io,
+    io::{Read, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    process::{self, Child, Stdio},
+    process,
+    process::{Child, Stdio},
     thread,
     time::{Duration, Instant},
 };

@@ -13,12 +13,10 @@ mod standalone;
 mod supervisor;
 mod wire;
 
-pub(crate) use {
-    daemon::serve,
-    guard::guard,
-    remote::{Address, NodeOptions, OrphanWatch, run_slurm_task, serve_node},
-    standalone::{CloudSupplier, LoopSupplier, Supplier, cloud_under, watch_mount},
-};
+pub(crate) use daemon::serve;
+pub(crate) use guard::guard;
+pub(crate) use remote::{Address, NodeOptions, OrphanWatch, run_slurm_task, serve_node};
+pub(crate) use standalone::{CloudSupplier, LoopSupplier, Supplier, cloud_under, watch_mount};
 
 use std::{
     fs, io,
@@ -31,9 +29,8 @@ use std::{
 
 use self::record::Record;
 use crate::{
-    control::Fact,
     host::{at, cgroup::Cgroup, filesystem, keeper, swap},
-    ids::ScratchId,
+    model::{Fact, ScratchId},
     protocol::{Agent, AgentError, AgentSettings, Devices, Tenant},
 };
 

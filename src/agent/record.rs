@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::devices::CloudDevices;
 use crate::{
-    control::{Backing, VolumeSpec},
     host::{at, device::Uuid, loop_device, unless_gone, write_whole},
-    ids::{NodeId, ScratchId, VolumeId},
-    protocol::{self, DeviceName, Devices, Tenant},
+    model::{Backing, NodeId, ScratchId, VolumeId, VolumeSpec},
+    protocol,
+    protocol::{DeviceName, Devices, Tenant},
     units::Bytes,
 };
 

@@ -5,15 +5,14 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, BufRead, BufReader},
+    io,
+    io::{BufRead, BufReader},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Stdio},
-    sync::{
-        Arc, Mutex, Weak,
-        mpsc::{self, RecvTimeoutError},
-    },
-    thread::{self, JoinHandle},
+    sync::{Arc, Mutex, Weak, mpsc, mpsc::RecvTimeoutError},
+    thread,
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 
@@ -21,10 +20,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::wire::{Answer, Call, Notice, Order, write_line};
 use crate::{
-    control::{Fact, ScratchSpec, Supply, VolumeSpec},
     growth::GrowthSettings,
     host::Locked,
-    ids::{Attempt, NodeId, ScratchId, Space, TaskId},
+    model::{Attempt, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, TaskId, VolumeSpec},
     protocol::{Agent, AgentError, AgentSettings, Measured, Tenant, Usage},
 };
 

@@ -2,13 +2,13 @@
 //!
 //! The first line to the daemon is its settings. Each further one is a [`Call`].
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use crate::protocol::{Answer, News, Order};
 use crate::{
-    ids::{NodeId, Space},
+    model::{NodeId, Space},
     protocol::AgentError,
 };
 

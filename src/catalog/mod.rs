@@ -13,13 +13,14 @@ mod volume;
 mod volume_choice;
 mod volume_family;
 
+pub use crate::model::Usable;
 pub(crate) use azure_size::AzureSize;
 pub use csv::CatalogError;
 pub use node_type::{Class, NodeType};
 pub(crate) use overhead::SLURM_DAEMONS;
 pub(crate) use price_list::PriceList;
 pub use provider::Provider;
-pub use usable::{EngineKind, Usable};
+pub use usable::EngineKind;
 pub(crate) use volume::{Enlarging, HOURS_IN_MONTH, Tariff, VolumeType};
 pub(crate) use volume_family::{VolumeTypes, google_disk_types};
 

@@ -2,10 +2,11 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Catalog, NodeType, overhead};
-use crate::units::{Bytes, Millicores, ParseError, parse_name};
+use crate::{
+    model::Usable,
+    units::{ParseError, parse_name},
+};
 
 /// What starts tasks on nodes. Each keeps a different share of a node for itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
@@ -33,18 +34,6 @@ impl FromStr for EngineKind {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         parse_name(text, &Self::ALL, "an engine")
     }
-}
-
-/// What tasks can have of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usable {
-    /// Processor capacity.
-    pub cpus: Millicores,
-    /// Memory.
-    pub memory: Bytes,
-    /// Scratch on the disk that comes with the machine.
-    pub local_disk: Bytes,
 }
 
 impl Catalog {

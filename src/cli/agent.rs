@@ -13,11 +13,14 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::output;
 use crate::{
-    agent::{self, Address, CloudSupplier, LoopSupplier, NodeOptions, Supplier},
-    cloud::{self, Guest},
-    config::{self, Assignment, Purpose, Settings, Source},
-    control::CloudError,
+    agent,
+    agent::{Address, CloudSupplier, LoopSupplier, NodeOptions, Supplier},
+    cloud,
+    cloud::Guest,
+    config,
+    config::{Assignment, Purpose, Settings, Source},
     host::at,
+    model::CloudError,
     protocol::Devices,
 };
 

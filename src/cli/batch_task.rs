@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use crate::engine::batch;
+use crate::engine::azure_batch;
 
 #[derive(Debug, clap::Args)]
 #[command(hide = true)]
@@ -11,5 +11,5 @@ pub(super) struct Args {
 }
 
 pub(super) fn main(args: &Args) -> anyhow::Result<ExitCode> {
-    Ok(batch::run_task(&args.folder)?.into())
+    Ok(azure_batch::run_task(&args.folder)?.into())
 }

@@ -5,7 +5,8 @@
 //! `"ticket"` runs beside those that follow it, and its answer carries the ticket.
 
 use std::{
-    io::{self, BufRead, Write},
+    io,
+    io::{BufRead, Write},
     process::ExitCode,
     sync::{Arc, OnceLock},
     thread,
@@ -18,11 +19,11 @@ use serde_json::{Value, json};
 use super::{fleet::FleetOptions, output};
 use crate::{
     catalog::NodeType,
-    cloud::{self, Check, Cloud, Guest, LocalCloud, LocalHardware, PaidCloud},
+    cloud,
+    cloud::{Check, Cloud, Guest, LocalCloud, LocalHardware, PaidCloud},
     config::{Purpose, Settings},
-    control::{CloudCall, CloudError, Launch, VolumeSpec},
     host,
-    ids::{NodeId, VolumeId},
+    model::{CloudCall, CloudError, Launch, NodeId, VolumeId, VolumeSpec},
     protocol::DeviceName,
     units::Bytes,
 };

@@ -7,7 +7,8 @@ use tracing::Level;
 use tracing_subscriber::{
     Registry,
     filter::{LevelFilter, Targets},
-    fmt::{self, format::DefaultFields},
+    fmt,
+    fmt::format::DefaultFields,
     prelude::*,
 };
 

@@ -6,7 +6,10 @@ use anyhow::{Context, ensure};
 
 use super::BAD_INPUT;
 use crate::{
-    host::memory::{self, Available, Cap},
+    host::{
+        memory,
+        memory::{Available, Cap},
+    },
     report::printable_lines,
     units::Bytes,
 };

@@ -71,7 +71,7 @@ enum Command {
     #[command(name = crate::protocol::slurm::SUBCOMMAND)]
     SlurmTask(slurm_task::Args),
     Orphan(orphan::Args),
-    #[command(name = crate::engine::batch::SUBCOMMAND)]
+    #[command(name = crate::engine::azure_batch::SUBCOMMAND)]
     BatchTask(batch_task::Args),
     Agent(agent::Args),
     Doctor(doctor::Args),

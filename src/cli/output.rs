@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, BufWriter, ErrorKind, StdoutLock, Write},
+    io,
+    io::{BufWriter, ErrorKind, StdoutLock, Write},
     os::fd::AsFd,
     path::{Path, PathBuf},
 };

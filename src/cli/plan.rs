@@ -3,12 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use super::{TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, output};
-use crate::{
-    config::Purpose,
-    plan,
-    report::PlanReport,
-    workload::{self, Requests},
-};
+use crate::{config::Purpose, plan, report::PlanReport, workload, workload::Requests};
 
 /// Show the nodes that would run all of a file's tasks at once for the lowest hourly cost
 ///

@@ -4,20 +4,17 @@ use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Duratio
 
 use anyhow::{Context, ensure};
 
-use super::{
-    TASK_FAILED, advice,
-    fleet::FleetOptions,
-    memory::MemoryGuard,
-    output::{self, Page},
-};
+use super::{TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, output, output::Page};
 use crate::{
     config::{Purpose, Settings},
-    control::{Tally, TaskState},
+    model::{Tally, TaskState},
     plan,
     report::RunReport,
-    sim::{self, ASSUMED_DURATION, Faults, Replay, Scenario},
+    sim,
+    sim::{ASSUMED_DURATION, Faults, Replay, Scenario},
     units::{Bytes, Elapsed, ParseError, Rounding, parse_duration},
-    workload::{self, Numbered},
+    workload,
+    workload::Numbered,
 };
 
 /// Replay a file's tasks through the real autoscaler, under virtual time, and show the bill

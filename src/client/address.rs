@@ -9,7 +9,7 @@ use std::{
 use url::Url;
 
 use super::ClientError;
-use crate::protocol::state_folder::{self, TOKEN_VARIABLE};
+use crate::protocol::{state_folder, state_folder::TOKEN_VARIABLE};
 
 pub(crate) const SERVER_VARIABLE: &str = "SNUGFIT_SERVER";
 

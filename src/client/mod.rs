@@ -6,11 +6,7 @@ pub(crate) use address::{Address, SERVER_VARIABLE};
 
 use std::{error::Error, fs, path::Path, time::Duration};
 
-use reqwest::{
-    Certificate, Method, StatusCode,
-    blocking::{self, RequestBuilder},
-    redirect,
-};
+use reqwest::{Certificate, Method, StatusCode, blocking, blocking::RequestBuilder, redirect};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::protocol::state_folder::TOKEN_VARIABLE;

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, Provider},
-    control::CloudError,
+    model::CloudError,
     units::Bytes,
 };
 

@@ -3,8 +3,7 @@
 
 use crate::{
     catalog::{Catalog, NodeType},
-    control::{CloudCall, CloudError, Launch, VolumeSpec},
-    ids::{NodeId, VolumeId},
+    model::{CloudCall, CloudError, Launch, NodeId, VolumeId, VolumeSpec},
     rest::Deadline,
     units::excerpt,
 };

@@ -18,10 +18,7 @@ pub(crate) use local::{LaunchedCloud, LocalCloud, LocalCloudSettings, LocalHardw
 pub(crate) use paid::{BootScript, Guest, Ownership, PaidCloud, Prices};
 pub(crate) use sweep::{Owned, Swept, sweep};
 
-use crate::{
-    control::{CloudCall, CloudError},
-    ids::{NodeId, VolumeId},
-};
+use crate::model::{CloudCall, CloudError, NodeId, VolumeId};
 
 /// One cloud account. Calls block, and come from many threads at once.
 pub(crate) trait Cloud: Send + Sync {

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 use super::Cloud;
 use crate::{
     catalog::{NodeType, VolumeType},
-    control::{CloudError, Launch, VolumeSpec},
-    ids::{NodeId, VolumeId},
+    model::{CloudError, Launch, NodeId, VolumeId, VolumeSpec},
     protocol::{Check, DeviceName},
     units::Bytes,
 };

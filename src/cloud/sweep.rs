@@ -7,10 +7,7 @@ use std::{
 };
 
 use super::{Cloud, Holdings};
-use crate::{
-    control::{CloudCall, CloudError},
-    ids::{NodeId, VolumeId},
-};
+use crate::model::{CloudCall, CloudError, NodeId, VolumeId};
 
 const AT_ONCE: usize = 16;
 /// With the calls themselves, this outlasts the slowest cloud's deletion many times over.

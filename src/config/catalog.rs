@@ -7,7 +7,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use super::{CloudKind, ConfigError, Purpose, draft::Draft, source, value};
 use crate::{
     catalog::{Catalog, EngineKind, Enlarging, Provider, VolumeType},
-    host::{self, Machine},
+    host,
+    host::Machine,
     plan::OptIn,
     units::Bytes,
 };

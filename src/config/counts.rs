@@ -2,7 +2,7 @@
 
 use toml::Value;
 
-use super::value::{self, Outcome};
+use super::{value, value::Outcome};
 use crate::plan::{NodeCount, Selector};
 
 /// The value of `fleet.min_nodes` or `fleet.max_nodes`.

@@ -7,15 +7,14 @@ use std::{
 };
 
 use super::{
-    CloudKind, ConfigError, NodeSettings, PriceCache, Purpose, Settings, Source,
-    counts::{self, Counts},
+    CloudKind, ConfigError, NodeSettings, PriceCache, Purpose, Settings, Source, counts,
+    counts::Counts,
 };
 use crate::{
     catalog::{EngineKind, Provider},
     cloud::{AccountSettings, AwsSettings, AzureSettings, GcpSettings, LocalCloudSettings},
     control::ControlSettings,
-    engine::batch::BatchSettings,
-    engine::kubernetes::KubernetesSettings,
+    engine::{azure_batch::BatchSettings, kubernetes::KubernetesSettings},
     plan::Policy,
     protocol::RunnerSettings,
     units::{Bytes, Dollars},

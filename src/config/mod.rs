@@ -25,8 +25,7 @@ use crate::{
     catalog::{Catalog, EngineKind, Provider},
     cloud::{AccountSettings, LocalCloudSettings, Ownership},
     control::ControlSettings,
-    engine::batch::{self, BatchSettings},
-    engine::kubernetes::KubernetesSettings,
+    engine::{azure_batch, azure_batch::BatchSettings, kubernetes::KubernetesSettings},
     plan::Policy,
     protocol::RunnerSettings,
     workload::TaskDefaults,
@@ -61,9 +60,9 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// There is one only for Azure with its Batch.
-    pub(crate) fn batch_setup(&self) -> Option<batch::Setup> {
+    pub(crate) fn batch_setup(&self) -> Option<azure_batch::Setup> {
         let Some(AccountSettings::Azure(azure)) = &self.account else { return None };
-        (self.policy.engine == EngineKind::AzureBatch).then(|| batch::Setup {
+        (self.policy.engine == EngineKind::AzureBatch).then(|| azure_batch::Setup {
             batch: self.batch.clone(),
             azure: *azure.clone(),
             catalog: self.catalog.clone(),

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use toml::Value;
 
 use super::{
-    ConfigError, Recipe, Settings,
-    table::{self, SETTINGS, Setting},
+    ConfigError, Recipe, Settings, table,
+    table::{SETTINGS, Setting},
 };
 use crate::units::{Bytes, excerpt};
 

@@ -1,11 +1,6 @@
 //! Where `snugfit catalog refresh` keeps what it fetched: one file for each cloud and region.
 
-use std::{
-    env, fs,
-    io::{self, ErrorKind},
-    path::PathBuf,
-    process,
-};
+use std::{env, fs, io, io::ErrorKind, path::PathBuf, process};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 

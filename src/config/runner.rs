@@ -1,6 +1,6 @@
 //! The runner's settings, once all sources have been read.
 
-use std::path::{self, PathBuf};
+use std::{path, path::PathBuf};
 
 use super::{ConfigError, draft::Draft};
 use crate::{catalog::EngineKind, protocol::Runtime, units::Bytes};

@@ -11,8 +11,7 @@ use super::{
         paths, positive, runtime, switch, task_rules, text, threshold, throughput, whole,
     },
 };
-use crate::cloud::AzureSettings;
-use crate::engine::kubernetes::KubernetesSettings;
+use crate::{cloud::AzureSettings, engine::kubernetes::KubernetesSettings};
 
 pub(super) struct Setting {
     pub key: &'static str,

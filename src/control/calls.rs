@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, CloudCall, CloudError, State, Timer};
-use crate::ids::{NodeId, NotAnId, VolumeId};
+use super::{State, Timer};
+use crate::model::{Action, CloudCall, CloudError, NodeId, NotAnId, VolumeId};
 
 /// After this long a call has either taken effect or never will.
 const REPLY_DEADLINE: Duration = Duration::from_secs(60);

@@ -2,23 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{EventKind, State, ledger::TaskPhase};
+use super::{State, ledger::TaskPhase};
 use crate::{
-    catalog::Usable,
-    ids::NodeId,
+    model::{EventKind, NodeId, Overhead, Usable},
     plan::{NodeDisk, OfferId, Room},
     task::Request,
     units::{Bytes, Millicores},
 };
-
-/// What an engine puts on every node before any task, as Kubernetes does with DaemonSets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Overhead {
-    pub cpus: Millicores,
-    pub memory: Bytes,
-}
 
 impl State {
     /// Nodes were measured less the old overhead, so their types are learned afresh.

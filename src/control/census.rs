@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::ledger::{Node, NodePhase};
 use crate::{
-    ids::NodeId,
+    model::NodeId,
     plan::OfferId,
     task::Request,
     units::{Bytes, Dollars, Millicores},

@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
-use super::{Buying, State, Timer, queue::LineId};
-use crate::{plan::Allowance, units::Dollars};
+use super::{State, Timer, queue::LineId};
+use crate::{model::Buying, plan::Allowance, units::Dollars};
 
 /// One step does no more than this, so that an agent that wants space is not kept waiting by a
 /// vast scatter. It asks to be called again at once for the rest.

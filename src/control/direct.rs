@@ -1,14 +1,14 @@
 //! Tasks that their engine places. The plan only keeps room for them, and what is seen overrides it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{
-    EventKind, Measurements, Outcome, State, TaskState,
+    State,
     ledger::{NodePhase, Placement, Stage, TaskPhase},
     nodes::FIRST_LOOK,
 };
 use crate::{
-    ids::{NodeId, TaskId},
+    model::{EventKind, Measurements, NodeId, Outcome, Sighting, TaskId, TaskState},
     plan::Room,
     task::Request,
     units::Elapsed,
@@ -18,22 +18,6 @@ use crate::{
 const MOST_PASSED_OVER: u32 = 2;
 /// How long the nodes that were there are not counted on for a request that was passed over.
 const DISTRUST: Duration = Duration::from_mins(5);
-
-/// Where an engine's scheduler has a task. The same is told again and again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Sighting {
-    /// With the scheduler's own reason, if it gives one.
-    Pending(Option<Arc<str>>),
-    /// Pending, and rightly so even beside its node, as while the rest of its gang's nodes boot.
-    Deferred,
-    /// Pending on a demand that no node of snugfit's would meet, in words for its owner.
-    Unservable(Arc<str>),
-    On(NodeId),
-    /// On a node that is not snugfit's.
-    Elsewhere,
-    /// With this status, or removed before it ended; and how long it ran, by its scheduler.
-    Over(Option<i32>, Option<Duration>),
-}
 
 /// Where the plan has a direct task that has not ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

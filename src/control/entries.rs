@@ -7,12 +7,11 @@ use serde_with::serde_as;
 use strum::{EnumString, IntoStaticStr};
 
 use super::{
-    Overhead, State,
+    State,
     ledger::{LastIds, Ledger, Node},
 };
 use crate::{
-    catalog::Usable,
-    ids::{NodeId, Space, TaskId},
+    model::{NodeId, Overhead, Space, TaskId, Usable},
     units::Bytes,
 };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{State, ledger::Node, queue::LineId};
 use crate::{
-    ids::NodeId,
+    model::NodeId,
     plan::{Allowance, Group, Quote},
 };
 

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, mem::take, time::Duration};
 
 use super::{
-    Buying, State,
+    State,
     ledger::{Node, NodePhase, VolumePhase},
     queue::LineId,
 };
 use crate::{
-    ids::NodeId,
+    model::{Buying, NodeId},
     plan::{Allowance, Group, Packing},
     units::Dollars,
 };

@@ -9,7 +9,7 @@ use super::{
     run_time::{RunTime, Sample},
     tracked::Touched,
 };
-use crate::{ids::TaskId, task::Kind, units::Bytes};
+use crate::{model::TaskId, task::Kind, units::Bytes};
 
 /// So many running tasks stand for all of a kind's.
 const SAMPLED_AGES: usize = 16;

@@ -4,7 +4,7 @@
 //! growth cannot rescue one large allocation, and it is undone when the larger disk is an obstacle.
 
 use super::{State, kinds::KindId};
-use crate::{ids::TaskId, task::Request, units::Bytes};
+use crate::{model::TaskId, task::Request, units::Bytes};
 
 impl State {
     /// Room for the kind's peak below the growth threshold, if that is more than `request` has.

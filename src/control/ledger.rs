@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
 use super::{
-    AttemptSummary, Launch, NodeSummary, Overhead, ScratchSpec, TaskState,
     calls::{PendingCall, Subject},
     kinds::{KindId, Kinds},
     setbacks::Setbacks,
@@ -20,8 +19,10 @@ use super::{
     tracked::{TrackedBTreeMap, TrackedHashMap},
 };
 use crate::{
-    catalog::Usable,
-    ids::{NodeId, Space, TaskId, VolumeId},
+    model::{
+        AttemptSummary, Launch, NodeId, NodeSummary, Overhead, ScratchSpec, Space, TaskId,
+        TaskState, Usable, VolumeId,
+    },
     plan::{NodeDisk, OfferId, Room},
     task::Request,
     units::{Bytes, Dollars, Millicores},

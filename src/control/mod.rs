@@ -1,10 +1,7 @@
 //! The fleet's decisions: a step from what was observed to what to do, with no I/O and no clock.
 
 // What goes in and comes out.
-mod action;
 mod clock;
-mod event;
-mod fact;
 mod progress;
 mod settings;
 mod status;
@@ -56,29 +53,21 @@ mod restraint;
 mod scarcity;
 mod verdict;
 
-pub(crate) use action::{
-    Action, Backing, CloudCall, Launch, ScratchSpec, Start, Supply, TaskScratch, VolumeSpec,
-};
-pub(crate) use capacity::Overhead;
 pub(crate) use clock::{Clock, Offset, Reading};
-pub(crate) use direct::{Sighting, Whereabouts};
+pub(crate) use direct::Whereabouts;
 pub(crate) use entries::{Entry, LedgerError, Shelf};
-pub(crate) use event::{Event, EventKind};
-pub(crate) use fact::{CloudError, Fact, Listing, Measurements, Outcome, Submission};
 pub(crate) use ledger::Ledger;
-pub(crate) use pause::Buying;
 pub(crate) use progress::Progress;
 pub(crate) use resize::{Resize, ResizeError, Resized};
 pub(crate) use ruled_out::{Alternative, RuledOut};
 pub(crate) use settings::ControlSettings;
 pub(crate) use state::State;
-pub(crate) use status::Tally;
-pub(crate) use summary::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary};
-pub(crate) use view::{NodeState, NodeView, Waiters};
+pub(crate) use view::{NodeView, Waiters};
 
 use std::time::Duration;
 
 use self::state::Timer;
+use crate::model::{Action, Fact};
 
 /// The most reports that a driver hands to one step, so that when a vast fleet joins at once the
 /// first answers do not wait for the last.

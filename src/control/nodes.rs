@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use super::{
-    Action, Backing, CloudCall, CloudError, EventKind, Launch, NodeSummary, Outcome, ScratchSpec,
     State, Timer,
     calls::{Sequel, Subject},
     ledger::{Node, NodePhase, VolumePhase, next},
 };
 use crate::{
-    catalog::Usable,
-    ids::{NodeId, ScratchId, Space, TaskId},
-    plan::{Market, NodeDisk, Quote},
+    model::{
+        Action, Backing, CloudCall, CloudError, EventKind, Launch, Market, NodeId, NodeSummary,
+        Outcome, ScratchId, ScratchSpec, Space, TaskId, Usable,
+    },
+    plan::{NodeDisk, Quote},
     units::{Dollars, Elapsed, Millicores},
 };
 

@@ -13,7 +13,7 @@ use super::{
     restraint::PRICE_OF_ROOM,
 };
 use crate::{
-    ids::NodeId,
+    model::NodeId,
     plan::{Room, Seat},
     task::Request,
 };

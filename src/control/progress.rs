@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Entry, Launch, NodeSummary, State, TaskSummary,
+    Entry, State,
     ledger::{NodePhase, TaskPhase},
 };
-use crate::ids::{Attempt, NodeId, TaskId};
+use crate::model::{Attempt, Launch, NodeId, NodeSummary, TaskId, TaskSummary};
 
 #[derive(Debug, Default)]
 pub(crate) struct Progress {

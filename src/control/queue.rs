@@ -9,7 +9,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::kinds::KindId;
-use crate::{ids::TaskId, task::Request};
+use crate::{model::TaskId, task::Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct LineId(u64);

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     growth::{Refusal, requested_move},
-    ids::{NodeId, Space, TaskId},
+    model::{NodeId, Space, TaskId},
     units::Bytes,
 };
 

@@ -3,7 +3,7 @@
 
 use super::{State, ladder::NodeAlone, ledger::Node, queue::LineId};
 use crate::{
-    ids::NodeId,
+    model::NodeId,
     plan::{Allowance, Group, Limit, Room},
     task::Request,
 };

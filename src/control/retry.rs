@@ -1,9 +1,8 @@
 //! What becomes of a task when an attempt is over: done, failed, or tried again with a remedy.
 
-use super::{EventKind, Outcome, State, TaskState, ledger::Placement};
+use super::{State, ledger::Placement};
 use crate::{
-    ids::TaskId,
-    plan::Market,
+    model::{EventKind, Market, Outcome, TaskId, TaskState},
     task::{Request, TimeLimit},
     units::Bytes,
 };

@@ -5,10 +5,10 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use rustc_hash::FxBuildHasher;
 
-use super::{EventKind, Ledger, State, TaskState, ledger::TaskPhase};
+use super::{Ledger, State, ledger::TaskPhase};
 use crate::{
     catalog::Catalog,
-    ids::TaskId,
+    model::{EventKind, TaskId, TaskState},
     plan::{Policy, PolicyError},
     task::Request,
 };

@@ -4,14 +4,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Buying, EventKind, State,
+    State,
     ledger::Node,
     place::BACKFILL_DEPTH,
     queue::LineId,
     restraint::{FULL, share_in_use},
 };
 use crate::{
-    ids::NodeId,
+    model::{Buying, EventKind, NodeId},
     plan::{Allowance, Group, Offer, Quote, Vacancy},
 };
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, ledger::Stage};
 use crate::{
-    ids::{NodeId, TaskId},
+    model::{NodeId, TaskId},
     units::listed,
 };
 

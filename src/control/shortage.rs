@@ -7,8 +7,8 @@ use std::{
 
 use super::calls::doubled;
 use crate::{
-    ids::NodeId,
-    plan::{Allowance, Limit, Market, Offer, OfferId},
+    model::{Market, NodeId},
+    plan::{Allowance, Limit, Offer, OfferId},
     units::Millicores,
 };
 

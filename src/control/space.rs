@@ -1,13 +1,16 @@
 //! Answering agents that want more scratch or swap: one growth at a time, within the limits.
 
 use super::{
-    Action, Backing, CloudCall, CloudError, EventKind, State, Supply, VolumeSpec,
+    State,
     calls::Sequel,
     ledger::{Node, Trouble, Volume, VolumePhase},
 };
 use crate::{
     growth::{Bound, Growable, GrowableVolume, Move, next_move},
-    ids::{NodeId, Space, TaskId, VolumeId},
+    model::{
+        Action, Backing, CloudCall, CloudError, EventKind, NodeId, Space, Supply, TaskId, VolumeId,
+        VolumeSpec,
+    },
     units::Bytes,
 };
 

@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{EventKind, State};
-use crate::{ids::TaskId, units::Elapsed};
+use super::State;
+use crate::{
+    model::{EventKind, TaskId},
+    units::Elapsed,
+};
 
 impl State {
     pub(super) fn on_stalled(&mut self, task: TaskId, idle_for: Option<Duration>) {

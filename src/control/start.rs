@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{EventKind, Outcome, State, Timer, ledger::Stage, retry::MOST_LOSSES};
+use super::{State, Timer, ledger::Stage, retry::MOST_LOSSES};
 use crate::{
-    ids::{NodeId, TaskId},
+    model::{EventKind, NodeId, Outcome, TaskId},
     units::Elapsed,
 };
 
@@ -51,8 +51,8 @@ mod tests {
     use super::*;
     use crate::{
         catalog::{Catalog, EngineKind, NodeType},
-        control::{Action, CloudCall, Fact, Submission, TaskState, step},
-        ids::Attempt,
+        control::step,
+        model::{Action, Attempt, CloudCall, Fact, Submission, TaskState},
         plan::Policy,
         task::Request,
         units::{Bytes, Dollars, Millicores},

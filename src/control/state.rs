@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem::take, sync::Arc, time::Duration};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Action, Alternative, Buying, ControlSettings, Event, EventKind, Launch,
+    Alternative, ControlSettings,
     calls::Subject,
     census::Census,
     decide::Budget,
@@ -18,8 +18,8 @@ use super::{
     traffic::Traffic,
 };
 use crate::{
-    catalog::{Catalog, Usable},
-    ids::{NodeId, TaskId},
+    catalog::Catalog,
+    model::{Action, Buying, Event, EventKind, Launch, NodeId, TaskId, Usable},
     plan::{Allowance, OfferId, Planner, Policy, PolicyError},
     task::Request,
 };

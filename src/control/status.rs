@@ -3,20 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    State, TaskState,
+    State,
     ledger::{Stage, TaskPhase},
 };
-use crate::{ids::TaskId, units::Elapsed};
-
-/// How many there are of each, for progress.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tally {
-    pub waiting: usize,
-    pub running: usize,
-    pub ended: usize,
-    pub nodes: usize,
-    pub volumes: usize,
-}
+use crate::{
+    model::{Tally, TaskId, TaskState},
+    units::Elapsed,
+};
 
 impl State {
     pub(crate) fn tally(&self) -> Tally {

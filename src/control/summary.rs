@@ -1,81 +1,9 @@
 //! The story of a run, real or simulated, for reports.
 
-use std::{sync::Arc, time::Duration};
-
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use super::{State, ledger::Node};
-use crate::{
-    catalog::Usable,
-    ids::{NodeId, TaskId},
-    plan::Market,
-    task::{Kind, Request},
-    units::{Bytes, Dollars},
-};
-
-/// Times are since the start. What has not ended is billed until `until`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Summary {
-    pub until: Duration,
-    /// Every node that the cloud may have made, in order of launch.
-    pub nodes: Vec<NodeSummary>,
-    /// In order of id.
-    pub tasks: Vec<TaskSummary>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct NodeSummary {
-    pub id: NodeId,
-    pub node_type: String,
-    pub market: Market,
-    pub usable: Usable,
-    /// The shared scratch that it was launched with.
-    pub scratch: Bytes,
-    pub launched_at: Duration,
-    pub ready_at: Option<Duration>,
-    pub ended_at: Option<Duration>,
-    /// The machine, with the cloud's minimum bill.
-    pub machine_cost: Dollars,
-    /// Every volume that it ever had.
-    pub disk_cost: Dollars,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct TaskSummary {
-    pub id: TaskId,
-    pub kind: Kind,
-    pub state: TaskState,
-    pub submitted_at: Duration,
-    /// Oldest first.
-    pub attempts: Vec<AttemptSummary>,
-    /// Why it failed, can never fit or waits.
-    pub reason: Option<Arc<str>>,
-    /// The last attempt's exit status.
-    pub exit_status: Option<i32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct AttemptSummary {
-    pub number: u32,
-    pub node: NodeId,
-    pub request: Request,
-    pub started_at: Duration,
-    pub ended_at: Option<Duration>,
-    pub peak_scratch: Option<Bytes>,
-    /// The last thing that kept a node from being bought for it.
-    pub waited_for: Option<Arc<str>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum TaskState {
-    Waiting,
-    Running,
-    Complete,
-    Failed,
-    Unfit,
-    Canceled,
-}
+use crate::model::{NodeId, NodeSummary, Summary, TaskId, TaskSummary};
 
 impl State {
     pub(crate) fn summary(&self, now: Duration) -> Summary {

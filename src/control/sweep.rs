@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{
-    Action, CloudCall, EventKind, Listing, State, Timer, calls::Subject, ledger::NodePhase,
-};
-use crate::ids::NodeId;
+use super::{State, Timer, calls::Subject, ledger::NodePhase};
+use crate::model::{Action, CloudCall, EventKind, Listing, NodeId};
 
 const LISTING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a listing may lag behind the truth.

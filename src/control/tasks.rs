@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    Action, AttemptSummary, Backing, EventKind, Measurements, Outcome, ScratchSpec, Start, State,
-    Submission, TaskScratch, TaskState,
+    State,
     ledger::{NodePhase, Placement, Stage, TaskPhase, TaskRecord, VolumePhase, next},
     queue::LineId,
 };
 use crate::{
-    ids::{Attempt, NodeId, ScratchId, Space, TaskId},
+    model::{
+        Action, Attempt, AttemptSummary, Backing, EventKind, Measurements, NodeId, Outcome,
+        ScratchId, ScratchSpec, Space, Start, Submission, TaskId, TaskScratch, TaskState,
+    },
     plan::{Room, Seat},
 };
 

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use super::{EventKind, State, ledger::Trouble, space::describe};
-use crate::ids::{NodeId, Space};
+use super::{State, ledger::Trouble, space::describe};
+use crate::model::{EventKind, NodeId, Space};
 
 impl State {
     /// Keeps new tasks off the space, and tells those on it unless they have been told the same.

@@ -3,16 +3,13 @@
 
 use std::{mem::discriminant, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
 use super::{
-    Buying, NodeSummary, State,
+    State,
     ledger::{Node, NodePhase, Stage},
     trouble::tell,
 };
 use crate::{
-    ids::{Space, TaskId},
+    model::{Buying, NodeState, NodeSummary, Space, TaskId},
     plan::Room,
     units::{Bytes, Dollars},
 };
@@ -33,17 +30,6 @@ pub(crate) struct NodeView {
     pub troubles: Vec<String>,
     /// With its volumes.
     pub hourly_cost: Dollars,
-}
-
-/// A node that is `draining` takes no more tasks, and is removed once it is empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub(crate) enum NodeState {
-    Starting,
-    Ready,
-    Draining,
-    Removing,
 }
 
 /// Tasks that wait for one reason. Other entries may have the same.

@@ -3,12 +3,12 @@
 use std::{fmt::Display, time::Duration};
 
 use super::{
-    CloudCall, CloudError, EventKind, State, VolumeSpec,
+    State,
     calls::{Sequel, Subject},
     ledger::{Node, Volume, VolumePhase, next},
 };
 use crate::{
-    ids::{NodeId, Space, TaskId, VolumeId},
+    model::{CloudCall, CloudError, EventKind, NodeId, Space, TaskId, VolumeId, VolumeSpec},
     plan::OfferId,
     units::{Bytes, Dollars},
 };

@@ -1,6 +1,6 @@
 //! What starts tasks on nodes.
 
-pub(crate) mod batch;
+pub(crate) mod azure_batch;
 pub(crate) mod kubernetes;
 pub(crate) mod local;
 mod outcome;
@@ -15,9 +15,7 @@ pub(crate) use scheduler::{DirectTask, Explanation, Key, Prospect, Scheduler, Sn
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    catalog::Usable,
-    control::{Fact, Launch, Start},
-    ids::{Attempt, NodeId},
+    model::{Attempt, Fact, Launch, NodeId, Start, Usable},
     protocol::{AttemptLog, Job},
     task::{Activity, Program},
 };

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    control::Outcome,
     host::keeper::Exit,
+    model::Outcome,
     protocol::{JobReport, Resource, Usage},
 };
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{control::Fact, ids::Attempt};
+use crate::model::{Attempt, Fact};
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// For the agent to say what it saw of an attempt that has ended. That covers its restart.

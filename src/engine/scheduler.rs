@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    control::{Overhead, Sighting},
-    ids::NodeId,
+    model::{NodeId, Overhead, Sighting},
     task::{Kind, Request},
 };
 

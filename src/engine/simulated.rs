@@ -18,10 +18,12 @@ use serde_json::json;
 
 use super::{Engine, EngineError, Report, Work};
 use crate::{
-    catalog::{Catalog, EngineKind, Usable},
-    control::{Fact, Launch, Measurements, Outcome, ScratchSpec, Start, TaskScratch},
+    catalog::{Catalog, EngineKind},
     host::{Locked, write_whole},
-    ids::{Attempt, NodeId},
+    model::{
+        Attempt, Fact, Launch, Measurements, NodeId, Outcome, ScratchSpec, Start, TaskScratch,
+        Usable,
+    },
     protocol::{Agent, AttemptLog, Tenant},
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{GrowthSettings, Pace};
-use crate::{ids::Space, units::Bytes};
+use crate::{model::Space, units::Bytes};
 
 /// From the last look at a space until its tasks have stopped, on a busy machine.
 const DISK_REACTION: Duration = Duration::from_millis(100);
@@ -123,7 +123,7 @@ pub(super) fn scaled(amount: Bytes, factor: f64) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::ScratchId;
+    use crate::model::ScratchId;
 
     const DISK: Space = Space::Scratch(ScratchId(1));
     const DELIVERY: Duration = Duration::from_secs(30);

@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Seek, SeekFrom},
+    io,
+    io::{Seek, SeekFrom},
     path::Path,
 };
 

@@ -1,8 +1,10 @@
 //! Small things that are done to files everywhere.
 
 use std::{
-    fs::{self, File, TryLockError},
-    io::{self, ErrorKind},
+    fs,
+    fs::{File, TryLockError},
+    io,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 

@@ -1,7 +1,8 @@
 //! Private folders in a place that is shared with other users.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs,
+    fs::{DirBuilder, File, Permissions},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::Path,

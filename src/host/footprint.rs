@@ -1,7 +1,8 @@
 //! How much of a filesystem a task's files take, and when it last wrote one.
 
 use std::{
-    fs::{self, Metadata},
+    fs,
+    fs::Metadata,
     os::unix::fs::MetadataExt,
     path::Path,
     time::{Duration, SystemTime},

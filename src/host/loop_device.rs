@@ -4,7 +4,8 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
+    fs,
+    fs::File,
     io,
     os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Path, PathBuf},

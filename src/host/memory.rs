@@ -2,8 +2,8 @@
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
-    fs,
-    io::{self, Write},
+    fs, io,
+    io::Write,
     sync::OnceLock,
 };
 

@@ -1,16 +1,14 @@
 //! Swap areas. They serve the whole machine, whoever made them.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek},
+    fs,
+    fs::File,
+    io,
+    io::{Read, Seek},
     path::{Path, PathBuf},
 };
 
-use super::{
-    at,
-    device::{self, Uuid},
-    keyed_number, tool,
-};
+use super::{at, device, device::Uuid, keyed_number, tool};
 use crate::units::Bytes;
 
 const TABLE: &str = "/proc/swaps";

@@ -12,8 +12,8 @@ mod quote;
 mod result;
 mod roster;
 
+pub use crate::model::Market;
 pub use explain::{Unfit, Wait};
-pub use offer::Market;
 pub use policy::{NodeCount, OptIn, Policy, PolicyError, Selector};
 pub use result::{Nodes, Placed, Plan, Unplaced};
 

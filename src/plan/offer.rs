@@ -3,28 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use globset::GlobBuilder;
-use serde::{Deserialize, Serialize};
-use strum::Display;
 
-use super::{OptIn, Policy, PolicyError, Selector};
+use super::{Market, OptIn, Policy, PolicyError, Selector};
 use crate::{
-    catalog::{Catalog, NodeType, Usable, VolumeType},
+    catalog::{Catalog, NodeType, VolumeType},
+    model::Usable,
     units::{Bytes, Dollars},
 };
-
-/// How a node is paid for.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Market {
-    /// At the list price, and never taken back.
-    OnDemand,
-    /// Cheaper, and can be taken back at short notice.
-    Spot,
-}
 
 /// A position in a planner's list of offers, which is ordered by price.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

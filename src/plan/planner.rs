@@ -1,12 +1,11 @@
 //! A catalog and a policy made ready to answer many questions.
 
 use super::{
-    Market, Offer, OfferId, OptIn, Policy, PolicyError,
-    explain::LazySurvey,
-    offer::{self, Barrier},
+    Market, Offer, OfferId, OptIn, Policy, PolicyError, explain::LazySurvey, offer, offer::Barrier,
 };
 use crate::{
-    catalog::{Catalog, EngineKind, NodeType, Usable, VolumeType, VolumeTypes},
+    catalog::{Catalog, EngineKind, NodeType, VolumeType, VolumeTypes},
+    model::Usable,
     task::{Direct, Feature, Request},
     units::{Arch, Bytes, Dollars, Gpus, Millicores},
 };

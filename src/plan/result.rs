@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Market, NodeDisk, Planner, Quote, Unfit, Wait};
 use crate::{
-    catalog::{NodeType, Usable},
+    catalog::NodeType,
+    model::Usable,
     units::{Bytes, Dollars},
 };
 

@@ -10,9 +10,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    control::{ScratchSpec, Supply, VolumeSpec},
     growth::GrowthSettings,
-    ids::{Attempt, NodeId, ScratchId, Space, VolumeId},
+    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId, VolumeSpec},
     task::Activity,
     units::Bytes,
 };

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::{Complaint, Resource, Retries, Stored, Usage};
-use crate::{control::Measurements, task::Request, tes};
+use crate::{model::Measurements, task::Request, tes};
 
 /// One attempt's work. It holds inline content, so it is a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,9 +9,8 @@ use super::{
     slurm::{Chore, Lodger},
 };
 use crate::{
-    control::{Fact, ScratchSpec, Supply, VolumeSpec},
     growth::GrowthSettings,
-    ids::{Attempt, NodeId, ScratchId, Space, VolumeId},
+    model::{Attempt, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId, VolumeSpec},
     units::Bytes,
 };
 

@@ -109,7 +109,7 @@ impl PullFault {
 
 #[cfg(test)]
 mod tests {
-    use super::PullFault::{self, *};
+    use super::{PullFault, PullFault::*};
 
     #[test]
     fn a_complaint_is_judged_by_its_words_and_not_by_the_names_in_it() {

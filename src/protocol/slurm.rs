@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentError, AttemptLog, Job};
 use crate::{
-    ids::{Attempt, NodeId, ScratchId},
+    model::{Attempt, NodeId, ScratchId},
     units::{Bytes, Gpus, Millicores},
 };
 

@@ -1,16 +1,19 @@
 //! The list of node types.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::{
-    json::{self, Number},
-    text::{self, Column, Width, counted},
+    json,
+    json::Number,
+    text,
+    text::{Column, Width, counted},
 };
 use crate::{
-    catalog::{Catalog, EngineKind, NodeType, Usable},
+    catalog::{Catalog, EngineKind, NodeType},
+    model::Usable,
     plan::{Barrier, OptIn, Planner, Policy, PolicyError},
     units::{Arch, Bytes, Dollars, Gpus, printable},
 };

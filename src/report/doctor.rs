@@ -1,6 +1,6 @@
 //! What `snugfit doctor` found.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use serde::Serialize;
 

@@ -1,11 +1,6 @@
 //! Writing JSON as a stream, so that a long list is never held in memory twice.
 
-use std::{
-    io::{self, Write},
-    panic::resume_unwind,
-    thread,
-    time::Duration,
-};
+use std::{io, io::Write, panic::resume_unwind, thread, time::Duration};
 
 use serde::{
     Serialize, Serializer,

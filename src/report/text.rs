@@ -2,10 +2,7 @@
 
 mod width;
 
-use std::{
-    cmp::Reverse,
-    io::{self, Write},
-};
+use std::{cmp::Reverse, io, io::Write};
 
 use comfy_table::{CellAlignment, Table, presets};
 use indexmap::IndexMap;

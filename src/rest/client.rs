@@ -5,7 +5,7 @@ use std::{io::Read, time::Duration};
 use reqwest::{Certificate, blocking, redirect};
 
 use super::{Deadline, Reply, Request, deadline::jittered};
-use crate::control::CloudError;
+use crate::model::CloudError;
 
 const TRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);

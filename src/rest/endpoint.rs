@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use url::{Host, Url};
 
-use crate::control::CloudError;
+use crate::model::CloudError;
 
 /// A scheme, host and port. Credentials pass, so it has TLS unless it is on this machine.
 #[derive(Clone, Debug, PartialEq, Eq)]

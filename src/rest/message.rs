@@ -8,7 +8,7 @@ use reqwest::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::control::CloudError;
+use crate::model::CloudError;
 
 #[derive(Clone)]
 pub(crate) struct Request {

@@ -15,10 +15,8 @@ use super::{
     paths,
     plan::Plan,
     report::Reporter,
-    runtime::{
-        self, Launcher, Setting,
-        pod::{self, Pod},
-    },
+    runtime,
+    runtime::{Launcher, Setting, pod, pod::Pod},
     shortage,
     stage_in::stage_in,
     stage_out::{Outputs, undo_unfinished},

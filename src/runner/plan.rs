@@ -8,15 +8,13 @@ use std::{
 use super::{
     files::check_allowed,
     location::{Location, Place},
-    nextflow::{self, Selection},
-    paths::{self, Pattern},
+    nextflow,
+    nextflow::Selection,
+    paths,
+    paths::Pattern,
     redact,
 };
-use crate::{
-    protocol::RunnerSettings,
-    tes::{self, FileType},
-    units::excerpt,
-};
+use crate::{protocol::RunnerSettings, tes, tes::FileType, units::excerpt};
 
 /// Linux starts no program with a longer argument or variable.
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;

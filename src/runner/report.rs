@@ -2,7 +2,8 @@
 
 use std::{
     cell::RefCell,
-    io::{self, Write},
+    io,
+    io::Write,
     mem,
     path::PathBuf,
     thread,

@@ -1,9 +1,6 @@
 //! Putting a task's inputs and folders in its tree.
 
-use std::{
-    io::{self, Write},
-    path::Path,
-};
+use std::{io, io::Write, path::Path};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;

@@ -14,7 +14,8 @@ use tokio::time::timeout;
 use self::{deliver::Delivery, list::Lister, record::Unfinished, undo::Destinations};
 use super::{
     files::{Allowed, Tree},
-    plan::{self, Plan},
+    plan,
+    plan::Plan,
     report::Reporter,
     stop,
     storage::Storage,

@@ -1,7 +1,8 @@
 //! The files in which Cromwell's and Nextflow's scripts keep a command's status and streams.
 
 use std::{
-    io::{self, Read, Write},
+    io,
+    io::{Read, Write},
     path::PathBuf,
 };
 

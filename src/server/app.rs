@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::ApiError;
-use crate::{driver::Service, protocol::RunnerSettings};
+use crate::{protocol::RunnerSettings, service::Service};
 
 /// So many calls that take much memory or hold a read connection for long may run at once.
 const HEAVY_CALLS: usize = 2;

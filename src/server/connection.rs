@@ -1,7 +1,8 @@
 //! A client's connection, which is closed if the client reads too slowly.
 
 use std::{
-    io::{self, IoSlice},
+    io,
+    io::IoSlice,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},

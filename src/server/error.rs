@@ -10,7 +10,7 @@ use axum::{
 };
 use serde::Serialize;
 
-use crate::{driver::ServiceError, store::StoreError};
+use crate::{service::ServiceError, store::StoreError};
 
 /// More than any message that axum writes.
 const LONGEST_PLAIN_MESSAGE: usize = 4096;

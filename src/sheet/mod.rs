@@ -11,22 +11,18 @@ mod problem;
 mod records;
 mod row;
 
-pub(crate) use {
-    column::{Column, Measure, Unit},
-    header::Field,
-    memo::Memo,
-    problem::{Problem, Problems, Tally},
-    row::Row,
-};
+pub(crate) use column::{Column, Measure, Unit};
+pub(crate) use header::Field;
+pub(crate) use memo::Memo;
+pub(crate) use problem::{Problem, Problems, Tally};
+pub(crate) use row::Row;
 
 use std::io::{BufRead, BufReader, Read};
 
 use crate::units::excerpt;
-use {
-    header::Header,
-    number::Notation,
-    records::{Record, Records},
-};
+use header::Header;
+use number::Notation;
+use records::{Record, Records};
 
 /// The most rows that a sheet may have, blank ones included.
 pub(crate) const MAX_ROWS: u64 = 5_000_000;

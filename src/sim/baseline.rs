@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Scenario, duration};
 use crate::{
-    control::Summary,
-    ids::NodeId,
+    model::{NodeId, Summary},
     plan::{Allowance, Group, OfferId, Planner, PolicyError},
     report::{FixedDisk, Simulation},
     task::Request,

@@ -7,9 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::world::{Happening, World};
 use crate::{
     catalog::{Catalog, Enlarging, NodeType},
-    control::{CloudCall, CloudError, Fact, Launch, Listing, VolumeSpec},
-    ids::{NodeId, VolumeId},
-    plan::Market,
+    model::{CloudCall, CloudError, Fact, Launch, Listing, Market, NodeId, VolumeId, VolumeSpec},
     units::{Bytes, Millicores},
 };
 

@@ -10,8 +10,7 @@ use super::{
     world::{Happening, World},
 };
 use crate::{
-    control::{Fact, Measurements, Outcome, Start, TaskScratch},
-    ids::{Attempt, NodeId, ScratchId},
+    model::{Attempt, Fact, Measurements, NodeId, Outcome, ScratchId, Start, TaskScratch},
     task::TimeLimit,
     units::Bytes,
 };

@@ -9,7 +9,7 @@ use std::{
 use fastrand::Rng;
 use rustc_hash::FxBuildHasher;
 
-use crate::{plan::Market, units::Millicores};
+use crate::{model::Market, units::Millicores};
 
 /// An offer's capacity comes and goes for this long at a time.
 const CAPACITY_SPELL: Duration = Duration::from_mins(20);

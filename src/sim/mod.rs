@@ -29,11 +29,10 @@ use self::{
     world::World,
 };
 use crate::{
-    catalog::{Catalog, NodeType, Usable},
-    control::{
-        self, Action, ControlSettings, Entry, Event, Fact, Ledger, LedgerError, Shelf, State,
-        Summary, Tally,
-    },
+    catalog::{Catalog, NodeType},
+    control,
+    control::{ControlSettings, Entry, Ledger, LedgerError, Shelf, State},
+    model::{Action, Event, Fact, Summary, Tally, Usable},
     plan::{Policy, PolicyError},
     units::Bytes,
     workload::{Numbered, Row},

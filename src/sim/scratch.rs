@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::world::{Happening, VOLUME_TIME, World};
 use crate::{
     catalog::EngineKind,
-    control::{Backing, Fact, Outcome, Supply},
-    growth::{self, Bound, Marks, Pace},
-    ids::{Attempt, NodeId, ScratchId, Space},
+    growth,
+    growth::{Bound, Marks, Pace},
+    model::{Attempt, Backing, Fact, NodeId, Outcome, ScratchId, Space, Supply},
     units::Bytes,
 };
 

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use super::world::{Happening, World};
-use crate::{
-    control::{Action, Fact, Outcome},
-    ids::{Attempt, NodeId},
-};
+use crate::model::{Action, Attempt, Fact, NodeId, Outcome};
 
 /// How long an engine waits for an agent before it gives an attempt up.
 pub(super) const AGENT_DEADLINE: Duration = Duration::from_mins(5);

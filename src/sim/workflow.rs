@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BinaryHeap, mem::take, time::Duration};
 
 use crate::{
-    control::{Fact, Outcome},
+    model::{Fact, Outcome},
     workload::Numbered,
 };
 

@@ -7,8 +7,8 @@ use super::{
     silence::Silence,
 };
 use crate::{
-    control::{Action, CloudCall, Fact, REPORTS_IN_A_STEP},
-    ids::{Attempt, NodeId, Space},
+    control::REPORTS_IN_A_STEP,
+    model::{Action, Attempt, CloudCall, Fact, NodeId, Space},
 };
 
 /// How long the cloud takes to attach or enlarge a volume.

@@ -11,10 +11,7 @@ use super::{
     selection::Conditions,
 };
 use crate::{
-    catalog::Usable,
-    control::NodeSummary,
-    ids::{NodeId, TaskId},
-    plan::Market,
+    model::{Market, NodeId, NodeSummary, TaskId, Usable},
     protocol::admin::Grouping,
     task::Request,
     units::{Bytes, Dollars, Millicores},

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use toml::Value;
 
 use super::{Store, StoreError, columns::Json};
-use crate::control::Buying;
+use crate::model::Buying;
 
 const BUYING: &str = "buying";
 const LAST_START: &str = "last-start";

@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     control::Shelf,
-    ids::{NodeId, TaskId},
+    model::{NodeId, TaskId},
     tes,
     units::{Bytes, Dollars, Millicores},
 };
@@ -79,4 +79,4 @@ macro_rules! names {
     )*};
 }
 
-names!(tes::State, Shelf, crate::control::Buying);
+names!(tes::State, Shelf, crate::model::Buying);

@@ -4,7 +4,7 @@
 use rusqlite::Connection;
 
 use super::{Store, StoreError};
-use crate::{ids::TaskId, protocol::JobReport, tes};
+use crate::{model::TaskId, protocol::JobReport, tes};
 
 /// A condition on `tasks`.
 pub(super) const IS_HIDDEN_FAILURE: &str = "state = 'COMPLETE' AND exit_code != 0";

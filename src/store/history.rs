@@ -10,8 +10,7 @@ use super::{
     selection::Conditions,
 };
 use crate::{
-    control::{AttemptSummary, EventKind},
-    ids::{NodeId, TaskId},
+    model::{AttemptSummary, EventKind, NodeId, TaskId},
     protocol::AttemptLog,
 };
 

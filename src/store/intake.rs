@@ -9,8 +9,7 @@ use super::{
     columns::{Json, Millis},
 };
 use crate::{
-    control::Submission,
-    ids::TaskId,
+    model::{Submission, TaskId},
     protocol::Stored,
     task::{Kind, Request},
     tes,

@@ -36,7 +36,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use crate::{
     control::LedgerError,
     host::{Locked, at},
-    ids::TaskId,
+    model::TaskId,
 };
 
 const DATABASE: &str = "snugfit.db";

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Store, StoreError, choices, columns::Json};
-use crate::ids::{Attempt, NodeId, ScratchId, Space};
+use crate::model::{Attempt, NodeId, ScratchId, Space};
 
 const SECRET: &str = "secret";
 

@@ -10,8 +10,8 @@ use super::{
     hidden,
 };
 use crate::{
-    control::{Entry, Event, Ledger, NodeSummary, Progress, TaskState, TaskSummary},
-    ids::Attempt,
+    control::{Entry, Ledger, Progress},
+    model::{Attempt, Event, NodeSummary, TaskState, TaskSummary},
     protocol::AttemptLog,
     tes,
 };

@@ -10,7 +10,7 @@ use super::{
     hidden::IS_HIDDEN_FAILURE,
 };
 use crate::{
-    ids::{NodeId, TaskId},
+    model::{NodeId, TaskId},
     task::Request,
     tes,
 };

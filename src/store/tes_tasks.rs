@@ -9,8 +9,7 @@ use super::{
     columns::{Json, Millis},
 };
 use crate::{
-    control::EventKind,
-    ids::{NodeId, TaskId},
+    model::{EventKind, NodeId, TaskId},
     protocol::AttemptLog,
     task::Request,
     tes,

@@ -5,7 +5,9 @@ use tempfile::TempDir;
 use super::*;
 use crate::{
     catalog::{Catalog, Provider},
-    control::{self, Buying, ControlSettings, Fact, State},
+    control,
+    control::{ControlSettings, State},
+    model::{Buying, Fact},
     plan::Policy,
     task::Request,
     tes,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Document, Executor, FileType, Input, Output, Resources,
-    json::{self, Field, Invalid, Object},
+    Document, Executor, FileType, Input, Output, Resources, json,
+    json::{Field, Invalid, Object},
     parameters::{MAIN_KEYS, parameter_keys},
 };
 use crate::units::{Bytes, Millicores, excerpt};

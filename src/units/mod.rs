@@ -7,12 +7,11 @@ mod parse;
 mod tests;
 mod words;
 
-pub use {arch::Arch, parse::ParseError};
-pub(crate) use {
-    display::Elapsed,
-    parse::{Rounding, parse_count, parse_duration, parse_name, time_unit_named},
-    words::{excerpt, is_unprintable, listed, printable},
-};
+pub use arch::Arch;
+pub(crate) use display::Elapsed;
+pub use parse::ParseError;
+pub(crate) use parse::{Rounding, parse_count, parse_duration, parse_name, time_unit_named};
+pub(crate) use words::{excerpt, is_unprintable, listed, printable};
 
 use std::time::Duration;
 

@@ -3,8 +3,8 @@
 use std::{fmt, marker::PhantomData};
 
 use serde::{
-    Deserialize, Deserializer,
-    de::{self, SeqAccess, Visitor},
+    Deserialize, Deserializer, de,
+    de::{SeqAccess, Visitor},
 };
 use serde_json::Value;
 

@@ -19,11 +19,7 @@ pub(crate) use defaults::{TaskDefaults, TaskRule};
 pub(crate) use numbered::{Numbered, Row, TooManyTasks};
 pub(crate) use tes::read_document;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, io, io::Read, path::Path};
 
 use crate::{
     sheet::{Problem, Problems, Sheet, Source},

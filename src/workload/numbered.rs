@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::Workload;
 use crate::{
-    control::Submission,
-    ids::TaskId,
+    model::{Submission, TaskId},
     task::{Details, Task},
 };
 

@@ -2,7 +2,7 @@
 //!
 //! As root, with the programs that each test names: `cargo test --test engines -- --ignored`.
 
-mod batch;
+mod azure_batch;
 mod contract;
 mod kubernetes;
 mod local;

@@ -11,7 +11,7 @@ use super::Daemon;
 use crate::{
     agent::{freezer, mount_point},
     host::{Locked, filesystem::Filesystem, footprint::Footprint, process, system},
-    ids::{Attempt, ScratchId},
+    model::{Attempt, ScratchId},
     protocol::{Job, Tenant},
 };
 

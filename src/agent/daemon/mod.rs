@@ -11,7 +11,8 @@ mod watcher;
 
 use std::{
     collections::BTreeSet,
-    io::{self, BufRead, Write},
+    io,
+    io::{BufRead, Write},
     sync::{Arc, Condvar, Mutex, PoisonError, mpsc},
     thread,
     time::{Duration, Instant},
@@ -24,9 +25,8 @@ use super::{
     wire::{Answer, Call, News, Notice, Order, write_line},
 };
 use crate::{
-    control::{ScratchSpec, Supply, VolumeSpec},
     host::{Locked, machine, system},
-    ids::{Attempt, NodeId, Space},
+    model::{Attempt, NodeId, ScratchSpec, Space, Supply, VolumeSpec},
     protocol::{AgentSettings, Measured, Tenant, Usage},
 };
 

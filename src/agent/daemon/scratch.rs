@@ -5,14 +5,8 @@ use std::{fs, io, path::PathBuf};
 use super::Daemon;
 use crate::{
     agent::{devices::CloudDevices, mount_point, record::Scratch},
-    control::{Backing, ScratchSpec, VolumeSpec},
-    host::{
-        Locked, at,
-        device::{self, Uuid},
-        filesystem::{self, Filesystem},
-        unless_gone,
-    },
-    ids::{NodeId, ScratchId, Space},
+    host::{Locked, at, device, device::Uuid, filesystem, filesystem::Filesystem, unless_gone},
+    model::{Backing, NodeId, ScratchId, ScratchSpec, Space, VolumeSpec},
     protocol::Devices,
     units::Bytes,
 };

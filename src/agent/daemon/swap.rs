@@ -11,9 +11,8 @@ use super::{
 };
 use crate::{
     agent::record::Swap,
-    control::VolumeSpec,
     host::{Locked, device::Uuid, swap},
-    ids::{NodeId, Space},
+    model::{NodeId, Space, VolumeSpec},
 };
 
 /// How long a node's swap is kept on for other nodes' tasks, whose pages may be in it.

@@ -6,7 +6,9 @@ mod relay;
 mod server;
 mod steward;
 
-pub(crate) use {orphan::OrphanWatch, server::Address, steward::run_slurm_task};
+pub(crate) use orphan::OrphanWatch;
+pub(crate) use server::Address;
+pub(crate) use steward::run_slurm_task;
 
 use std::{
     fs, io,

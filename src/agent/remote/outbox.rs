@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use crate::{
-    ids::Space,
+    model::Space,
     protocol::{
         News,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message},
@@ -69,7 +69,7 @@ fn supersedes(later: &Message, earlier: &Message) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{ids::ScratchId, protocol::Answer, units::Bytes};
+    use crate::{model::ScratchId, protocol::Answer, units::Bytes};
 
     const SCRATCH: Space = Space::Scratch(ScratchId(1));
 

@@ -18,12 +18,11 @@ use super::{
     server::{Address, CallError, Outage, Server},
 };
 use crate::{
-    control::CloudError,
     host::{Locked, at},
-    ids::Space,
+    model::{CloudError, Space},
     protocol::{
-        Order,
-        node::{self, Delivery, Errand, Join, Message, Poll, Relief, token},
+        Order, node,
+        node::{Delivery, Errand, Join, Message, Poll, Relief, token},
     },
 };
 

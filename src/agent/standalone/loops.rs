@@ -11,7 +11,7 @@ use crate::{
     catalog::VolumeType,
     growth::{Bound, Growable, GrowableVolume, GrowthSettings, Move, next_move},
     host::{at, device, filesystem::Filesystem, loop_device},
-    ids::VolumeId,
+    model::VolumeId,
     units::{Bytes, Dollars},
 };
 

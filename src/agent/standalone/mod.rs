@@ -3,10 +3,8 @@
 mod cloud;
 mod loops;
 
-pub(crate) use {
-    cloud::{CloudSupplier, cloud_under},
-    loops::LoopSupplier,
-};
+pub(crate) use cloud::{CloudSupplier, cloud_under};
+pub(crate) use loops::LoopSupplier;
 
 use std::{
     fs, io,
@@ -20,7 +18,7 @@ use std::{
 use crate::{
     growth::{GrowthSettings, Watch, size_to_ask},
     host::{at, device, filesystem::Filesystem},
-    ids::{ScratchId, Space},
+    model::{ScratchId, Space},
     units::Bytes,
 };
 

@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::{
     catalog::PriceList,
     cli::{fleet::FleetOptions, output},
-    cloud::{self, Prices},
+    cloud,
+    cloud::Prices,
     config::{PriceCache, Purpose, Settings},
     report::printable_lines,
 };

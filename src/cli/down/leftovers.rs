@@ -7,9 +7,10 @@ use anyhow::{Context, bail};
 use super::Outcome;
 use crate::{
     cli::output,
-    cloud::{self, Owned, Ownership, Swept},
+    cloud,
+    cloud::{Owned, Ownership, Swept},
     config::Settings,
-    engine::batch,
+    engine::azure_batch,
     report::{admin::holdings, counted},
 };
 
@@ -29,7 +30,7 @@ pub(super) fn delete(settings: &Settings, so_far: Outcome) -> anyhow::Result<Out
                 counted(nodes as u64, "node")
             ));
         };
-        let nodes = batch::delete_all(&setup, announce)
+        let nodes = azure_batch::delete_all(&setup, announce)
             .context("pools may be left in Azure Batch; mend this, and run `snugfit down` again")?;
         return Ok(Outcome { deleted_nodes: so_far.deleted_nodes + nodes as u64, ..so_far });
     }

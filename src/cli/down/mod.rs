@@ -3,12 +3,7 @@
 mod leftovers;
 
 use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    path::Path,
-    process::ExitCode,
-    thread,
-    time::Duration,
+    collections::BTreeMap, io, io::Write, path::Path, process::ExitCode, thread, time::Duration,
 };
 
 use anyhow::bail;
@@ -18,9 +13,9 @@ use super::{fleet::FleetOptions, logging, operate::ClientOptions, output};
 use crate::{
     client::ClientError,
     config::Purpose,
-    driver::{Service, ServiceOptions},
     protocol::admin::{Buying, DownQuery, Overview},
     report::{admin::holdings, counted},
+    service::{Service, ServiceOptions},
     store::{Store, StoreError},
 };
 

@@ -6,8 +6,8 @@ mod preferences;
 mod tasks;
 
 use std::{
-    env,
-    io::{self, BufWriter, StdoutLock},
+    env, io,
+    io::{BufWriter, StdoutLock},
     path::PathBuf,
     process::ExitCode,
 };
@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::output;
 use crate::{
     client::{Address, Client, ClientError, SERVER_VARIABLE},
-    protocol::state_folder::{self, TOKEN_VARIABLE},
+    protocol::{state_folder, state_folder::TOKEN_VARIABLE},
     report::admin::write_json,
 };
 

@@ -1,6 +1,6 @@
 //! `snugfit tasks`, `why`, `logs` and `cancel`.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use anyhow::bail;
 use clap::ArgGroup;

@@ -9,17 +9,17 @@ use crate::{
     cli::output,
     config::Settings,
     control::State,
-    driver::{Batch, Driver, Site},
+    service::{Driver, LocalHost, TaskList},
 };
 
-pub(super) fn run(args: &Args, batch: &Batch, settings: &Settings) -> anyhow::Result<Ran> {
+pub(super) fn run(args: &Args, batch: &TaskList, settings: &Settings) -> anyhow::Result<Ran> {
     let Settings { catalog, policy, control, local_cloud, .. } = settings;
     let driver = Driver::new(State::new(catalog, policy, control.clone())?);
     if !catalog.is_this_machine() {
         output::notice("the nodes are slices of this machine, so their prices are only nominal");
     }
     let interrupts = Interrupts::forward_to(driver.post())?;
-    let site = Site::open(local_cloud.clone(), output::notice)
+    let site = LocalHost::open(local_cloud.clone(), output::notice)
         .context("cannot make the run's folder; set TMPDIR to a folder that you can write to")?;
     let outcome =
         Progress::new(batch, args.file.is_none(), args.json).and_then(|(mut progress, streams)| {

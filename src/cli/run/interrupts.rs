@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use crate::{cli::signals, driver::Post};
+use crate::{cli::signals, service::Post};
 
 /// The first signal that asked the run to end.
 pub(super) struct Interrupts(Arc<OnceLock<i32>>);

@@ -13,18 +13,15 @@ use clap::builder::NonEmptyStringValueParser;
 use remote::RemoteOptions;
 
 use super::{
-    TASK_FAILED,
-    fleet::FleetOptions,
-    memory::MemoryGuard,
-    output::{self, Page},
+    TASK_FAILED, fleet::FleetOptions, memory::MemoryGuard, output, output::Page,
     runtime::RuntimeOptions,
 };
 use crate::{
     catalog::EngineKind,
     config::{Purpose, Settings},
-    control::{Event, Summary, TaskState},
-    driver::{Batch, Venue, check_pair},
+    model::{Event, Summary, TaskState},
     report::RunReport,
+    service::{TaskList, Venue, check_pair},
     task::Program,
     units::{Bytes, Millicores},
     workload,
@@ -130,7 +127,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    fn batch(&self, settings: &Settings, venue: Venue) -> anyhow::Result<Batch> {
+    fn batch(&self, settings: &Settings, venue: Venue) -> anyhow::Result<TaskList> {
         let Some(file) = &self.file else { return self.lone_command(settings, venue) };
         ensure!(
             self.stray.is_empty(),
@@ -162,20 +159,20 @@ impl Args {
         let workload = workload::read(file, &settings.task_defaults)?;
         memory.lift_cap();
         let notices = workload.notices.clone();
-        let batch = Batch::new(workload, settings.runner.clone(), venue);
+        let batch = TaskList::new(workload, settings.runner.clone(), venue);
         let batch = batch.with_context(|| file.display().to_string())?;
         memory.check(batch.len())?;
         notices.iter().chain(batch.warnings()).for_each(|notice| output::notice(notice));
         Ok(batch)
     }
 
-    fn lone_command(&self, settings: &Settings, venue: Venue) -> anyhow::Result<Batch> {
+    fn lone_command(&self, settings: &Settings, venue: Venue) -> anyhow::Result<TaskList> {
         ensure!(
             !self.command.is_empty(),
             "there is nothing to run; give a file of tasks, or a command after `--`"
         );
         let defaults = &settings.task_defaults;
-        let mut request = defaults.request_for(Batch::name_of_command(&self.command));
+        let mut request = defaults.request_for(TaskList::name_of_command(&self.command));
         request.cpus = self.cpus.unwrap_or(request.cpus);
         request.memory = self.memory.unwrap_or(request.memory);
         request.disk = self.disk.unwrap_or(request.disk);
@@ -184,7 +181,7 @@ impl Args {
         let request = if self.image.is_some() { defaults.with_image(request) } else { request };
         let (argv, image) = (self.command.clone(), self.image.clone());
         let program = Program { argv, image, ..Program::default() };
-        Ok(Batch::of_command(
+        Ok(TaskList::of_command(
             program,
             request,
             self.disk.is_some(),

@@ -1,20 +1,24 @@
 //! Putting a paid cloud's price to the user before anything is bought.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io,
+    io::{IsTerminal, Write},
+};
 
 use anyhow::{Context, ensure};
 
 use crate::{
     cli::output,
     config::{CloudKind, Settings},
-    driver::Batch,
-    plan::{self, Plan},
+    plan,
+    plan::Plan,
     report::counted,
+    service::TaskList,
     units::Dollars,
 };
 
 /// Fails unless the user agrees, or nothing is paid for.
-pub(super) fn agree(batch: &Batch, settings: &Settings, has_agreed: bool) -> anyhow::Result<()> {
+pub(super) fn agree(batch: &TaskList, settings: &Settings, has_agreed: bool) -> anyhow::Result<()> {
     let CloudKind::Paid(provider) = settings.cloud else { return Ok(()) };
     let plan = plan::plan(&settings.catalog, &settings.policy, &batch.tasks())?;
     output::notice(&format!("on {provider}, {}", quote(&plan, settings.policy.max_hourly_cost)));

@@ -2,9 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    io::{self, BufRead, BufReader, IsTerminal, PipeReader, Read, Write},
+    io,
+    io::{BufRead, BufReader, IsTerminal, PipeReader, Read, Write},
     os::fd::{AsFd, OwnedFd},
-    sync::mpsc::{self, Receiver},
+    sync::{mpsc, mpsc::Receiver},
     thread,
     time::{Duration, Instant},
 };
@@ -13,11 +14,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     cli::output,
-    control::{Event, EventKind, Tally},
-    driver::{Audience, Batch},
     engine::local::Streams,
+    model::{Event, EventKind, Tally},
     protocol::JobReport,
     report::printable_lines,
+    service::{RunObserver, TaskList},
     units::Elapsed,
 };
 
@@ -31,7 +32,7 @@ const LONGEST_LINE: u64 = 1 << 16;
 const RELAY_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Progress<'a> {
-    batch: &'a Batch,
+    batch: &'a TaskList,
     style: Style,
     is_json: bool,
     shows_nodes: bool,
@@ -56,7 +57,7 @@ enum Style {
 impl<'a> Progress<'a> {
     /// Also gives the streams that tasks must have to go with it.
     pub(super) fn new(
-        batch: &'a Batch,
+        batch: &'a TaskList,
         is_command: bool,
         is_json: bool,
     ) -> io::Result<(Self, Streams)> {
@@ -123,7 +124,7 @@ impl<'a> Progress<'a> {
     }
 }
 
-impl Audience for Progress<'_> {
+impl RunObserver for Progress<'_> {
     fn event(&mut self, event: Event) {
         if let Some(message) = self.worth_saying(&event) {
             let task = event.task.map(|task| format!("{}: ", self.batch.name(task)));

@@ -15,10 +15,10 @@ use crate::{
     catalog::EngineKind,
     cli::{logging, output, serve},
     config::{Recipe, Settings},
-    driver::{Batch, RemoteRun, Service, ServiceOptions},
     protocol::state_folder,
     report::admin::holdings,
     server::{Access, App, Listener},
+    service::{RemoteRun, Service, ServiceOptions, TaskList},
     store::Store,
 };
 
@@ -40,7 +40,7 @@ pub(super) struct RemoteOptions {
 /// Whatever can be refused without the cloud is refused before the price is put to the user.
 pub(super) fn run(
     args: &Args,
-    batch: &Batch,
+    batch: &TaskList,
     recipe: Recipe,
     settings: &Settings,
 ) -> anyhow::Result<Ran> {

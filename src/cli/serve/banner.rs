@@ -1,18 +1,15 @@
 //! What a user needs to know once the server is up.
 
-use std::{
-    io::{self, Write},
-    path::Path,
-};
+use std::{io, io::Write, path::Path};
 
 use super::{Args, files::Token};
 use crate::{
     cli::logging::LogOptions,
     config::{CloudKind, Settings},
-    control::Buying,
-    driver::Service,
+    model::Buying,
     report::printable_lines,
     server::TES_PREFIX,
+    service::Service,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,9 +1,10 @@
 //! The token and the URL, which a server leaves in its state folder for commands on its machine.
 
 use std::{
-    env,
-    fs::{self, File},
-    io::{self, ErrorKind, Write},
+    env, fs,
+    fs::File,
+    io,
+    io::{ErrorKind, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
@@ -12,7 +13,7 @@ use anyhow::{Context, ensure};
 
 use crate::{
     host::{at, unless_gone},
-    protocol::state_folder::{self, TOKEN_VARIABLE},
+    protocol::{state_folder, state_folder::TOKEN_VARIABLE},
 };
 
 pub(in crate::cli) struct Token {

@@ -14,16 +14,14 @@ use super::{fleet::FleetOptions, logging::LogOptions, signals};
 use crate::{
     catalog::EngineKind,
     config::Settings,
-    driver::{Service, ServiceOptions},
     protocol::RunnerSettings,
     runner,
     server::{Access, App, Listener, Stopper},
+    service::{Service, ServiceOptions},
 };
-pub(super) use {
-    files::{Token, UrlFile},
-    options::{TaskOptions, TlsOptions, address, hiding},
-    own_url::try_own_url,
-};
+pub(super) use files::{Token, UrlFile};
+pub(super) use options::{TaskOptions, TlsOptions, address, hiding};
+pub(super) use own_url::try_own_url;
 
 /// Serve TES to workflow engines, and scale the fleet to their tasks
 ///

@@ -3,7 +3,8 @@
 use std::{
     io,
     net::{SocketAddr, ToSocketAddrs},
-    path::{self, Path, PathBuf},
+    path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};

@@ -4,7 +4,7 @@ use std::thread;
 
 use reqwest::Certificate;
 
-use crate::{agent::Address, driver::Service};
+use crate::{agent::Address, service::Service};
 
 /// It returns at once. A failure only warns: nodes may have a way there that the server lacks.
 pub(in crate::cli) fn try_own_url(service: &Service) {

@@ -18,9 +18,7 @@ use super::{
 use crate::{
     catalog::{Class, NodeType},
     cloud::{Check, Fault},
-    control::{CloudError, Launch, VolumeSpec},
-    ids::{NodeId, VolumeId},
-    plan::Market,
+    model::{CloudError, Launch, Market, NodeId, VolumeId, VolumeSpec},
     rest::Deadline,
     units::{Bytes, Gpus},
 };

@@ -6,10 +6,8 @@ use std::{
 };
 
 use aws_config::{
-    BehaviorVersion, Region,
-    default_provider::credentials::DefaultCredentialsChain,
-    imds::{self, credentials::ImdsCredentialsProvider},
-    profile::ProfileFileCredentialsProvider,
+    BehaviorVersion, Region, default_provider::credentials::DefaultCredentialsChain, imds,
+    imds::credentials::ImdsCredentialsProvider, profile::ProfileFileCredentialsProvider,
     provider_config::ProviderConfig,
 };
 use aws_credential_types::{

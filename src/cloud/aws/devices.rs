@@ -1,6 +1,6 @@
 //! The names under which volumes are attached, and what the guest then knows them by.
 
-use crate::{ids::VolumeId, protocol::DeviceName};
+use crate::{model::VolumeId, protocol::DeviceName};
 
 /// For the volumes that are made with a node: its scratch and its swap.
 pub(super) const AT_LAUNCH: [&str; 2] = ["/dev/xvdba", "/dev/xvdbb"];

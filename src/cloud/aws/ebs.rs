@@ -14,8 +14,7 @@ use super::{
 use crate::{
     catalog::VolumeType,
     cloud::Ownership,
-    control::{CloudError, VolumeSpec},
-    ids::VolumeId,
+    model::{CloudError, VolumeId, VolumeSpec},
     rest::Deadline,
     units::Bytes,
 };

@@ -12,9 +12,8 @@ use super::{
 };
 use crate::{
     cloud::{Holdings, Ownership},
-    control::CloudError,
     host::Locked,
-    ids::{NodeId, VolumeId},
+    model::{CloudError, NodeId, VolumeId},
     protocol::DeviceName,
     rest::Deadline,
 };

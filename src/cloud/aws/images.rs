@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Aws, failure::Failure, query::Query, replies::Image, settings::ImageSetting};
-use crate::{control::CloudError, host::Locked, rest::Deadline, units::Arch};
+use crate::{host::Locked, model::CloudError, rest::Deadline, units::Arch};
 
 /// Unlike Amazon Linux, it has btrfs-progs.
 const UBUNTU: &str = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04";

@@ -42,8 +42,7 @@ use self::{
 use super::{BootScript, Check, Cloud, Guest, Holdings, Ownership, PaidCloud, Prices, calls};
 use crate::{
     catalog::Catalog,
-    control::{CloudCall, CloudError},
-    ids::{NodeId, VolumeId},
+    model::{CloudCall, CloudError, NodeId, VolumeId},
     protocol::DeviceName,
     rest::Deadline,
 };

@@ -16,9 +16,7 @@ use super::{
 };
 use crate::{
     cloud::calls::{NodeCalls, node_type_of},
-    control::{Backing, CloudError, Launch},
-    ids::NodeId,
-    plan::Market,
+    model::{Backing, CloudError, Launch, Market, NodeId},
     rest::Deadline,
 };
 

@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::{
     credentials::{Keyring, SigV4},
-    failure::{self, Failure},
+    failure,
+    failure::Failure,
     query::Query,
     replies::{Acknowledgement, Page},
 };
 use crate::{
-    control::CloudError,
+    model::CloudError,
     rest::{Client, Deadline, Endpoint, Reply, Request},
 };
 

@@ -2,7 +2,7 @@
 
 use crate::{
     catalog::NodeType,
-    control::CloudError,
+    model::CloudError,
     rest::{Endpoint, MetadataEndpoint},
     units::{Arch, Bytes, Gpus},
 };

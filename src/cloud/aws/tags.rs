@@ -8,7 +8,7 @@ use super::{
     query::Query,
     replies::{Set, Tag, Volume},
 };
-use crate::{cloud::Ownership, ids::VolumeId};
+use crate::{cloud::Ownership, model::VolumeId};
 
 const PREFIX: &str = "snugfit-";
 

@@ -3,8 +3,7 @@
 use super::Aws;
 use crate::{
     cloud::calls::VolumeCalls,
-    control::{CloudError, VolumeSpec},
-    ids::{NodeId, VolumeId},
+    model::{CloudError, NodeId, VolumeId, VolumeSpec},
     rest::Deadline,
 };
 

@@ -12,7 +12,7 @@ use super::{
     settings::{AzureSettings, CredentialKind},
 };
 use crate::{
-    control::CloudError,
+    model::CloudError,
     rest::{Client, Deadline, Endpoint, Reply, Request},
 };
 

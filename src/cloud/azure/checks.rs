@@ -13,7 +13,7 @@ use super::{
 use crate::{
     catalog::VolumeType,
     cloud::{Check, Fault},
-    control::CloudError,
+    model::CloudError,
     rest::Deadline,
 };
 

@@ -9,7 +9,8 @@ use std::{
 
 use azure_core::{
     credentials::{AccessToken, TokenCredential},
-    http::{self, AsyncRawResponse, ClientOptions, HttpClient, Transport},
+    http,
+    http::{AsyncRawResponse, ClientOptions, HttpClient, Transport},
     time::OffsetDateTime,
 };
 use azure_identity::{

@@ -6,7 +6,7 @@ use super::{
     Azure,
     model::{Disk, Machine, Resource, ResourceId, State},
 };
-use crate::{cloud::Ownership, control::CloudError, rest::Deadline};
+use crate::{cloud::Ownership, model::CloudError, rest::Deadline};
 
 impl Azure {
     /// A listing can miss a machine and still show its boot disk.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     catalog::{Enlarging, VolumeType},
     cloud::Ownership,
-    control::CloudError,
+    model::CloudError,
     rest::Deadline,
     units::Bytes,
 };

@@ -4,7 +4,7 @@ use std::{fmt, iter};
 
 use serde::Deserialize;
 
-use crate::{control::CloudError, rest::Reply, units::Millicores};
+use crate::{model::CloudError, rest::Reply, units::Millicores};
 
 const CAPACITY: [&str; 6] = [
     "AllocationFailed",

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     catalog::VolumeType,
     cloud::{Guest, Ownership},
-    control::{CloudError, VolumeSpec},
+    model::{CloudError, VolumeSpec},
     protocol::DeviceName,
     rest::{Client, Deadline, Reply, Request},
     units::Bytes,

@@ -11,8 +11,7 @@ use super::{
 use crate::{
     catalog::NodeType,
     cloud::calls::node_type_of,
-    control::{CloudError, Launch},
-    plan::Market,
+    model::{CloudError, Launch, Market},
     units::Dollars,
 };
 

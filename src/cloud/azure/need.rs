@@ -1,6 +1,6 @@
 //! The settings that have no default, each demanded by the call that uses it.
 
-use crate::{cloud::Fault, control::CloudError};
+use crate::{cloud::Fault, model::CloudError};
 
 /// A setting without a default, and how to come by its value.
 #[derive(Clone, Copy)]

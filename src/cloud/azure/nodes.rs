@@ -10,8 +10,7 @@ use super::{
 };
 use crate::{
     cloud::calls::NodeCalls,
-    control::{CloudError, Launch},
-    ids::NodeId,
+    model::{CloudError, Launch, NodeId},
     rest::Deadline,
 };
 

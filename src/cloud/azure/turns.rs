@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::model::ResourceId;
-use crate::{control::CloudError, host::Locked, rest::Deadline};
+use crate::{host::Locked, model::CloudError, rest::Deadline};
 
 #[derive(Default)]
 pub(super) struct Turns {

@@ -9,7 +9,7 @@ use super::{
     failure::Failure,
 };
 use crate::{
-    control::CloudError,
+    model::CloudError,
     rest::{Client, Deadline, Endpoint, Reply, Request, Signer},
 };
 

@@ -14,7 +14,7 @@ use super::{
     resources::Zone,
 };
 use crate::{
-    control::CloudError,
+    model::CloudError,
     rest::{Deadline, Request},
 };
 

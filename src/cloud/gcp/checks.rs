@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cloud::{Check, Fault},
-    control::CloudError,
+    model::CloudError,
     rest::{Deadline, Request},
     units::{Arch, Bytes},
 };

@@ -7,7 +7,7 @@ use super::{
     change::{Change, Step},
     resources::{Disk, Instance, Labels, Zone, name_in},
 };
-use crate::{catalog::VolumeType, control::CloudError, rest::Deadline, units::Bytes};
+use crate::{catalog::VolumeType, model::CloudError, rest::Deadline, units::Bytes};
 
 pub(super) struct NewDisk<'a> {
     pub name: String,

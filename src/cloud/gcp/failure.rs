@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::{
-    control::CloudError,
+    model::CloudError,
     rest::{Reply, RestError},
     units::Millicores,
 };

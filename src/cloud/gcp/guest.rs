@@ -17,7 +17,7 @@ use super::{
 use crate::{
     catalog::{Catalog, VolumeTypes},
     cloud::{Guest, Ownership},
-    control::{CloudError, VolumeSpec},
+    model::{CloudError, VolumeSpec},
     protocol::DeviceName,
     rest::{Client, Deadline, Reply, Request},
     units::Bytes,

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::{Gcp, disks::NewDisk, owner::device_name, resources::Zone};
 use crate::{
     catalog::{NodeType, Provider, google_disk_types},
-    control::{Backing, Launch},
-    plan::Market,
+    model::{Backing, Launch, Market},
     units::{Bytes, Gpus},
 };
 

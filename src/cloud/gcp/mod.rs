@@ -42,8 +42,7 @@ use self::{
 use super::{BootScript, Check, Cloud, Holdings, Ownership, PaidCloud, Prices, calls};
 use crate::{
     catalog::{Catalog, VolumeTypes},
-    control::{CloudCall, CloudError, VolumeSpec},
-    ids::{NodeId, VolumeId},
+    model::{CloudCall, CloudError, NodeId, VolumeId, VolumeSpec},
     protocol::DeviceName,
     rest::Deadline,
 };

@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{
     cloud::calls::{NodeCalls, node_type_of},
-    control::{CloudError, Launch},
-    ids::NodeId,
+    model::{CloudError, Launch, NodeId},
     rest::Deadline,
 };
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use uuid::Uuid;
 
 use super::resources::Labels;
-use crate::{cloud::Ownership, ids::VolumeId};
+use crate::{cloud::Ownership, model::VolumeId};
 
 /// It leaves room for the longest id in a name of 63 characters.
 const CLUSTER_LETTERS: usize = 22;

@@ -16,8 +16,7 @@ use crate::{
         Catalog, Class, HOURS_IN_MONTH, NodeType, Provider, Tariff, VolumeType, google_disk_types,
     },
     cloud::Prices,
-    control::CloudError,
-    plan::Market,
+    model::{CloudError, Market},
     rest::Deadline,
     units::{Arch, Bytes, Dollars, Gpus, Millicores},
 };

@@ -9,9 +9,8 @@ use super::{
 };
 use crate::{
     cloud::Holdings,
-    control::CloudError,
     host::Locked,
-    ids::{NodeId, VolumeId},
+    model::{CloudError, NodeId, VolumeId},
     rest::Deadline,
 };
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_with::{DisplayFromStr, serde_as};
 
-use crate::{catalog::HOURS_IN_MONTH, plan::Market};
+use crate::{catalog::HOURS_IN_MONTH, model::Market};
 
 const GB_IN_GIB: f64 = 1.073_741_824;
 

@@ -8,8 +8,7 @@ use super::{
 };
 use crate::{
     cloud::calls::VolumeCalls,
-    control::{CloudError, VolumeSpec},
-    ids::{NodeId, VolumeId},
+    model::{CloudError, NodeId, VolumeId, VolumeSpec},
     rest::Deadline,
 };
 

@@ -13,7 +13,7 @@ use std::{
 use crate::{
     cloud::Holdings,
     host::{at, folder, unless_gone},
-    ids::{NodeId, VolumeId},
+    model::{NodeId, VolumeId},
     protocol::node_folder,
     units::Bytes,
 };

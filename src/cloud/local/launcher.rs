@@ -2,8 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
-    io::{self, Seek, Write},
+    fs,
+    fs::File,
+    io,
+    io::{Seek, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::{Mutex, MutexGuard},
@@ -13,9 +15,8 @@ use super::{LocalCloud, LocalCloudSettings, LocalHardware, refused, unfinished};
 use crate::{
     catalog::Catalog,
     cloud::{BootScript, Cloud, Holdings},
-    control::{CloudCall, CloudError, Launch},
     host::{Locked, at, folder},
-    ids::NodeId,
+    model::{CloudCall, CloudError, Launch, NodeId},
     protocol::state_folder::TOKEN_VARIABLE,
     units::Bytes,
 };
@@ -179,7 +180,7 @@ mod tests {
     use super::*;
     use crate::{
         catalog::NodeType,
-        plan::Market,
+        model::Market,
         units::{Dollars, Millicores},
     };
 

@@ -16,9 +16,8 @@ use self::books::Books;
 use super::{Cloud, Holdings, calls::node_type_of};
 use crate::{
     catalog::{Catalog, EngineKind, Enlarging, VolumeType},
-    control::{Backing, CloudCall, CloudError, Launch, VolumeSpec},
     host::{Locked, cgroup::Cgroup, headroom, loop_device},
-    ids::{NodeId, VolumeId},
+    model::{Backing, CloudCall, CloudError, Launch, NodeId, VolumeId, VolumeSpec},
     protocol::{local_disk_file, volume_file},
     units::Bytes,
 };

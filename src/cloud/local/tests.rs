@@ -3,7 +3,7 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 use crate::{
     catalog::NodeType,
-    plan::Market,
+    model::Market,
     units::{Dollars, Millicores},
 };
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::{Check, EngineError},
     host::Locked,
-    ids::NodeId,
+    model::NodeId,
 };
 
 /// Of the agent's token, which is therefore no good at the API server.

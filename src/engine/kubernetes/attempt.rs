@@ -17,17 +17,19 @@ use kube::api::PostParams;
 use super::{
     RETRY, Shared,
     cluster::CallError,
-    ending::{self, End, Progress},
-    manifest::{self, Place},
+    ending,
+    ending::{End, Progress},
+    manifest,
+    manifest::Place,
     running::{LIVE_LIMIT, OwnPod, Running, Sight},
 };
 use crate::{
-    control::{Fact, Outcome, Start, TaskScratch},
     engine::{
         Work,
         patience::{AGENT_PATIENCE, LONGEST_ENDING, NO_AGENT, persist},
     },
     host::Locked,
+    model::{Fact, Outcome, Start, TaskScratch},
     protocol::{AgentError, Allotment, AttemptLog, Job, JobReport, Tenant, Usage},
 };
 

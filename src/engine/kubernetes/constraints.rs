@@ -2,9 +2,12 @@
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, PodSpec};
 
-use super::demand::is_sidecar;
-use super::settings::{
-    ARCH_LABEL, GPU_MODEL_LABEL, HOST_LABEL, Labels, MARKET_LABEL, TYPE_LABEL, Taint, label_value,
+use super::{
+    demand::is_sidecar,
+    settings::{
+        ARCH_LABEL, GPU_MODEL_LABEL, HOST_LABEL, Labels, MARKET_LABEL, TYPE_LABEL, Taint,
+        label_value,
+    },
 };
 use crate::{
     catalog::NodeType,

@@ -9,13 +9,10 @@ use super::{
     pod::{Role, SeenPod},
 };
 use crate::{
-    control::Outcome,
-    engine::outcome::{self, runner_fault},
+    engine::{outcome, outcome::runner_fault},
     host::keeper::Exit,
-    protocol::{
-        JobReport, Usage,
-        registry::{self, PullFault},
-    },
+    model::Outcome,
+    protocol::{JobReport, Usage, registry, registry::PullFault},
     units::Elapsed,
 };
 

@@ -13,7 +13,7 @@ use super::{
     cluster::{CallError, limited},
     ending, manifest,
 };
-use crate::{host::Locked, ids::Attempt, protocol::JobReport};
+use crate::{host::Locked, model::Attempt, protocol::JobReport};
 
 /// The runtime splits a line every 16 KiB, and a report with many outputs takes megabytes.
 const LOG_TAILS: [i64; 2] = [8, 1000];

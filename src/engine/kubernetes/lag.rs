@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{engine::Key, ids::NodeId};
+use crate::{engine::Key, model::NodeId};
 
 #[derive(Default)]
 pub(super) struct Lag {

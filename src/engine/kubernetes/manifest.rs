@@ -20,8 +20,7 @@ use super::{
     settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL, Taint},
 };
 use crate::{
-    control::Start,
-    ids::Attempt,
+    model::{Attempt, Start},
     protocol::{Job, PodLayout},
     units::{Bytes, Gpus},
 };

@@ -19,7 +19,8 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use {access::examine, settings::KubernetesSettings};
+pub(crate) use access::examine;
+pub(crate) use settings::KubernetesSettings;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -47,10 +48,9 @@ use self::{
 };
 use super::{Engine, EngineError, Report, Scheduler, Work, patience};
 use crate::{
-    catalog::{Catalog, Usable},
-    control::{Fact, Launch, Outcome, Start},
+    catalog::Catalog,
     host::Locked,
-    ids::{Attempt, NodeId},
+    model::{Attempt, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{Agent, AttemptLog, Job, PodLayout},
     task::Activity,
     units::Bytes,

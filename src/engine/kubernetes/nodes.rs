@@ -17,11 +17,10 @@ use super::{
     pod::SeenPod,
 };
 use crate::{
-    catalog::{EngineKind, Usable},
-    control::{Fact, Launch, Outcome},
+    catalog::EngineKind,
     engine::EngineError,
     host::Locked,
-    ids::NodeId,
+    model::{Fact, Launch, NodeId, Outcome, Usable},
     protocol::Contact,
     units::Gpus,
 };

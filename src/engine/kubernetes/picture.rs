@@ -5,24 +5,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    core::v1::{Node, PodSpec, Taint},
+use k8s_openapi::{
+    api::{
+        apps::v1::DaemonSet,
+        core::v1::{Node, PodSpec, Taint},
+    },
+    jiff::Timestamp,
 };
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    Terms,
-    constraints::{self, Known},
+    Terms, constraints,
+    constraints::Known,
     demand::Amounts,
     pod::{Role, SeenPod},
     settings::{ARCH_LABEL, Labels, MARKET_LABEL, NODE_LABEL},
 };
 use crate::{
-    control::Overhead,
     engine::{Key, Snapshot},
-    ids::NodeId,
+    model::{NodeId, Overhead},
     units::{Bytes, Millicores},
 };
 

@@ -2,21 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::{Pod, PodCondition, PodSpec, PodStatus, Toleration};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Pod, PodCondition, PodSpec, PodStatus, Toleration},
+    jiff::Timestamp,
+};
 use kube::{ResourceExt, core::SelectorExt};
 
 use super::{
-    Terms,
-    constraints::{self, Known, sole_value, unmodelled},
+    Terms, constraints,
+    constraints::{Known, sole_value, unmodelled},
     demand::Amounts,
     origin,
     settings::{JOB_LABEL, NODE_LABEL, STORE_LABEL},
 };
 use crate::{
-    control::Sighting,
     engine::{DirectTask, Key},
-    ids::NodeId,
+    model::{NodeId, Sighting},
     task::{Direct, Feature, Request},
     units::{Bytes, Millicores},
 };

@@ -11,15 +11,11 @@ use std::{
 };
 
 use super::{
-    Books, RETRY, ROUND, Shared, Terms,
-    ending::{self, Progress},
-    manifest,
-    picture::Picture,
+    Books, RETRY, ROUND, Shared, Terms, ending, ending::Progress, manifest, picture::Picture,
 };
 use crate::{
-    control::{Outcome, Start},
     host::Locked,
-    ids::NodeId,
+    model::{NodeId, Outcome, Start},
     protocol::{AttemptLog, JobReport, registry},
 };
 

@@ -6,10 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, Node, ObjectReference, Pod, Toleration},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
 };
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::json;
@@ -23,10 +23,9 @@ use super::{
     settings::STARTING_TAINT,
 };
 use crate::{
-    control::Sighting,
     engine::{Explanation, Key, Prospect, Scheduler, Snapshot},
     host::Locked,
-    ids::NodeId,
+    model::{NodeId, Sighting},
 };
 
 const WRITES_AT_ONCE: usize = 8;

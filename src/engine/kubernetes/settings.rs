@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use k8s_openapi::api::core::v1::Toleration;
 use kube::core::{Expression, Selector};
 
-use crate::{catalog::NodeType, control::Launch, units::Gpus};
+use crate::{catalog::NodeType, model::Launch, units::Gpus};
 
 /// On nodes and Jobs: `cluster.name`.
 pub(super) const CLUSTER_LABEL: &str = "snugfit/cluster";

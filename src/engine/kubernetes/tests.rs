@@ -10,10 +10,8 @@ use super::{
 };
 use crate::{
     catalog::Provider,
-    control::{Sighting, TaskScratch},
     engine::DirectTask,
-    ids::TaskId,
-    plan::Market,
+    model::{Market, Sighting, TaskId, TaskScratch},
     protocol::{JobReport, RunnerSettings, Usage},
     task::Request,
     units::{Arch, Gpus, Millicores},

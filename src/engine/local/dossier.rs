@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io,
+    io::{Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -15,10 +16,11 @@ use crate::{
         file::read_json,
         folder,
         journal::{Journal, Page},
-        keeper::{self, Papers},
+        keeper,
+        keeper::Papers,
         process::Identity,
     },
-    ids::Attempt,
+    model::Attempt,
     protocol::{Job, JobReport},
 };
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    host::gpus::{self, Gpu},
-    ids::Attempt,
+    host::{gpus, gpus::Gpu},
+    model::Attempt,
     units::Gpus,
 };
 
@@ -69,7 +69,7 @@ impl GpuTable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::TaskId;
+    use crate::model::TaskId;
 
     fn attempt(task: u64) -> Attempt {
         Attempt { task: TaskId(task), number: 1 }

@@ -22,15 +22,9 @@ use running::Running;
 
 use super::{Engine, EngineError, Report, Work, outcome::Ending, patience};
 use crate::{
-    catalog::{Catalog, EngineKind, Usable},
-    control::{Fact, Launch, Outcome, Start},
-    host::{
-        Locked,
-        cgroup::Cgroup,
-        headroom,
-        process::{self, Family},
-    },
-    ids::{Attempt, NodeId},
+    catalog::{Catalog, EngineKind},
+    host::{Locked, cgroup::Cgroup, headroom, process, process::Family},
+    model::{Attempt, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{Agent, AgentError, AttemptLog, node_folder},
     task::Activity,
     units::Bytes,

@@ -17,12 +17,12 @@ use super::Shared;
 use crate::{
     engine::outcome::Ending,
     host::{
-        Locked,
-        headroom::{self, Headroom},
+        Locked, headroom,
+        headroom::Headroom,
         process::{Family, io_counter},
         system,
     },
-    ids::Attempt,
+    model::Attempt,
     units::Bytes,
 };
 
@@ -186,7 +186,7 @@ impl Watch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::TaskId;
+    use crate::model::TaskId;
 
     const IDLE: Attempt = Attempt { task: TaskId(1), number: 1 };
     const WRITER: Attempt = Attempt { task: TaskId(2), number: 1 };

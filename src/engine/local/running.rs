@@ -9,7 +9,6 @@ use std::{
 use rustix::process::{Pid, Signal};
 
 use crate::{
-    control::Start,
     engine::outcome::Ending,
     host::{
         Locked,
@@ -18,7 +17,7 @@ use crate::{
         keeper,
         process::Identity,
     },
-    ids::{Attempt, NodeId},
+    model::{Attempt, NodeId, Start},
 };
 
 pub(super) struct Running {

@@ -6,16 +6,18 @@ use std::{
 };
 
 use super::{
-    Entry, Shared,
-    commands::{self, Batch},
+    Entry, Shared, commands,
+    commands::Batch,
     rows::{JobRow, Phase},
     watch::Picture,
 };
 use crate::{
-    control::{Fact, Outcome, Start, TaskScratch},
-    engine::outcome::{Ending, outcome, runner_fault},
-    engine::patience::{AGENT_PATIENCE, LONGEST_ENDING, NO_AGENT, persist},
+    engine::{
+        outcome::{Ending, outcome, runner_fault},
+        patience::{AGENT_PATIENCE, LONGEST_ENDING, NO_AGENT, persist},
+    },
     host::{Locked, keeper::Exit},
+    model::{Fact, Outcome, Start, TaskScratch},
     protocol::{
         AgentError, Job,
         slurm::{Chore, Departure, Lodger},

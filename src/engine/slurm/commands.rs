@@ -3,10 +3,11 @@
 use std::{
     env,
     ffi::OsStr,
-    io::{self, Write},
+    io,
+    io::Write,
     os::unix::process::CommandExt,
     process::{Command, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{mpsc, mpsc::RecvTimeoutError},
     thread,
     time::Duration,
 };
@@ -16,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::rows::{JobRow, NodeRow};
 use crate::{
     host::tool,
-    ids::Attempt,
+    model::Attempt,
     protocol::slurm,
     task::Request,
     units::{Elapsed, Gpus},

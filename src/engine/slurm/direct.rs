@@ -10,9 +10,8 @@ use super::{
     rows::{JobRow, Phase, hosts, numbers, size},
 };
 use crate::{
-    control::Sighting,
     engine::DirectTask,
-    plan::Market,
+    model::{Market, Sighting},
     task::{Direct, Feature, Request, Rule},
     units::{Arch, Bytes, Gpus, Millicores},
 };
@@ -202,7 +201,7 @@ fn gpus(list: &str) -> Result<Option<(Option<&str>, u64)>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::NodeId;
+    use crate::model::NodeId;
 
     fn read(jobs: &[JobRow]) -> Vec<DirectTask> {
         let reader = Reader {

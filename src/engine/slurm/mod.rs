@@ -27,10 +27,9 @@ use self::{
 };
 use super::{Engine, EngineError, Explanation, Key, Report, Scheduler, Snapshot, Work, patience};
 use crate::{
-    catalog::{Catalog, EngineKind, Usable},
-    control::{Backing, Fact, Launch, Outcome, Start},
+    catalog::{Catalog, EngineKind},
     host::Locked,
-    ids::{Attempt, NodeId},
+    model::{Attempt, Backing, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{
         Agent, AttemptLog,
         slurm::{Chore, Enlistment, Stewards},

@@ -2,7 +2,7 @@
 
 use super::rows::JobRow;
 use crate::{
-    ids::{Attempt, NodeId},
+    model::{Attempt, NodeId},
     protocol::slurm,
 };
 

@@ -15,10 +15,8 @@ use super::{
     rows::{JobRow, NodeRow, Phase, SIGNATURE, hosts},
 };
 use crate::{
-    catalog::Usable,
-    control::{Fact, Outcome},
     host::Locked,
-    ids::NodeId,
+    model::{Fact, NodeId, Outcome, Usable},
     protocol::Contact,
 };
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::GrowthSettings;
 use crate::{
     catalog::{Enlarging, VolumeType},
-    ids::{Space, VolumeId},
+    model::{Space, VolumeId},
     units::{Bytes, Dollars},
 };
 

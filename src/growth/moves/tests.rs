@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::ids::ScratchId;
+use crate::model::ScratchId;
 
 const DAY: Duration = Duration::from_hours(24);
 

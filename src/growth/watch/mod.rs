@@ -8,7 +8,7 @@ use super::{
     pace::FASTEST,
 };
 use crate::{
-    ids::Space,
+    model::Space,
     units::{Bytes, Elapsed},
 };
 

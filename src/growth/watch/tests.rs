@@ -1,5 +1,5 @@
 use super::*;
-use crate::{growth::size_to_ask, ids::ScratchId};
+use crate::{growth::size_to_ask, model::ScratchId};
 
 const DISK: Space = Space::Scratch(ScratchId(1));
 const SECOND: Duration = Duration::from_secs(1);

@@ -4,8 +4,10 @@ mod delegation;
 mod own;
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs,
+    fs::File,
+    io,
+    io::Write,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,

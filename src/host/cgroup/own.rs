@@ -8,10 +8,7 @@ use std::{
 
 use super::{Cgroup, delegation::LEAF, read};
 use crate::{
-    host::{
-        keyed_number,
-        mounts::{self, Mount},
-    },
+    host::{keyed_number, mounts, mounts::Mount},
     units::Bytes,
 };
 

@@ -5,7 +5,8 @@
 
 use std::{
     ffi::{CStr, OsStr},
-    fs::{self, File, Permissions},
+    fs,
+    fs::{File, Permissions},
     io,
     os::unix::fs::{FileExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -15,11 +16,7 @@ use rustix::io::Errno;
 
 use crate::{
     growth::{Bookkeeping, Reading},
-    host::{
-        at,
-        device::{self, Uuid},
-        mounts, system, tool,
-    },
+    host::{at, device, device::Uuid, mounts, system, tool},
     units::Bytes,
 };
 

@@ -1,7 +1,8 @@
 //! What a keeper that outlives snugfit writes down for whoever comes after.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     io,
     os::fd::{AsFd, RawFd},
     path::PathBuf,

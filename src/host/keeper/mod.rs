@@ -11,7 +11,8 @@ pub(crate) use lasting::Papers;
 use std::{
     env,
     ffi::{OsStr, OsString},
-    io::{self, Write},
+    io,
+    io::Write,
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus, Stdio},
     thread,

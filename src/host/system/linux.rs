@@ -2,7 +2,8 @@
 
 use std::{
     ffi::CStr,
-    fs::{self, File},
+    fs,
+    fs::File,
     io,
     ops::Range,
     os::{
@@ -21,7 +22,8 @@ use rustix::{
     fs::{AtFlags, CWD, MemfdFlags, Mode, OFlags, ResolveFlags, SeekFrom},
     io::Errno,
     mount::{MountFlags, MountPropagationFlags, UnmountFlags},
-    process::{self, Pid, PidfdFlags, Signal},
+    process,
+    process::{Pid, PidfdFlags, Signal},
     thread::CpuSet,
     time::{ClockId, clock_gettime},
 };

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    plan::{Barrier, Market, Offer, OptIn, Planner, Policy, planner::asks_for},
+    model::Market,
+    plan::{Barrier, Offer, OptIn, Planner, Policy, planner::asks_for},
     task::Request,
     units::{Arch, Bytes, Gpus, Millicores},
 };

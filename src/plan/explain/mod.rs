@@ -13,4 +13,5 @@ mod wait;
 mod wording;
 
 pub(super) use survey::LazySurvey;
-pub use {unfit::Unfit, wait::Wait};
+pub use unfit::Unfit;
+pub use wait::Wait;

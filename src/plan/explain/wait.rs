@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{
     catalog::NodeType,
-    plan::{Allowance, Group, Limit, Market, Offer, Planner},
+    model::Market,
+    plan::{Allowance, Group, Limit, Offer, Planner},
     task::Request,
     units::Dollars,
 };

@@ -3,7 +3,8 @@
 use super::{Packing, Vacancy};
 use crate::{
     catalog::{Catalog, NodeType},
-    plan::{Allowance, Group, Limit, Market, NodeDisk, OfferId, Planner, Policy, Room},
+    model::Market,
+    plan::{Allowance, Group, Limit, NodeDisk, OfferId, Planner, Policy, Room},
     task::Request,
     units::{Arch, Bytes, Dollars, Millicores},
 };

@@ -7,8 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Money, Seconds, TaskName};
 use crate::{
-    control::{Buying, NodeState},
-    plan::Market,
+    model::{Buying, Market, NodeState},
     tes,
     units::Bytes,
 };

@@ -36,7 +36,7 @@ pub(crate) use task::{
     TaskName, TaskPage, TaskQuery, TaskRequest,
 };
 
-pub(crate) use crate::control::Buying;
+pub(crate) use crate::model::Buying;
 
 /// The most entries that one page of a list may hold.
 pub(crate) const MAX_PAGE_SIZE: u32 = 1000;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Event, Seconds, Size, Spend};
-use crate::{plan::Market, task::Request, tes, units::Bytes};
+use crate::{model::Market, task::Request, tes, units::Bytes};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

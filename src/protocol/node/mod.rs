@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{AgentError, Answer, DeviceName, News, Order};
 use crate::{
     growth::GrowthSettings,
-    ids::{Space, VolumeId},
+    model::{Space, VolumeId},
 };
 
 /// With the join token, and an architecture below it.

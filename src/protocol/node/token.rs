@@ -6,7 +6,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::ids::NodeId;
+use crate::model::NodeId;
 
 pub(crate) fn random_secret() -> io::Result<String> {
     let mut bytes = [0; 32];

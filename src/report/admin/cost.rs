@@ -1,6 +1,6 @@
 //! `snugfit cost`.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use crate::{
     protocol::admin::{Cost, CostRow, Spend},

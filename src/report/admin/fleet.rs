@@ -1,6 +1,6 @@
 //! `snugfit nodes`, `preferences`, and what `pause`, `resume` and `down` say.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! `snugfit tasks`, `why` and `logs`.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use crate::{
     protocol::admin::{Story, Task, TaskPage, Waiting},

@@ -1,13 +1,6 @@
 //! The JSON of a plan.
 
-use std::{
-    fmt::Display,
-    hash::Hash,
-    hint::black_box,
-    io::{self, Write},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{fmt::Display, hash::Hash, hint::black_box, io, io::Write, rc::Rc, sync::Arc};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -15,8 +8,12 @@ use serde::Serialize;
 
 use super::PlanReport;
 use crate::{
-    plan::{Market, Nodes, Placed, Unfit, Unplaced, Wait},
-    report::json::{self, Number, SharedStream, Stream},
+    model::Market,
+    plan::{Nodes, Placed, Unfit, Unplaced, Wait},
+    report::{
+        json,
+        json::{Number, SharedStream, Stream},
+    },
     units::Bytes,
 };
 

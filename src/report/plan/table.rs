@@ -1,9 +1,6 @@
 //! A plan at a glance: one row for each node type, with its tasks summed up by kind.
 
-use std::{
-    cmp::Reverse,
-    io::{self, Write},
-};
+use std::{cmp::Reverse, io, io::Write};
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -11,9 +8,11 @@ use unicode_width::UnicodeWidthStr;
 
 use super::PlanReport;
 use crate::{
-    plan::{Market, Nodes, Unfit, Wait},
-    report::text::{
-        self, Column, Width, counted, grouped, parts_of_sum, range, shortened, without_path,
+    model::Market,
+    plan::{Nodes, Unfit, Wait},
+    report::{
+        text,
+        text::{Column, Width, counted, grouped, parts_of_sum, range, shortened, without_path},
     },
     task::Kind,
     units::{Dollars, Gpus, printable},

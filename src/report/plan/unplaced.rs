@@ -1,10 +1,6 @@
 //! The tasks that got no node, with each distinct reason once.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    sync::Arc,
-};
+use std::{fmt::Display, io, io::Write, sync::Arc};
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;

@@ -1,6 +1,6 @@
 //! The JSON of a run.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use serde::Serialize;
 
@@ -9,9 +9,11 @@ use super::{
     figures::{Figures, NodeUse},
 };
 use crate::{
-    control::{Event, EventKind, TaskState, TaskSummary},
-    plan::Market,
-    report::json::{self, Number, Stream},
+    model::{Event, EventKind, Market, TaskState, TaskSummary},
+    report::{
+        json,
+        json::{Number, Stream},
+    },
     units::Bytes,
 };
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::RunReport;
 use crate::{
-    control::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary},
+    model::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary},
     report::text::{counted, grouped, parts_of_sum},
     units::{Bytes, Dollars},
 };

@@ -9,8 +9,7 @@ mod tests;
 
 use crate::{
     catalog::Catalog,
-    control::{Event, Summary},
-    ids::TaskId,
+    model::{Event, Summary, TaskId},
     units::{Bytes, Dollars},
 };
 

@@ -1,11 +1,6 @@
 //! A run as text: its nodes, its figures, and why any task did not complete.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, io, io::Write, time::Duration};
 
 use indexmap::IndexMap;
 
@@ -15,11 +10,12 @@ use super::{
     word,
 };
 use crate::{
-    control::{AttemptSummary, EventKind, TaskState, TaskSummary},
-    plan::Market,
-    report::text::{
-        self, Affected, Column, LONGEST_NAME, Width, counted, grouped, range, shortened,
-        without_path,
+    model::{AttemptSummary, EventKind, Market, TaskState, TaskSummary},
+    report::{
+        text,
+        text::{
+            Affected, Column, LONGEST_NAME, Width, counted, grouped, range, shortened, without_path,
+        },
     },
     units::{Dollars, Elapsed, printable},
 };

@@ -4,10 +4,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    catalog::Usable,
-    control::{AttemptSummary, EventKind, NodeSummary, TaskState, TaskSummary},
-    ids::NodeId,
-    plan::Market,
+    model::{
+        AttemptSummary, EventKind, Market, NodeId, NodeSummary, TaskState, TaskSummary, Usable,
+    },
     task::Request,
     units::Millicores,
 };

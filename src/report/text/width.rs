@@ -1,9 +1,6 @@
 //! Fitting text to a terminal.
 
-use std::{
-    cmp::Reverse,
-    io::{self, Write},
-};
+use std::{cmp::Reverse, io, io::Write};
 
 use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;

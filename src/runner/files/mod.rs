@@ -15,8 +15,10 @@ pub(super) use walk::{Found, MAX_ENTRIES, glob_matches, matches, walk};
 
 use std::{
     ffi::{OsStr, OsString},
-    fs::{self, File, Metadata},
-    io::{self, Read, Seek, SeekFrom},
+    fs,
+    fs::{File, Metadata},
+    io,
+    io::{Read, Seek, SeekFrom},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };

@@ -1,7 +1,8 @@
 //! Putting a file in an allowed folder, where it appears whole or not at all, and taking it back.
 
 use std::{
-    fs::{self, File, Metadata},
+    fs,
+    fs::{File, Metadata},
     io,
     os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Path, PathBuf},

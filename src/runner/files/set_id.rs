@@ -1,7 +1,8 @@
 //! Set-user-ID and set-group-ID files, with which a task could lend its rights to anyone here.
 
 use std::{
-    fs::{self, Metadata, Permissions},
+    fs,
+    fs::{Metadata, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,

@@ -2,7 +2,8 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File, Permissions},
+    fs,
+    fs::{File, Permissions},
     io,
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},

@@ -10,8 +10,8 @@ use std::{
 };
 
 use super::{
-    Launcher, Setting,
-    image::{self, Cache},
+    Launcher, Setting, image,
+    image::Cache,
     mounts,
     share::{Share, TaskGpus},
     tool::{Tool, last_words},

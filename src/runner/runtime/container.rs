@@ -13,7 +13,8 @@ use super::{
     tool::{CALL_LIMIT, Tool},
 };
 use crate::{
-    host::{self, at, unless_gone},
+    host,
+    host::{at, unless_gone},
     protocol::{Job, Runtime},
 };
 

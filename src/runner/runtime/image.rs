@@ -3,7 +3,8 @@
 mod cache;
 mod pull;
 
-pub(super) use {cache::Cache, pull::pull};
+pub(super) use cache::Cache;
+pub(super) use pull::pull;
 
 use std::collections::BTreeMap;
 

@@ -17,13 +17,15 @@ use self::docker::{Mover, Placement};
 use super::{
     Launcher, Setting,
     container::Container,
-    image::{self, Cache},
+    image,
+    image::Cache,
     mounts,
     share::{Share, TaskGpus},
     tool::{CALL_LIMIT, Tool, last_words},
 };
 use crate::{
-    host::{self, at, cgroup::Cgroup, cpus, gpus, unless_gone},
+    host,
+    host::{at, cgroup::Cgroup, cpus, gpus, unless_gone},
     protocol::{Job, Runtime},
     runner::{plan::Step, report::Reporter},
     task::Request,

@@ -3,8 +3,10 @@
 //! Each has a folder of pipes, which it cannot change: for its turn, its streams and its status.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
+    fs,
+    fs::{File, Permissions},
+    io,
+    io::Write,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,

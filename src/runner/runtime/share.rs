@@ -1,7 +1,8 @@
 //! A task's share of the machine's cpus and GPUs, and how its executors are shown no more than that.
 
 use std::{
-    fs::{self, Permissions},
+    fs,
+    fs::Permissions,
     io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -9,13 +10,7 @@ use std::{
 
 use super::{Setting, mounts::Mount};
 use crate::{
-    host::{
-        at,
-        cgroup::Cgroup,
-        claim::Claim,
-        cpus,
-        gpus::{self, Gpu},
-    },
+    host::{at, cgroup::Cgroup, claim::Claim, cpus, gpus, gpus::Gpu},
     runner::plan::Step,
     task::Request,
     units::{Gpus, Millicores},

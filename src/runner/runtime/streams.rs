@@ -3,12 +3,14 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, Read},
+    io,
+    io::Read,
     os::unix::fs::FileExt,
     path::Path,
     process::{Child, Command, Stdio},
     sync::{Arc, Mutex},
-    thread::{self, JoinHandle},
+    thread,
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 

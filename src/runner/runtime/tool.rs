@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek},
+    io,
+    io::{Read, Seek},
     path::PathBuf,
     process::{Command, Stdio},
     time::{Duration, Instant},
@@ -12,7 +13,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::streams::wait_until;
 use crate::{
-    host::{self, process::Family, system::memory_file},
+    host,
+    host::{process::Family, system::memory_file},
     protocol::{Runtime, state_folder::TOKEN_VARIABLE},
     runner::stop,
 };

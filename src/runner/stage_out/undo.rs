@@ -4,7 +4,8 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     fs::Metadata,
-    io::{self, Read, Write},
+    io,
+    io::{Read, Write},
     os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::{Component, PathBuf},
 };

@@ -5,8 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range, time::Duration};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    control::NodeSummary,
-    ids::{NodeId, TaskId},
+    model::{NodeId, NodeSummary, TaskId},
     protocol::admin::{CostRow, Spend},
     store::Tenancy,
     units::{Bytes, Dollars},
@@ -129,7 +128,10 @@ mod tests {
     use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::{catalog::Usable, plan::Market, units::Millicores};
+    use crate::{
+        model::{Market, Usable},
+        units::Millicores,
+    };
 
     const ALWAYS: Range<Duration> = Duration::ZERO..Duration::from_secs(1000);
 

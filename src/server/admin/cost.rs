@@ -11,9 +11,9 @@ use rustc_hash::FxHashSet;
 
 use super::{Reply, TAG, attribution::attribute, dates, lookup::given};
 use crate::{
-    driver::Service,
     protocol::admin::{Cost, CostQuery, Grouping},
     server::{ApiError, App},
+    service::Service,
     units::{excerpt, parse_duration},
 };
 

@@ -8,7 +8,7 @@ use strum::VariantNames;
 
 use super::{Reply, TAG, dates, lookup};
 use crate::{
-    control::EventKind,
+    model::EventKind,
     protocol::admin::{Event, EventPage, EventQuery, Seconds, TaskName},
     server::{ApiError, App},
     store::{EventSelection, PastEvent, Store},

@@ -5,10 +5,10 @@ use axum::{Json, extract::State};
 use super::{Reply, TAG, dates};
 use crate::{
     control::NodeView,
-    driver::Service,
     plan::Room,
     protocol::admin::{Fleet, Money, Node, Overview, Resources},
     server::{ApiError, App},
+    service::Service,
     store::Store,
 };
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::{
-    ids::NodeId,
+    model::NodeId,
     protocol::admin::MAX_PAGE_SIZE,
     server::ApiError,
     store::{SelectedTask, Selection, Store},

@@ -1,11 +1,11 @@
 //! The operator's routes, under `/api/v1`. `protocol::admin` lists them with their types.
 
 mod attribution;
+mod commands;
 mod cost;
 mod dates;
 mod events;
 mod fleet;
-mod levers;
 mod lookup;
 mod story;
 mod tasks;
@@ -34,12 +34,12 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(why::logs))
         .routes(routes!(events::events))
         .routes(routes!(cost::cost))
-        .routes(routes!(levers::preferences))
-        .routes(routes!(levers::change_preferences))
-        .routes(routes!(levers::grow))
-        .routes(routes!(levers::attach))
-        .routes(routes!(levers::cancel))
-        .routes(routes!(levers::pause))
-        .routes(routes!(levers::resume))
-        .routes(routes!(levers::down))
+        .routes(routes!(commands::preferences))
+        .routes(routes!(commands::change_preferences))
+        .routes(routes!(commands::grow))
+        .routes(routes!(commands::attach))
+        .routes(routes!(commands::cancel))
+        .routes(routes!(commands::pause))
+        .routes(routes!(commands::resume))
+        .routes(routes!(commands::down))
 }

@@ -8,16 +8,13 @@ use axum::{
 };
 use indexmap::IndexMap;
 
-use super::{
-    Reply, TAG, dates,
-    lookup::{self, given},
-};
+use super::{Reply, TAG, dates, lookup, lookup::given};
 use crate::{
     control::Waiters,
-    driver::Service,
-    ids::TaskId,
+    model::TaskId,
     protocol::admin::{Seconds, Task, TaskName, TaskPage, TaskQuery, Waiting, WaitingGroup},
     server::{ApiError, App},
+    service::Service,
     store::{SelectedTask, Selection, Store},
 };
 

@@ -9,15 +9,14 @@ use axum::{
 
 use super::{Reply, TAG, attribution::attribute, dates, events, lookup, story, tasks};
 use crate::{
-    control::{AttemptSummary, NodeSummary},
-    driver::Service,
-    ids::{NodeId, TaskId},
+    model::{AttemptSummary, NodeId, NodeSummary, TaskId},
     protocol::{
         AttemptLog,
         admin::{AttemptLogs, AttemptStory, Event, Grouping, Logs, Output, Seconds, Spend, Story},
         registry,
     },
     server::{ApiError, App},
+    service::Service,
     store::{EventSelection, Store, StoreError},
 };
 

@@ -15,10 +15,10 @@ use strum::VariantNames;
 
 use super::Labels;
 use crate::{
-    control::EventKind,
-    driver::Service,
+    model::EventKind,
     protocol::admin::{Buying, Node, Overview},
     server::{ApiError, admin},
+    service::Service,
     units::Bytes,
 };
 

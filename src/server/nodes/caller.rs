@@ -8,16 +8,16 @@ use axum::{
 };
 
 use crate::{
-    driver::nodes::{Link, Refusal, Roll},
+    gateway::{Link, NodeRegistry, Refusal},
     server::{ApiError, App},
 };
 
 pub(super) struct Caller {
-    pub roll: Arc<Roll>,
+    pub roll: Arc<NodeRegistry>,
     pub link: Arc<Link>,
 }
 
-type Admit = fn(&Roll, &str) -> Result<Arc<Link>, Refusal>;
+type Admit = fn(&NodeRegistry, &str) -> Result<Arc<Link>, Refusal>;
 
 pub(super) fn bearer_token(headers: &HeaderMap) -> Result<String, Refusal> {
     let authorization = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
@@ -52,11 +52,11 @@ macro_rules! callers {
 
 callers! {
     /// With a join token that has not been used.
-    Newcomer: Roll::by_unused_join_token;
+    Newcomer: NodeRegistry::by_unused_join_token;
     /// With its join token, even if used: the reply to the exchange may have been lost.
-    Joining: Roll::by_join_token;
+    Joining: NodeRegistry::by_join_token;
     /// With its own token.
-    Joined: Roll::by_token;
+    Joined: NodeRegistry::by_token;
     /// With whichever of the two is good at present.
     Booting: |roll, token| roll.by_token(token).or_else(|_| roll.by_unused_join_token(token));
 }

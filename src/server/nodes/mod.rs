@@ -22,7 +22,10 @@ use tokio::{
 use self::caller::{Booting, Joined, Joining, Newcomer, bearer_token};
 use super::{ApiError, App, JsonBody, body};
 use crate::{
-    protocol::node::{self, Delivery, Join, Message, Poll, Relief},
+    protocol::{
+        node,
+        node::{Delivery, Join, Message, Poll, Relief},
+    },
     units::{Arch, Bytes, printable},
 };
 

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     server::{ApiError, App},
     store::{Store, TesFilter},
-    tes::{self, Client, Status, View},
+    tes,
+    tes::{Client, Status, View},
     units::Bytes,
 };
 

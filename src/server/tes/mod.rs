@@ -20,12 +20,13 @@ use utoipa_axum::router::OpenApiRouter;
 use self::query::Query;
 use super::{ApiError, App, body};
 use crate::{
-    driver::Service,
-    ids::TaskId,
+    model::TaskId,
     protocol::RunnerSettings,
     runner,
+    service::Service,
     store::NewTask,
-    tes::{self, Accepted, Client, Document, Status, View},
+    tes,
+    tes::{Accepted, Client, Document, Status, View},
     units::{Bytes, excerpt},
     workload,
 };

@@ -1,8 +1,8 @@
 //! The hourly price that Cromwell adds up its workflows' cost from.
 
 use crate::{
-    driver::Service,
-    plan::Market,
+    model::Market,
+    service::Service,
     store::{StoreError, TesAttempt},
 };
 

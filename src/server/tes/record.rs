@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    driver::Service,
-    ids::TaskId,
+    model::TaskId,
     protocol::{AttemptLog, JobReport, Usage},
+    service::Service,
     store::{Store, TesAttempt, TesTask},
     tes::{Client, ExecutorLog, Record, State, View},
     units::Elapsed,

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     catalog::Provider,
-    ids::TaskId,
+    model::TaskId,
     plan::{NodeCount, Selector},
 };
 

@@ -59,6 +59,6 @@ fn a_node_that_joined_while_the_server_slept_is_heard_before_it_is_deleted() {
     trial.step();
     trial.step();
     trial.run.down_until = minutes(60);
-    trial.happen_at(minutes(60) + seconds(5), Happening::Join(crate::ids::NodeId(1)));
+    trial.happen_at(minutes(60) + seconds(5), Happening::Join(crate::model::NodeId(1)));
     assert_eq!(trial.finish().nodes.len(), 1);
 }

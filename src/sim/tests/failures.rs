@@ -2,9 +2,7 @@
 
 use super::*;
 use crate::{
-    control::{CloudError, VolumeSpec},
-    ids::{NodeId, TaskId, VolumeId},
-    plan::Market,
+    model::{CloudError, Market, NodeId, TaskId, VolumeId, VolumeSpec},
     sim::world::Happening,
 };
 

@@ -3,8 +3,7 @@
 use super::*;
 use crate::{
     catalog::{Enlarging, Provider},
-    control::CloudError,
-    ids::TaskId,
+    model::{CloudError, TaskId},
 };
 
 /// One task that asks for 100 GiB and writes `gib` in two hours.

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     catalog::Provider,
-    control::{CloudError, Outcome},
+    model::{CloudError, Outcome},
 };
 
 fn burstable(rows: impl IntoIterator<Item = Tasks>) -> Scenario {

@@ -3,10 +3,10 @@
 mod buying;
 mod checker;
 mod clocks;
+mod commands;
 mod failures;
 mod growth;
 mod learning;
-mod levers;
 mod races;
 mod seeded;
 mod silence;
@@ -17,11 +17,9 @@ use self::checker::{Checker, Violation};
 use super::{Faults, Run, Scenario, world::Happening};
 use crate::{
     catalog::{Catalog, NodeType},
-    control::{
-        self, Action, CloudCall, ControlSettings, EventKind, Fact, Launch, Ledger, Summary,
-        TaskState,
-    },
-    ids::TaskId,
+    control,
+    control::{ControlSettings, Ledger},
+    model::{Action, CloudCall, EventKind, Fact, Launch, Summary, TaskId, TaskState},
     plan::Policy,
     task::{Details, Request, Task},
     units::{Bytes, Dollars, Millicores},

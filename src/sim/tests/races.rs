@@ -3,9 +3,8 @@
 
 use super::*;
 use crate::{
-    control::Buying,
-    ids::NodeId,
-    plan::{Market, NodeCount},
+    model::{Buying, Market, NodeId},
+    plan::NodeCount,
 };
 
 fn minimum(types: &str, nodes: u64) -> Vec<NodeCount> {

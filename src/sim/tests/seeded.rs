@@ -14,7 +14,12 @@ use std::{
 use fastrand::Rng;
 
 use super::*;
-use crate::{catalog::Enlarging, control::CloudError, ids::NodeId, plan::NodeCount, units::Gpus};
+use crate::{
+    catalog::Enlarging,
+    model::{CloudError, NodeId},
+    plan::NodeCount,
+    units::Gpus,
+};
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SNUGFIT_SEEDS") else { return 0..300 };

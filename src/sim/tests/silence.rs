@@ -1,7 +1,7 @@
 //! Agents that stop answering.
 
 use super::*;
-use crate::{ids::NodeId, sim::silence::AGENT_DEADLINE};
+use crate::{model::NodeId, sim::silence::AGENT_DEADLINE};
 
 fn one_node_at_a_time(rows: impl IntoIterator<Item = Tasks>) -> Scenario {
     let mut scenario = scenario(vec![node_type("only", 4, 8, 20)], rows);

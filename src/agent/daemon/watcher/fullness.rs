@@ -9,7 +9,7 @@ use super::{Watcher, resident::Resident};
 use crate::{
     agent::daemon::inspection::Inspection,
     growth::Full,
-    ids::{Attempt, ScratchId},
+    model::{Attempt, ScratchId},
     protocol::Job,
     units::Bytes,
 };

@@ -5,7 +5,8 @@ mod pool;
 mod resident;
 mod sharing;
 
-pub(super) use {pool::NodeSwap, resident::Notes};
+pub(super) use pool::NodeSwap;
+pub(super) use resident::Notes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,7 +23,7 @@ use crate::{
     },
     growth::{GrowthSettings, Reading, Verdict, Watch, size_to_ask},
     host::filesystem::Filesystem,
-    ids::{Attempt, NodeId, ScratchId, Space},
+    model::{Attempt, NodeId, ScratchId, Space},
     protocol::{AgentSettings, Tenant, Usage},
     units::Bytes,
 };

@@ -7,8 +7,11 @@ use super::{Schedule, Watcher};
 use crate::{
     agent::wire::News,
     growth::{Reading, size_to_ask},
-    host::swap::{self, Area, Table},
-    ids::{NodeId, Space},
+    host::{
+        swap,
+        swap::{Area, Table},
+    },
+    model::{NodeId, Space},
     units::Bytes,
 };
 

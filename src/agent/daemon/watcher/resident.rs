@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     agent::{freeze, freezer, thaw},
     growth::Share,
-    ids::{Attempt, ScratchId},
+    model::{Attempt, ScratchId},
     protocol::{Tenant, Usage},
     units::Bytes,
 };

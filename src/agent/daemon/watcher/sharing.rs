@@ -10,7 +10,7 @@ use super::{Watcher, resident::Resident};
 use crate::{
     agent::daemon::inspection::Inspection,
     growth::{Reading, Shares},
-    ids::{Attempt, ScratchId},
+    model::{Attempt, ScratchId},
     protocol::Job,
     units::Bytes,
 };

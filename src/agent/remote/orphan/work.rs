@@ -8,10 +8,7 @@ use serde::Deserialize;
 use crate::{
     agent::{record, remote::steward},
     catalog::EngineKind,
-    host::{
-        process::{self, Family},
-        tool,
-    },
+    host::{process, process::Family, tool},
 };
 
 /// In seconds, for each program that is asked.

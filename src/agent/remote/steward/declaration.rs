@@ -43,7 +43,7 @@ fn declaration(enlistment: &Enlistment, machine: &Machine) -> String {
 mod tests {
     use super::*;
     use crate::{
-        ids::NodeId,
+        model::NodeId,
         units::{Arch, Millicores},
     };
 

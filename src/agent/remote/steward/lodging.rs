@@ -1,9 +1,10 @@
 //! The folder through which the steward and a TES task's batch job hand each other work and news.
 
 use std::{
-    env,
-    fs::{self, File},
-    io::{self, Write},
+    env, fs,
+    fs::File,
+    io,
+    io::Write,
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
@@ -24,11 +25,12 @@ use crate::{
         file::{entries, read_json},
         folder, keeper, write_whole,
     },
-    ids::{Attempt, ScratchId},
+    model::{Attempt, ScratchId},
     protocol::{
         Allotment, AttemptLog, Job, JobReport, Usage,
         node::LONGEST_TEXT,
-        slurm::{self, Departure, Lodger},
+        slurm,
+        slurm::{Departure, Lodger},
     },
     units::Bytes,
 };

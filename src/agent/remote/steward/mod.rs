@@ -20,10 +20,10 @@ use self::lodging::Lodging;
 use crate::{
     agent::mount_point,
     host::{Locked, at, file::read_json, machine, unless_gone, write_whole},
-    ids::Attempt,
+    model::Attempt,
     protocol::{
-        Agent, AgentError, Tenant,
-        slurm::{self, Chore, Enlistment, Lodger},
+        Agent, AgentError, Tenant, slurm,
+        slurm::{Chore, Enlistment, Lodger},
     },
 };
 

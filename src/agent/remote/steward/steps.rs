@@ -9,7 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::lodging::Claim;
 use crate::{
-    ids::{Attempt, TaskId},
+    model::{Attempt, TaskId},
     protocol::{CgroupFolders, Tenant, slurm::Enlistment},
 };
 

@@ -17,7 +17,7 @@ use super::{Aws, query::Query};
 use crate::{
     catalog::{Catalog, NodeType, Provider, Tariff, VolumeType},
     cloud::Prices,
-    control::CloudError,
+    model::CloudError,
     rest::Deadline,
     units::Dollars,
 };

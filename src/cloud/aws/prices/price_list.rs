@@ -11,7 +11,7 @@ use crate::{
         failure::Failure,
         service::{PRICING, Service, unreadable},
     },
-    control::CloudError,
+    model::CloudError,
     rest::Deadline,
     units::Dollars,
 };

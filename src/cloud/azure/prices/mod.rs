@@ -14,7 +14,7 @@ use super::{
 use crate::{
     catalog::{Catalog, NodeType, Provider},
     cloud::Prices,
-    control::CloudError,
+    model::CloudError,
     rest::Deadline,
     units::excerpt,
 };

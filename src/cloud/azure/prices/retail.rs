@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::{
     catalog::{HOURS_IN_MONTH, Tariff, VolumeType},
     cloud::azure::arm::Arm,
-    control::CloudError,
+    model::CloudError,
     rest::Deadline,
     units::Dollars,
 };

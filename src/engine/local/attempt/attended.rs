@@ -2,10 +2,14 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Write},
+    io,
+    io::{IsTerminal, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     process::Stdio,
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    sync::{
+        mpsc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -14,8 +18,8 @@ use super::{Errand, relay::Relay};
 use crate::{
     engine::{Work, outcome::Ending},
     host::{
-        Locked,
-        keeper::{self, Exit, Tie},
+        Locked, keeper,
+        keeper::{Exit, Tie},
     },
     protocol::{Complaint, JobReport},
     task::TimeLimit,

@@ -4,11 +4,7 @@
 //! holds it later therefore knows that no keeper is left, and the journal says how far one got.
 
 use std::{
-    io::{self, ErrorKind},
-    os::unix::process::ExitStatusExt,
-    process::Stdio,
-    thread,
-    time::Duration,
+    io, io::ErrorKind, os::unix::process::ExitStatusExt, process::Stdio, thread, time::Duration,
 };
 
 use super::Errand;
@@ -18,7 +14,8 @@ use crate::{
         file, folder, headroom,
         journal::{Journal, Page},
         keeper::{Exit, Tie},
-        process::{self, Identity},
+        process,
+        process::Identity,
     },
     protocol::{Usage, state_folder::TOKEN_VARIABLE},
 };

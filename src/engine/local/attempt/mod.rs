@@ -14,22 +14,19 @@ use std::{
 };
 
 use super::{
-    Ended, Outfit, RUN_ID_VARIABLE, Shared,
-    dossier::Dossier,
-    reserve,
-    running::{self, Running},
+    Ended, Outfit, RUN_ID_VARIABLE, Shared, dossier::Dossier, reserve, running, running::Running,
 };
 use crate::{
-    control::{Fact, Outcome, Start, TaskScratch},
     engine::{
         Work,
         outcome::{outcome, runner_fault},
     },
     host::{
         cgroup::Cgroup,
-        folder,
-        keeper::{self, Exit, Tie},
+        folder, keeper,
+        keeper::{Exit, Tie},
     },
+    model::{Fact, Outcome, Start, TaskScratch},
     protocol::{Allotment, AttemptLog, CgroupFolders, Job, JobReport, Tenant},
     task::Request,
 };

@@ -3,14 +3,16 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, IsTerminal, PipeReader, Read, Write},
+    io,
+    io::{IsTerminal, PipeReader, Read, Write},
     os::{
         fd::OwnedFd,
         unix::{fs::MetadataExt, process::CommandExt},
     },
     process::Command,
     sync::{Arc, Mutex},
-    thread::{self, JoinHandle},
+    thread,
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 

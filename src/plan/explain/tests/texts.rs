@@ -6,7 +6,8 @@ use std::{fmt::Write, path::Path};
 use super::{at_most, only, planner, request};
 use crate::{
     catalog::{Catalog, EngineKind},
-    plan::{Allowance, Limit, Market, Planner, Policy},
+    model::Market,
+    plan::{Allowance, Limit, Planner, Policy},
     task::Request,
     units::{Arch, Bytes, Gpus, Millicores},
 };

@@ -1,7 +1,10 @@
 //! Which settings leave a task no node type of any size.
 
 use super::amounts::exact;
-use crate::plan::{Barrier, Market, Offer, explain::Unfit, planner::asks_for};
+use crate::{
+    model::Market,
+    plan::{Barrier, Offer, explain::Unfit, planner::asks_for},
+};
 
 impl Unfit {
     /// Each kind of obstacle to the listed types is told once, of the cheapest type that it stops.

@@ -4,10 +4,8 @@ use std::fmt;
 
 use super::amounts::amount;
 use crate::{
-    plan::{
-        Market,
-        explain::need::{Candidate, Need},
-    },
+    model::Market,
+    plan::explain::need::{Candidate, Need},
     task::Request,
     units::Gpus,
 };

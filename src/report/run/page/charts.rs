@@ -9,7 +9,7 @@ use super::{
     kinds::{COLOURS, Kinds},
 };
 use crate::{
-    control::NodeSummary,
+    model::NodeSummary,
     report::{run::figures::NodeUse, text::grouped},
     units::Dollars,
 };

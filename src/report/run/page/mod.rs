@@ -17,7 +17,7 @@ use super::{
     word,
 };
 use crate::{
-    control::Event,
+    model::Event,
     report::text::{Column, counted, grouped, printable_lines},
     units::{Dollars, Elapsed, printable},
 };

@@ -11,8 +11,7 @@ use super::{
     stack::{Block, stack},
 };
 use crate::{
-    control::{Event, TaskState},
-    ids::NodeId,
+    model::{Event, NodeId, TaskState},
     report::{
         run::{
             RunReport,

@@ -5,8 +5,10 @@ mod view;
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs::{self, File},
-    io::{self, Seek, Write},
+    fs,
+    fs::File,
+    io,
+    io::{Seek, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
     process::Command,

@@ -5,9 +5,10 @@
 
 use std::{
     cmp::Reverse,
-    env,
-    fs::{self, File},
-    io::{self, Write},
+    env, fs,
+    fs::File,
+    io,
+    io::Write,
     path::{Path, PathBuf},
     time::SystemTime,
 };

@@ -4,8 +4,10 @@
 //! which whichever task is the last to need one knows that it may go.
 
 use std::{
-    fs::{self, DirBuilder},
-    io::{self, ErrorKind},
+    fs,
+    fs::DirBuilder,
+    io,
+    io::ErrorKind,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };

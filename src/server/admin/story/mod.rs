@@ -6,8 +6,11 @@ mod tests;
 use std::time::Duration;
 
 use crate::{
-    control::EventKind::{
-        self, DiskAttached, DiskGrown, GrowthFailed, SwapAdded, TaskHeld, TaskReleased, TaskRetried,
+    model::{
+        EventKind,
+        EventKind::{
+            DiskAttached, DiskGrown, GrowthFailed, SwapAdded, TaskHeld, TaskReleased, TaskRetried,
+        },
     },
     protocol::admin::{AttemptStory, Event, Seconds, Spend, Story, Task, TaskRequest},
     report::parts_of_sum,

@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    plan::Market,
+    model::Market,
     protocol::admin::TaskName,
     task::Request,
     units::{Dollars, Millicores},

@@ -4,8 +4,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    control::{CloudError, Launch},
-    plan::Market,
+    model::{CloudError, Launch, Market},
     sim::tests::minutes,
 };
 

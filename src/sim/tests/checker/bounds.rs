@@ -3,8 +3,8 @@
 use super::{Checker, Violation, require};
 use crate::{
     catalog::NodeType,
-    control::{Backing, ScratchSpec, Start, TaskScratch, VolumeSpec},
-    plan::{Market, NodeCount},
+    model::{Backing, Market, ScratchSpec, Start, TaskScratch, VolumeSpec},
+    plan::NodeCount,
     sim::{Run, cloud::Machine},
     units::Bytes,
 };

@@ -15,10 +15,10 @@ use std::{
 use self::{bars::Bars, time::Times};
 use super::minutes;
 use crate::{
-    control::{
-        Action, CloudCall, Event, EventKind, Fact, Launch, Measurements, Outcome, Start, TaskState,
+    model::{
+        Action, Attempt, CloudCall, Event, EventKind, Fact, Launch, Measurements, NodeId, Outcome,
+        Start, TaskId, TaskState, VolumeId,
     },
-    ids::{Attempt, NodeId, TaskId, VolumeId},
     sim::{Run, Scenario},
     task::Request,
     units::Bytes,

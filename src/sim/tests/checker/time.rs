@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::{Checker, Violation, bounds::machine_dollars, require};
 use crate::{
-    control::{Shelf, Summary, TaskState},
-    ids::{Attempt, NodeId},
+    control::Shelf,
+    model::{Attempt, NodeId, Summary, TaskState},
     sim::{Run, tests::minutes},
 };
 

@@ -9,9 +9,7 @@ use super::{
 };
 use crate::{
     catalog::NodeType,
-    control::{Summary, TaskState, TaskSummary},
-    ids::{NodeId, TaskId},
-    plan::Market,
+    model::{Market, NodeId, Summary, TaskId, TaskState, TaskSummary},
     sim::{Run, Scenario},
     task::Request,
     units::{Bytes, Gpus},

@@ -1,0 +1,54 @@
+//! The engine: whether it goes with the cloud, and whatever it can try of itself.
+
+use super::checks::of_check;
+use crate::{
+    catalog::EngineKind,
+    config::Settings,
+    engine::{Check, kubernetes, slurm, slurm::Largest},
+    plan::{OptIn, Planner},
+    report::{Finding, Health},
+    service::check_pair,
+    units::{Bytes, Gpus, Millicores},
+};
+
+/// A pair that `serve` refuses only warns, so that an account can be tried before it has an engine.
+pub(super) fn examine(settings: &Settings, planner: &Planner) -> Vec<Finding> {
+    match check_pair(settings) {
+        Ok(()) => checks(settings, planner).into_iter().map(of_check).collect(),
+        Err(refusal) => vec![Finding::new(Health::Warning, "engine", refusal)],
+    }
+}
+
+/// They make nothing. The local engine is tried with this machine, and Batch with the account.
+fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
+    match settings.policy.engine {
+        EngineKind::Local | EngineKind::AzureBatch => Vec::new(),
+        EngineKind::Kubernetes => kubernetes::examine(&settings.kubernetes),
+        EngineKind::Slurm => slurm::checks(largest(planner)),
+    }
+}
+
+fn largest(planner: &Planner) -> Largest {
+    let mut most = Largest {
+        cpus: Millicores::ZERO,
+        memory: Bytes::ZERO,
+        disk: Bytes::ZERO,
+        gpus: Gpus::ZERO,
+    };
+    // A job's own request is the opt-in to these.
+    let can_be_asked_for = |opt_in: &OptIn| matches!(opt_in, OptIn::Arm | OptIn::Gpu);
+    let offers = planner.offers().iter();
+    for offer in
+        offers.filter(|it| it.barrier.is_none() && it.missing_opt_ins.iter().all(can_be_asked_for))
+    {
+        for room in planner.disks(offer).map(|disk| planner.room(offer, disk)) {
+            most = Largest {
+                cpus: most.cpus.max(room.cpus),
+                memory: most.memory.max(room.memory),
+                disk: most.disk.max(room.scratch),
+                gpus: most.gpus.max(room.gpus),
+            };
+        }
+    }
+    most
+}

@@ -1,0 +1,107 @@
+//! A paid cloud: the limit on the bill, what its nodes are told at boot, and the account.
+
+use std::{collections::BTreeSet, path::Path};
+
+use super::checks::of_check;
+use crate::{
+    cloud,
+    cloud::{AccountSettings, Check},
+    config::Settings,
+    engine::azure_batch,
+    gateway::Boot,
+    plan::Planner,
+    report::{
+        Finding,
+        Health::{Failed, Ok as Fine, Warning},
+    },
+    units::{Arch, Elapsed},
+};
+
+/// Stands for a state folder's id. Nothing is made with it.
+const STORE_ID: &str = "doctor";
+
+pub(super) fn examine(
+    account: &AccountSettings,
+    settings: &Settings,
+    planner: &Planner,
+) -> Vec<Finding> {
+    let mut findings = vec![limit(settings), boot_disks(account)];
+    if let Some(setup) = settings.batch_setup() {
+        let chosen = planner.offers().iter().filter(|offer| planner.admits_empty(offer));
+        let node_types: Vec<_> = chosen.map(|offer| &*offer.node_type).collect();
+        findings.extend(azure_batch::checks(&setup, &node_types).into_iter().map(of_check));
+        return findings;
+    }
+    findings.extend(booting(settings, planner));
+    findings.push(orphans(account, settings));
+    match cloud::open_to_look(account, &settings.catalog, settings.ownership(STORE_ID)) {
+        Ok(cloud) => findings.extend(cloud.checks().into_iter().map(of_check)),
+        Err(error) => findings.push(Finding::new(Failed, "account", error)),
+    }
+    findings
+}
+
+fn limit(settings: &Settings) -> Finding {
+    match settings.policy.max_hourly_cost {
+        Some(limit) => Finding::new(Fine, "cost limit", format!("{limit} an hour")),
+        None => {
+            Finding::new(Warning, "cost limit", "there is none, so a mistake can run up any bill")
+                .cured_by("give --max-hourly-cost")
+        }
+    }
+}
+
+/// An image can ask for a larger one or another type, so no plan counts it.
+fn boot_disks(account: &AccountSettings) -> Finding {
+    let size = account.boot_disk();
+    let price = account.provider().general_ssd().hourly_price(size);
+    let message = format!("{size} adds about {price} an hour to each node, outside the cost limit");
+    Finding::new(Fine, "boot disks", message)
+}
+
+fn orphans(account: &AccountSettings, settings: &Settings) -> Finding {
+    const SUBJECT: &str = "node.orphan_limit";
+    let Some(limit) = settings.node.orphan_limit else {
+        let message = "it is off, so nodes bill for ever if their server is lost";
+        return Finding::new(Warning, SUBJECT, message).cured_by("set it to a time such as 15m");
+    };
+    match account {
+        AccountSettings::Azure(azure) if azure.identity.is_none() => {
+            let message =
+                "a node that has lost its server can only shut down, and Azure bills that";
+            Finding::new(Warning, SUBJECT, message)
+                .cured_by("set cloud.azure.identity to one that may delete it; see docs/azure.md")
+        }
+        _ => Finding::new(
+            Fine,
+            SUBJECT,
+            format!("an empty node with no server ends in {}", Elapsed(limit)),
+        ),
+    }
+}
+
+pub(super) fn booting(settings: &Settings, planner: &Planner) -> Vec<Finding> {
+    let boot = match Boot::new(settings, "", Path::new("")) {
+        Ok(boot) => boot,
+        Err(fault) => return vec![of_check(Check::of("boot script", Err(fault)))],
+    };
+    let size = format!("at most {} of {} bytes", boot.largest(), Boot::LARGEST_SCRIPT);
+    let mut findings = vec![Finding::new(Fine, "boot script", size)];
+    if settings.node.server_url.as_ref().is_some_and(|url| url.scheme() == "http") {
+        let message = "it is a loopback address, which on a node is that node itself";
+        let cure = "give the https:// address at which nodes reach the server";
+        findings.push(Finding::new(Warning, "server.url", message).cured_by(cure));
+    }
+    if settings.node.join_script.is_none() {
+        let message = "it is not set, so a node joins only if its image sees to that";
+        let cure = "set it to the commands that join a node to the engine";
+        findings.push(Finding::new(Warning, "engine.join_script", message).cured_by(cure));
+    }
+    // The others are bought only for a task that asks for them, and refused unbought.
+    let chosen = planner.offers().iter().filter(|offer| planner.admits_empty(offer));
+    for arch in chosen.map(|offer| offer.node_type.arch).collect::<BTreeSet<Arch>>() {
+        let finding = boot.check_binary(arch).map(|()| "nodes can download it".to_owned());
+        findings.push(of_check(Check::of(&format!("snugfit for {arch}"), finding)));
+    }
+    findings
+}

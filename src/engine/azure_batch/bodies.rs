@@ -1,0 +1,180 @@
+//! The requests that make a pool, a job and a task.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{
+    books::Home,
+    model::Task,
+    settings::{Program, Setup},
+};
+use crate::{
+    catalog::NodeType,
+    cloud::{Fault, Ownership},
+    model::{CloudError, Market, Start},
+    plan::own_batch_slots,
+    protocol::Job,
+    units::{Arch, Bytes},
+};
+
+pub(super) const MEASURES_FILE: &str = "startup/wd/measured";
+pub(super) const START_ERRORS_FILE: &str = "startup/stderr.txt";
+pub(super) const REPORT_FILE: &str = "wd/attempt/report.json";
+pub(super) const RUNNER_ERRORS_FILE: &str = "stderr.txt";
+/// Batch takes under a megabyte of tasks at a time.
+pub(super) const LARGEST_REQUEST: usize = 950_000;
+
+/// Batch gives a command no shell, and splits it by rules of its own, so no user's text goes here.
+const COMMAND: &str = r#"/bin/bash -c 'eval "$(printf %s $SNUGFIT_SCRIPT | base64 -d)"'"#;
+const LARGEST_START_TASK: usize = 32_768;
+const JOB_PART: usize = 48 * 1024;
+/// Shorter than the boot deadline, so that Batch's own reason for a shortage is heard.
+const RESIZE_TIMEOUT: &str = "PT10M";
+
+impl Setup {
+    pub(super) fn node_type(&self, name: &str) -> Result<&NodeType, CloudError> {
+        let found = self.catalog.node_types().iter().find(|it| it.name.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| CloudError::Invalid(format!("the catalog has no node type {name}")))
+    }
+
+    /// All of a pool but its id and size.
+    pub(super) fn pool_recipe(&self, node_type: &NodeType) -> Result<Value, Fault> {
+        let mut image = self.azure.image_for(node_type).0;
+        if let Some(id) = image.as_object_mut().and_then(|image| image.remove("id")) {
+            image["virtualMachineImageId"] = id;
+        }
+        let mut recipe = json!({
+            "vmSize": node_type.name,
+            "taskSlotsPerNode": own_batch_slots(node_type),
+            "taskSchedulingPolicy": { "nodeFillType": "pack" },
+            "virtualMachineConfiguration": {
+                "imageReference": image,
+                "nodeAgentSKUId": self.batch.node_agent(node_type.arch),
+                "osDisk": { "diskSizeGB": self.azure.boot_disk.whole_gib() },
+            },
+            "startTask": self.start_task(node_type.arch)?,
+            "metadata": self.metadata(),
+        });
+        if let Some(subnet) = self.azure.subnet_if_any()? {
+            recipe["networkConfiguration"] = json!({ "subnetId": subnet });
+        }
+        Ok(recipe)
+    }
+
+    pub(super) fn pool(&self, home: &Home, size: usize) -> Result<Value, CloudError> {
+        let mut pool = self.pool_recipe(self.node_type(&home.node_type)?).map_err(denied)?;
+        pool["id"] = json!(home.pool);
+        Ok(with_target(pool, home.market, size))
+    }
+
+    pub(super) fn job(&self, home: &Home) -> Value {
+        json!({ "id": home.job, "poolInfo": { "poolId": home.pool }, "metadata": self.metadata() })
+    }
+
+    /// The error is for the task's user.
+    pub(super) fn task(&self, home: &Home, start: &Start, job: &Job) -> Result<Value, String> {
+        let text = serde_json::to_vec(job).map_err(|error| error.to_string())?;
+        let part = |(number, part)| (format!("SNUGFIT_JOB_{number:02}"), STANDARD.encode(part));
+        let parts = text.chunks(JOB_PART).enumerate().map(part).collect();
+        let mut task = script(include_str!("task.sh"), parts);
+        if home.is_users() {
+            let arch = self.node_type(&home.node_type).map_err(|error| error.to_string())?.arch;
+            self.provide_program(&mut task, arch).map_err(|fault| fault.to_string())?;
+        }
+        task["id"] = json!(Task::id_of(start.attempt));
+        task["requiredSlots"] = json!(start.slots.max(1));
+        task["constraints"] = json!({ "maxTaskRetryCount": 0 });
+        if task.to_string().len() > LARGEST_REQUEST {
+            return Err(format!(
+                "its document has {}, and Azure Batch takes about {}; give large inputs by URL",
+                Bytes::new(text.len() as u64),
+                Bytes::new(LARGEST_REQUEST as u64 / 4 * 3)
+            ));
+        }
+        Ok(task)
+    }
+
+    fn start_task(&self, arch: Arch) -> Result<Value, Fault> {
+        let setup = self.script.iter().map(|it| ("SNUGFIT_SETUP".to_owned(), STANDARD.encode(it)));
+        let mut task = script(include_str!("start.sh"), setup.collect());
+        self.provide_program(&mut task, arch)?;
+        task["waitForSuccess"] = json!(true);
+        // A new machine's package manager is often still busy.
+        task["maxTaskRetryCount"] = json!(2);
+        match task.to_string().len() {
+            ..=LARGEST_START_TASK => Ok(task),
+            length => Err(Fault {
+                problem: format!(
+                    "the start task has {length} characters, and Batch takes {LARGEST_START_TASK}"
+                ),
+                cure: "shorten node.setup_script".to_owned(),
+            }),
+        }
+    }
+
+    fn provide_program(&self, task: &mut Value, arch: Arch) -> Result<(), Fault> {
+        let path = match self.batch.program()? {
+            Program::Installed(path) => path,
+            Program::Download(url) => {
+                let url = url.replace("{arch}", &arch.to_string());
+                let file = json!({ "httpUrl": url, "filePath": "snugfit", "fileMode": "0755" });
+                task["resourceFiles"] = json!([file]);
+                "./snugfit"
+            }
+        };
+        let variables = task["environmentSettings"].as_array_mut().expect("a list");
+        variables.push(pair("SNUGFIT_PROGRAM", path));
+        Ok(())
+    }
+
+    fn metadata(&self) -> Value {
+        let Ownership { cluster, store_id, tags, .. } = &self.ownership;
+        let tags = tags.iter().map(|(name, value)| pair(name, value));
+        let own = [pair(Ownership::CLUSTER_TAG, cluster), pair(Ownership::ISSUER_TAG, store_id)];
+        tags.chain(own).collect()
+    }
+}
+
+/// A setting is at fault, so no other offer would do better.
+pub(super) fn denied(fault: Fault) -> CloudError {
+    CloudError::Denied(fault.to_string())
+}
+
+/// Batch's default would end the tasks of a machine that is removed.
+fn gently() -> Value {
+    json!({ "nodeDeallocationOption": "taskcompletion", "resizeTimeout": RESIZE_TIMEOUT })
+}
+
+pub(super) fn resize(market: Market, size: usize) -> Value {
+    with_target(gently(), market, size)
+}
+
+pub(super) fn removal(machines: &[String]) -> Value {
+    let mut body = gently();
+    body["nodeList"] = json!(machines);
+    body
+}
+
+fn with_target(mut body: Value, market: Market, size: usize) -> Value {
+    let (dedicated, spot) = if market == Market::Spot { (0, size) } else { (size, 0) };
+    body["targetDedicatedNodes"] = json!(dedicated);
+    body["targetLowPriorityNodes"] = json!(spot);
+    body["resizeTimeout"] = json!(RESIZE_TIMEOUT);
+    body
+}
+
+/// It runs as root, which container runtimes need. The runner confines the executors.
+fn script(text: &str, variables: Vec<(String, String)>) -> Value {
+    let variables = variables.iter().map(|(name, value)| pair(name, value));
+    let variables: Value =
+        variables.chain([pair("SNUGFIT_SCRIPT", &STANDARD.encode(text))]).collect();
+    json!({
+        "commandLine": COMMAND,
+        "environmentSettings": variables,
+        "userIdentity": { "autoUser": { "scope": "pool", "elevationLevel": "admin" } },
+    })
+}
+
+fn pair(name: &str, value: &str) -> Value {
+    json!({ "name": name, "value": value })
+}

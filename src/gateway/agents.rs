@@ -1,0 +1,198 @@
+//! The agents of all nodes, as one: each order goes to the node that it concerns.
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{Link, NodeRegistry, link::Reply};
+use crate::{
+    cloud::PaidCloud,
+    growth::GrowthSettings,
+    host::Locked,
+    model::{
+        Attempt, CloudError, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId,
+        VolumeSpec,
+    },
+    protocol::{
+        Agent, AgentError, Answer, Contact, DeviceName, Measured, Order, Tenant, Usage,
+        slurm::{Chore, Lodger, Stewards},
+    },
+    rest::Deadline,
+    store::LinkRecord,
+};
+
+/// A cloud can take a while to own to a volume that it has just attached.
+const LOCATING_PATIENCE: Duration = Duration::from_mins(3);
+
+/// A call fails once its node has gone or its order is overdue, and may then be made again.
+#[derive(Clone)]
+pub(super) struct Agents {
+    pub roll: Arc<NodeRegistry>,
+    /// Without one, volumes are loop devices, which a node finds by their ids.
+    pub cloud: Option<Arc<dyn PaidCloud>>,
+    pub boot_deadline: Duration,
+}
+
+impl Agents {
+    fn link(&self, node: NodeId) -> Result<Arc<Link>, AgentError> {
+        self.roll.link(node).ok_or_else(|| AgentError(format!("{node} has gone")))
+    }
+
+    fn note(&self, link: &Link, change: impl FnOnce(&mut LinkRecord)) -> Result<(), AgentError> {
+        self.roll.change(link, change).map(drop).map_err(|error| AgentError(error.to_string()))
+    }
+
+    fn ask(&self, link: &Link, order: Order) -> Reply {
+        let devices = self.locate_all(link, &order)?;
+        link.ask(order, devices, self.boot_deadline)
+    }
+
+    fn locate_all(
+        &self,
+        link: &Link,
+        order: &Order,
+    ) -> Result<Vec<(VolumeId, DeviceName)>, AgentError> {
+        let Some(cloud) = &self.cloud else { return Ok(Vec::new()) };
+        let named = |VolumeSpec { id, .. }| Ok((id, Self::locate(&**cloud, link, id)?));
+        order.volumes().into_iter().map(named).collect()
+    }
+
+    fn locate(
+        cloud: &dyn PaidCloud,
+        link: &Link,
+        volume: VolumeId,
+    ) -> Result<DeviceName, AgentError> {
+        if let Some(name) = link.devices.locked().get(&volume) {
+            return Ok(name.clone());
+        }
+        let mut doubt = CloudError::NotFound;
+        let found =
+            Deadline::after(LOCATING_PATIENCE).poll(|| match cloud.locate(link.node, volume) {
+                Ok(name) => Ok(Some(name)),
+                Err(
+                    error @ (CloudError::NotFound
+                    | CloudError::Throttled
+                    | CloudError::OutcomeUnknown(_)),
+                ) if link.is_open() => {
+                    doubt = error;
+                    Ok(None)
+                }
+                Err(error) => Err(error),
+            });
+        let name = found.and_then(|found| found.ok_or(doubt)).map_err(|error| {
+            AgentError(format!("the cloud does not say which device {volume} is: {error}"))
+        })?;
+        link.devices.locked().insert(volume, name.clone());
+        Ok(name)
+    }
+
+    fn usage_by(&self, link: &Link, order: Order) -> Result<Usage, AgentError> {
+        match self.ask(link, order)? {
+            Answer::Usage(usage) => Ok(usage),
+            other => Err(other.unexpected()),
+        }
+    }
+}
+
+impl Agent for Agents {
+    fn set_up_node(
+        &self,
+        node: NodeId,
+        scratch: Option<ScratchSpec>,
+        swap: Option<VolumeSpec>,
+    ) -> Result<Measured, AgentError> {
+        match self.ask(&*self.link(node)?, Order::SetUpNode { node, scratch, swap })? {
+            Answer::Measured(measured) => Ok(measured),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    /// The whole machine is about to go, and may be past answering.
+    fn tear_down_node(&self, _node: NodeId) -> Result<(), AgentError> {
+        Ok(())
+    }
+
+    fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
+        let link = self.link(node)?;
+        self.note(&link, |record| _ = record.scratches.insert(scratch.id))?;
+        match self.ask(&link, Order::MakeScratch { node, scratch })? {
+            Answer::Mounted(folder) => Ok(folder),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
+        let link = self.roll.link_with(|record| record.scratches.contains(&scratch));
+        let Some(link) = link else { return Ok(()) };
+        self.ask(&link, Order::RemoveScratch(scratch))?;
+        self.note(&link, |record| {
+            record.scratches.remove(&scratch);
+            record.held.remove(&Space::Scratch(scratch));
+        })
+    }
+
+    fn enter(&self, tenant: Tenant) -> Result<(), AgentError> {
+        let link = self.link(tenant.node)?;
+        self.note(&link, |record| _ = record.attempts.insert(tenant.attempt))?;
+        self.ask(&link, Order::Enter(tenant)).map(drop)
+    }
+
+    fn enter_pod(&self, tenant: Tenant, uid: &str) -> Result<(), AgentError> {
+        let link = self.link(tenant.node)?;
+        self.note(&link, |record| _ = record.attempts.insert(tenant.attempt))?;
+        self.ask(&link, Order::EnterPod { tenant, uid: uid.to_owned() }).map(drop)
+    }
+
+    fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
+        let link = self.roll.link_with(|record| record.attempts.contains(&attempt));
+        let Some(link) = link else { return Ok(Usage::default()) };
+        let usage = self.usage_by(&link, Order::Leave(attempt))?;
+        self.note(&link, |record| _ = record.attempts.remove(&attempt))?;
+        Ok(usage)
+    }
+
+    fn supply(&self, node: NodeId, space: Space, supply: Supply) {
+        let Some(link) = self.roll.link(node) else { return };
+        let (agents, order) = (self.clone(), Order::Supply { node, space, supply });
+        // With no thread to be had, the agent asks again.
+        let _ = thread::Builder::new().spawn(move || match agents.locate_all(&link, &order) {
+            Ok(devices) => drop(link.send(order, devices)),
+            Err(AgentError(reason)) => {
+                (agents.roll.report)(Fact::SpaceStuck { node, space, reason });
+            }
+        });
+    }
+
+    fn set_growth(&self, growth: GrowthSettings) {
+        self.roll.set_growth(growth);
+    }
+
+    fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
+        let link = self.roll.link_with(|record| record.attempts.contains(&attempt));
+        link.map_or_else(
+            || Ok(Usage::default()),
+            |link| self.usage_by(&link, Order::Usage(attempt)),
+        )
+    }
+
+    fn contact(&self, node: NodeId) -> Contact {
+        self.roll.link(node).map_or(Contact::Kept, |link| link.contact(Instant::now()))
+    }
+
+    fn shut_down(&self) -> Result<(), AgentError> {
+        self.roll.close();
+        Ok(())
+    }
+}
+
+impl Stewards for Agents {
+    fn ask(&self, node: NodeId, chore: Chore) -> Result<Option<Lodger>, AgentError> {
+        match self.ask(&*self.link(node)?, Order::Slurm(chore))? {
+            Answer::Lodger(lodger) => Ok(lodger.map(|lodger| *lodger)),
+            other => Err(other.unexpected()),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Which nodes may speak to the server, and what each may say and hear.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use super::Link;
+use crate::{
+    engine::Report,
+    growth::GrowthSettings,
+    host::Locked,
+    model::{Fact, Launch, Market, NodeId, Space},
+    protocol::{
+        AgentError, Answer, News,
+        node::{Delivery, LONGEST_TEXT, MOST_MESSAGES, Message, Poll, Relief, token},
+    },
+    store::{LinkRecord, Store, StoreError},
+    units::Bytes,
+};
+
+/// The links of all the nodes that a paid cloud has been asked for and that have not gone.
+pub(crate) struct NodeRegistry {
+    store: Store,
+    secret: String,
+    links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
+    /// With their edition.
+    growth: Mutex<(u64, GrowthSettings)>,
+    pub(super) report: Report,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    /// It says no more, since a stranger should not learn which nodes there are.
+    #[error("the token is not good for this: it is wrong, used or expired, or its node has gone")]
+    Stranger,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("too many messages; send them more slowly")]
+    TooMany,
+    #[error(transparent)]
+    Closed(AgentError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl NodeRegistry {
+    pub(super) fn open(
+        store: Store,
+        growth: GrowthSettings,
+        report: Report,
+    ) -> Result<Self, StoreError> {
+        let link = |(node, record)| (node, Arc::new(Link::new(node, record)));
+        Ok(Self {
+            secret: store.secret(&token::random_secret()?)?,
+            links: Mutex::new(store.links()?.into_iter().map(link).collect()),
+            growth: Mutex::new((fastrand::u64(..1 << 52), growth)),
+            store,
+            report,
+        })
+    }
+
+    pub(super) fn join_token(&self, node: NodeId) -> String {
+        token::for_joining(&self.secret, node)
+    }
+
+    /// Lets the node join for so long. Call it before each send of its launch.
+    pub(super) fn invite(&self, launch: &Launch, time: Duration) -> Result<(), StoreError> {
+        let record = LinkRecord {
+            is_spot: launch.market == Market::Spot,
+            scratches: launch.scratch.map(|scratch| scratch.id).into_iter().collect(),
+            ..LinkRecord::default()
+        };
+        let new = || Arc::new(Link::new(launch.node, record));
+        let link = Arc::clone(self.links.locked().entry(launch.node).or_insert_with(new));
+        self.change(&link, |record| record.join_until = self.store.now() + time).map(drop)
+    }
+
+    /// Ends the node's tokens and its orders.
+    pub(crate) fn dismiss(&self, node: NodeId) {
+        let Some(link) = self.links.locked().remove(&node) else { return };
+        link.record.locked().take();
+        link.close(AgentError(format!("{node} has gone")));
+        if let Err(error) = self.store.remove_link(node) {
+            tracing::warn!(%node, "its token will be ended again at the next start: {error}");
+        }
+    }
+
+    /// No node will be heard from, so nobody is to wait for one.
+    pub(crate) fn close(&self) {
+        let reason = AgentError("the server has stopped listening".to_owned());
+        self.links.locked().values().for_each(|link| link.close(reason.clone()));
+    }
+
+    pub(super) fn set_growth(&self, growth: GrowthSettings) {
+        let mut current = self.growth.locked();
+        *current = (current.0 + 1, growth);
+        drop(current);
+        self.links.locked().values().for_each(|link| link.ring());
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<NodeId> {
+        self.links.locked().keys().copied().collect()
+    }
+
+    pub(super) fn link(&self, node: NodeId) -> Option<Arc<Link>> {
+        self.links.locked().get(&node).cloned()
+    }
+
+    pub(super) fn link_with(&self, has: impl Fn(&LinkRecord) -> bool) -> Option<Arc<Link>> {
+        let links: Vec<_> = self.links.locked().values().cloned().collect();
+        links.into_iter().find(|link| link.record.locked().as_ref().is_some_and(&has))
+    }
+
+    /// Takes effect only if it can be stored. Gives nothing for a node that has been dismissed.
+    pub(super) fn change<T>(
+        &self,
+        link: &Link,
+        change: impl FnOnce(&mut LinkRecord) -> T,
+    ) -> Result<Option<T>, StoreError> {
+        let mut kept = link.record.locked();
+        let Some(mut record) = kept.clone() else { return Ok(None) };
+        let outcome = change(&mut record);
+        if kept.as_ref() != Some(&record) {
+            self.store.set_link(link.node, &record)?;
+            *kept = Some(record);
+        }
+        Ok(Some(outcome))
+    }
+
+    /// The link of the node that is booting with this join token.
+    pub(crate) fn by_join_token(&self, join_token: &str) -> Result<Arc<Link>, Refusal> {
+        self.admit(join_token, |node, record| {
+            token::are_same(join_token, &self.join_token(node))
+                && self.store.now() < record.join_until
+        })
+    }
+
+    /// As that, but only until the join token has been used.
+    pub(crate) fn by_unused_join_token(&self, join_token: &str) -> Result<Arc<Link>, Refusal> {
+        let link = self.by_join_token(join_token)?;
+        let is_unused = link.record.locked().as_ref().is_some_and(|it| it.token_hash.is_none());
+        is_unused.then_some(link).ok_or(Refusal::Stranger)
+    }
+
+    /// The link of the node that has joined with this as its own token.
+    pub(crate) fn by_token(&self, own: &str) -> Result<Arc<Link>, Refusal> {
+        let hash = token::hash(own);
+        self.admit(own, |_, it| it.token_hash.as_ref().is_some_and(|it| token::are_same(it, &hash)))
+    }
+
+    fn admit(
+        &self,
+        any_token: &str,
+        is_good: impl Fn(NodeId, &LinkRecord) -> bool,
+    ) -> Result<Arc<Link>, Refusal> {
+        let link = token::bearer(any_token).and_then(|node| self.link(node));
+        link.filter(|link| link.record.locked().as_ref().is_some_and(|it| is_good(link.node, it)))
+            .ok_or(Refusal::Stranger)
+    }
+
+    /// The first token is the node's for good. It may ask again with the same one.
+    pub(crate) fn join(&self, link: &Link, token_hash: &str) -> Result<(), Refusal> {
+        if !token::is_hash(token_hash) {
+            return Err(Refusal::Invalid("token_hash is not a SHA-256 in hexadecimal".to_owned()));
+        }
+        let is_first = self.change(link, |record| {
+            token::are_same(record.token_hash.get_or_insert(token_hash.to_owned()), token_hash)
+        })?;
+        if is_first != Some(true) {
+            tracing::warn!(node = %link.node, "refused a second use of the node's join token");
+            return Err(Refusal::Stranger);
+        }
+        Ok(())
+    }
+
+    /// Gives the node a new token, for an agent that the engine has vouched for.
+    pub(crate) fn relieve(&self, node: NodeId) -> Result<Relief, Refusal> {
+        let link = self.link(node).ok_or(Refusal::Stranger)?;
+        link.count(1)?;
+        let token = token::draw(node).map_err(|error| Refusal::Closed(error.into()))?;
+        let is_spot = self.change(&link, |record| {
+            record.token_hash = Some(token::hash(&token));
+            record.is_spot
+        })?;
+        Ok(Relief { token, is_spot: is_spot.ok_or(Refusal::Stranger)? })
+    }
+
+    /// What the node has yet to get, and whether that is anything at all.
+    pub(crate) fn deliver(&self, link: &Link, poll: &Poll) -> Result<(Delivery, bool), Refusal> {
+        let errands = link.errands_but(&poll.taken).map_err(Refusal::Closed)?;
+        let (edition, growth) = self.growth.locked().clone();
+        let is_news = !errands.is_empty() || poll.edition != Some(edition);
+        Ok((Delivery { edition, growth, errands }, is_news))
+    }
+
+    /// It matters only if the agent then goes, so a failure to store it stops nothing.
+    fn note_hold(&self, link: &Link, space: Space, is_held: bool) {
+        let _ = self.change(link, |record| match space {
+            _ if !is_held => record.held.remove(&space),
+            Space::Scratch(id) if !record.scratches.contains(&id) => false,
+            _ => record.held.insert(space),
+        });
+    }
+
+    /// Takes all of the messages or none.
+    pub(crate) fn hear(&self, link: &Link, mut messages: Vec<Message>) -> Result<(), Refusal> {
+        if messages.len() > MOST_MESSAGES {
+            return Err(Refusal::Invalid(format!("send at most {MOST_MESSAGES} messages at once")));
+        }
+        messages.iter_mut().try_for_each(check)?;
+        link.count(messages.len())?;
+        let record = link.record.locked().clone().ok_or(Refusal::Stranger)?;
+        for message in messages {
+            if let Message::News { space, news: News::Held(is_held) } = message {
+                self.note_hold(link, space, is_held);
+            }
+            match message {
+                Message::Answer { id, result } => link.answer(id, &result),
+                // News of a scratch that has just been removed is late, not wrong.
+                Message::News { space: Space::Scratch(id), .. }
+                    if !record.scratches.contains(&id) => {}
+                Message::News { space, news } => (self.report)(news.into_fact(link.node, space)),
+                Message::Interrupted if record.is_spot => {
+                    (self.report)(Fact::Interrupted(link.node));
+                }
+                Message::Interrupted => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check(message: &mut Message) -> Result<(), Refusal> {
+    let (size, path) = match &*message {
+        Message::News { news: News::Wanted(size) | News::Usable(size), .. } => (Some(*size), None),
+        Message::Answer { result: Ok(answer), .. } => match answer {
+            Answer::Measured(measured) => (Some(measured.memory), measured.mount.as_ref()),
+            Answer::Mounted(folder) => (None, Some(folder)),
+            Answer::Usage(it) => (it.peak_scratch.max(it.peak_memory).max(it.peak_swap), None),
+            Answer::Done | Answer::Lodger(_) => (None, None),
+        },
+        _ => (None, None),
+    };
+    let fault = if size > Some(Bytes::MAX_STATED) {
+        format!("a size is over {}", Bytes::MAX_STATED)
+    } else if path.is_some_and(|it| !it.is_absolute() || it.as_os_str().len() > LONGEST_TEXT) {
+        format!("a folder is not an absolute path of up to {LONGEST_TEXT} bytes")
+    } else if message.texts().iter().any(|text| text.len() > LONGEST_TEXT) {
+        format!("a reason is longer than {LONGEST_TEXT} bytes")
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::Invalid(fault))
+}

@@ -1,0 +1,101 @@
+//! Telling an agent that is at work on an order from one that has stopped answering.
+
+use std::time::{Duration, Instant};
+
+use crate::protocol::{Order, node::LONGEST_POLL, slurm::Chore};
+
+/// An agent that takes an order asks for the next at once.
+const LONGEST_DELIVERY: Duration = Duration::from_secs(15);
+/// An agent that is alive polls more often than this.
+const LONGEST_GAP: Duration = LONGEST_POLL.saturating_add(LONGEST_DELIVERY);
+/// After this its node is given up. Kubernetes and Slurm give a silent node as long.
+const LONGEST_ABSENCE: Duration = Duration::from_mins(5);
+/// An agent that is only cut off from the server releases its holds by itself before this, at the
+/// default `scratch.hold_limit`.
+const LONGEST_HOLD: Duration = Duration::from_mins(20);
+/// An engine asks after each agent every few seconds. After a longer gap the server itself was away.
+pub(super) const LONGEST_INATTENTION: Duration = Duration::from_mins(2);
+/// Time for the node to replace its daemon, and for that one to answer.
+const QUICK_ORDER: Duration = Duration::from_mins(1);
+/// For one that formats, unmounts or deletes.
+const SLOW_ORDER: Duration = Duration::from_mins(30);
+
+/// When one node's agent was last heard from.
+#[derive(Clone, Copy)]
+pub(super) struct Silence {
+    since: Instant,
+    /// When the first order since then was given.
+    ordered_at: Option<Instant>,
+}
+
+impl Silence {
+    pub(super) fn since(heard_at: Instant) -> Self {
+        Self { since: heard_at, ordered_at: None }
+    }
+
+    pub(super) fn note_order(&mut self, now: Instant) {
+        self.ordered_at.get_or_insert(now);
+    }
+
+    pub(super) fn is_agent_lost(self, now: Instant) -> bool {
+        now - self.since > LONGEST_ABSENCE
+    }
+
+    pub(super) fn has_outlasted_holds(self, now: Instant) -> bool {
+        now - self.since > LONGEST_HOLD
+    }
+
+    /// Whether to stop waiting for an `order` that was given at `given_at`.
+    pub(super) fn is_overdue(
+        self,
+        order: &Order,
+        given_at: Instant,
+        boot_deadline: Duration,
+        now: Instant,
+    ) -> bool {
+        let is_silent = self.ordered_at.is_some_and(|at| now - at > LONGEST_DELIVERY)
+            || (now - self.since > LONGEST_GAP && now - given_at > LONGEST_DELIVERY);
+        match order {
+            // These are given before the node has booted.
+            Order::SetUpNode { .. } | Order::Slurm(Chore::Enlist(_)) => {
+                now - given_at > boot_deadline
+            }
+            Order::Slurm(Chore::Look(_)) => is_silent || now - given_at > QUICK_ORDER,
+            order if order.is_quick() => is_silent || now - given_at > QUICK_ORDER,
+            _ => is_silent || now - given_at > SLOW_ORDER,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Attempt, NodeId, ScratchId, TaskId};
+
+    #[test]
+    fn an_order_is_waited_for_only_while_its_agent_is_heard_and_within_its_own_limit() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let quick = Order::Leave(Attempt { task: TaskId(1), number: 1 });
+        let slow = Order::RemoveScratch(ScratchId(1));
+        let set_up = Order::SetUpNode { node: NodeId(1), scratch: None, swap: None };
+        let overdue = |silence: Silence, given_at, now| {
+            let boot_deadline = Duration::from_mins(10);
+            [&quick, &slow, &set_up]
+                .map(|order| silence.is_overdue(order, at(given_at), boot_deadline, at(now)))
+        };
+
+        let mut unheard = Silence::since(at(0));
+        unheard.note_order(at(1));
+        assert_eq!(overdue(unheard, 1, 10), [false; 3]);
+        assert_eq!(overdue(unheard, 1, 17), [true, true, false]);
+        assert_eq!(overdue(unheard, 20, 21), [true, true, false], "it is known to be silent");
+        assert_eq!(overdue(unheard, 1, 602), [true; 3]);
+
+        assert_eq!(overdue(Silence::since(at(2)), 1, 30), [false; 3]);
+        assert_eq!(overdue(Silence::since(at(2)), 1, 40), [true, true, false]);
+        assert_eq!(overdue(Silence::since(at(90)), 1, 100), [true, false, false]);
+        assert_eq!(overdue(Silence::since(at(1900)), 1, 1901), [true; 3]);
+        assert_eq!([299, 301].map(|now| unheard.is_agent_lost(at(now))), [false, true]);
+    }
+}

@@ -1,0 +1,197 @@
+use std::{
+    sync::{Mutex, mpsc},
+    time::{Duration, Instant},
+};
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::{
+    growth::GrowthSettings,
+    host::Locked,
+    model::{Backing, Fact, Market, NodeId, ScratchId, ScratchSpec, Space},
+    protocol::{
+        Answer, Contact, News, Order,
+        node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, token},
+    },
+    units::Bytes,
+};
+
+const ONE: NodeId = NodeId(1);
+const TWO: NodeId = NodeId(2);
+const HOUR: Duration = Duration::from_hours(1);
+
+struct Rig {
+    roll: NodeRegistry,
+    facts: Arc<Mutex<Vec<Fact>>>,
+    folder: TempDir,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::open(TempDir::new().unwrap())
+    }
+
+    fn open(folder: TempDir) -> Self {
+        let facts: Arc<Mutex<Vec<Fact>>> = Arc::default();
+        let heard = Arc::clone(&facts);
+        let (store, growth) = (Store::open(folder.path()).unwrap(), GrowthSettings::default());
+        let roll =
+            NodeRegistry::open(store, growth, Arc::new(move |fact| heard.locked().push(fact)));
+        Self { roll: roll.unwrap(), facts, folder }
+    }
+
+    fn restart(self) -> Self {
+        drop(self.roll);
+        Self::open(self.folder)
+    }
+
+    /// The node's shared scratch has the node's number. Returns its join token.
+    fn invite(&self, node: NodeId, market: Market, time: Duration) -> String {
+        let backing = Backing::LocalDisk(Bytes::gib(1));
+        let launch = Launch {
+            node,
+            node_type: "any".to_owned(),
+            market,
+            max_spot_price: None,
+            zone: None,
+            scratch: Some(ScratchSpec { id: ScratchId(node.0), backing }),
+            swap: None,
+        };
+        self.roll.invite(&launch, time).unwrap();
+        self.roll.join_token(node)
+    }
+
+    fn exchange(&self, join_token: &str, own: &str) -> Result<(), Refusal> {
+        self.roll.join(&*self.roll.by_join_token(join_token)?, &token::hash(own))
+    }
+
+    /// Returns its own token too.
+    fn joined(&self, node: NodeId, market: Market) -> (Arc<Link>, String) {
+        let own = token::draw(node).unwrap();
+        self.exchange(&self.invite(node, market, HOUR), &own).unwrap();
+        (self.roll.by_token(&own).unwrap(), own)
+    }
+}
+
+fn wanted(scratch: u64) -> Message {
+    Message::News { space: Space::Scratch(ScratchId(scratch)), news: News::Wanted(Bytes::gib(2)) }
+}
+
+#[test]
+fn a_join_token_is_exchanged_once_and_the_exchange_may_be_repeated_across_a_restart() {
+    let rig = Rig::new();
+    let join_token = rig.invite(ONE, Market::OnDemand, HOUR);
+    let (own, second) = (token::draw(ONE).unwrap(), token::draw(ONE).unwrap());
+    assert!(rig.roll.by_token(&join_token).is_err() && rig.roll.by_token(&own).is_err());
+    let rig = rig.restart();
+    assert!(rig.roll.by_unused_join_token(&join_token).is_ok());
+    rig.exchange(&join_token, &own).unwrap();
+    let rig = rig.restart();
+    rig.exchange(&join_token, &own).unwrap();
+    assert!(rig.exchange(&join_token, &second).is_err());
+    assert!(rig.roll.by_unused_join_token(&join_token).is_err());
+    assert!(rig.roll.by_token(&own).is_ok() && rig.roll.by_token(&second).is_err());
+}
+
+#[test]
+fn a_join_token_is_good_for_one_node_of_one_store_until_the_deadline() {
+    let (rig, other) = (Rig::new(), Rig::new());
+    let expired = rig.invite(ONE, Market::OnDemand, Duration::ZERO);
+    assert!(rig.roll.by_join_token(&expired).is_err());
+    assert!(rig.roll.by_join_token(&rig.invite(TWO, Market::OnDemand, HOUR)).is_ok());
+    assert!(rig.roll.by_join_token(&expired.replace("n1.", "n2.")).is_err());
+    assert!(rig.roll.by_join_token(&other.invite(TWO, Market::OnDemand, HOUR)).is_err());
+}
+
+#[test]
+fn a_node_hears_and_speaks_for_itself_alone() {
+    let rig = Rig::new();
+    let ((one, own), (two, _)) = (rig.joined(ONE, Market::OnDemand), rig.joined(TWO, Market::Spot));
+    assert!(rig.roll.by_token(&own.replace("n1.", "n2.")).is_err());
+
+    let reply = two.send(Order::RemoveScratch(ScratchId(2)), Vec::new());
+    let errands = |link| rig.roll.deliver(link, &Poll::default()).unwrap().0.errands;
+    assert!(errands(&one).is_empty());
+    let answer = Message::Answer { id: errands(&two)[0].id, result: Ok(Answer::Done) };
+    rig.roll.hear(&one, vec![answer.clone(), wanted(2), wanted(1), Message::Interrupted]).unwrap();
+    assert_eq!(reply.try_recv(), Err(mpsc::TryRecvError::Empty));
+    rig.roll.hear(&two, vec![answer, Message::Interrupted]).unwrap();
+    assert_eq!(reply.try_recv(), Ok(Ok(Answer::Done)));
+
+    let space = Space::Scratch(ScratchId(1));
+    let own_wish = Fact::SpaceWanted { node: ONE, space, size: Bytes::gib(2) };
+    assert_eq!(*rig.facts.locked(), [own_wish, Fact::Interrupted(TWO)]);
+}
+
+#[test]
+fn a_node_that_has_gone_loses_its_token_and_nobody_waits_for_it() {
+    let rig = Rig::new();
+    let (link, own) = rig.joined(ONE, Market::OnDemand);
+    let reply = link.send(Order::RemoveScratch(ScratchId(1)), Vec::new());
+    rig.roll.dismiss(ONE);
+    assert_eq!(reply.try_recv().unwrap().unwrap_err().0, "n1 has gone");
+    assert!(rig.roll.hear(&link, vec![wanted(1)]).is_err());
+    assert!(rig.restart().roll.by_token(&own).is_err());
+}
+
+#[test]
+fn an_overdue_order_fails_and_is_taken_back() {
+    let rig = Rig::new();
+    let (link, _) = rig.joined(ONE, Market::OnDemand);
+    let order = Order::SetUpNode { node: ONE, scratch: None, swap: None };
+    let reply = link.ask(order, Vec::new(), Duration::ZERO);
+    assert_eq!(reply.unwrap_err().0, "the agent of n1 does not answer");
+    assert!(rig.roll.deliver(&link, &Poll::default()).unwrap().0.errands.is_empty());
+}
+
+#[test]
+fn a_hold_is_remembered_across_a_restart_for_when_its_agent_is_lost() {
+    let rig = Rig::new();
+    let (link, own) = rig.joined(ONE, Market::OnDemand);
+    let held = |is_held| vec![Message::News { space: Space::Swap, news: News::Held(is_held) }];
+    rig.roll.hear(&link, held(true)).unwrap();
+    let rig = rig.restart();
+    let link = rig.roll.by_token(&own).unwrap();
+    assert_eq!(link.contact(Instant::now()), Contact::Kept);
+    assert_eq!(link.contact(Instant::now() + HOUR / 6), Contact::Lost);
+    assert_eq!(link.contact(Instant::now() + HOUR), Contact::LostWhileHolding);
+    rig.roll.hear(&link, held(false)).unwrap();
+    assert_eq!(link.contact(Instant::now() + HOUR), Contact::Lost);
+}
+
+#[test]
+fn a_poll_waits_unless_there_is_a_new_order_or_new_settings() {
+    let rig = Rig::new();
+    let (link, _) = rig.joined(ONE, Market::OnDemand);
+    let is_news = |poll: &Poll| rig.roll.deliver(&link, poll).unwrap().1;
+    let edition = Some(rig.roll.deliver(&link, &Poll::default()).unwrap().0.edition);
+    let mut poll = Poll { taken: Vec::new(), edition };
+    assert!(!is_news(&poll));
+
+    let _replies = [1, 1].map(|id| link.send(Order::RemoveScratch(ScratchId(id)), Vec::new()));
+    let errands = rig.roll.deliver(&link, &poll).unwrap().0.errands;
+    assert_eq!(errands.len(), 1);
+    poll.taken.push(errands[0].id);
+    assert!(!is_news(&poll));
+    rig.roll.set_growth(GrowthSettings::default());
+    assert!(is_news(&poll));
+}
+
+#[test]
+fn messages_past_a_limit_are_refused_whole() {
+    let rig = Rig::new();
+    let (link, _) = rig.joined(ONE, Market::OnDemand);
+    let swap = |news| Message::News { space: Space::Swap, news };
+    for batch in [
+        vec![wanted(1); MOST_MESSAGES + 1],
+        vec![wanted(1), swap(News::Wanted(Bytes::new(u64::MAX)))],
+        vec![wanted(1), swap(News::Stuck("x".repeat(LONGEST_TEXT + 1)))],
+        vec![Message::Answer { id: 1, result: Ok(Answer::Mounted("relative".into())) }],
+    ] {
+        assert!(matches!(rig.roll.hear(&link, batch), Err(Refusal::Invalid(_))));
+    }
+    assert!(rig.facts.locked().is_empty());
+    let mut flood = (0..1000).map(|_| rig.roll.hear(&link, vec![wanted(9); MOST_MESSAGES]));
+    assert!(flood.any(|outcome| matches!(outcome, Err(Refusal::TooMany))));
+}

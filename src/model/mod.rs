@@ -1,0 +1,25 @@
+//! The plain data that modules share: ids, what the control step is told, and what it asks for.
+
+mod action;
+mod buying;
+mod cloud_error;
+mod event;
+mod fact;
+mod ids;
+mod node;
+mod sighting;
+mod summary;
+
+pub use node::{Market, Usable};
+
+pub(crate) use action::{
+    Action, Backing, CloudCall, Launch, ScratchSpec, Start, Supply, TaskScratch, VolumeSpec,
+};
+pub(crate) use buying::Buying;
+pub(crate) use cloud_error::CloudError;
+pub(crate) use event::{Event, EventKind};
+pub(crate) use fact::{Fact, Listing, Measurements, Outcome, Submission};
+pub(crate) use ids::{Attempt, NodeId, NotAnId, ScratchId, Space, TaskId, VolumeId};
+pub(crate) use node::{NodeState, Overhead};
+pub(crate) use sighting::Sighting;
+pub(crate) use summary::{AttemptSummary, NodeSummary, Summary, Tally, TaskState, TaskSummary};

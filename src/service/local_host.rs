@@ -1,0 +1,232 @@
+//! This machine, readied for a run or a server: what it offers, and the local adapters wired together.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustix::process::geteuid;
+use serde::{Deserialize, Serialize};
+
+use super::{Adapters, run_folder, run_folder::RunFolder};
+use crate::{
+    agent,
+    catalog::Catalog,
+    cloud::{LocalCloud, LocalCloudSettings, LocalHardware},
+    engine::{
+        Report,
+        local::{LocalEngine, Place, Streams},
+    },
+    growth::GrowthSettings,
+    host,
+    host::{cgroup::Cgroup, filesystem, headroom, loop_device, process::Boot, tool},
+    protocol::{AgentSettings, Devices},
+    units::Bytes,
+};
+
+pub(crate) struct LocalHost {
+    settings: LocalCloudSettings,
+    /// Above the files of all scratch.
+    host_folder: PathBuf,
+    folder: RunFolder,
+    means: Means,
+    /// Whether its tasks outlive this process.
+    is_lasting: bool,
+}
+
+/// What tasks can be given here. Each error says why it is not to be had.
+#[derive(Serialize, Deserialize)]
+struct Means {
+    cgroup: Result<Cgroup, String>,
+    volumes: Result<PathBuf, String>,
+}
+
+/// What a server's nodes are made of, and where and when that holds.
+#[derive(Serialize, Deserialize)]
+struct Bequest {
+    boot: Boot,
+    folder: PathBuf,
+    means: Means,
+}
+
+impl LocalHost {
+    /// Sweeps what killed runs left, and finds out what this one can have.
+    pub(crate) fn open(
+        settings: LocalCloudSettings,
+        mut notice: impl FnMut(&str),
+    ) -> io::Result<Self> {
+        let host_folder = run_folder::parent()?;
+        sweep(&host_folder, &mut notice);
+        let own = own_cgroup(&settings);
+        let folder = RunFolder::create(&host_folder, own.as_ref().ok())?;
+        let means = Means::try_out(&settings, own, &folder);
+        let site = Self { settings, host_folder, folder, means, is_lasting: false };
+        site.shortcomings().inspect(|line| notice(line));
+        Ok(site)
+    }
+
+    /// A server's site in `folder`, with the nodes and tasks that an earlier one left there. If
+    /// those have not survived, as after a reboot, their remains are cleared.
+    pub(crate) fn resume(
+        folder: &Path,
+        settings: LocalCloudSettings,
+        mut notice: impl FnMut(&str),
+    ) -> io::Result<Self> {
+        let mut folder = RunFolder::inherit(folder)?;
+        let (host_folder, boot) = (folder.path().to_owned(), Boot::current());
+        let has_survived = |bequest: &Bequest| {
+            let has_cgroup = bequest.means.cgroup.as_ref().map_or(true, Cgroup::exists);
+            bequest.boot == boot && bequest.folder == host_folder && has_cgroup
+        };
+        let means = match folder.bequest().filter(has_survived).filter(|_| folder.has_nodes()) {
+            Some(bequest) => bequest.means,
+            None => {
+                if folder.has_nodes() {
+                    notice("the nodes on this machine have not survived; clearing their remains");
+                }
+                let own = own_cgroup(&settings);
+                folder.renew(own.as_ref().ok())?;
+                let means = Means::try_out(&settings, own, &folder);
+                let bequest = Bequest { boot, folder: host_folder.clone(), means };
+                folder.bequeath(&bequest).map(|()| bequest.means)?
+            }
+        };
+        let site = Self { settings, host_folder, folder, means, is_lasting: true };
+        site.shortcomings().inspect(|line| notice(line));
+        Ok(site)
+    }
+
+    /// The error says why there is none.
+    pub(crate) fn cgroup(&self) -> Result<&Cgroup, &String> {
+        self.means.cgroup.as_ref()
+    }
+
+    pub(crate) fn lack_of_volumes(&self) -> Option<&String> {
+        self.means.volumes.as_ref().err()
+    }
+
+    /// False where scratch is plain folders, which cannot be grown.
+    pub(crate) fn has_volumes(&self) -> bool {
+        self.means.volumes.is_ok()
+    }
+
+    /// Starts the agent, and makes the cloud and engine that work with it.
+    pub(crate) fn connect(
+        &self,
+        catalog: &Catalog,
+        growth: GrowthSettings,
+        streams: Streams,
+        report: Report,
+    ) -> io::Result<Adapters> {
+        let (cgroup, volumes) = (self.means.cgroup.clone().ok(), self.means.volumes.clone().ok());
+        let (books, is_lasting) = (self.folder.books(), self.is_lasting);
+        let memory = host::machine()?.memory;
+        let pass_on = Arc::clone(&report);
+        let agent = AgentSettings {
+            folder: self.folder.agent(),
+            devices: volumes.clone().map_or(Devices::None, Devices::LoopFiles),
+            growth,
+            delivery: self.settings.disk_delay,
+            is_lasting,
+        };
+        let agent = agent::start(agent, move |fact| pass_on(fact)).map_err(io::Error::other)?;
+        let place = Place {
+            run_id: self.folder.id().to_owned(),
+            folder: self.folder.tasks(),
+            host_folder: self.host_folder.clone(),
+            cgroup: cgroup.clone(),
+            has_volumes: volumes.is_some(),
+            attempts: self.folder.attempts(),
+            books: books.clone(),
+            is_lasting,
+        };
+        let engine = LocalEngine::new(place, streams, catalog.clone(), Arc::clone(&agent), report)?;
+        let hardware = LocalHardware { memory, cgroup, volumes, books, awaits_room: is_lasting };
+        let cloud = LocalCloud::new(self.settings.clone(), hardware, catalog.clone());
+        Ok(Adapters { cloud: Box::new(cloud), engine: Box::new(engine), agent })
+    }
+
+    /// Removes all that was made.
+    pub(crate) fn close(self) -> io::Result<()> {
+        self.folder.clear()
+    }
+
+    /// One line on what is off, and why.
+    fn shortcomings(&self) -> Option<String> {
+        const LIMITS: &str = "cpu and memory limits are off";
+        const FOLDERS: &str = "scratch is a plain folder, with no size limit, growth or swap";
+        let mut parts = match (&self.means.cgroup, &self.means.volumes) {
+            (Err(why), Err(same)) if why == same => vec![format!("{why}: {LIMITS}, and {FOLDERS}")],
+            (cgroup, volumes) => {
+                let limits = match cgroup {
+                    Ok(cgroup) if cgroup.can_limit_cpus() => None,
+                    Ok(_) => {
+                        Some("this cgroup has no cpu controller: cpu limits are off".to_owned())
+                    }
+                    Err(why) => Some(format!("{why}: {LIMITS}, and tasks cannot be held")),
+                };
+                let folders = volumes.as_ref().err().map(|why| format!("{why}: {FOLDERS}"));
+                limits.into_iter().chain(folders).collect()
+            }
+        };
+        if headroom::is_in_memory(&self.host_folder) {
+            let folder = self.host_folder.display();
+            let setting = if self.is_lasting { "--state-dir" } else { "TMPDIR" };
+            parts.push(format!(
+                "scratch takes memory, as {folder} does; set {setting} to use a disk"
+            ));
+        }
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+}
+
+impl Means {
+    fn try_out(
+        settings: &LocalCloudSettings,
+        own_cgroup: Result<Cgroup, String>,
+        folder: &RunFolder,
+    ) -> Self {
+        let no_volumes = |error| format!("volumes are not to be had ({error})");
+        Self {
+            cgroup: own_cgroup.and_then(|_| folder.make_cgroup().map_err(no_cgroups)),
+            volumes: may_isolate(settings)
+                .and_then(|()| try_volume(folder).map(|()| folder.volumes()).map_err(no_volumes)),
+        }
+    }
+}
+
+fn may_isolate(settings: &LocalCloudSettings) -> Result<(), String> {
+    match (settings.isolate, geteuid().is_root()) {
+        (false, _) => Err("cloud.local.isolate is false".to_owned()),
+        (true, false) => Err("not running as root".to_owned()),
+        (true, true) => Ok(()),
+    }
+}
+
+fn own_cgroup(settings: &LocalCloudSettings) -> Result<Cgroup, String> {
+    may_isolate(settings).and_then(|()| Cgroup::own().map_err(no_cgroups))
+}
+
+fn no_cgroups(error: io::Error) -> String {
+    format!("cgroups are not to be had ({error})")
+}
+
+fn sweep(parent: &Path, notice: &mut impl FnMut(&str)) {
+    for folder in RunFolder::abandoned(parent) {
+        let path = folder.path().display();
+        notice(&match folder.clear() {
+            Ok(()) => format!("swept what a killed run left in {path}"),
+            Err(error) => format!("cannot sweep what a killed run left in {path}: {error}"),
+        });
+    }
+}
+
+/// Root in a container may lack the tools, loop devices, btrfs or the right to mount.
+fn try_volume(folder: &RunFolder) -> io::Result<()> {
+    tool::find("mkfs.btrfs")?;
+    let file = folder.volumes().join("trial");
+    let tried = loop_device::attach(&file, Bytes::mib(1))
+        .and_then(|device| filesystem::try_btrfs(&device, &folder.tasks()));
+    tried.and(loop_device::delete(&file))
+}

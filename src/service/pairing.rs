@@ -1,0 +1,105 @@
+//! Which clouds and engines work together, and the engines of nodes that boot and join.
+
+use std::sync::Arc;
+
+use super::ServiceError;
+use crate::{
+    catalog::{EngineKind, Provider},
+    config::{CloudKind, Settings},
+    engine::{Engine, Report, kubernetes, kubernetes::KubernetesEngine, slurm, slurm::SlurmEngine},
+    gateway::Nodes,
+    runner,
+};
+
+const PREVIEW: &str = "`snugfit plan` and `snugfit serve --dry-run` show what would be bought";
+
+/// Whether `run` and `serve` can work with this cloud and this engine.
+pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
+    let has_launcher = settings.local_cloud.launcher.is_some();
+    let refusal = match (settings.cloud, settings.policy.engine) {
+        (CloudKind::Local, EngineKind::Local) if has_launcher => {
+            "the nodes of cloud.local.launcher need Kubernetes or Slurm to start tasks on them; \
+             give --engine, or drop the launcher"
+                .to_owned()
+        }
+        (CloudKind::Local, EngineKind::Local) => return Ok(()),
+        (CloudKind::Paid(provider), EngineKind::Local) => format!(
+            "nodes on {provider} need Kubernetes or Slurm to start tasks on them; give --engine, \
+             or drop --cloud. {PREVIEW}"
+        ),
+        (CloudKind::Local, engine @ (EngineKind::Kubernetes | EngineKind::Slurm))
+            if !has_launcher =>
+        {
+            format!(
+                "{engine} needs machines that can join it; give --cloud, or set \
+                 cloud.local.launcher. {PREVIEW}"
+            )
+        }
+        (_, EngineKind::Kubernetes | EngineKind::Slurm) => return Ok(()),
+        (CloudKind::Paid(Provider::Azure), EngineKind::AzureBatch) => return Ok(()),
+        (_, EngineKind::AzureBatch) => {
+            "Azure Batch has only Azure's machines; give --cloud azure".to_owned()
+        }
+    };
+    Err(ServiceError::Invalid(refusal))
+}
+
+/// The engine that `nodes` join.
+pub(super) fn engine_of(
+    nodes: &Nodes,
+    settings: &Settings,
+    store_id: &str,
+    report: Report,
+) -> Result<Box<dyn Engine>, ServiceError> {
+    match settings.policy.engine {
+        EngineKind::Kubernetes => {
+            let setup = kubernetes_setup(settings, store_id);
+            let engine = KubernetesEngine::open(setup, Arc::clone(&nodes.agent), report);
+            Ok(Box::new(engine.map_err(|error| ServiceError::Invalid(error.to_string()))?))
+        }
+
+        EngineKind::Slurm => slurm(nodes, settings, store_id, report),
+
+        engine @ (EngineKind::Local | EngineKind::AzureBatch) => {
+            Err(ServiceError::Invalid(format!("no node can join the engine {engine}")))
+        }
+    }
+}
+
+fn slurm(
+    nodes: &Nodes,
+    settings: &Settings,
+    store_id: &str,
+    report: Report,
+) -> Result<Box<dyn Engine>, ServiceError> {
+    if settings.node.join_script.is_none() {
+        return Err(ServiceError::Invalid(format!(
+            "engine.join_script is not set, so no node would join Slurm; have it start munge, and then {}",
+            crate::protocol::slurm::SLURMD
+        )));
+    }
+    let defaults = settings.task_defaults.clone();
+    let setup = slurm::Setup {
+        store_id: store_id.to_owned(),
+        partitions: settings.selector.clone(),
+        catalog: settings.catalog.clone(),
+        defaults: Box::new(move |kind| defaults.request_for(kind)),
+        placement_deadline: settings.control.placement_deadline,
+    };
+    Ok(Box::new(SlurmEngine::start(setup, nodes.agent.clone(), nodes.stewards.clone(), report)?))
+}
+
+fn kubernetes_setup(settings: &Settings, store_id: &str) -> kubernetes::Setup {
+    let defaults = settings.task_defaults.clone();
+    kubernetes::Setup {
+        settings: settings.kubernetes.clone(),
+        cluster_name: settings.cluster.clone(),
+        store_id: store_id.to_owned(),
+        catalog: settings.catalog.clone(),
+        placement_deadline: settings.control.placement_deadline,
+        disk_for: Box::new(move |kind, stated| {
+            stated.unwrap_or_else(|| defaults.request_for(kind).disk) + defaults.image_allowance
+        }),
+        layout_of: runner::pod_layout,
+    }
+}
