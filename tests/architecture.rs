@@ -1,11 +1,11 @@
-//! Holds the source to the table of modules in docs/architecture.md.
+//! Holds the source to the table of modules in docs/internals/architecture.md.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-const ARCHITECTURE: &str = include_str!("../docs/architecture.md");
+const ARCHITECTURE: &str = include_str!("../docs/internals/architecture.md");
 
 /// The modules of each row, from the top.
 fn rows() -> Vec<Vec<&'static str>> {
@@ -17,7 +17,7 @@ fn rows() -> Vec<Vec<&'static str>> {
 
 fn row_of(module: &str) -> usize {
     let row = rows().iter().position(|row| row.contains(&module));
-    row.unwrap_or_else(|| panic!("docs/architecture.md has no row for `{module}`"))
+    row.unwrap_or_else(|| panic!("docs/internals/architecture.md has no row for `{module}`"))
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {

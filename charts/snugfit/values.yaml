@@ -9,7 +9,7 @@ clusterName: default
 cloud: ""
 # The namespaces whose pods get nodes. snugfit may change pods nowhere else.
 servedNamespaces: [default]
-# All other settings, as TOML. See docs/kubernetes.md.
+# All other settings, as TOML. See docs/reference/kubernetes.md.
 config: ""
 
 server:

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Gives an AWS Batch instance a /scratch that grows. docs/standalone.md says how to use it.
+# Gives an AWS Batch instance a /scratch that grows. docs/reference/standalone.md says how to use it.
 set -euo pipefail
 
 # Where you have put a snugfit that runs on the instance's image.

@@ -65,7 +65,7 @@ pub(super) struct FleetOptions {
     #[arg(long, value_name = "T")]
     time_limit: Option<String>,
 
-    /// Read settings from a TOML file. docs/settings.md lists them
+    /// Read settings from a TOML file. docs/reference/settings.md lists them
     #[arg(long, value_name = "FILE", help_heading = "Settings")]
     pub config: Option<PathBuf>,
 

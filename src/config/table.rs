@@ -163,7 +163,7 @@ settings! { |draft, value|
         => draft.kubernetes.labels = KubernetesSettings::read_labels(&list(value)?)?;
     "engine.kubernetes.taints", "none", "Taints of every node: `key=value:NoSchedule`, or a list"
         => draft.kubernetes.taints = list(value)?;
-    "engine.batch.endpoint", "none", "The address of the [Azure Batch](batch.md) account"
+    "engine.batch.endpoint", "none", "The address of the [Azure Batch](azure-batch.md) account"
         => draft.batch.endpoint = optional(value, parsed)?;
     "engine.batch.program", "none", "The snugfit that its machines run: an https:// address, or an absolute path on them"
         => draft.batch.program = optional(value, parsed)?;
@@ -288,7 +288,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_setting_as_it_is() {
-        let manual = include_str!("../../docs/settings.md");
+        let manual = include_str!("../../docs/reference/settings.md");
         let listed: Vec<&str> = manual
             .lines()
             .skip_while(|line| *line != "## Every setting")
@@ -298,7 +298,7 @@ mod tests {
             format!("| `{key}` | {default} | {meaning} |")
         };
         let rows: Vec<String> = SETTINGS.iter().map(row).collect();
-        assert!(listed == rows, "docs/settings.md should list:\n{}", rows.join("\n"));
+        assert!(listed == rows, "docs/reference/settings.md should list:\n{}", rows.join("\n"));
     }
 
     #[test]

@@ -69,7 +69,7 @@ fn the_volume_type_and_its_throughput_are_priced() {
 
 #[test]
 fn the_manuals_example_is_accepted() {
-    let manual = include_str!("../../docs/settings.md");
+    let manual = include_str!("../../docs/reference/settings.md");
     let example = manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
     let plan = sandbox(example).run("plan tasks.csv --json --config snugfit.toml").exits(0).json();
     assert!(plan["nodes"][0]["type"].as_str().unwrap().starts_with("n2-"));

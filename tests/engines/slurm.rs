@@ -1,4 +1,4 @@
-//! A real `slurmctld`, set up as docs/slurm.md says, and a real `slurmd` on each node.
+//! A real `slurmctld`, set up as docs/reference/slurm.md says, and a real `slurmd` on each node.
 //!
 //! They are the installed ones, or those that `hosts/fetch-slurm.sh` has put in `SNUGFIT_TEST_SLURM`.
 
@@ -13,7 +13,7 @@ use crate::{
     support::{Server, Setup, assert_has, within_patience},
 };
 
-const MANUAL: &str = include_str!("../../docs/slurm.md");
+const MANUAL: &str = include_str!("../../docs/reference/slurm.md");
 const OPTIONS: &str = "--engine slurm --catalog types.csv --runtime host --allow-path data \
     --set engine.join_script=/var/lib/snugfit/slurmd --set scale.batch_window=1s --set task.default.disk=256MiB";
 const IMAGE: &str = "#!/bin/sh -e
@@ -28,7 +28,7 @@ install -d -o munge -g munge /run/munge
 setpriv --reuid munge --regid munge --clear-groups munged
 ";
 const START_CONTROLLER: &str = "setsid -f slurmctld -D -i &>> $MACHINES/slurmctld.log; until scontrol ping; do sleep 0.1; done";
-/// On a scratch of 1 GiB, the least that docs/growth.md advises for a busy machine.
+/// On a scratch of 1 GiB, the least that docs/reference/growth.md advises for a busy machine.
 const OVERFILL: &str = "head -c 1500M /dev/zero > $TMPDIR/big && sync $TMPDIR/big";
 
 /// The server goes first.

@@ -17,7 +17,7 @@ from typing import Any
 from urllib.request import Request, urlopen
 
 HERE = Path(__file__).resolve().parent
-MANUAL = HERE.parent.parent / "docs/workflows.md"
+MANUAL = HERE.parent.parent / "docs/reference/workflow-engines.md"
 SERVER_PORT = 8000
 S3_PORT = 5000
 S3 = f"http://127.0.0.1:{S3_PORT}"

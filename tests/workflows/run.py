@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs a scatter through real workflow engines, set up as docs/workflows.md says, and checks the outputs.
+"""Runs a scatter through real engines, set up as docs/reference/workflow-engines.md says, and checks outputs.
 
 It needs root, bubblewrap, micromamba and Java 17. The engines run in a network namespace with only loopback,
 since several of them ask public hosts or a metadata service by default.

@@ -69,8 +69,9 @@ fn orphans(account: &AccountSettings, settings: &Settings) -> Finding {
         AccountSettings::Azure(azure) if azure.identity.is_none() => {
             let message =
                 "a node that has lost its server can only shut down, and Azure bills that";
-            Finding::new(Warning, SUBJECT, message)
-                .cured_by("set cloud.azure.identity to one that may delete it; see docs/azure.md")
+            Finding::new(Warning, SUBJECT, message).cured_by(
+                "set cloud.azure.identity to one that may delete it; see docs/reference/azure.md",
+            )
         }
         _ => Finding::new(
             Fine,

@@ -231,5 +231,7 @@ fn verdict(actions: &str, outcome: Result<(), Failure>) -> Finding {
 }
 
 fn allow(actions: &str) -> String {
-    format!("allow {actions}, as the policy in docs/aws.md does, with your cluster.name in it")
+    format!(
+        "allow {actions}, as the policy in docs/reference/aws.md does, with your cluster.name in it"
+    )
 }

@@ -127,7 +127,7 @@ fn no_access(error: &CloudError) -> Fault {
         }
         _ if problem.contains("SubscriptionNotFound") => "correct cloud.azure.subscription",
         _ if problem.contains("AuthorizationFailed") => {
-            "assign the server's role from docs/azure.md on the resource group"
+            "assign the server's role from docs/reference/azure.md on the resource group"
         }
         CloudError::Denied(_) => {
             "run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or \
@@ -148,7 +148,9 @@ fn of_action(action: &str, scope: &ResourceId, granted: &[Permission]) -> Check 
         true => Ok(format!("granted on {}", scope.name())),
         false => Err(Fault {
             problem: "not granted".to_owned(),
-            cure: format!("assign a role that has it on {scope}; docs/azure.md gives one"),
+            cure: format!(
+                "assign a role that has it on {scope}; docs/reference/azure.md gives one"
+            ),
         }),
     };
     Check::of(action, finding)

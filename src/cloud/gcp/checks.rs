@@ -212,7 +212,8 @@ fn none_of(lacking: &[&str], resource: &str) -> Result<(), Fault> {
     if lacking.is_empty() {
         return Ok(());
     }
-    let cure = format!("grant this account a role with that on {resource}; docs/gcp.md has one");
+    let cure =
+        format!("grant this account a role with that on {resource}; docs/reference/gcp.md has one");
     Err(Fault::new(format!("this account lacks {}", lacking.join(", ")), cure))
 }
 

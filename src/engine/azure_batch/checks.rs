@@ -47,7 +47,7 @@ pub(super) fn no_access(error: &CloudError) -> Fault {
     let problem = error.to_string();
     let cure = match error {
         CloudError::Denied(_) if problem.contains("no usable credentials") => {
-            "run `az login`, or give other credentials as docs/azure.md says"
+            "run `az login`, or give other credentials as docs/reference/azure.md says"
         }
         CloudError::Denied(_) => "assign the role Azure Batch Data Contributor on the account",
         _ => "see that engine.batch.endpoint is right, and that this machine can reach it",

@@ -1,4 +1,4 @@
-//! Packing many tasks onto the cheapest set of nodes. docs/planner.md gives the method in outline.
+//! Packing many tasks onto the cheapest set of nodes. docs/internals/planner.md has the method.
 //!
 //! The search may be approximate, but what it buys never is: every node is seated and priced by
 //! the fit function, and counted against the limits in whole numbers.

@@ -25,7 +25,7 @@ fn every_relative_link_resolves() {
 
 #[test]
 fn a_missing_file_or_anchor_is_caught() {
-    let page = Page::read("docs/plan.md".into());
+    let page = Page::read("docs/reference/plan.md".into());
     assert!(page.links.iter().any(|link| link == "#counts") && resolves(&page, "#counts"));
     for link in ["#absent", "settings.md#absent", "absent.md"] {
         assert!(!resolves(&page, link), "{link}");

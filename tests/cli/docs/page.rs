@@ -33,13 +33,28 @@ pub(super) struct Span {
     pub is_in_first_column: bool,
 }
 
+/// The files below `folder`. All paths are from the repository's root.
+pub(super) fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(Path::new(ROOT).join(folder)).expect("a folder") {
+        let path = folder.join(entry.expect("a file").file_name());
+        if Path::new(ROOT).join(&path).is_dir() {
+            files.extend(files_in(&path));
+        } else {
+            files.push(path);
+        }
+    }
+    files
+}
+
 pub(super) fn pages() -> Vec<Page> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).expect("the docs");
-    let docs = docs.map(|entry| Path::new("docs").join(entry.expect("a file").file_name()));
+    let docs = files_in(Path::new("docs")).into_iter();
     let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    docs.chain(["README.md", "CHANGELOG.md", "bench/README.md"].map(PathBuf::from))
-        .map(Page::read)
-        .collect()
+    docs.chain(
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "bench/README.md"].map(PathBuf::from),
+    )
+    .map(Page::read)
+    .collect()
 }
 
 impl Page {

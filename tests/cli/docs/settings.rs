@@ -1,5 +1,5 @@
 //! The docs' settings files load, and the settings that they name exist. A test beside the table of
-//! settings holds the list in docs/settings.md to it.
+//! settings holds the list in docs/reference/settings.md to it.
 
 use std::path::Path;
 
@@ -61,13 +61,13 @@ fn is_unknown(name: &str, keys: &[&str]) -> bool {
 
 #[test]
 fn every_setting_that_is_named_exists() {
-    let reference = Page::read("docs/settings.md".into());
+    let reference = Page::read("docs/reference/settings.md".into());
     let keys = reference.spans.iter().filter(|span| span.is_in_first_column);
     let keys: Vec<&str> = keys.map(|span| span.text.as_str()).collect();
     assert!(is_unknown("limits.node", &keys) && !is_unknown("task.default.*", &keys));
     let mut faults = Vec::new();
     for page in pages() {
-        let has_foreign_names = page.path == Path::new("docs/migrating.md");
+        let has_foreign_names = page.path == Path::new("docs/guide/migrating.md");
         for Span { text, is_in_first_column } in &page.spans {
             let name = text.split(['=', ' ']).next().unwrap_or_default();
             if !(has_foreign_names && *is_in_first_column) && is_unknown(name, &keys) {

@@ -15,7 +15,7 @@ use crate::{adapter::Answer, contract::Rig};
 
 crate::contract::paid_suite!("aws");
 
-const PAGE: &str = include_str!("../../../docs/aws.md");
+const PAGE: &str = include_str!("../../../docs/reference/aws.md");
 
 /// The adapter has these settings besides the mock's.
 fn rig_with(settings: &[&str]) -> Rig {

@@ -14,7 +14,7 @@ use crate::{
     contract::Rig,
 };
 
-const PAGE: &str = include_str!("../../../docs/azure.md");
+const PAGE: &str = include_str!("../../../docs/reference/azure.md");
 const EVERY_OPTION: [&str; 4] = [
     "cloud.azure.public_ip=true",
     "cloud.azure.security_group=nodes",

@@ -25,7 +25,7 @@ fn assert_one_fault(rig: &mut Rig, words: &str) {
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
 fn the_manuals_config_and_role_pass_every_check_and_nothing_is_made() {
-    let page = include_str!("../../../docs/gcp.md");
+    let page = include_str!("../../../docs/reference/gcp.md");
     let (config, _) = page.split_once("```toml\n").unwrap().1.split_once("```").unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, config).unwrap();

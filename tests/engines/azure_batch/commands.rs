@@ -11,7 +11,7 @@ use crate::{
     support::{Setup, assert_has},
 };
 
-const PAGE: &str = include_str!("../../../docs/batch.md");
+const PAGE: &str = include_str!("../../../docs/reference/azure-batch.md");
 
 /// Its exit status, and the JSON that it prints.
 #[track_caller]

@@ -1,4 +1,4 @@
-"""Tokens, and what they permit. The roles are those of docs/gcp.md, so that the page is what is tested."""
+"""Tokens, and what they permit. The roles are read from docs/reference/gcp.md, to test that page."""
 
 import json
 import re
@@ -33,7 +33,7 @@ FOR_INSTANCE_FIELDS = {
 
 
 def role(title: str) -> set[str]:
-    page = (REPOSITORY / "docs/gcp.md").read_text()
+    page = (REPOSITORY / "docs/reference/gcp.md").read_text()
     (block,) = re.findall(f"```yaml\ntitle: {title}\n(.*?)```", page, re.DOTALL)
     return set(re.findall(r"^- (\S+)", block, re.MULTILINE))
 
