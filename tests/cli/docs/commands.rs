@@ -8,9 +8,9 @@ use super::{
 };
 use crate::support::{Outcome, Sandbox};
 
-/// What may come before the name of a program.
+/// The words that may come before the name of a program.
 const LEADS: [&str; 8] = ["$", "sudo", "exec", "time", "|", "&&", "||", ";"];
-/// What ends its own arguments, besides a redirection.
+/// The words that end a program's arguments, besides a redirection.
 const ENDS: [&str; 6] = ["--", "|", "&", "&&", "||", ";"];
 
 /// The arguments of each `snugfit` in a line of shell.
@@ -54,8 +54,8 @@ fn commands_of(page: &Page) -> BTreeSet<Vec<String>> {
     lines.iter().flat_map(|line| invocations(line)).collect()
 }
 
-/// A last `--help` makes the parser read all that is before it, and run nothing. It does not miss
-/// a required argument, which prose leaves out too.
+/// A final `--help` makes the parser read all the other arguments and run nothing. The parser then
+/// accepts a command without its required arguments, which prose leaves out too.
 fn refusal(sandbox: &Sandbox, arguments: &[String]) -> Option<String> {
     let mut parse = sandbox.command("");
     parse.args(arguments);
@@ -94,7 +94,7 @@ fn every_example_in_a_commands_help_parses() {
         let names = section("Commands:").filter_map(|line| line.get(2..)?.split(' ').next());
         let names = names.filter(|name| !["", "help"].contains(name));
         commands.extend(names.map(|name| format!("{command} {name}")));
-        // The program's own examples have their meanings beside them.
+        // The top-level examples have a description on the same line, so they are skipped.
         if !command.is_empty() {
             examples.extend(section("Examples:").flat_map(invocations));
         }

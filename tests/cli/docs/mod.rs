@@ -1,4 +1,4 @@
-//! Holds the READMEs and docs/ to what the program does.
+//! Checks the READMEs, CONTRIBUTING.md and docs/ against what the program does.
 
 mod commands;
 mod links;

@@ -1,4 +1,4 @@
-//! Nextflow cannot be run here, so its configs are held to the faults that are known from its source.
+//! No test runs Nextflow, so its configs are checked for the faults that are known from its source.
 
 use super::page::pages;
 

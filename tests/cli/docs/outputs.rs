@@ -36,7 +36,7 @@ fn replay(block: &str) -> Vec<(String, String, String)> {
             ["snugfit", "catalog", "refresh", ..] => {}
             ["snugfit", name, rest @ ..] if REPEATABLE.contains(name) => {
                 let Outcome { stdout, stderr, .. } = Outcome::of(sandbox.command(name).args(rest));
-                // Notices are left out, and a refusal is all that there is.
+                // Pages leave out notices, and show standard error only for a refused command.
                 let printed = if stdout.is_empty() { stderr } else { stdout };
                 replayed.push((line.to_owned(), shown.to_owned(), printed));
             }

@@ -50,11 +50,8 @@ pub(super) fn files_in(folder: &Path) -> Vec<PathBuf> {
 pub(super) fn pages() -> Vec<Page> {
     let docs = files_in(Path::new("docs")).into_iter();
     let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    docs.chain(
-        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "bench/README.md"].map(PathBuf::from),
-    )
-    .map(Page::read)
-    .collect()
+    let others = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "bench/README.md"];
+    docs.chain(others.map(PathBuf::from)).map(Page::read).collect()
 }
 
 impl Page {

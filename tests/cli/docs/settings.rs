@@ -1,5 +1,5 @@
 //! The docs' settings files load, and the settings that they name exist. A test beside the table of
-//! settings holds the list in docs/reference/settings.md to it.
+//! settings checks the list in docs/reference/settings.md against that table.
 
 use std::path::Path;
 
