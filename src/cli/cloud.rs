@@ -89,7 +89,13 @@ struct Adapters {
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.fleet.settings(Purpose::Run)?;
     let (memory, books) = (host::machine()?.memory, LOCAL_BOOKS.into());
-    let hardware = LocalHardware { memory, cgroup: None, volumes: None, books, awaits_room: false };
+    let hardware = LocalHardware {
+        memory,
+        cgroup: None,
+        volumes: None,
+        state_folder: books,
+        waits_for_space: false,
+    };
     let local = LocalCloud::new(settings.local_cloud.clone(), hardware, settings.catalog.clone());
     let adapters =
         &Adapters { args, settings, local, paid: OnceLock::new(), guest: OnceLock::new() };
@@ -129,9 +135,9 @@ impl Adapters {
             Request::DeleteVolume { volume } => call(CloudCall::DeleteVolume(volume))?,
             Request::List => {
                 let held = self.cloud()?.list()?;
-                json!({ "nodes": held.nodes, "volumes": held.volumes, "spared": held.spared })
+                json!({ "nodes": held.nodes, "volumes": held.volumes, "spared": held.foreign })
             }
-            Request::Hurry => self.cloud().map(Cloud::hurry).map(|()| Value::Null)?,
+            Request::Hurry => self.cloud().map(Cloud::skip_waits).map(|()| Value::Null)?,
             Request::Zones => json!(self.paid()?.zones()),
             Request::Locate { node, volume } => json!(self.paid()?.locate(node, volume)?),
             Request::Prices => {
@@ -159,7 +165,7 @@ impl Adapters {
             let script = args.boot_script.clone();
             let boot = move |launch: &Launch| script.replace("{node}", &launch.node.to_string());
             let mut ownership = settings.ownership(&args.store_id);
-            ownership.spares_others = args.spare_others;
+            ownership.ignores_foreign = args.spare_others;
             cloud::open(account, &settings.catalog, ownership, Arc::new(boot))
         };
         self.paid.get_or_init(open).as_deref().map_err(Clone::clone)

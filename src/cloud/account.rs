@@ -55,7 +55,7 @@ pub(crate) fn open(
 }
 
 /// For a command that launches nothing, and so has no boot script.
-pub(crate) fn open_to_look(
+pub(crate) fn open_without_boot_script(
     account: &AccountSettings,
     catalog: &Catalog,
     ownership: Ownership,

@@ -10,7 +10,7 @@ mod paid;
 mod sweep;
 
 pub(crate) use crate::protocol::{Check, Fault};
-pub(crate) use account::{AccountSettings, guest, open, open_to_look};
+pub(crate) use account::{AccountSettings, guest, open, open_without_boot_script};
 pub(crate) use aws::AwsSettings;
 pub(crate) use azure::AzureSettings;
 pub(crate) use gcp::GcpSettings;
@@ -27,17 +27,17 @@ pub(crate) trait Cloud: Send + Sync {
     fn call(&self, call: &CloudCall) -> Result<(), CloudError>;
 
     /// Everything that carries the ownership tag.
-    fn list(&self) -> Result<Holdings, CloudError>;
+    fn list(&self) -> Result<Inventory, CloudError>;
 
     /// The user is waiting for the end: wait for nothing that can be skipped.
-    fn hurry(&self);
+    fn skip_waits(&self);
 }
 
 /// What a cloud holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Holdings {
+pub(crate) struct Inventory {
     pub nodes: Vec<NodeId>,
     pub volumes: Vec<VolumeId>,
     /// How many machines and disks are left out, as another state folder's or another region's.
-    pub spared: usize,
+    pub foreign: usize,
 }

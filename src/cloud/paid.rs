@@ -50,7 +50,7 @@ pub(crate) struct Ownership {
     /// `cloud.tags`.
     pub tags: BTreeMap<String, String>,
     /// Whether what other state folders made is left alone. A server cannot tell that it is idle.
-    pub spares_others: bool,
+    pub ignores_foreign: bool,
 }
 
 impl Ownership {

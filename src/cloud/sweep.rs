@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Cloud, Holdings};
+use super::{Cloud, Inventory};
 use crate::model::{CloudCall, CloudError, NodeId, VolumeId};
 
 const AT_ONCE: usize = 16;
@@ -28,8 +28,8 @@ pub(crate) struct Swept {
     pub deleted: BTreeSet<Owned>,
     /// What still bills, and why.
     pub left: BTreeMap<Owned, CloudError>,
-    /// See [`Holdings::spared`].
-    pub spared: usize,
+    /// See [`Inventory::foreign`].
+    pub foreign: usize,
 }
 
 /// Carries on past whatever cannot be deleted. It fails only if the cloud cannot be listed.
@@ -40,9 +40,9 @@ pub(crate) fn sweep(
 ) -> Result<Swept, CloudError> {
     let (mut seen, mut errors) = (BTreeSet::new(), BTreeMap::new());
     let mut listed = Ok(Vec::new());
-    let (mut clean_listings, mut failed_listings, mut spared) = (0, 0, 0);
+    let (mut clean_listings, mut failed_listings, mut foreign) = (0, 0, 0);
     for _ in 0..MOST_ROUNDS {
-        listed = cloud.list().inspect(|held| spared = held.spared).map(things);
+        listed = cloud.list().inspect(|held| foreign = held.foreign).map(things);
         match &listed {
             Err(error) if is_final(error) => break,
             Err(CloudError::Throttled) => {}
@@ -68,10 +68,10 @@ pub(crate) fn sweep(
     let why = |it| (it, errors.remove(&it).unwrap_or_else(still_listed));
     let left: BTreeMap<_, _> = listed?.into_iter().map(why).collect();
     seen.retain(|it| !left.contains_key(it));
-    Ok(Swept { deleted: seen, left, spared })
+    Ok(Swept { deleted: seen, left, foreign })
 }
 
-fn things(held: Holdings) -> Vec<Owned> {
+fn things(held: Inventory) -> Vec<Owned> {
     let volumes = held.volumes.into_iter().map(Owned::Volume);
     held.nodes.into_iter().map(Owned::Node).chain(volumes).collect()
 }
@@ -119,7 +119,7 @@ mod tests {
 
     /// Gives these listings in turn, and then empty ones.
     struct Scripted {
-        listings: Mutex<std::vec::IntoIter<Result<Holdings, CloudError>>>,
+        listings: Mutex<std::vec::IntoIter<Result<Inventory, CloudError>>>,
         calls: Mutex<Vec<CloudCall>>,
     }
 
@@ -129,23 +129,23 @@ mod tests {
             Ok(())
         }
 
-        fn list(&self) -> Result<Holdings, CloudError> {
-            self.listings.lock().unwrap().next().unwrap_or(Ok(Holdings::default()))
+        fn list(&self) -> Result<Inventory, CloudError> {
+            self.listings.lock().unwrap().next().unwrap_or(Ok(Inventory::default()))
         }
 
-        fn hurry(&self) {}
+        fn skip_waits(&self) {}
     }
 
     fn run(
-        listings: Vec<Result<Holdings, CloudError>>,
+        listings: Vec<Result<Inventory, CloudError>>,
     ) -> (Result<Swept, CloudError>, Vec<CloudCall>) {
         let cloud = Scripted { listings: listings.into_iter().into(), calls: Mutex::default() };
         (sweep(&cloud, Duration::ZERO, |_| {}), cloud.calls.into_inner().unwrap())
     }
 
-    fn held(nodes: &[u64], volumes: &[u64]) -> Holdings {
+    fn held(nodes: &[u64], volumes: &[u64]) -> Inventory {
         let nodes = nodes.iter().copied().map(NodeId).collect();
-        Holdings { nodes, volumes: volumes.iter().copied().map(VolumeId).collect(), spared: 0 }
+        Inventory { nodes, volumes: volumes.iter().copied().map(VolumeId).collect(), foreign: 0 }
     }
 
     #[test]

@@ -74,7 +74,7 @@ impl Settings {
 
     pub(crate) fn ownership(&self, store_id: &str) -> Ownership {
         let (cluster, tags) = (self.cluster.clone(), self.tags.clone());
-        Ownership { cluster, store_id: store_id.to_owned(), tags, spares_others: false }
+        Ownership { cluster, store_id: store_id.to_owned(), tags, ignores_foreign: false }
     }
 }
 

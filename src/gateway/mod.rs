@@ -17,7 +17,7 @@ use std::{path::Path, sync::Arc};
 use self::agents::Agents;
 use crate::{
     cloud,
-    cloud::{Cloud, Holdings, LaunchedCloud, Ownership, PaidCloud},
+    cloud::{Cloud, Inventory, LaunchedCloud, Ownership, PaidCloud},
     config::Settings,
     engine::Report,
     model::{CloudCall, CloudError, Launch},
@@ -54,7 +54,8 @@ impl Nodes {
         });
         let (cloud, paid): (Arc<dyn Cloud>, _) = match &settings.account {
             Some(account) => {
-                let ownership = Ownership { spares_others: true, ..settings.ownership(store.id()) };
+                let ownership =
+                    Ownership { ignores_foreign: true, ..settings.ownership(store.id()) };
                 let paid = cloud::open(account, &settings.catalog, ownership, script);
                 let paid: Arc<dyn PaidCloud> =
                     paid.map_err(|error| ServiceError::Invalid(error.to_string()))?.into();
@@ -100,12 +101,12 @@ impl Cloud for Enrolling {
         self.cloud.call(call)
     }
 
-    fn list(&self) -> Result<Holdings, CloudError> {
+    fn list(&self) -> Result<Inventory, CloudError> {
         self.cloud.list()
     }
 
-    fn hurry(&self) {
+    fn skip_waits(&self) {
         self.roll.close();
-        self.cloud.hurry();
+        self.cloud.skip_waits();
     }
 }

@@ -72,10 +72,10 @@ pub(crate) fn boot_id() -> Option<String> {
 }
 
 /// Who is whose child, at one moment.
-pub(crate) struct Family(FxHashMap<Pid, Vec<Pid>>);
+pub(crate) struct ProcessTable(FxHashMap<Pid, Vec<Pid>>);
 
-impl Family {
-    pub(crate) fn now() -> Self {
+impl ProcessTable {
+    pub(crate) fn snapshot() -> Self {
         let mut children: FxHashMap<Pid, Vec<Pid>> = FxHashMap::default();
         for (parent, child) in all().filter_map(|process| Some((parent(process)?, process))) {
             children.entry(parent).or_default().push(child);

@@ -42,11 +42,11 @@ fn run_with(input: Stdio, name: &str, arguments: &[&dyn AsRef<OsStr>]) -> io::Re
         // Ctrl-C at the terminal must not stop it half way.
         .process_group(0)
         .output()?;
-    verdict(name, &output)
+    stdout_or_error(name, &output)
 }
 
 /// What a program that has ended printed, or its complaint as the error.
-pub(crate) fn verdict(name: &str, output: &Output) -> io::Result<String> {
+pub(crate) fn stdout_or_error(name: &str, output: &Output) -> io::Result<String> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
     }

@@ -102,7 +102,7 @@ impl Client {
             tries += 1;
             if tries == TRIES || !pause.is_some_and(|pause| deadline.pause(pause)) {
                 return match outcome {
-                    Ok(reply) => Ok(Reply { follows_doubt: doubt.is_some(), ..reply }),
+                    Ok(reply) => Ok(Reply { may_have_acted: doubt.is_some(), ..reply }),
                     Err(error) => Err(doubt.unwrap_or(error)),
                 };
             }
@@ -140,7 +140,7 @@ impl Client {
         if limited.limit() == 0 {
             return Err(RestError::Unanswered(format!("{host} within {LARGEST_REPLY_MIB} MiB")));
         }
-        Ok(Reply { status, headers, body, follows_doubt: false })
+        Ok(Reply { status, headers, body, may_have_acted: false })
     }
 }
 

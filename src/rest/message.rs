@@ -55,7 +55,7 @@ pub(crate) struct Reply {
     pub headers: HeaderMap,
     pub body: Vec<u8>,
     /// An earlier try was lost or met a server error, so it may have acted although this one failed.
-    pub follows_doubt: bool,
+    pub may_have_acted: bool,
 }
 
 impl Reply {

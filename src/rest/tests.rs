@@ -30,7 +30,7 @@ fn ask(answers: &'static [&'static str]) -> Result<Reply, RestError> {
 
 fn outcome(answers: &'static [&'static str]) -> (u16, bool) {
     let reply = ask(answers).unwrap();
-    (reply.status.as_u16(), reply.follows_doubt)
+    (reply.status.as_u16(), reply.may_have_acted)
 }
 
 #[test]

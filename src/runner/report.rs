@@ -13,7 +13,7 @@ use std::{
 use super::stop;
 use crate::{
     host::{
-        file::{is_for_lack_of_room, read_json},
+        file::{is_disk_full, read_json},
         write_whole,
     },
     protocol::JobReport,
@@ -78,7 +78,7 @@ impl Reporter {
         loop {
             let may_wait = stop::status().is_none() && Instant::now() < deadline;
             match self.save() {
-                Err(error) if may_wait && is_for_lack_of_room(&error) => thread::sleep(ROOM_POLL),
+                Err(error) if may_wait && is_disk_full(&error) => thread::sleep(ROOM_POLL),
                 saved => return saved,
             }
         }

@@ -31,7 +31,7 @@ pub(super) struct Shortage {
 impl Shortage {
     pub(super) fn watch() -> Self {
         let (has_seen_kill, out_of_disk_since) = Default::default();
-        Self { cgroup: Cgroup::handed_down(), has_seen_kill, out_of_disk_since }
+        Self { cgroup: Cgroup::of_task(), has_seen_kill, out_of_disk_since }
     }
 
     /// Whether the kernel has killed any of the task's processes.

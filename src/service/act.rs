@@ -7,7 +7,7 @@ use std::{
 
 use super::{Adapters, Message, Post};
 use crate::{
-    cloud::Holdings,
+    cloud::Inventory,
     engine::Work,
     model::{Action, CloudCall, CloudError, Event, Fact, Launch, Listing, Outcome, Start},
 };
@@ -55,10 +55,10 @@ pub(super) fn act<'scope>(
 
 fn list(asked_at: Duration, adapters: &Adapters, post: &Post) {
     match adapters.cloud.list() {
-        Ok(Holdings { nodes, volumes, spared }) => {
-            if spared > 0 {
+        Ok(Inventory { nodes, volumes, foreign }) => {
+            if foreign > 0 {
                 post.send(Message::Notice(format!(
-                    "{spared} machines and disks have this cluster.name, but another state folder \
+                    "{foreign} machines and disks have this cluster.name, but another state folder \
                      made them, so they are left alone; give each server its own name, or if \
                      theirs has gone, stop this one and run `snugfit down`"
                 )));

@@ -74,7 +74,7 @@ pub(super) fn run(shared: &Shared, intake: &Intake, inbox: &Receiver<Message>) {
             play_round(shared, &mut mail, inbox, scope);
             thread::sleep(began.elapsed().min(LONGEST_REST));
         }
-        shared.backend.adapters().inspect(|adapters| adapters.cloud.hurry());
+        shared.backend.adapters().inspect(|adapters| adapters.cloud.skip_waits());
     });
 }
 

@@ -142,7 +142,13 @@ impl LocalHost {
             is_lasting,
         };
         let engine = LocalEngine::new(place, streams, catalog.clone(), Arc::clone(&agent), report)?;
-        let hardware = LocalHardware { memory, cgroup, volumes, books, awaits_room: is_lasting };
+        let hardware = LocalHardware {
+            memory,
+            cgroup,
+            volumes,
+            state_folder: books,
+            waits_for_space: is_lasting,
+        };
         let cloud = LocalCloud::new(self.settings.clone(), hardware, catalog.clone());
         Ok(Adapters { cloud: Box::new(cloud), engine: Box::new(engine), agent })
     }

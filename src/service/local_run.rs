@@ -148,7 +148,7 @@ impl Driver {
                 facts = self.observe(timeout, &adapters, audience);
             }
             // Calls whose answers no longer matter may still be on their way.
-            adapters.cloud.hurry();
+            adapters.cloud.skip_waits();
         });
         // What the agent cannot undo is tried again when the site closes, and reported then.
         let _ = adapters.agent.shut_down();
@@ -208,7 +208,7 @@ impl Driver {
                 Message::Interrupt if !self.is_interrupted => {
                     self.is_interrupted = true;
                     audience.notice("interrupted: cleaning up; press Ctrl-C again to hurry");
-                    adapters.cloud.hurry();
+                    adapters.cloud.skip_waits();
                 }
                 Message::Interrupt => adapters.engine.hurry(),
                 Message::Receipt(_) | Message::Round(_) => {}

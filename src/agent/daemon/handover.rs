@@ -28,7 +28,7 @@ impl Daemon {
                 break true;
             }
             if self.now() >= roll_call {
-                if !cgroups.iter().any(|cgroup| cgroup.is_inhabited()) {
+                if !cgroups.iter().any(|cgroup| cgroup.is_populated()) {
                     break false;
                 }
                 roll_call = self.now() + ROLL_CALL_EVERY;

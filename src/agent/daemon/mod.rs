@@ -140,7 +140,7 @@ impl Daemon {
     /// Looks at each space when it is due, until the watcher is closed.
     fn watch(self: &Arc<Self>, mut post: Post) -> Post {
         // A busy machine is when a late look costs most.
-        let _ = system::favour_thread();
+        let _ = system::raise_thread_priority();
         let mut guard_due = Duration::ZERO;
         let mut watcher = self.watcher.locked();
         let mut unstarted = Vec::new();

@@ -70,7 +70,8 @@ fn fetch(settings: &Settings) -> anyhow::Result<PriceList> {
     let cloud = account.provider();
     let region = settings.region.clone().unwrap_or_default();
     output::notice(&format!("fetching the prices of {cloud} {region}, which can take minutes"));
-    let fetched = cloud::open_to_look(account, &settings.catalog, settings.ownership(""));
+    let fetched =
+        cloud::open_without_boot_script(account, &settings.catalog, settings.ownership(""));
     let Prices { node_types, volume_types } = fetched
         .and_then(|account| account.prices())
         .with_context(|| format!("cannot fetch the prices of {cloud} {region}"))?;

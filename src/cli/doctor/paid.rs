@@ -34,7 +34,8 @@ pub(super) fn examine(
     }
     findings.extend(booting(settings, planner));
     findings.push(orphans(account, settings));
-    match cloud::open_to_look(account, &settings.catalog, settings.ownership(STORE_ID)) {
+    match cloud::open_without_boot_script(account, &settings.catalog, settings.ownership(STORE_ID))
+    {
         Ok(cloud) => findings.extend(cloud.checks().into_iter().map(of_check)),
         Err(error) => findings.push(Finding::new(Failed, "account", error)),
     }

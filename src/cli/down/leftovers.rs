@@ -38,13 +38,13 @@ pub(super) fn delete(settings: &Settings, so_far: Outcome) -> anyhow::Result<Out
         let (nodes, volumes) = count(found);
         output::notice(&format!("deleting {}", holdings(nodes, volumes)));
     };
-    let Swept { deleted, left, spared } =
-        cloud::open_to_look(account, &settings.catalog, settings.ownership(""))
+    let Swept { deleted, left, foreign } =
+        cloud::open_without_boot_script(account, &settings.catalog, settings.ownership(""))
             .and_then(|account| cloud::sweep(account.as_ref(), LISTING_PAUSE, announce))
             .with_context(|| format!("cannot tell what is left in {place}"))?;
-    if spared > 0 {
+    if foreign > 0 {
         output::notice(&format!(
-            "{spared} machines and disks in other regions have that tag too, and are left alone; \
+            "{foreign} machines and disks in other regions have that tag too, and are left alone; \
              name their --region to delete them"
         ));
     }

@@ -78,7 +78,7 @@ impl Failure {
         let error = match typed(action, &code, &message, reply) {
             // Throttling is a 503, so it always follows doubt.
             error @ CloudError::Throttled => error,
-            error if reply.follows_doubt => {
+            error if reply.may_have_acted => {
                 CloudError::OutcomeUnknown(format!("a try went unanswered, and then: {error}"))
             }
             error => error,
@@ -196,7 +196,7 @@ mod tests {
 
     fn reply(status: u16, body: &str) -> Reply {
         let (status, headers) = (status.try_into().unwrap(), Default::default());
-        Reply { status, headers, body: body.into(), follows_doubt: false }
+        Reply { status, headers, body: body.into(), may_have_acted: false }
     }
 
     fn ec2(status: u16, code: &str, message: &str) -> Reply {
@@ -225,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_refusal_after_a_lost_reply_settles_nothing() {
-        let refusal = Reply { follows_doubt: true, ..ec2(400, "InvalidParameterValue", "No") };
+        let refusal = Reply { may_have_acted: true, ..ec2(400, "InvalidParameterValue", "No") };
         assert!(matches!(error(&refusal), CloudError::OutcomeUnknown(_)));
     }
 

@@ -11,7 +11,7 @@ use super::{
     tags::{device_key, volume_id},
 };
 use crate::{
-    cloud::{Holdings, Ownership},
+    cloud::{Inventory, Ownership},
     host::Locked,
     model::{CloudError, NodeId, VolumeId},
     protocol::DeviceName,
@@ -22,17 +22,17 @@ use crate::{
 const LONGEST_LAG: Duration = Duration::from_mins(5);
 
 impl Aws {
-    pub(super) fn holdings(&self, deadline: Deadline) -> Result<Holdings, CloudError> {
+    pub(super) fn holdings(&self, deadline: Deadline) -> Result<Inventory, CloudError> {
         let (ebs, billed) = (&self.ebs, ["pending", "running", "stopping", "stopped"]);
         let query = ebs.owner.all("DescribeInstances").filter("instance-state-name", billed);
         let node_id = |instance: &Instance| instance.tag_set.get(Ownership::ID_TAG)?.parse().ok();
         let mut instances = ebs.instances(&query, deadline)?;
         let mut volumes = ebs.volumes(&ebs.owner.all("DescribeVolumes"), deadline)?;
-        let spared = instances.extract_if(.., |it| ebs.owner.spares(&it.tag_set)).count()
+        let foreign = instances.extract_if(.., |it| ebs.owner.spares(&it.tag_set)).count()
             + volumes.extract_if(.., |it| ebs.owner.spares(&it.tag_set)).count();
         let nodes: BTreeSet<_> = instances.iter().filter_map(node_id).collect();
         let volumes: BTreeSet<_> = volumes.iter().filter_map(volume_id).collect();
-        Ok(Holdings { nodes: Vec::from_iter(nodes), volumes: Vec::from_iter(volumes), spared })
+        Ok(Inventory { nodes: Vec::from_iter(nodes), volumes: Vec::from_iter(volumes), foreign })
     }
 
     /// Those that have ended too, which EC2 shows for about an hour.

@@ -39,7 +39,7 @@ use self::{
     service::{Api, EC2, Service},
     tags::Owner,
 };
-use super::{BootScript, Check, Cloud, Guest, Holdings, Ownership, PaidCloud, Prices, calls};
+use super::{BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls};
 use crate::{
     catalog::Catalog,
     model::{CloudCall, CloudError, NodeId, VolumeId},
@@ -121,11 +121,11 @@ impl Cloud for Aws {
         calls::dispatch(self, call, Deadline::after(CALL_TIME))
     }
 
-    fn list(&self) -> Result<Holdings, CloudError> {
+    fn list(&self) -> Result<Inventory, CloudError> {
         self.holdings(Deadline::after(CALL_TIME))
     }
 
-    fn hurry(&self) {
+    fn skip_waits(&self) {
         self.is_hurried.store(true, Ordering::Relaxed);
     }
 }

@@ -55,12 +55,12 @@ impl Owner {
     }
 
     pub(super) fn spares(&self, tags: &Set<Tag>) -> bool {
-        self.ownership.spares_others && !self.has_issued(tags)
+        self.ownership.ignores_foreign && !self.has_issued(tags)
     }
 
     /// What an id refers to: our own if there is one, or else what earlier state folders left.
     pub(super) fn meant<T>(&self, mut found: Vec<T>, tags: fn(&T) -> &Set<Tag>) -> Vec<T> {
-        if self.ownership.spares_others || found.iter().any(|one| self.has_issued(tags(one))) {
+        if self.ownership.ignores_foreign || found.iter().any(|one| self.has_issued(tags(one))) {
             found.retain(|one| self.has_issued(tags(one)));
         }
         found

@@ -132,7 +132,7 @@ impl Arm {
         }
         Err(match ApiError::of(&reply).typed_for_change(Some(reply.status.as_u16())) {
             // The refusal may be of a repeat, by reason of the first try's success.
-            error if reply.follows_doubt => CloudError::OutcomeUnknown(error.to_string()),
+            error if reply.may_have_acted => CloudError::OutcomeUnknown(error.to_string()),
             error => error,
         })
     }

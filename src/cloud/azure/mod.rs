@@ -32,7 +32,7 @@ use self::{
     need::Required,
     turns::Turns,
 };
-use super::{BootScript, Check, Cloud, Guest, Holdings, Ownership, PaidCloud, Prices, calls};
+use super::{BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls};
 use crate::{
     catalog::{Catalog, VolumeTypes},
     model::{CloudCall, CloudError, NodeId, VolumeId},
@@ -87,21 +87,21 @@ impl Cloud for Azure {
     }
 
     /// Stopped and failed machines are listed too, since they bill until they are deleted.
-    fn list(&self) -> Result<Holdings, CloudError> {
+    fn list(&self) -> Result<Inventory, CloudError> {
         let deadline = Deadline::after(CALL_TIME);
         let (mut machines, mut disks) =
             (self.owned::<Machine>(deadline)?, self.owned::<Disk>(deadline)?);
-        let spared = machines.extract_if(.., |it| self.spares(it)).count()
+        let foreign = machines.extract_if(.., |it| self.spares(it)).count()
             + disks.extract_if(.., |it| self.spares(it)).count();
         // A boot disk has its machine's tags, so one that was left behind stands for that node.
         let tags = machines.iter().map(Resource::tags).chain(disks.iter().map(Resource::tags));
         let ids: Vec<&String> = tags.filter_map(|tags| tags.get(Ownership::ID_TAG)).collect();
         let nodes: BTreeSet<NodeId> = ids.iter().filter_map(|id| id.parse().ok()).collect();
         let volumes: BTreeSet<VolumeId> = ids.iter().filter_map(|id| id.parse().ok()).collect();
-        Ok(Holdings { nodes: Vec::from_iter(nodes), volumes: Vec::from_iter(volumes), spared })
+        Ok(Inventory { nodes: Vec::from_iter(nodes), volumes: Vec::from_iter(volumes), foreign })
     }
 
-    fn hurry(&self) {
+    fn skip_waits(&self) {
         self.is_hurried.store(true, Ordering::Relaxed);
     }
 }
@@ -143,7 +143,7 @@ impl Azure {
         let differs =
             |region: &String| !region.replace(' ', "").eq_ignore_ascii_case(resource.location());
         let is_elsewhere = self.settings.region.as_ref().is_some_and(differs);
-        !is_own && (self.ownership.spares_others || is_elsewhere)
+        !is_own && (self.ownership.ignores_foreign || is_elsewhere)
     }
 
     fn owns(&self, resource: &impl Resource) -> bool {

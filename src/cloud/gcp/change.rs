@@ -94,7 +94,7 @@ impl Api {
         }
         let reply = self.send(&request, deadline)?;
         read(&reply).map_err(|failure| match failure {
-            Failure::Other(error) if reply.follows_doubt => unknown(&error).into(),
+            Failure::Other(error) if reply.may_have_acted => unknown(&error).into(),
             failure => failure,
         })
     }

@@ -39,7 +39,7 @@ use self::{
     search::Kind,
     settings::Name,
 };
-use super::{BootScript, Check, Cloud, Holdings, Ownership, PaidCloud, Prices, calls};
+use super::{BootScript, Check, Cloud, Inventory, Ownership, PaidCloud, Prices, calls};
 use crate::{
     catalog::{Catalog, VolumeTypes},
     model::{CloudCall, CloudError, NodeId, VolumeId, VolumeSpec},
@@ -129,11 +129,11 @@ impl Cloud for Gcp {
         calls::dispatch(self, call, Deadline::after(CALL_TIME))
     }
 
-    fn list(&self) -> Result<Holdings, CloudError> {
+    fn list(&self) -> Result<Inventory, CloudError> {
         self.holdings(Deadline::after(CALL_TIME))
     }
 
-    fn hurry(&self) {
+    fn skip_waits(&self) {
         self.is_hurried.store(true, Ordering::Relaxed);
     }
 }

@@ -43,7 +43,7 @@ impl Owner {
     }
 
     pub(super) fn spares(&self, name: &str) -> bool {
-        self.ownership.spares_others && !name.starts_with(&self.prefix)
+        self.ownership.ignores_foreign && !name.starts_with(&self.prefix)
     }
 
     pub(super) fn owns(&self, labels: &Labels) -> bool {
@@ -65,7 +65,7 @@ mod tests {
     fn names_are_valid_and_tell_clusters_and_state_folders_apart() {
         let name = |cluster: &str, store_id: &str| {
             let (cluster, store_id) = (cluster.to_owned(), store_id.to_owned());
-            Owner::new(Ownership { cluster, store_id, tags: Labels::new(), spares_others: false })
+            Owner::new(Ownership { cluster, store_id, tags: Labels::new(), ignores_foreign: false })
                 .name(VolumeId(u64::MAX))
         };
         let long = "_".repeat(63);

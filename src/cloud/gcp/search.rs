@@ -8,7 +8,7 @@ use super::{
     resources::{Listed, Region, Zone, name_in},
 };
 use crate::{
-    cloud::Holdings,
+    cloud::Inventory,
     host::Locked,
     model::{CloudError, NodeId, VolumeId},
     rest::Deadline,
@@ -128,11 +128,11 @@ impl Gcp {
 
     /// A stopped instance counts, since its disks bill. So does a boot disk that has lost its
     /// instance, as that node.
-    pub(super) fn holdings(&self, deadline: Deadline) -> Result<Holdings, CloudError> {
+    pub(super) fn holdings(&self, deadline: Deadline) -> Result<Inventory, CloudError> {
         let mut owned = self.owned(Kind::Instance, deadline)?;
         owned.extend(self.owned(Kind::Disk, deadline)?);
-        let spared = owned.extract_if(.., |(_, it)| self.owner.spares(&it.name)).count();
-        let mut held = Holdings { spared, ..Holdings::default() };
+        let foreign = owned.extract_if(.., |(_, it)| self.owner.spares(&it.name)).count();
+        let mut held = Inventory { foreign, ..Inventory::default() };
         for (_, it) in &owned {
             let id = self.owner.id_in(&it.labels).unwrap_or_default();
             held.nodes.extend(id.parse::<NodeId>().ok().filter(|_| it.users.is_empty()));

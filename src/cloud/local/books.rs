@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    cloud::Holdings,
+    cloud::Inventory,
     host::{at, folder, unless_gone},
     model::{NodeId, VolumeId},
     protocol::node_folder,
@@ -46,11 +46,11 @@ impl Books {
         books
     }
 
-    pub(super) fn holdings(&self) -> Holdings {
-        Holdings {
+    pub(super) fn holdings(&self) -> Inventory {
+        Inventory {
             nodes: self.nodes.keys().copied().collect(),
             volumes: self.volumes.keys().copied().collect(),
-            spared: 0,
+            foreign: 0,
         }
     }
 

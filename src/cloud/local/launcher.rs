@@ -14,7 +14,7 @@ use std::{
 use super::{LocalCloud, LocalCloudSettings, LocalHardware, refused, unfinished};
 use crate::{
     catalog::Catalog,
-    cloud::{BootScript, Cloud, Holdings},
+    cloud::{BootScript, Cloud, Inventory},
     host::{Locked, at, folder},
     model::{CloudCall, CloudError, Launch, NodeId},
     protocol::state_folder::TOKEN_VARIABLE,
@@ -59,8 +59,8 @@ impl LaunchedCloud {
             memory: Bytes::new(u64::MAX),
             cgroup: None,
             volumes: settings.isolate.then_some(volumes),
-            books,
-            awaits_room: true,
+            state_folder: books,
+            waits_for_space: true,
         };
         let cloud = LocalCloud::new(settings, hardware, catalog);
         Ok(Self { cloud, launcher, script, folder: folder.to_owned(), turns: Default::default() })
@@ -162,12 +162,12 @@ impl Cloud for LaunchedCloud {
         }
     }
 
-    fn list(&self) -> Result<Holdings, CloudError> {
+    fn list(&self) -> Result<Inventory, CloudError> {
         self.cloud.list()
     }
 
-    fn hurry(&self) {
-        self.cloud.hurry();
+    fn skip_waits(&self) {
+        self.cloud.skip_waits();
     }
 }
 
@@ -223,7 +223,7 @@ mod tests {
         }
         let log = fs::read_to_string(folder.path().join("log")).unwrap();
         assert_eq!(log, "up n1 small 2000\nboot n1\ndown n1\n");
-        assert_eq!(successor.list().unwrap(), Holdings::default());
+        assert_eq!(successor.list().unwrap(), Inventory::default());
     }
 
     #[test]
@@ -232,7 +232,7 @@ mod tests {
             let folder = tempdir().unwrap();
             let cloud = cloud(&folder, &format!("echo no $1 >&2; [ $1 = down ] || exit {status}"));
             let error = cloud.call(&launch()).unwrap_err();
-            assert_eq!(cloud.list().unwrap(), Holdings::default());
+            assert_eq!(cloud.list().unwrap(), Inventory::default());
             error
         };
         assert!(matches!(refusal(75), CloudError::Capacity(said) if said.ends_with("no up")));

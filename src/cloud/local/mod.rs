@@ -13,7 +13,7 @@ use std::{
 };
 
 use self::books::Books;
-use super::{Cloud, Holdings, calls::node_type_of};
+use super::{Cloud, Inventory, calls::node_type_of};
 use crate::{
     catalog::{Catalog, EngineKind, Enlarging, VolumeType},
     host::{Locked, cgroup::Cgroup, headroom, loop_device},
@@ -59,9 +59,9 @@ pub(crate) struct LocalHardware {
     /// The folder of the volumes' files.
     pub volumes: Option<PathBuf>,
     /// The folder in which the books are kept.
-    pub books: PathBuf,
+    pub state_folder: PathBuf,
     /// Whether a full disk only puts a call off, since somebody will make room.
-    pub awaits_room: bool,
+    pub waits_for_space: bool,
 }
 
 pub(crate) struct LocalCloud {
@@ -94,11 +94,11 @@ impl Cloud for LocalCloud {
         }
     }
 
-    fn list(&self) -> Result<Holdings, CloudError> {
+    fn list(&self) -> Result<Inventory, CloudError> {
         Ok(self.books.locked().holdings())
     }
 
-    fn hurry(&self) {
+    fn skip_waits(&self) {
         *self.is_hurried.locked() = true;
         self.hurried.notify_all();
     }
@@ -112,7 +112,7 @@ impl LocalCloud {
         catalog: Catalog,
     ) -> Self {
         let (is_hurried, hurried) = Default::default();
-        let books = Mutex::new(Books::open(hardware.books.clone()));
+        let books = Mutex::new(Books::open(hardware.state_folder.clone()));
         Self { settings, hardware, catalog, books, is_hurried, hurried }
     }
 
@@ -137,7 +137,7 @@ impl LocalCloud {
     }
 
     fn check_room(&self) -> Result<(), CloudError> {
-        if self.hardware.awaits_room && headroom::is_full(&self.hardware.books) {
+        if self.hardware.waits_for_space && headroom::is_full(&self.hardware.state_folder) {
             let message = "the disk of the state folder is full; free some of it";
             return Err(CloudError::Denied(message.to_owned()));
         }

@@ -16,8 +16,8 @@ fn cloud(books: &TempDir, machine_gib: u64, settings: LocalCloudSettings) -> Loc
         memory: Bytes::gib(machine_gib),
         cgroup: None,
         volumes: None,
-        books: books.path().to_owned(),
-        awaits_room: false,
+        state_folder: books.path().to_owned(),
+        waits_for_space: false,
     };
     LocalCloud::new(settings, hardware, Catalog::new(vec![node_type]))
 }
@@ -64,7 +64,7 @@ fn volumes_go_with_their_node_and_late_calls_bring_nothing_back() {
     }
     assert_eq!(cloud.call(&attach), Err(CloudError::NotFound));
     assert_eq!(cloud.call(&CloudCall::Enlarge(VOLUME)), Err(CloudError::NotFound));
-    assert_eq!(cloud.list(), Ok(Holdings::default()));
+    assert_eq!(cloud.list(), Ok(Inventory::default()));
 }
 
 #[test]
@@ -85,7 +85,8 @@ fn a_successor_has_the_nodes_the_volumes_and_the_memory_that_they_take() {
         first.call(&call).unwrap();
     }
     let second = cloud(&books, 9, LocalCloudSettings::default());
-    let held = Holdings { nodes: vec![NodeId(2), NodeId(3)], volumes: vec![VOLUME.id], spared: 0 };
+    let held =
+        Inventory { nodes: vec![NodeId(2), NodeId(3)], volumes: vec![VOLUME.id], foreign: 0 };
     assert_eq!(second.list(), Ok(held));
     assert!(matches!(second.call(&launch(4)), Err(CloudError::Quota { .. })));
 }

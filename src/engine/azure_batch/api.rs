@@ -135,7 +135,7 @@ fn error_of(reply: &Reply) -> BatchError {
 fn refusal(reply: &Reply) -> CloudError {
     match error_of(reply).typed(Some(reply.status.as_u16())) {
         // The refusal may be of a repeat, by reason of the first try's success.
-        error if reply.follows_doubt && error.is_definite() => {
+        error if reply.may_have_acted && error.is_definite() => {
             CloudError::OutcomeUnknown(error.to_string())
         }
         error => error,

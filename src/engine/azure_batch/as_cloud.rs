@@ -15,7 +15,7 @@ use super::{
     settings::PoolId,
 };
 use crate::{
-    cloud::{Cloud, Holdings},
+    cloud::{Cloud, Inventory},
     host::Locked,
     model::{CloudCall, CloudError, Launch, NodeId},
 };
@@ -35,16 +35,16 @@ impl Cloud for AzureBatch {
 
     /// A node whose machine has gone is still listed, since Batch may be running its tasks
     /// elsewhere. It is closed instead, and deleted when they have ended.
-    fn list(&self) -> Result<Holdings, CloudError> {
-        let spared = leftovers::delete_idle(&self.0).unwrap_or_else(|error| {
+    fn list(&self) -> Result<Inventory, CloudError> {
+        let foreign = leftovers::delete_idle(&self.0).unwrap_or_else(|error| {
             tracing::warn!("cannot look for pools that are not in use: {error}");
             0
         });
         let nodes = self.0.books.locked().leases.keys().copied().collect();
-        Ok(Holdings { nodes, volumes: Vec::new(), spared })
+        Ok(Inventory { nodes, volumes: Vec::new(), foreign })
     }
 
-    fn hurry(&self) {
+    fn skip_waits(&self) {
         let mut books = self.0.books.locked();
         books.is_over = true;
         self.0.stir(&mut books);

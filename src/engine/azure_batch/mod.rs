@@ -68,7 +68,7 @@ impl AzureBatch {
         report: Report,
     ) -> Result<Self, Fault> {
         setup.ownership =
-            Ownership { store_id: store_id.to_owned(), spares_others: true, ..setup.ownership };
+            Ownership { store_id: store_id.to_owned(), ignores_foreign: true, ..setup.ownership };
         let api = Api::new(&setup)?;
         checks::of_settings(&setup)?;
         let users_pool = UsersPool::read(&api, &setup)?;

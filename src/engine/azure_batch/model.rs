@@ -90,7 +90,7 @@ impl Metadata {
     }
 
     pub(super) fn is_spared_by(&self, ownership: &Ownership) -> bool {
-        ownership.spares_others && !self.has(Ownership::ISSUER_TAG, &ownership.store_id)
+        ownership.ignores_foreign && !self.has(Ownership::ISSUER_TAG, &ownership.store_id)
     }
 
     fn has(&self, name: &str, value: &str) -> bool {

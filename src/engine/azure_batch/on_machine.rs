@@ -32,7 +32,7 @@ pub(crate) fn run_task(folder: &Path) -> io::Result<u8> {
     let cgroup = made.as_ref().ok();
     let mut runner = Command::new(keeper::THIS_PROGRAM);
     runner.arg0("snugfit").arg(Job::SUBCOMMAND).arg(folder);
-    Cgroup::hand_down(cgroup, &mut runner)?;
+    Cgroup::pass_to_runner(cgroup, &mut runner)?;
     cgroup.map(|cgroup| cgroup.admit(&mut runner)).transpose()?;
     let status = keeper::shell_status(runner.status()?);
     let has_oom_kills = cgroup.is_some_and(Cgroup::has_oom_kills);

@@ -23,7 +23,7 @@ use running::Running;
 use super::{Engine, EngineError, Report, Work, outcome::Ending, patience};
 use crate::{
     catalog::{Catalog, EngineKind},
-    host::{Locked, cgroup::Cgroup, headroom, process, process::Family},
+    host::{Locked, cgroup::Cgroup, headroom, process, process::ProcessTable},
     model::{Attempt, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{Agent, AgentError, AttemptLog, node_folder},
     task::Activity,
@@ -233,7 +233,7 @@ impl Engine for LocalEngine {
     fn activity(&self, attempt: Attempt) -> Option<Activity> {
         let keeper = self.0.books.locked().running.get(&attempt)?.keeper()?.id()?;
         let of_cgroup = self.0.agent.usage(attempt).ok().and_then(|usage| usage.activity);
-        Some(of_cgroup.unwrap_or_else(|| process::activity(Family::now().tree(keeper))))
+        Some(of_cgroup.unwrap_or_else(|| process::activity(ProcessTable::snapshot().tree(keeper))))
     }
 
     fn forget(&self, attempt: Attempt) {

@@ -19,7 +19,7 @@ use crate::{
     host::{
         Locked, headroom,
         headroom::Headroom,
-        process::{Family, io_counter},
+        process::{ProcessTable, io_counter},
         system,
     },
     model::Attempt,
@@ -61,7 +61,7 @@ pub(super) fn give_back(shared: &Shared, mount: &Path) -> io::Result<()> {
 
 fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {
     // Busy tasks must not delay it. Only root may do this, and others do without.
-    let _ = system::favour_thread();
+    let _ = system::raise_thread_priority();
     while let Some(shared) = shared.upgrade() {
         let folder = &shared.place.host_folder;
         let Ok(headroom) = headroom::measure(folder) else { return };
@@ -99,7 +99,7 @@ fn written(shared: &Shared) -> BTreeMap<Attempt, Bytes> {
     let is_tmpfs = !shared.place.has_volumes && headroom::is_in_memory(&shared.place.host_folder);
     let counter = if is_tmpfs { "wchar:" } else { "write_bytes:" };
     let running = shared.books.locked().running.clone();
-    let family = Family::now();
+    let family = ProcessTable::snapshot();
     let total = |keeper| {
         family.tree(keeper).into_iter().map(|one| Bytes::new(io_counter(one, counter))).sum()
     };

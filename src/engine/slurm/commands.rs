@@ -164,7 +164,7 @@ fn run_within(
         let complaint = format!("{program} did not answer within {}", Elapsed(limit));
         return Err(io::Error::new(io::ErrorKind::TimedOut, complaint));
     }
-    tool::verdict(program, &output)
+    tool::stdout_or_error(program, &output)
 }
 
 #[cfg(test)]

@@ -151,7 +151,7 @@ impl Cgroup {
     }
 
     /// Whether any process is in it or below it.
-    pub(crate) fn is_inhabited(&self) -> bool {
+    pub(crate) fn is_populated(&self) -> bool {
         self.tree().iter().any(|cgroup| !cgroup.processes().is_empty())
     }
 
@@ -191,7 +191,7 @@ impl Cgroup {
             made.is_ok_and(|made| made.elapsed().is_ok_and(|elapsed| elapsed >= age))
         };
         let names = subfolders(self.main_folder()).into_iter().filter(|it| it.starts_with(prefix));
-        names.map(|name| self.child(&name)).filter(|it| is_old(it) && !it.is_inhabited()).collect()
+        names.map(|name| self.child(&name)).filter(|it| is_old(it) && !it.is_populated()).collect()
     }
 
     /// Those in it or below it.

@@ -16,13 +16,13 @@ const HANDED_DOWN: &str = "SNUGFIT_TASK_CGROUP";
 
 impl Cgroup {
     /// Tells the runner that `command` starts which cgroup, if any, holds its task and no more.
-    pub(crate) fn hand_down(cgroup: Option<&Self>, command: &mut Command) -> io::Result<()> {
+    pub(crate) fn pass_to_runner(cgroup: Option<&Self>, command: &mut Command) -> io::Result<()> {
         command.env(HANDED_DOWN, serde_json::to_string(&cgroup)?);
         Ok(())
     }
 
-    /// The one that this process was told of by [`Self::hand_down`].
-    pub(crate) fn handed_down() -> Option<Self> {
+    /// The one that this process was told of by [`Self::pass_to_runner`].
+    pub(crate) fn of_task() -> Option<Self> {
         serde_json::from_str(&env::var(HANDED_DOWN).ok()?).ok()?
     }
 

@@ -23,7 +23,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, s
 use serde::{Deserialize, Serialize};
 use signal_hook::iterator::Signals;
 
-use super::{cgroup::Cgroup, cpus, process::Family, system};
+use super::{cgroup::Cgroup, cpus, process::ProcessTable, system};
 
 /// The hidden subcommand of this binary that calls [`keep`].
 pub(crate) const SUBCOMMAND: &str = "keep";
@@ -95,7 +95,7 @@ pub(crate) fn keep(orders: &str, program: &OsString, arguments: &[OsString]) -> 
     let mut command = Command::new(program);
     command.args(arguments);
     if program == THIS_PROGRAM {
-        Cgroup::hand_down(orders.cgroup.as_ref(), command.arg0("snugfit"))?;
+        Cgroup::pass_to_runner(orders.cgroup.as_ref(), command.arg0("snugfit"))?;
     }
     let Tie::Lasting(papers) = &orders.tie else {
         let signals = listen(&orders.tie)?;
@@ -175,7 +175,7 @@ fn end_at_oom_kill(cgroup: &Cgroup) {
 }
 
 fn ask_to_end(cgroup: Option<&Cgroup>) {
-    for &process in &Family::now().tree(getpid())[1..] {
+    for &process in &ProcessTable::snapshot().tree(getpid())[1..] {
         // It may have ended by itself.
         let _ = kill_process(process, Signal::TERM);
     }
@@ -237,7 +237,7 @@ impl Reaper {
     /// Each child that dies leaves its own children to the keeper, for the next round.
     fn kill_all(&mut self) {
         while self.collect() {
-            let family = Family::now();
+            let family = ProcessTable::snapshot();
             let children = family.children(getpid()).iter();
             let killed = children.filter(|&&child| kill_process(child, Signal::KILL).is_ok());
             // One that has become another user cannot be killed, and is not waited for.

@@ -166,7 +166,7 @@ pub(crate) fn name_thread(name: &CStr) -> io::Result<()> {
 }
 
 /// Gives this one thread the highest priority, which only root may do.
-pub(crate) fn favour_thread() -> io::Result<()> {
+pub(crate) fn raise_thread_priority() -> io::Result<()> {
     Ok(process::setpriority_process(Some(rustix::thread::gettid()), HIGHEST_PRIORITY)?)
 }
 

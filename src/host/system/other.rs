@@ -91,7 +91,7 @@ pub(crate) fn name_thread(_: &CStr) -> io::Result<()> {
     unsupported("naming a thread")
 }
 
-pub(crate) fn favour_thread() -> io::Result<()> {
+pub(crate) fn raise_thread_priority() -> io::Result<()> {
     unsupported("raising a thread's priority")
 }
 

@@ -40,7 +40,7 @@ impl Share {
     pub(super) fn take(setting: &Setting<'_>) -> io::Result<Self> {
         let request = &setting.job.request;
         // A task with no cgroup has no limits, and may use cpus that are idle.
-        let cpu_claim = Cgroup::handed_down().and_then(|_| cpus::bind(request.cpus));
+        let cpu_claim = Cgroup::of_task().and_then(|_| cpus::bind(request.cpus));
         let (gpus, gpu_claim) = find_gpus(request);
         let mut mounts = write_cpu_files(request.cpus, setting.scratch)?;
         let has_all = cpus::count(request.cpus) >= cpus::installed()?;

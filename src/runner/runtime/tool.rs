@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::streams::wait_until;
 use crate::{
     host,
-    host::{process::Family, system::memory_file},
+    host::{process::ProcessTable, system::memory_file},
     protocol::{Runtime, state_folder::TOKEN_VARIABLE},
     runner::stop,
 };
@@ -116,7 +116,7 @@ fn finish(command: &mut Command, mut give_up: impl FnMut(Pid) -> bool) -> io::Re
         None => {}
     }
     // Without root, podman does its work in a child.
-    for process in Family::now().tree(id) {
+    for process in ProcessTable::snapshot().tree(id) {
         let _ = kill_process(process, Signal::TERM);
     }
     wait_until(GRACE, || !matches!(child.try_wait(), Ok(None)));

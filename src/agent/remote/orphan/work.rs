@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::{
     agent::{record, remote::steward},
     catalog::EngineKind,
-    host::{process, process::Family, tool},
+    host::{process, process::ProcessTable, tool},
 };
 
 /// In seconds, for each program that is asked.
@@ -61,7 +61,7 @@ fn ask(command: &[&str]) -> io::Result<String> {
 
 /// A `slurmstepd` outlives its step for as long as the controller is away, but its children do not.
 fn is_a_step_running() -> bool {
-    let family = Family::now();
+    let family = ProcessTable::snapshot();
     process::all().filter(|&process| !family.children(process).is_empty()).any(|process| {
         let title = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
         let title = String::from_utf8_lossy(&title);

@@ -179,7 +179,7 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     let mut runner = Command::new(keeper::THIS_PROGRAM);
     runner.arg0("snugfit").arg(Job::SUBCOMMAND).arg(folder).env("TMPDIR", &lodging.temp);
     direct_images(&mut runner);
-    Cgroup::hand_down(Some(&cgroup).filter(|_| is_a_steps(&cgroup)), &mut runner)?;
+    Cgroup::pass_to_runner(Some(&cgroup).filter(|_| is_a_steps(&cgroup)), &mut runner)?;
     let status = keeper::shell_status(runner.status()?);
     // Failing this, a retry takes back what a killed runner had stored.
     let _ = crate::runner::undo_unfinished(folder);

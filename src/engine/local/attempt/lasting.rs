@@ -83,7 +83,7 @@ impl Errand<'_> {
         while self.running.ending().is_none() {
             if !reserve::is_short(self.shared) {
                 match self.start_keeper() {
-                    Err(error) if self.is_for_lack_of_room(&error) => {}
+                    Err(error) if self.is_disk_full(&error) => {}
                     // A scratch turns so when the disk under its volumes was full. Its node must go.
                     Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => break,
                     ended => return ended,
@@ -94,8 +94,8 @@ impl Errand<'_> {
         Ok(None)
     }
 
-    fn is_for_lack_of_room(&self, error: &io::Error) -> bool {
-        file::is_for_lack_of_room(error) || headroom::is_full(&self.shared.place.host_folder)
+    fn is_disk_full(&self, error: &io::Error) -> bool {
+        file::is_disk_full(error) || headroom::is_full(&self.shared.place.host_folder)
     }
 
     /// After an error the task has not run.

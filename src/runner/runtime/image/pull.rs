@@ -8,7 +8,7 @@ use std::{
 use rustix::process::Pid;
 
 use crate::{
-    host::process::{Family, io_counter},
+    host::process::{ProcessTable, io_counter},
     protocol::registry::{LONGEST_PULL, PATIENCE, PullFault, WAITING},
     runner::{
         report::Reporter,
@@ -149,7 +149,7 @@ impl Progress {
         }
         self.measured_at = Instant::now();
         let moved = |process| io_counter(process, "rchar:") + io_counter(process, "wchar:");
-        let count: u64 = Family::now().tree(runtime).into_iter().map(moved).sum();
+        let count: u64 = ProcessTable::snapshot().tree(runtime).into_iter().map(moved).sum();
         // A kernel that does not count gives 0.
         let is_further = count == 0 || count.abs_diff(self.last.0) >= LEAST_PROGRESS_BYTES;
         self.last = if is_further { (count, 0) } else { (self.last.0, self.last.1 + 1) };

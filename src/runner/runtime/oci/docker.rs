@@ -18,7 +18,7 @@ use rustix::process::{Pid, geteuid};
 
 use super::parent;
 use crate::{
-    host::{cgroup::Cgroup, cpus, file::entries, process::Family, system, unless_gone},
+    host::{cgroup::Cgroup, cpus, file::entries, process::ProcessTable, system, unless_gone},
     runner::runtime::{
         streams::wait_until,
         tool::{CALL_LIMIT, Tool},
@@ -51,7 +51,7 @@ impl Drop for Mover {
 impl Placement {
     /// There is none for a task with no cgroup of its own, and only root can move the daemon's processes.
     pub(super) fn find(tool: &Tool, cpus: Millicores) -> Result<Option<Self>, String> {
-        let Some(task) = Cgroup::handed_down().filter(|_| geteuid().is_root()) else {
+        let Some(task) = Cgroup::of_task().filter(|_| geteuid().is_root()) else {
             return Ok(None);
         };
         let driver = || {
@@ -114,7 +114,7 @@ impl Placement {
         };
         for _ in 0..MOVE_ROUNDS {
             let left: Vec<Pid> =
-                Family::now().tree(first).into_iter().filter(is_in_dockers).collect();
+                ProcessTable::snapshot().tree(first).into_iter().filter(is_in_dockers).collect();
             left.iter().for_each(|&process| self.move_process(process, &folders));
             if left.is_empty() {
                 break;
