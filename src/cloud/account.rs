@@ -1,4 +1,4 @@
-//! From the settings of a paid cloud to its adapter.
+//! Opening a paid cloud's adapter from its settings.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The settings of the chosen cloud. Any may be missing: `plan` and `simulate` need none, so each
-/// is demanded by the call that uses it.
+/// is checked by the call that uses it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum AccountSettings {
     Aws(Box<AwsSettings>),
@@ -39,7 +39,7 @@ impl AccountSettings {
     }
 }
 
-/// Calls nothing yet. Volumes are made as the catalog's volume type says.
+/// Opens the adapter, without calling the cloud. Its volumes will be of the catalog's volume type.
 pub(crate) fn open(
     account: &AccountSettings,
     catalog: &Catalog,
@@ -54,7 +54,7 @@ pub(crate) fn open(
     }
 }
 
-/// For a command that launches nothing, and so has no boot script.
+/// Opens the adapter for a command that launches no node.
 pub(crate) fn open_without_boot_script(
     account: &AccountSettings,
     catalog: &Catalog,
@@ -63,7 +63,8 @@ pub(crate) fn open_without_boot_script(
     open(account, catalog, ownership, Arc::new(|_| String::new()))
 }
 
-/// Calls nothing yet, and needs no setting: the metadata service says where this machine is.
+/// Opens the adapter for use on one of the cloud's own machines, without calling the cloud. No
+/// setting is required: the metadata service says where this machine is.
 pub(crate) fn guest(
     account: &AccountSettings,
     catalog: &Catalog,

@@ -1,5 +1,5 @@
-//! The changes that every paid cloud's adapter makes. [`Cloud::call`](super::Cloud::call) says
-//! what holds for them all.
+//! The changes that every paid cloud's adapter makes. [`Cloud::call`](super::Cloud::call) states
+//! the contract for all of them.
 
 use crate::{
     catalog::{Catalog, NodeType},

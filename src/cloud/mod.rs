@@ -29,11 +29,12 @@ pub(crate) trait Cloud: Send + Sync {
     /// Everything that carries the ownership tag.
     fn list(&self) -> Result<Inventory, CloudError>;
 
-    /// The user is waiting for the end: wait for nothing that can be skipped.
+    /// Makes all later calls skip any wait that they can, because the user is waiting for snugfit
+    /// to exit.
     fn skip_waits(&self);
 }
 
-/// What a cloud holds.
+/// The nodes and volumes that a cloud lists as this cluster's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Inventory {
     pub nodes: Vec<NodeId>,

@@ -1,4 +1,5 @@
-//! What a cloud that bills offers besides nodes and volumes, and what it needs to be told.
+//! What a paid cloud offers besides nodes and volumes, and the tags and boot script that it is
+//! given.
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
@@ -10,33 +11,36 @@ use crate::{
     units::Bytes,
 };
 
-/// A cloud account. No call blocks for more than 50 s: the step repeats what is unanswered after
-/// 60, so one that needs longer answers `OutcomeUnknown`, and carries on when it is repeated.
+/// A cloud account. No call blocks for more than 50 s, because the control step repeats a call that
+/// is unanswered after 60. A call that needs longer returns `OutcomeUnknown`, and continues when it
+/// is repeated.
 pub(crate) trait PaidCloud: Cloud {
     /// The values that [`Launch::zone`] can take. With none, the cloud chooses.
     fn zones(&self) -> Vec<String>;
 
-    /// What the node's guest knows an attached volume by.
+    /// The name by which the node's operating system knows an attached volume.
     fn locate(&self, node: NodeId, volume: VolumeId) -> Result<DeviceName, CloudError>;
 
-    /// What is on sale in the region today. This one may take minutes.
+    /// What is on sale in the region today. Unlike the other calls, this may take minutes.
     fn prices(&self) -> Result<Prices, CloudError>;
 
-    /// Tries the settings, the credentials and each permission, and makes nothing.
+    /// Checks the settings, the credentials and each permission, and creates nothing.
     fn checks(&self) -> Vec<Check>;
 }
 
-/// A cloud as one of its own machines sees it, through the metadata service and the machine's role.
+/// A cloud's API as used from inside one of its machines (the guest), through the metadata service
+/// and the machine's role.
 pub(crate) trait Guest: Send + Sync {
-    /// Whether the cloud has given notice that it will take this machine back. It needs no role.
+    /// Whether the cloud has given notice that it will reclaim this machine. This needs no role.
     fn is_interrupted(&self) -> Result<bool, CloudError>;
 
     fn enlarge(&self, device: &DeviceName, size: Bytes) -> Result<(), CloudError>;
 
-    /// Makes a volume that goes with this machine. Its id need be unique only on this machine.
+    /// Creates and attaches a volume that is deleted with this machine. Its id need be unique only
+    /// on this machine.
     fn attach(&self, volume: VolumeSpec) -> Result<DeviceName, CloudError>;
 
-    /// Ends what a shutdown of this machine would leave billing.
+    /// Deletes whatever would still be billed after this machine shuts down.
     fn delete_machine(&self) -> Result<(), CloudError>;
 }
 
@@ -49,20 +53,23 @@ pub(crate) struct Ownership {
     pub store_id: String,
     /// `cloud.tags`.
     pub tags: BTreeMap<String, String>,
-    /// Whether what other state folders made is left alone. A server cannot tell that it is idle.
+    /// Whether the resources of other state folders are left alone. A server sets this, since it
+    /// cannot tell whether they are in use.
     pub ignores_foreign: bool,
 }
 
 impl Ownership {
     pub(crate) const CLUSTER_TAG: &str = "snugfit-cluster";
-    /// Its value is the node's or the volume's id, such as `n7`.
+    /// The tag whose value is the node's or the volume's id, such as `n7`.
     pub(crate) const ID_TAG: &str = "snugfit-id";
-    /// Whose ids these are, where a name cannot say: a state folder's, or a standalone agent's.
+    /// The tag that names who issued the id, where the resource's name cannot: a state folder or a
+    /// standalone agent.
     pub(crate) const ISSUER_TAG: &str = "snugfit-issuer";
-    /// Marks a volume that a machine made for itself. No server knows of it, so none may sweep it up.
+    /// The tag of a volume that a machine created for itself. No server knows of it, so no sweep
+    /// may delete it.
     pub(super) const STANDALONE_TAG: &str = "snugfit-standalone";
 
-    /// For the node or volume with this id.
+    /// The tags for the node or volume with this id.
     pub(super) fn tags_for(&self, id: impl Display) -> BTreeMap<String, String> {
         let mut tags = self.tags.clone();
         tags.insert(Self::CLUSTER_TAG.to_owned(), self.cluster.clone());

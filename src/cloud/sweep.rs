@@ -1,4 +1,4 @@
-//! Deleting all that a cluster owns, by the cloud's own listing and with no record of it.
+//! Deleting everything that a cluster owns, using only the cloud's own listing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,11 +10,14 @@ use super::{Cloud, Inventory};
 use crate::model::{CloudCall, CloudError, NodeId, VolumeId};
 
 const AT_ONCE: usize = 16;
-/// With the calls themselves, this outlasts the slowest cloud's deletion many times over.
-const MOST_ROUNDS: usize = 200;
-/// A listing can lag behind a launch, so one that is empty is not believed.
-const CLEAN_LISTINGS: usize = 3;
-/// In a row. Each has been tried several times already, so the cloud is then out of reach.
+/// Together with the time that the calls take, this many rounds far outlast the slowest cloud's
+/// deletion.
+const MAX_ROUNDS: usize = 200;
+/// How many empty listings in a row end the sweep. One is not enough, since a listing can lag
+/// behind a launch.
+const EMPTY_LISTINGS: usize = 3;
+/// How many failed listings in a row mean that the cloud is unreachable. Each includes several
+/// tries.
 const FAILED_LISTINGS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,23 +29,24 @@ pub(crate) enum Owned {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Swept {
     pub deleted: BTreeSet<Owned>,
-    /// What still bills, and why.
+    /// The resources that could not be deleted and are still billed, each with the reason.
     pub left: BTreeMap<Owned, CloudError>,
     /// See [`Inventory::foreign`].
     pub foreign: usize,
 }
 
-/// Carries on past whatever cannot be deleted. It fails only if the cloud cannot be listed.
+/// Deletes all that the cloud lists, and continues past whatever cannot be deleted. Fails only if
+/// the cloud cannot be listed.
 pub(crate) fn sweep(
     cloud: &dyn Cloud,
     pause: Duration,
-    mut on_finding: impl FnMut(&[Owned]),
+    mut on_found: impl FnMut(&[Owned]),
 ) -> Result<Swept, CloudError> {
     let (mut seen, mut errors) = (BTreeSet::new(), BTreeMap::new());
     let mut listed = Ok(Vec::new());
-    let (mut clean_listings, mut failed_listings, mut foreign) = (0, 0, 0);
-    for _ in 0..MOST_ROUNDS {
-        listed = cloud.list().inspect(|held| foreign = held.foreign).map(things);
+    let (mut empty_listings, mut failed_listings, mut foreign) = (0, 0, 0);
+    for _ in 0..MAX_ROUNDS {
+        listed = cloud.list().inspect(|inventory| foreign = inventory.foreign).map(resources);
         match &listed {
             Err(error) if is_final(error) => break,
             Err(CloudError::Throttled) => {}
@@ -52,14 +56,14 @@ pub(crate) fn sweep(
                 let new: Vec<Owned> =
                     listed.iter().copied().filter(|&it| seen.insert(it)).collect();
                 if !new.is_empty() {
-                    on_finding(&new);
+                    on_found(&new);
                 }
-                let due = due(listed, &errors);
-                clean_listings = if due.is_empty() { clean_listings + 1 } else { 0 };
-                errors.extend(due.chunks(AT_ONCE).flat_map(|some| delete(cloud, some)));
+                let to_delete = to_delete(listed, &errors);
+                empty_listings = if to_delete.is_empty() { empty_listings + 1 } else { 0 };
+                errors.extend(to_delete.chunks(AT_ONCE).flat_map(|some| delete(cloud, some)));
             }
         }
-        if clean_listings == CLEAN_LISTINGS || failed_listings == FAILED_LISTINGS {
+        if empty_listings == EMPTY_LISTINGS || failed_listings == FAILED_LISTINGS {
             break;
         }
         thread::sleep(pause);
@@ -71,13 +75,13 @@ pub(crate) fn sweep(
     Ok(Swept { deleted: seen, left, foreign })
 }
 
-fn things(held: Inventory) -> Vec<Owned> {
-    let volumes = held.volumes.into_iter().map(Owned::Volume);
-    held.nodes.into_iter().map(Owned::Node).chain(volumes).collect()
+fn resources(inventory: Inventory) -> Vec<Owned> {
+    let volumes = inventory.volumes.into_iter().map(Owned::Volume);
+    inventory.nodes.into_iter().map(Owned::Node).chain(volumes).collect()
 }
 
-/// Nodes come first, since they take their volumes with them.
-fn due(listed: &[Owned], errors: &BTreeMap<Owned, CloudError>) -> Vec<Owned> {
+/// The resources to delete next. Nodes come first, since deleting a node deletes its volumes too.
+fn to_delete(listed: &[Owned], errors: &BTreeMap<Owned, CloudError>) -> Vec<Owned> {
     let open = listed.iter().copied().filter(|it| !errors.get(it).is_some_and(is_final));
     let (nodes, volumes): (Vec<_>, Vec<_>) = open.partition(|it| matches!(it, Owned::Node(_)));
     if nodes.is_empty() { volumes } else { nodes }
@@ -87,8 +91,8 @@ fn is_final(error: &CloudError) -> bool {
     matches!(error, CloudError::Denied(_) | CloudError::Invalid(_) | CloudError::Unsupported)
 }
 
-/// Gives the errors.
-fn delete(cloud: &dyn Cloud, things: &[Owned]) -> Vec<(Owned, CloudError)> {
+/// Deletes `resources` in parallel, and returns the errors.
+fn delete(cloud: &dyn Cloud, resources: &[Owned]) -> Vec<(Owned, CloudError)> {
     let delete_one = |it| {
         let call = match it {
             Owned::Node(node) => CloudCall::DeleteNode(node),
@@ -97,7 +101,8 @@ fn delete(cloud: &dyn Cloud, things: &[Owned]) -> Vec<(Owned, CloudError)> {
         Some((it, cloud.call(&call).err()?))
     };
     thread::scope(|scope| {
-        let calls: Vec<_> = things.iter().map(|&it| scope.spawn(move || delete_one(it))).collect();
+        let calls: Vec<_> =
+            resources.iter().map(|&it| scope.spawn(move || delete_one(it))).collect();
         calls.into_iter().filter_map(|call| call.join().expect("a call does not panic")).collect()
     })
 }
@@ -117,7 +122,7 @@ mod tests {
 
     use super::*;
 
-    /// Gives these listings in turn, and then empty ones.
+    /// A cloud that returns these listings in order, and then empty ones.
     struct Scripted {
         listings: Mutex<std::vec::IntoIter<Result<Inventory, CloudError>>>,
         calls: Mutex<Vec<CloudCall>>,
@@ -143,29 +148,34 @@ mod tests {
         (sweep(&cloud, Duration::ZERO, |_| {}), cloud.calls.into_inner().unwrap())
     }
 
-    fn held(nodes: &[u64], volumes: &[u64]) -> Inventory {
+    fn inventory(nodes: &[u64], volumes: &[u64]) -> Inventory {
         let nodes = nodes.iter().copied().map(NodeId).collect();
         Inventory { nodes, volumes: volumes.iter().copied().map(VolumeId).collect(), foreign: 0 }
     }
 
     #[test]
-    fn what_shows_late_is_deleted_and_nodes_go_first() {
-        let listings = [held(&[], &[]), held(&[], &[]), held(&[1], &[1, 2]), held(&[], &[2])];
+    fn resources_listed_late_are_deleted_and_nodes_go_first() {
+        let listings = [
+            inventory(&[], &[]),
+            inventory(&[], &[]),
+            inventory(&[1], &[1, 2]),
+            inventory(&[], &[2]),
+        ];
         let (swept, calls) = run(listings.map(Ok).into());
         assert_eq!(calls, [CloudCall::DeleteNode(NodeId(1)), CloudCall::DeleteVolume(VolumeId(2))]);
         assert_eq!(swept.map(|it| (it.deleted.len(), it.left.len())), Ok((3, 0)));
     }
 
     #[test]
-    fn what_never_goes_is_not_called_deleted() {
-        let (swept, _) = run(vec![Ok(held(&[1], &[])); MOST_ROUNDS]);
+    fn a_resource_that_stays_listed_is_not_reported_as_deleted() {
+        let (swept, _) = run(vec![Ok(inventory(&[1], &[])); MAX_ROUNDS]);
         assert_eq!(swept.map(|it| (it.deleted.len(), it.left.len())), Ok((0, 1)));
     }
 
     #[test]
-    fn throttling_is_outlasted_but_a_cloud_out_of_reach_is_not() {
+    fn throttling_is_retried_but_an_unreachable_cloud_is_an_error() {
         assert_eq!(run(vec![Err(CloudError::Throttled); 50]).0, Ok(Swept::default()));
-        let silence = CloudError::OutcomeUnknown("no answer".to_owned());
-        assert_eq!(run(vec![Err(silence.clone()); FAILED_LISTINGS]).0, Err(silence));
+        let no_answer = CloudError::OutcomeUnknown("no answer".to_owned());
+        assert_eq!(run(vec![Err(no_answer.clone()); FAILED_LISTINGS]).0, Err(no_answer));
     }
 }

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{at, tool};
 use crate::units::Bytes;
 
-/// Written into a filesystem or swap area when it is made, to know it by later.
+/// An id that is written into a new filesystem or swap area, so that snugfit can recognise it
+/// later.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Uuid(String);
 
@@ -31,8 +32,8 @@ pub(crate) fn size(device: &Path) -> io::Result<Bytes> {
     end.map(Bytes::new).map_err(at(device))
 }
 
-/// Whether `device` is blank, as opposed to bearing `own`. Anything else on it is an error: a
-/// filesystem, a partition table, a RAID or LVM member.
+/// True if `device` is blank, and false if it has the UUID `own`. Anything else on it is an error:
+/// another filesystem, a partition table, a RAID or LVM member.
 pub(super) fn is_blank(device: &Path, own: &Uuid) -> io::Result<bool> {
     let signatures = tool::run("wipefs", &[&"--no-act", &"--noheadings", &"-OTYPE,UUID", &device])?;
     for signature in signatures.lines() {

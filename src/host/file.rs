@@ -1,4 +1,4 @@
-//! Small things that are done to files everywhere.
+//! Small file helpers that many modules use.
 
 use std::{
     fs,
@@ -10,17 +10,17 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-/// The paths in `folder`. One that is missing or cannot be read has none.
+/// The paths in `folder`. Empty if the folder is missing or cannot be read.
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Nothing for a file that has not been written yet, or was cut short.
+/// `None` for a file that has not been written yet, or is truncated.
 pub(crate) fn read_json<T: DeserializeOwned>(file: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(file).ok()?).ok()
 }
 
-/// Says whether the lock was free. It lasts until `file` and every inherited copy are closed.
+/// Returns whether the lock was taken. It lasts until `file` and every inherited copy are closed.
 pub(crate) fn try_lock(file: &File) -> io::Result<bool> {
     match file.try_lock() {
         Ok(()) => Ok(true),

@@ -22,24 +22,24 @@ use super::{
 
 const PRIVATE: u32 = 0o700;
 
-/// Makes a folder for this user alone. Anything of that name, a link included, is an error.
+/// Creates a folder for this user alone. Fails if anything has that name, even a link.
 pub(crate) fn make_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(PRIVATE).create(path).map_err(at(path))
 }
 
-/// Makes a folder for this user alone, unless there is one.
+/// Creates a folder for this user alone, unless it exists.
 pub(crate) fn ensure_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(PRIVATE).recursive(true).create(path).map_err(at(path))
 }
 
-/// The ids that name the entries of `folder`. One that is missing has none.
+/// The ids that name the entries of `folder`. Empty if the folder is missing.
 pub(crate) fn ids_in<Id: FromStr>(folder: &Path) -> Vec<Id> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// Locks a private folder of this user's until the file is dropped or the process ends. Gives
-/// nothing if it is locked already, or is a link, or is someone else's, or others can write to it.
+/// Locks a private folder of this user's until the file is dropped or the process ends. `None` if
+/// the folder is locked already, is a link, is someone else's, or can be written by others.
 pub(crate) fn try_lock_private(path: &Path) -> io::Result<Option<File>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let Ok(folder) = rustix::fs::open(path, flags, Mode::empty()).map(File::from) else {
@@ -52,13 +52,14 @@ pub(crate) fn try_lock_private(path: &Path) -> io::Result<Option<File>> {
     Ok(try_lock(&folder).map_err(at(path))?.then_some(folder))
 }
 
-/// Reads a file in the very folder that was locked, whatever has its name by now.
+/// Reads a file through the locked folder's handle, so renaming the folder cannot redirect the
+/// read.
 pub(crate) fn read_locked(folder: &File, name: &str) -> io::Result<String> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     io::read_to_string(File::from(rustix::fs::openat(folder, name, flags, Mode::empty())?))
 }
 
-/// Removes a folder, whatever a task has done in it. It follows no link and enters no mount.
+/// Removes a folder, whatever a task has done in it. No link is followed and no mount is entered.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     mounts::detach_below(path)?;
     let removed = fs::remove_dir_all(path).or_else(|_| {
@@ -77,17 +78,20 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 /// A rootless container leaves files under the user's subordinate ids. They can be removed only
 /// from a user namespace that has those ids.
 fn remove_as_subordinates(path: &Path) -> io::Result<()> {
-    let (force, stay) = ("-rf", "--one-file-system");
-    tool::run("unshare", &[&"--map-auto", &"--map-root-user", &"rm", &force, &stay, &path])
-        .or_else(|_| tool::run("podman", &[&"unshare", &"rm", &force, &stay, &path]))
-        .map(drop)
+    let (force, one_filesystem) = ("-rf", "--one-file-system");
+    tool::run(
+        "unshare",
+        &[&"--map-auto", &"--map-root-user", &"rm", &force, &one_filesystem, &path],
+    )
+    .or_else(|_| tool::run("podman", &[&"unshare", &"rm", &force, &one_filesystem, &path]))
+    .map(drop)
 }
 
 fn make_writable(top: &Path) {
     let mut paths = vec![top.to_owned()];
     while let Some(path) = paths.pop() {
         if fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_dir()) {
-            // If this fails, the removal says why.
+            // If this fails, the removal that follows reports the error.
             let _ = fs::set_permissions(&path, Permissions::from_mode(PRIVATE));
             paths.extend(entries(&path));
         }

@@ -21,13 +21,13 @@ const BLOCK: Bytes = Bytes::new(512);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Footprint {
     pub size: Bytes,
-    /// A write that is refused for lack of room counts too.
+    /// When a file was last written. A write that was refused because the disk is full counts too.
     pub written_at: Option<SystemTime>,
 }
 
 impl Footprint {
-    /// Of the files below `folder`, and those on its filesystem that `processes` have deleted and
-    /// keep open. It follows no link, and passes over what goes meanwhile.
+    /// Measures the files below `folder`, and those on its filesystem that `processes` have deleted
+    /// but keep open. Links are not followed, and files that vanish during the walk are skipped.
     pub(crate) fn of(folder: &Path, processes: &[Pid]) -> Self {
         let Ok(top) = fs::symlink_metadata(folder) else { return Self::default() };
         let named = WalkDir::new(folder).follow_root_links(false).same_file_system(true);
@@ -48,7 +48,7 @@ impl Footprint {
 
 fn deleted_files(process: Pid) -> Vec<Metadata> {
     let descriptors = format!("/proc/{}/fd", process.as_raw_nonzero());
-    // Only these are looked at, since another may be on a network filesystem that does not answer.
+    // Only deleted files are examined, since another open file may be on a hung network filesystem.
     let is_deleted = |link: &Path| {
         fs::read_link(link).is_ok_and(|to| to.to_string_lossy().ends_with(" (deleted)"))
     };
@@ -56,7 +56,7 @@ fn deleted_files(process: Pid) -> Vec<Metadata> {
     links.flat_map(fs::metadata).filter(|file| file.nlink() == 0).collect()
 }
 
-/// Unlike the time of modification, it is not copied with a file.
+/// The file's ctime. Unlike the modification time, it is not preserved when a file is copied.
 fn changed_at(file: &Metadata) -> Option<SystemTime> {
     let since = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
     SystemTime::UNIX_EPOCH.checked_add(since)
@@ -79,11 +79,11 @@ mod tests {
         symlink(other.path(), own.path().join("elsewhere")).unwrap();
         let mut deleted = tempfile::tempfile_in(own.path()).unwrap();
         deleted.write_all(&data).unwrap();
-        let mut keeps =
+        let mut holder =
             std::process::Command::new("sleep").arg("60").stdin(deleted).spawn().unwrap();
         let mib = |processes: &[Pid]| Footprint::of(own.path(), processes).size.get() >> 20;
-        let found = [mib(&[]), mib(&[Pid::from_child(&keeps)])];
-        keeps.kill().and_then(|()| keeps.wait()).unwrap();
+        let found = [mib(&[]), mib(&[Pid::from_child(&holder)])];
+        holder.kill().and_then(|()| holder.wait()).unwrap();
         assert_eq!(found, [1, 2]);
     }
 }

@@ -11,20 +11,22 @@ use super::file::entries;
 
 pub(crate) const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const ORDER_VARIABLE: &str = "CUDA_DEVICE_ORDER";
-/// With it CUDA numbers GPUs as `nvidia-smi` and container runtimes do.
+/// The value of [`ORDER_VARIABLE`] that makes CUDA number GPUs as `nvidia-smi` and container
+/// runtimes do.
 pub(crate) const BUS_ORDER: &str = "PCI_BUS_ID";
-/// Each lists the same GPUs as [`VISIBLE_VARIABLE`], by the machine's own numbers.
+/// Variables that list the same GPUs as [`VISIBLE_VARIABLE`], by the machine's own numbers.
 const ID_VARIABLES: [&str; 3] = ["SNUGFIT_GPU_IDS", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
-/// It has a folder for each GPU, named by its place on the bus.
+/// The driver's folder, which has a subfolder for each GPU, named by its bus address.
 const DRIVER: &str = "/proc/driver/nvidia/gpus";
 const DEVICE_PREFIX: &str = "/dev/nvidia";
 
-/// Both names are a number or a UUID. They differ where a cgroup hides other GPUs from this process.
+/// A GPU's two names, each a number or a UUID. They differ where a cgroup hides other GPUs from
+/// this process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Gpu {
-    /// For a container runtime.
+    /// The name to give to a container runtime.
     pub id: String,
-    /// For CUDA in a child of this process.
+    /// The name to give to CUDA in a child of this process.
     pub visible_as: String,
 }
 
@@ -34,7 +36,7 @@ impl Gpu {
     }
 }
 
-/// Those that an engine, a batch system or the user has given to this process, if any has.
+/// The GPUs that an engine, a batch system or the user has assigned to this process, if any.
 pub(crate) fn given() -> Option<Vec<Gpu>> {
     given_by(|name| env::var(name).ok())
 }
@@ -43,7 +45,7 @@ fn given_by(variable: impl Fn(&str) -> Option<String>) -> Option<Vec<Gpu>> {
     let list = |name: &str| {
         let text = variable(name)?;
         let names = text.split(',').map(str::trim).map(str::to_owned);
-        // CUDA reads as far as the first name that is none, such as `-1` or Slurm's `NoDevFiles`.
+        // CUDA stops at the first invalid name, such as `-1` or Slurm's `NoDevFiles`.
         let is_name = |name: &String| {
             name.parse::<usize>().is_ok() || name.starts_with("GPU-") || name.starts_with("MIG-")
         };
@@ -80,7 +82,7 @@ pub(crate) fn device_files() -> Vec<PathBuf> {
     entries(Path::new("/dev")).filter(|file| suffix(file).is_some()).collect()
 }
 
-/// The number of the GPU's own device file that `file` is.
+/// The `N` of `/dev/nvidiaN`. `None` for a device file that all GPUs share.
 pub(crate) fn minor_of(file: &Path) -> Option<u32> {
     suffix(file)?.parse().ok()
 }
@@ -100,7 +102,7 @@ pub(crate) struct Device {
     pub minor: u32,
 }
 
-/// Nothing unless the driver describes every one of `gpus`.
+/// The device of each of `gpus`. `None` unless the driver describes them all.
 pub(crate) fn devices(gpus: &[Gpu]) -> Option<Vec<Device>> {
     let mut folders: Vec<PathBuf> = entries(Path::new(DRIVER)).collect();
     folders.sort();

@@ -1,4 +1,4 @@
-//! How much room is really left on the filesystem that holds sparse volumes.
+//! How much space is really left on the filesystem that holds sparse volumes.
 
 use std::{
     ffi::OsStr,
@@ -13,10 +13,10 @@ pub(crate) use super::system::is_in_memory;
 use super::{at, file::entries, keyed_number, system, tool};
 use crate::units::Bytes;
 
-/// btrfs calls data reserved until well after it is written. No more than the extent that it is
-/// submitting and the device's queue are still on their way.
-const MOST_IN_FLIGHT: Bytes = Bytes::mib(192);
-const NEXT_TO_NOTHING: Bytes = Bytes::mib(8);
+/// A cap on the reserved data that counts as unwritten. Btrfs reports data as reserved until well
+/// after it is written, but only the extent being submitted and the device's queue are in flight.
+const MAX_IN_FLIGHT: Bytes = Bytes::mib(192);
+const MIN_FREE: Bytes = Bytes::mib(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Headroom {
@@ -30,10 +30,10 @@ pub(crate) struct Headroom {
 pub(crate) fn measure(folder: &Path) -> io::Result<Headroom> {
     let meminfo = fs::read_to_string("/proc/meminfo")?;
     let memory = |key| Bytes::new(keyed_number(&meminfo, key).unwrap_or(u64::MAX)) * 1024;
-    // First, so that what is written back meanwhile counts twice rather than not at all.
+    // Read before `statvfs`, so that data written back meanwhile is counted twice, not missed.
     let unwritten = unwritten(folder).min(memory("Dirty:") + memory("Writeback:"));
     let stat = statvfs(folder).map_err(|error| at(folder)(error.into()))?;
-    // A filesystem without a size has no bound of its own.
+    // A filesystem that reports no size has no limit of its own.
     let blocks = if stat.f_blocks == 0 { u64::MAX } else { stat.f_bavail };
     let mut free = Bytes::new(blocks) * stat.f_frsize;
     if is_in_memory(folder) {
@@ -42,12 +42,12 @@ pub(crate) fn measure(folder: &Path) -> io::Result<Headroom> {
     Ok(Headroom { free, unclaimed: free - unwritten })
 }
 
-/// Whether the filesystem of `folder` lacks the room even to format a volume.
+/// Whether the filesystem of `folder` lacks the space even to format a volume.
 pub(crate) fn is_full(folder: &Path) -> bool {
-    measure(folder).is_ok_and(|headroom| headroom.free < NEXT_TO_NOTHING)
+    measure(folder).is_ok_and(|headroom| headroom.free < MIN_FREE)
 }
 
-/// Makes what is free in the filesystem at `mount` into holes in its volumes' files.
+/// Punches holes in the volumes' backing files for the free space of the filesystem at `mount`.
 pub(crate) fn trim(mount: &Path) -> io::Result<()> {
     // Deleted data is free only once the deletion is on disk.
     system::sync_filesystem(mount).map_err(at(mount))?;
@@ -65,7 +65,7 @@ fn unwritten(folder: &Path) -> Bytes {
             let text = fs::read_to_string(filesystem.join("allocation/data").join(name));
             Bytes::new(text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0))
         };
-        counter("bytes_may_use") + counter("bytes_reserved").min(MOST_IN_FLIGHT)
+        counter("bytes_may_use") + counter("bytes_reserved").min(MAX_IN_FLIGHT)
     };
     entries(Path::new("/sys/fs/btrfs"))
         .filter(|filesystem| entries(&filesystem.join("devices")).any(is_below))

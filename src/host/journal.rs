@@ -1,7 +1,8 @@
-//! An attempt's journal: what must be known of it after any crash.
+//! An attempt's journal: the facts about it that must survive any crash.
 //!
-//! Its pages are written out blank before the attempt starts and are then overwritten in place, so
-//! that a disk that has filled up since cannot refuse them. Its lock shows a keeper to be alive.
+//! The pages are written out blank before the attempt starts and are then overwritten in place, so
+//! the writes succeed even if the disk has filled up. A locked journal means that the keeper is
+//! alive.
 
 use std::{
     fs::File,
@@ -19,20 +20,20 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{at, file::try_lock};
 
 const FILE: &str = "journal";
-/// One write of no more than a page of memory is not torn by the writer's death.
+/// A single write of at most one memory page is not torn if the writer is killed.
 const PAGE_SIZE: usize = 4096;
 const SIZE: u64 = Page::Usage.offset() + PAGE_SIZE as u64;
 
-/// Each holds one JSON value, or is blank.
+/// A page of the journal. Each holds one JSON value, or is blank.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Page {
-    /// Who the keeper is. It writes this before it starts the task.
+    /// The keeper's process identity, which the keeper writes before it starts the task.
     Claim,
     /// Why snugfit is ending the attempt.
     Ending,
     /// How the task ended, from the keeper.
     Exit,
-    /// What the agent saw of it.
+    /// The attempt's use of resources, as the agent measured it.
     Usage,
 }
 
@@ -50,7 +51,7 @@ impl Journal {
         File::options().read(true).write(true).open(folder.join(FILE)).map(Self).map_err(at(folder))
     }
 
-    /// Opens the journal in `folder`, after making whatever is missing of it.
+    /// Opens the journal in `folder`, after creating the file or any missing pages.
     pub(crate) fn lay_out(folder: &Path) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).mode(0o600);
@@ -66,7 +67,7 @@ impl Journal {
         try_lock(&self.0)
     }
 
-    /// Returns once no keeper is left, with the lock.
+    /// Waits until no keeper holds the lock, and takes it.
     pub(crate) fn await_lock(&self) -> io::Result<()> {
         Ok(retry_on_intr(|| flock(&self.0, FlockOperation::LockExclusive))?)
     }
@@ -91,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pages_are_kept_apart_and_outlast_a_second_laying_out() {
+    fn pages_are_independent_and_survive_reopening() {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::lay_out(folder.path()).unwrap();
         journal.write(Page::Claim, &"a long first value").unwrap();

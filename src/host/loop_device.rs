@@ -1,6 +1,7 @@
 //! Block devices on sparse files. The file is the device's identity: numbers are reused.
 //!
-//! The kernel knows a file by its real path, so paths given here must have no symbolic links.
+//! The kernel reports a backing file by its real path, so paths given here must have no symbolic
+//! links.
 
 use std::{
     ffi::OsStr,
@@ -22,7 +23,7 @@ pub(crate) fn attach(file: &Path, size: Bytes) -> io::Result<PathBuf> {
     }
     extend(&lock, size).map_err(at(file))?;
     let device = losetup(&lock, &[&"--find", &"--show", &"--sector-size=4096", &file])?;
-    // This keeps data from being cached twice. Some filesystems refuse, and work without.
+    // Direct I/O keeps data from being cached twice. Some filesystems refuse it, which is harmless.
     let _ = losetup(&lock, &[&"--direct-io=on", &device]);
     Ok(device.into())
 }
@@ -35,11 +36,12 @@ pub(crate) fn enlarge(file: &Path, size: Bytes) -> io::Result<()> {
     losetup(&lock, &[&"--set-capacity", &device]).map(drop)
 }
 
-/// Removes `file` and its device. A device that is still in use goes with its last user.
+/// Removes `file` and its device. A device that is still in use is detached when its last user
+/// closes it.
 pub(crate) fn delete(file: &Path) -> io::Result<()> {
     unless_gone(lock(file, false).and_then(|lock| {
         if let Some(device) = find(file)? {
-            // A launcher's machine goes without turning its swap off.
+            // A launcher's machine is ended without turning its swap off.
             super::swap::turn_off(&device)?;
             losetup(&lock, &[&"--detach", &device]).map_err(io::Error::other)?;
         }
@@ -60,15 +62,15 @@ pub(crate) fn find(file: &Path) -> io::Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// Waits for a `losetup` that a killed snugfit left at work on `path`, which could otherwise make a
-/// second device, or detach a number that has been reused.
+/// Locks `path`. This waits for any `losetup` that a killed snugfit left running on it, which could
+/// otherwise create a second device, or detach a device number that has been reused.
 fn lock(path: &Path, may_create: bool) -> io::Result<File> {
     let open = File::options().write(true).create(may_create).mode(0o600).open(path);
     open.and_then(|file| file.lock().map(|()| file)).map_err(at(path))
 }
 
 fn losetup(lock: &File, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<String> {
-    tool::run_under(lock, "losetup", arguments)
+    tool::run_holding_lock(lock, "losetup", arguments)
 }
 
 fn extend(file: &File, size: Bytes) -> io::Result<()> {

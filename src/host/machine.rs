@@ -13,7 +13,7 @@ use crate::units::{Arch, Bytes, Millicores};
 pub(crate) struct Machine {
     pub cpus: Millicores,
     pub memory: Bytes,
-    /// What is left for tasks beside the kernel and snugfit.
+    /// The memory left for tasks after the kernel's and snugfit's own use.
     pub usable_memory: Bytes,
     pub arch: Arch,
 }
@@ -48,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn small_and_large_machines_keep_a_fitting_share() {
+    fn usable_memory_suits_small_and_large_machines() {
         assert_eq!(usable(Bytes::mib(256)), Bytes::mib(192));
         assert_eq!(usable(Bytes::mib(50_000)), Bytes::mib(48_872));
     }

@@ -1,4 +1,4 @@
-//! How much more memory this process can have, and an orderly end when it has run out.
+//! How much more memory this process can allocate, and a clean exit when it runs out.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::{cgroup::Cgroup, keyed_number, machine};
 use crate::units::Bytes;
 
-/// The kernel's page tables, and the program's own code, take about this fraction of a limit.
+/// The kernel's page tables and the program's own code take about 1/32 of a memory limit.
 const OVERHEAD_SHARE: u64 = 32;
 
 /// What to write to standard error, and the status to exit with, when an allocation fails.
@@ -21,11 +21,11 @@ static EXIT: OnceLock<(String, u8)> = OnceLock::new();
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Available {
     pub memory: Bytes,
-    /// What allows no more, in words for the user.
+    /// Which limit applies, in words for the user.
     pub bound: &'static str,
 }
 
-/// The least that any bound leaves. Nothing, on a system that does not say.
+/// The memory left under the tightest limit. `None` on a system that does not report it.
 pub(crate) fn available() -> Option<Available> {
     let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
     let kib = |key| keyed_number(&meminfo, key).map(|kib| Bytes::new(kib) * 1024);
@@ -52,8 +52,9 @@ fn own_size(key: &str) -> Option<Bytes> {
     keyed_number(&status, key).map(|kib| Bytes::new(kib) * 1024)
 }
 
-/// While it lasts, an allocation past a size fails. Otherwise the kernel would grant it, and kill
-/// the process once it was used. Child processes inherit it.
+/// A limit that makes allocations past a size fail, until it is dropped. Without it the kernel
+/// would grant them, and kill the process once the memory was used. Child processes inherit the
+/// limit.
 pub(crate) struct Cap(Rlimit);
 
 impl Cap {
@@ -73,12 +74,14 @@ impl Drop for Cap {
     }
 }
 
-/// From now on a failed allocation ends the process with this message and status, and not an abort.
+/// Makes any later failed allocation end the process with this message and status, instead of
+/// aborting.
 pub(crate) fn exit_when_exhausted(message: String, status: u8) {
     EXIT.get_or_init(|| (message, status));
 }
 
-/// The system's allocator. Stable Rust has no other way to act on a failed allocation.
+/// A wrapper round the system's allocator. Stable Rust has no other way to act on a failed
+/// allocation.
 #[derive(Debug)]
 pub struct Allocator;
 
@@ -90,11 +93,11 @@ fn checked(block: *mut u8) -> *mut u8 {
     block
 }
 
-/// It must not allocate.
+/// This function must not allocate.
 #[cold]
 fn on_exhaustion() {
     if let Some((message, status)) = EXIT.get() {
-        // With standard error closed there is nobody left to tell.
+        // If standard error is closed, there is nowhere to report that.
         let _ = io::stderr().write_all(message.as_bytes());
         signal_hook::low_level::exit((*status).into());
     }

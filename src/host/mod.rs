@@ -1,9 +1,9 @@
 //! Linux: this machine's size, cgroups, processes, devices and filesystems.
 
 pub(crate) mod cgroup;
-pub(crate) mod claim;
 pub(crate) mod cpus;
 pub(crate) mod device;
+pub(crate) mod device_lock;
 pub(crate) mod file;
 pub(crate) mod filesystem;
 pub(crate) mod folder;
@@ -30,7 +30,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-/// Locking that outlasts another thread's panic, so that clean-up still happens.
+/// Locking that ignores poisoning by another thread's panic, so that clean-up still happens.
 pub(crate) trait Locked<T> {
     fn locked(&self) -> MutexGuard<'_, T>;
 }
@@ -41,18 +41,18 @@ impl<T> Locked<T> for Mutex<T> {
     }
 }
 
-/// Names the file in an error, and keeps its kind.
+/// Adds `path` to an error's message, and keeps the error's kind.
 pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// For removals, which may be repeated: what is already gone is no error.
+/// Treats `NotFound` as success, so that a removal can be repeated.
 pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     result
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// Replaces `file` in one step, so that no reader finds half of it.
+/// Replaces `file` atomically, so that no reader sees a partial write.
 pub(crate) fn write_whole(file: &Path, content: &[u8]) -> io::Result<()> {
     let draft = file.with_added_extension("draft");
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, file)).map_err(at(file))

@@ -16,7 +16,7 @@ pub(crate) struct Mount {
     pub root: PathBuf,
     pub point: PathBuf,
     pub fs_type: String,
-    /// Its device, if it has one.
+    /// The mount's device, if it has one.
     pub source: PathBuf,
     /// The filesystem's own options, separated by commas.
     pub options: String,
@@ -28,10 +28,10 @@ pub(crate) fn all() -> io::Result<Vec<Mount>> {
     Ok(parse(&fs::read(file).map_err(at(file))?))
 }
 
-/// Detaches whatever is mounted at or below `folder`. What is in use goes with its last user.
+/// Lazily unmounts whatever is mounted at or below `folder`.
 pub(crate) fn detach_below(folder: &Path) -> io::Result<()> {
     let is_below = |mount: &Mount| mount.point.starts_with(folder);
-    // The oldest takes those on top of it along.
+    // Detaching the oldest mount also detaches those on top of it.
     while let Some(Mount { point, .. }) = all()?.into_iter().find(is_below) {
         system::detach(&point).map_err(at(&point))?;
     }

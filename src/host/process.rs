@@ -1,4 +1,4 @@
-//! Finding processes, by descent or by a mark in their environment.
+//! Finding processes, by ancestry or by a variable in their environment.
 
 use std::{
     fs, io,
@@ -24,7 +24,8 @@ const PARENT: usize = 1;
 const CPU_TIMES: [usize; 4] = [11, 12, 13, 14];
 const STARTED: usize = 19;
 
-/// One process of this boot, as opposed to whichever has its id by now.
+/// A process id with its start time, which tells the process from a later one that reuses the id.
+/// It is valid for one boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     id: i32,
@@ -39,25 +40,25 @@ impl Identity {
         Ok(Self { id: process.as_raw_nonzero().get(), started })
     }
 
-    /// Its id, if it still has it.
+    /// The process's id, or `None` if the process is gone.
     pub(crate) fn id(self) -> Option<Pid> {
         Pid::from_raw(self.id.max(0)).filter(|&id| stat_field(id, STARTED) == Some(self.started))
     }
 
-    /// Signals it, unless it has ended.
+    /// Signals the process, unless it has ended.
     pub(crate) fn signal(self, signal: Signal) {
         if let Some(id) = self.id() {
-            // It may have ended since.
+            // The process may have ended since the check.
             let _ = system::signal_if(id, signal, || self.id().is_some());
         }
     }
 }
 
-/// Changes when the machine is booted, or the container that this runs in is started anew.
+/// Identifies one boot. It changes when the machine reboots, or snugfit's container is restarted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Boot {
     id: Option<String>,
-    /// It can be hidden from other users.
+    /// `None` where process 1 is hidden from other users.
     first_process: Option<Identity>,
 }
 
@@ -71,7 +72,7 @@ pub(crate) fn boot_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-/// Who is whose child, at one moment.
+/// The children of every process, at one moment.
 pub(crate) struct ProcessTable(FxHashMap<Pid, Vec<Pid>>);
 
 impl ProcessTable {
@@ -92,7 +93,7 @@ impl ProcessTable {
         let mut tree = vec![root];
         let mut next = 0;
         while let Some(&parent) = tree.get(next) {
-            // An id that was reused during the scan could close a circle.
+            // An id that was reused during the scan could form a cycle.
             tree.extend(self.children(parent).iter().filter(|&&child| child != root));
             next += 1;
         }
@@ -106,7 +107,7 @@ pub(crate) fn io_counter(process: Pid, key: &str) -> u64 {
     keyed_number(&counters, key).unwrap_or(0)
 }
 
-/// It includes the children that `processes` have waited for.
+/// The total cpu time and disk I/O of `processes`, and of the children that they have waited for.
 pub(crate) fn activity(processes: impl IntoIterator<Item = Pid>) -> Activity {
     let mut sum = Activity::default();
     for process in processes {
@@ -118,13 +119,13 @@ pub(crate) fn activity(processes: impl IntoIterator<Item = Pid>) -> Activity {
     sum
 }
 
-/// Its program and arguments. One that has ended has none.
+/// The process's program and arguments. Empty if it has ended.
 pub(crate) fn command_line(process: Pid) -> Vec<String> {
     let line = fs::read(folder(process).join("cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()
 }
 
-/// Whether this process was started with `signal` ignored, as `nohup` does with a hang-up.
+/// Whether this process was started with `signal` ignored, as `nohup` does with SIGHUP.
 pub(crate) fn ignores(signal: Signal) -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
@@ -162,7 +163,7 @@ fn parent(process: Pid) -> Option<Pid> {
 
 fn stat_field(process: Pid, index: usize) -> Option<u64> {
     let stat = fs::read(folder(process).join("stat")).ok()?;
-    // The program's name comes before, in brackets, and can hold any byte.
+    // The fields follow the program's name, which is in parentheses and can hold any byte.
     let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     fields.split_whitespace().nth(index)?.parse().ok()
 }

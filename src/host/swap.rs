@@ -12,10 +12,11 @@ use super::{at, device, device::Uuid, keyed_number, tool};
 use crate::units::Bytes;
 
 const TABLE: &str = "/proc/swaps";
-/// Above the areas that the machine has anyway, so that tasks use the ones bought for them.
+/// Higher than the priority of the machine's own swap areas, so that tasks use the ones bought for
+/// them.
 const PRIORITY: &str = "--priority=100";
-/// The kernel takes from this many areas up to 32, depending on how it was built.
-const LEAST_LIMIT: usize = 23;
+/// The kernel's limit on swap areas is between this number and 32, depending on how it was built.
+const MIN_AREA_LIMIT: usize = 23;
 
 /// A line of `/proc/swaps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +26,7 @@ pub(crate) struct Area {
     pub used: Bytes,
 }
 
-/// `/proc/swaps`, kept open by whoever reads it many times a second.
+/// An open `/proc/swaps`, for callers that read it many times a second.
 pub(crate) struct Table(File);
 
 impl Table {
@@ -40,7 +41,7 @@ impl Table {
             Some(Area { device: fields.first()?.into(), size: kib(2)?, used: kib(3)? })
         };
         let mut text = Vec::with_capacity(1024);
-        // A bare file would first be asked for its size, which this one does not know.
+        // `take` avoids the size query of `File::read_to_end`, which is useless on a `/proc` file.
         let read =
             self.0.rewind().and_then(|()| Read::take(&self.0, u64::MAX).read_to_end(&mut text));
         read.map_err(at(Path::new(TABLE)))?;
@@ -52,7 +53,7 @@ pub(crate) fn areas() -> io::Result<Vec<Area>> {
     Table::open()?.areas()
 }
 
-/// Swaps on `device`, which must be blank or already bear `uuid`.
+/// Enables swap on `device`, which must be blank or already have `uuid`.
 pub(crate) fn turn_on(device: &Path, uuid: &Uuid) -> io::Result<()> {
     let is_blank = device::is_blank(device, uuid)?;
     let areas = areas()?;
@@ -63,8 +64,8 @@ pub(crate) fn turn_on(device: &Path, uuid: &Uuid) -> io::Result<()> {
         tool::run("mkswap", &[&"--uuid", &uuid.as_str(), &device])?;
     }
     match tool::run("swapon", &[&PRIORITY, &device]) {
-        // The kernel calls this a lack of permission.
-        Err(_) if areas.len() >= LEAST_LIMIT => Err(io::Error::other(format!(
+        // The kernel reports too many swap areas as a permission error.
+        Err(_) if areas.len() >= MIN_AREA_LIMIT => Err(io::Error::other(format!(
             "the kernel takes no more than {} swap areas: raise cluster.instance.swap.size",
             areas.len()
         ))),
@@ -73,7 +74,7 @@ pub(crate) fn turn_on(device: &Path, uuid: &Uuid) -> io::Result<()> {
 }
 
 pub(crate) fn turn_off(device: &Path) -> io::Result<()> {
-    // One that was turned on in a mount namespace that has ended is listed without its folder.
+    // An area that was enabled in a mount namespace that has ended is listed without its folder.
     if areas()?.iter().any(|area| area.device.file_name() == device.file_name()) {
         tool::run("swapoff", &[&device])?;
     }

@@ -21,13 +21,15 @@ pub(crate) fn find(name: &str) -> io::Result<PathBuf> {
         .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("{name} is not installed")))
 }
 
-/// Runs `name` to its end and returns what it printed, or its complaint as the error.
+/// Runs the program `name` and returns its standard output. On failure, the error holds its
+/// standard error.
 pub(crate) fn run(name: &str, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<String> {
     run_with(Stdio::null(), name, arguments)
 }
 
-/// Like [`run`], but the program keeps `lock` should this process die before it.
-pub(crate) fn run_under(
+/// Like [`run`], but the program inherits `lock`, so the lock is held even if this process dies
+/// first.
+pub(crate) fn run_holding_lock(
     lock: &File,
     name: &str,
     arguments: &[&dyn AsRef<OsStr>],
@@ -39,17 +41,17 @@ fn run_with(input: Stdio, name: &str, arguments: &[&dyn AsRef<OsStr>]) -> io::Re
     let output = Command::new(find(name)?)
         .args(arguments.iter().map(|argument| argument.as_ref()))
         .stdin(input)
-        // Ctrl-C at the terminal must not stop it half way.
+        // Ctrl-C at the terminal must not interrupt the program half way.
         .process_group(0)
         .output()?;
     stdout_or_error(name, &output)
 }
 
-/// What a program that has ended printed, or its complaint as the error.
+/// The standard output of a program that succeeded, or else an error that holds its standard error.
 pub(crate) fn stdout_or_error(name: &str, output: &Output) -> io::Result<String> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(io::Error::other(format!("{name} failed ({}): {}", output.status, complaint.trim())))
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("{name} failed ({}): {}", output.status, stderr.trim())))
 }

@@ -1,4 +1,4 @@
-//! Sending a request until it has an answer worth keeping.
+//! Sending a request, with retries for transient failures.
 
 use std::{io::Read, time::Duration};
 
@@ -11,15 +11,15 @@ const TRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TRY_TIMEOUT: Duration = Duration::from_secs(30);
-const LARGEST_REPLY_MIB: u64 = 256;
+const MAX_REPLY_MIB: u64 = 256;
 
-/// Adds credentials to a request. It is asked again for each try.
+/// Adds credentials to a request. It is called again for each try.
 pub(crate) trait Signer: Send + Sync {
     /// The error is shown to the user, so it must hold no secret.
     fn sign(&self, request: &mut Request, deadline: Deadline) -> Result<(), String>;
 }
 
-/// Why there is no reply. It names the host, but no path, query, header or body.
+/// Why there is no reply. The message names the host, but no path, query, header or body.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum RestError {
     /// Nothing was sent.
@@ -43,7 +43,8 @@ impl From<RestError> for CloudError {
     }
 }
 
-/// Follows no redirect, so credentials go only where they were sent. Not for use in async code.
+/// A blocking HTTP client, not for use in async code. It follows no redirect, so credentials reach
+/// only the intended host.
 pub(crate) struct Client {
     http: blocking::Client,
     signer: Option<Box<dyn Signer>>,
@@ -55,12 +56,12 @@ impl Client {
         Self::build(blocking::Client::builder(), signer)
     }
 
-    /// For a machine's metadata service, which is plain HTTP and never behind a proxy.
+    /// A client for a machine's metadata service, which is plain HTTP and never behind a proxy.
     pub(crate) fn for_metadata() -> Result<Self, RestError> {
         Self::build(blocking::Client::builder().no_proxy().tls_certs_only([]), None)
     }
 
-    /// For a server whose certificate one of `authorities` has signed. No other is trusted.
+    /// A client that trusts only certificates signed by one of `authorities`.
     pub(crate) fn trusting(
         authorities: Vec<Certificate>,
         signer: Option<Box<dyn Signer>>,
@@ -76,20 +77,21 @@ impl Client {
             .user_agent(concat!("snugfit/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .redirect(redirect::Policy::none());
-        let http = builder.build().map_err(|error| RestError::Unreachable(why("any host", &error)));
+        let http =
+            builder.build().map_err(|error| RestError::Unreachable(root_cause("any host", &error)));
         Ok(Self { http: http?, signer })
     }
 
-    /// Sends the request, which must be safe to repeat, and tries again when there is no reply or
-    /// one that `is_transient`, such as [`Reply::is_transient`]. The last reply is returned whatever
-    /// its status.
+    /// Sends the request, which must be safe to repeat. It is retried when there is no reply, or
+    /// when `is_transient` (such as [`Reply::is_transient`]) is true of the reply. The last reply
+    /// is returned whatever its status.
     pub(crate) fn send(
         &self,
         request: &Request,
         deadline: Deadline,
         is_transient: impl Fn(&Reply) -> bool,
     ) -> Result<Reply, RestError> {
-        let mut doubt = None;
+        let mut unanswered = None;
         let mut tries = 0;
         loop {
             let outcome = self.try_once(request, deadline);
@@ -102,16 +104,16 @@ impl Client {
             tries += 1;
             if tries == TRIES || !pause.is_some_and(|pause| deadline.pause(pause)) {
                 return match outcome {
-                    Ok(reply) => Ok(Reply { may_have_acted: doubt.is_some(), ..reply }),
-                    Err(error) => Err(doubt.unwrap_or(error)),
+                    Ok(reply) => Ok(Reply { may_have_acted: unanswered.is_some(), ..reply }),
+                    Err(error) => Err(unanswered.unwrap_or(error)),
                 };
             }
             match outcome {
                 Ok(reply) if reply.status.is_server_error() => {
                     let text = format!("{}: {}", host(request), reply.status);
-                    doubt = Some(RestError::Unanswered(text));
+                    unanswered = Some(RestError::Unanswered(text));
                 }
-                Err(error @ RestError::Unanswered(_)) => doubt = Some(error),
+                Err(error @ RestError::Unanswered(_)) => unanswered = Some(error),
                 _ => {}
             }
         }
@@ -130,15 +132,17 @@ impl Client {
         }
         let sending = sending.headers(signed.headers).timeout(deadline.left().min(TRY_TIMEOUT));
         let response = sending.send().map_err(|error| match error.is_connect() {
-            true => RestError::Unreachable(why(host, &error.without_url())),
-            false => RestError::Unanswered(why(host, &error.without_url())),
+            true => RestError::Unreachable(root_cause(host, &error.without_url())),
+            false => RestError::Unanswered(root_cause(host, &error.without_url())),
         })?;
         let (status, headers) = (response.status(), response.headers().clone());
         let mut body = Vec::new();
-        let mut limited = response.take(LARGEST_REPLY_MIB << 20);
-        limited.read_to_end(&mut body).map_err(|error| RestError::Unanswered(why(host, &error)))?;
+        let mut limited = response.take(MAX_REPLY_MIB << 20);
+        limited
+            .read_to_end(&mut body)
+            .map_err(|error| RestError::Unanswered(root_cause(host, &error)))?;
         if limited.limit() == 0 {
-            return Err(RestError::Unanswered(format!("{host} within {LARGEST_REPLY_MIB} MiB")));
+            return Err(RestError::Unanswered(format!("{host} within {MAX_REPLY_MIB} MiB")));
         }
         Ok(Reply { status, headers, body, may_have_acted: false })
     }
@@ -148,8 +152,8 @@ fn host(request: &Request) -> &str {
     &request.url[url::Position::BeforeHost..url::Position::AfterPort]
 }
 
-/// Only the innermost cause: the outer ones say little, and may quote the URL.
-fn why(host: &str, mut error: &dyn std::error::Error) -> String {
+/// Describes only the innermost cause of `error`: the outer ones say little, and may quote the URL.
+fn root_cause(host: &str, mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

@@ -9,9 +9,10 @@ use std::{
 use tokio::runtime::{Builder, Runtime};
 
 const FIRST_POLL_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(4);
+const MAX_POLL_PAUSE: Duration = Duration::from_secs(4);
 
-/// Its worker runs between calls too, since credential crates refresh tokens in the background.
+/// The runtime's worker thread runs between calls too, since credential crates refresh tokens in
+/// the background.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(1).thread_name("credentials").enable_all();
@@ -30,7 +31,7 @@ impl Deadline {
         self.0.saturating_duration_since(Instant::now())
     }
 
-    /// Sleeps for `time`, or else answers false at once because that would pass the deadline.
+    /// Sleeps for `time` and returns true. Returns false at once if that would pass the deadline.
     pub(crate) fn pause(self, time: Duration) -> bool {
         let fits = time < self.left();
         if fits {
@@ -39,18 +40,19 @@ impl Deadline {
         fits
     }
 
-    /// Looks, at growing intervals, until it finds something or fails. `None` if time runs out.
+    /// Calls `check` at growing intervals until it returns a value or an error. `None` if time runs
+    /// out.
     pub(crate) fn poll<T, E>(
         self,
-        mut look: impl FnMut() -> Result<Option<T>, E>,
+        mut check: impl FnMut() -> Result<Option<T>, E>,
     ) -> Result<Option<T>, E> {
         let mut pause = FIRST_POLL_PAUSE;
         loop {
-            let found = look()?;
+            let found = check()?;
             if found.is_some() || !self.pause(jittered(pause)) {
                 return Ok(found);
             }
-            pause = LONGEST_POLL_PAUSE.min(pause * 2);
+            pause = MAX_POLL_PAUSE.min(pause * 2);
         }
     }
 
@@ -60,7 +62,8 @@ impl Deadline {
     }
 }
 
-/// Between half of `time` and all of it, so that calls that failed together come back apart.
+/// A random duration between half of `time` and all of it, so that calls that failed together do
+/// not retry together.
 pub(super) fn jittered(time: Duration) -> Duration {
     time.mul_f64(0.5 + fastrand::f64() / 2.0)
 }

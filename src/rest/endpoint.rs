@@ -6,7 +6,8 @@ use url::{Host, Url};
 
 use crate::model::CloudError;
 
-/// A scheme, host and port. Credentials pass, so it has TLS unless it is on this machine.
+/// A scheme, host and port. Credentials are sent to it, so it must use TLS unless it is on this
+/// machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Endpoint(pub Url);
 
@@ -20,7 +21,8 @@ impl FromStr for Endpoint {
 }
 
 impl Endpoint {
-    /// A link in one of its replies. The credentials would go along, so it may not lead elsewhere.
+    /// Parses a link from one of this endpoint's replies. A link to another origin is refused,
+    /// since the credentials would be sent there.
     pub(crate) fn link(&self, text: &str) -> Result<Url, CloudError> {
         let url = Url::parse(text).ok().filter(|url| url.origin() == self.0.origin());
         url.ok_or_else(|| CloudError::OutcomeUnknown(format!("a reply links away from {}", self.0)))
@@ -31,7 +33,8 @@ impl Endpoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct MetadataEndpoint(pub Url);
 
-/// The same on every cloud. It is a number, so that a spot notice does not depend on the resolver.
+/// The address is the same on every cloud. It is numeric, so that a spot notice does not depend on
+/// DNS.
 impl Default for MetadataEndpoint {
     fn default() -> Self {
         Self(Url::parse("http://169.254.169.254").expect("a URL"))
@@ -78,9 +81,9 @@ mod tests {
 
     #[test]
     fn a_metadata_service_is_plain_http_on_any_host() {
-        let is_taken = |text: &str| text.parse::<MetadataEndpoint>().is_ok();
+        let is_accepted = |text: &str| text.parse::<MetadataEndpoint>().is_ok();
         let texts =
             ["http://a.example", "http://[::1]:9", "https://a.example", "http://a.example/v1"];
-        assert_eq!(texts.map(is_taken), [true, true, false, false]);
+        assert_eq!(texts.map(is_accepted), [true, true, false, false]);
     }
 }

@@ -23,7 +23,7 @@ impl Request {
         Self { method, url, headers: HeaderMap::new(), body: Vec::new() }
     }
 
-    /// Both are in the source, and the name is in lower case.
+    /// Sets a constant header. `name` must be in lower case.
     pub(crate) fn header(mut self, name: &'static str, value: &'static str) -> Self {
         self.headers.insert(name, HeaderValue::from_static(value));
         self
@@ -38,7 +38,7 @@ impl Request {
         self.body("application/json", body.to_string())
     }
 
-    /// Sets a header that carries a credential. The error does not repeat it.
+    /// Sets a header that carries a credential. The error does not quote the credential.
     pub(crate) fn set_secret(&mut self, name: &str, value: &str) -> Result<(), String> {
         let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
         else {
@@ -54,7 +54,8 @@ pub(crate) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// An earlier try was lost or met a server error, so it may have acted although this one failed.
+    /// Whether an earlier try was lost or met a server error. If so, the request may have taken
+    /// effect even though this reply is a failure.
     pub may_have_acted: bool,
 }
 
@@ -63,13 +64,13 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// A reply that cannot be read says nothing of what became of its request.
+    /// Parses the body. If it cannot be parsed, the request's outcome is unknown.
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, CloudError> {
         serde_json::from_slice(&self.body)
             .map_err(|error| CloudError::OutcomeUnknown(format!("an unreadable reply: {error}")))
     }
 
-    /// The clouds give it in seconds, never as a date.
+    /// The `Retry-After` header. The clouds give it in seconds, never as a date.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         self.header("retry-after")?.parse().ok().map(Duration::from_secs)
     }

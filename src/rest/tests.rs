@@ -9,8 +9,9 @@ use reqwest::Method;
 
 use super::*;
 
-/// Gives one answer to each connection, and then stops listening. An empty one is a lost reply.
-fn ask(answers: &'static [&'static str]) -> Result<Reply, RestError> {
+/// Sends a request to a local server that gives one of `answers` to each connection, and then stops
+/// listening. An empty answer is a lost reply.
+fn send_to_server(answers: &'static [&'static str]) -> Result<Reply, RestError> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://user:secret@{}/secret?sig=secret", listener.local_addr().unwrap());
     let listener = Some(listener).filter(|_| !answers.is_empty());
@@ -29,7 +30,7 @@ fn ask(answers: &'static [&'static str]) -> Result<Reply, RestError> {
 }
 
 fn outcome(answers: &'static [&'static str]) -> (u16, bool) {
-    let reply = ask(answers).unwrap();
+    let reply = send_to_server(answers).unwrap();
     (reply.status.as_u16(), reply.may_have_acted)
 }
 
@@ -57,7 +58,7 @@ fn redirects_are_not_followed() {
 
 #[test]
 fn errors_say_whether_anything_was_sent_and_hold_no_secret() {
-    let (unsent, lost) = (ask(&[]).err().unwrap(), ask(&[""]).err().unwrap());
+    let (unsent, lost) = (send_to_server(&[]).err().unwrap(), send_to_server(&[""]).err().unwrap());
     assert!(matches!((&unsent, &lost), (RestError::Unreachable(_), RestError::Unanswered(_))));
     assert!(!format!("{unsent} {lost}").contains("secret"), "{unsent} {lost}");
 }

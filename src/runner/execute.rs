@@ -1,4 +1,4 @@
-//! One executor, and its log.
+//! Running one executor, and recording its log.
 
 use std::{cell::Cell, io, os::unix::process::CommandExt, process::Command, time::Instant};
 
@@ -9,8 +9,8 @@ use super::{
     FAILED,
     plan::Step,
     report::Reporter,
-    runtime::{Launcher, Setting, Streams, Tails},
-    shortage::Shortage,
+    runtime::{Launcher, Streams, Tails, TaskContext},
+    shortage::ShortageMonitor,
     stop,
     stopwatch::Stopwatch,
     wrapper::Wrapper,
@@ -24,20 +24,21 @@ use crate::{
 /// Adds half of the memory limit to a process's size when the kernel chooses which to kill.
 const OOM_SCORE: &[u8] = b"500";
 
-/// Gives its exit code, which is not 0 if it has run out of memory, disk or time.
+/// Runs the executor and returns its exit code, which is non-zero if it ran out of memory, disk or
+/// time.
 pub(super) fn execute(
     launcher: &mut dyn Launcher,
-    setting: &Setting<'_>,
+    context: &TaskContext<'_>,
     step: &Step<'_>,
     stopwatch: &Stopwatch,
     reporter: &mut Reporter,
 ) -> io::Result<i32> {
     stop::check()?;
-    let streams = match setting.job.attached_to {
+    let streams = match context.job.attached_to {
         Some(_) => Streams::inherited(),
-        None => Streams::open(step, setting.tree)?,
+        None => Streams::open(step, context.tree)?,
     };
-    let mut command = launcher.command(setting, step)?;
+    let mut command = launcher.command(context, step)?;
     prefer_for_oom_kill(&mut command);
     let earlier_complaint =
         reporter.report.complaint.take().filter(|_| reporter.report.failing_status().is_some());
@@ -47,17 +48,18 @@ pub(super) fn execute(
     let began = Instant::now();
     reporter.publish();
 
-    let (shortage, was_ended) = (Shortage::watch(), Cell::new(false));
+    let (shortage, was_ended) = (ShortageMonitor::watch(), Cell::new(false));
     let is_overdue = Cell::new(false);
     let must_end = || {
         is_overdue
-            .set(setting.job.request.time_limit.is_some_and(|it| stopwatch.read() >= it.get()));
+            .set(context.job.request.time_limit.is_some_and(|it| stopwatch.read() >= it.get()));
         was_ended.set(shortage.must_end() || is_overdue.get());
         was_ended.get()
     };
     let ran = streams.run(command, must_end, |tails| record(reporter, tails, None));
     let (exit_code, mut tails) = match ran {
-        // Its status is that of the runner's own signal, which a runtime may take for its fault.
+        // The status comes from the runner's own signal, and could be mistaken for a runtime
+        // failure.
         Ok((_, tails)) if was_ended.get() => (Ok(0), tails),
         Ok((status, tails)) => (launcher.exit_code(status, &tails.stderr), tails),
         Err(error) => (Err(error), Tails::default()),
@@ -65,28 +67,29 @@ pub(super) fn execute(
     let report = &mut reporter.report;
     if stop::status().is_none() {
         report.was_out_of_memory =
-            shortage.is_out_of_memory() || launcher.was_out_of_memory(setting);
+            shortage.is_out_of_memory() || launcher.was_out_of_memory(context);
         report.was_out_of_disk = shortage.is_out_of_disk();
         report.was_out_of_time = is_overdue.get();
     }
     report.complaint = tails.complaint.take().or(earlier_complaint);
-    let shown = exit_code.as_ref().map_or(FAILED.into(), |&code| unmasked(code, report));
+    let shown = exit_code.as_ref().map_or(FAILED.into(), |&code| reported_exit_code(code, report));
     record(reporter, tails, Some(shown));
     // The wall clock may have jumped since the start.
     let end_time = start_time.checked_add(began.elapsed()).ok();
     reporter.report.executors.last_mut().into_iter().for_each(|log| log.end_time = end_time);
     reporter.publish();
-    let cleared = launcher.clear(setting);
+    let cleared = launcher.clear(context);
     stop::check()?;
     exit_code.and(cleared)?;
-    Ok(match Wrapper::of(&setting.job.document) {
-        Some(wrapper) => look_inside(&wrapper, setting, shown, reporter),
+    Ok(match Wrapper::of(&context.job.document) {
+        Some(wrapper) => apply_wrapper_status(&wrapper, context, shown, reporter),
         None => shown,
     })
 }
 
-/// Clients take an exit code of 0 for a success, whatever the task's state.
-fn unmasked(exit_code: i32, report: &JobReport) -> i32 {
+/// The exit code to report. Running out of a resource makes it non-zero, because clients take 0 for
+/// success whatever the task's state.
+fn reported_exit_code(exit_code: i32, report: &JobReport) -> i32 {
     match exit_code {
         _ if report.was_out_of_memory => Resource::Memory.status(),
         0 if report.was_out_of_disk => Resource::Disk.status(),
@@ -95,16 +98,18 @@ fn unmasked(exit_code: i32, report: &JobReport) -> i32 {
     }
 }
 
-/// Reads the files of a script that has ended with `exit_code`, and gives the code that counts.
-fn look_inside(
+/// Reads the status and stream files of a wrapper script that ended with `exit_code`, and returns
+/// the exit code that decides the task.
+fn apply_wrapper_status(
     wrapper: &Wrapper,
-    Setting { tree, .. }: &Setting<'_>,
+    TaskContext { tree, .. }: &TaskContext<'_>,
     exit_code: i32,
     reporter: &mut Reporter,
 ) -> i32 {
     let report = &mut reporter.report;
     if report.has_run_out() {
-        // A full scratch may refuse it. The task's state and exit code say the same.
+        // The write may fail on a full scratch. The task's state and exit code still show the
+        // failure.
         let _ = wrapper.record_failure(tree, exit_code);
         return exit_code;
     }
@@ -117,13 +122,14 @@ fn look_inside(
     status
 }
 
-/// The runner shares the task's memory, and must outlive the task to report it and send its logs.
+/// Makes the kernel's OOM killer choose the executor before the runner. The runner shares the
+/// task's memory limit, and must outlive the task to report it and send its logs.
 #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
 fn prefer_for_oom_kill(command: &mut Command) {
     let raise = || {
         let flags = OFlags::WRONLY | OFlags::CLOEXEC;
         let file = rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty());
-        // It is refused where the score is higher already.
+        // The write is refused where the score is higher already, which is harmless.
         let _ = file.and_then(|file| rustix::io::write(file, OOM_SCORE));
         Ok(())
     };

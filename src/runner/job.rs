@@ -1,4 +1,4 @@
-//! A job from start to end, or one stage of it.
+//! Running a job from start to end, or one stage of it.
 
 use std::{
     env, fs, io,
@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use super::{
     FAILED, TASK_FOLDER, TREE_FOLDER,
     execute::execute,
-    files::{Allowed, Entry, Space, Tree, clear_set_id},
+    files::{AllowedFolders, Entry, PathScope, Tree, clear_set_id},
     paths,
     plan::Plan,
     report::Reporter,
     runtime,
-    runtime::{Launcher, Setting, pod, pod::Pod},
+    runtime::{Launcher, TaskContext, pod, pod::Pod},
     shortage,
     stage_in::stage_in,
     stage_out::{Outputs, undo_unfinished},
@@ -46,7 +46,8 @@ pub(crate) enum Stage {
     Pod,
 }
 
-/// Runs the job in `folder`, and gives the status to end with. An error means there is no report.
+/// Runs the job in `folder`, and returns the exit status. An error means that no report was
+/// written.
 pub(crate) fn run(folder: &Path, stage: Option<Stage>) -> io::Result<u8> {
     let file = JobReport::file(folder);
     let mut reporter = match stage {
@@ -61,7 +62,7 @@ pub(crate) fn run(folder: &Path, stage: Option<Stage>) -> io::Result<u8> {
     shortage::listen()?;
     reporter.report.ran_for = None;
     let began_at = *reporter.report.began_at.get_or_insert_with(system::uptime);
-    let outcome = on_scratch(folder, stage, &mut reporter);
+    let outcome = run_on_scratch(folder, stage, &mut reporter);
     reporter.report.ran_for = Some(system::uptime().saturating_sub(began_at));
     let status = match (stop::status(), outcome) {
         (Some(status), _) => status,
@@ -74,15 +75,19 @@ pub(crate) fn run(folder: &Path, stage: Option<Stage>) -> io::Result<u8> {
     reporter.save_last().map(|()| status)
 }
 
-fn on_scratch(folder: &Path, stage: Option<Stage>, reporter: &mut Reporter) -> Result<i32, String> {
+fn run_on_scratch(
+    folder: &Path,
+    stage: Option<Stage>,
+    reporter: &mut Reporter,
+) -> Result<i32, String> {
     let job = read(folder).map_err(|error| format!("cannot read the job: {error}"))?;
     let plan = Plan::new(&job.document, &job.settings)?;
     let (scratch, tree) =
         open_scratch(stage).map_err(|error| format!("cannot use the scratch: {error}"))?;
-    let allowed = Allowed::new(&job.settings, &[folder, &scratch]);
+    let allowed = AllowedFolders::new(&job.settings, &[folder, &scratch]);
     let outputs = Outputs { job: &job, folder, plan: &plan, tree: &tree, allowed: &allowed };
     if matches!(stage, None | Some(Stage::In | Stage::PodIn)) {
-        outputs.clear_earlier(reporter)?;
+        outputs.roll_back_before_retry(reporter)?;
     }
     match stage {
         Some(Stage::In) => return stage_in(&plan, &tree, &allowed, reporter).map(|()| 0),
@@ -92,23 +97,23 @@ fn on_scratch(folder: &Path, stage: Option<Stage>, reporter: &mut Reporter) -> R
             return outputs.stage_out(has_failed, reporter).map(|()| 0);
         }
     }
-    let outcome = lend(&job, plan, &allowed, reporter).and_then(|(plan, in_place)| {
+    let outcome = open_in_place(&job, plan, &allowed, reporter).and_then(|(plan, in_place)| {
         let (job, plan, tree, allowed, scratch) = (&job, &plan, &tree, &allowed, &scratch);
-        let setting = Setting { job, folder, plan, tree, allowed, scratch, in_place };
+        let context = TaskContext { job, folder, plan, tree, allowed, scratch, in_place };
         let (started, began) = (Timestamp::now(), Instant::now());
         let outcome = match stage {
             Some(Stage::PodIn) => stage_in(plan, tree, allowed, reporter)
-                .and_then(|()| pod::furnish(&setting))
+                .and_then(|()| pod::prepare(&context))
                 .map(|()| 0),
-            Some(Stage::Pod) => carry_on_in_pod(&setting, reporter),
-            _ => carry_out(&setting, reporter),
+            Some(Stage::Pod) => run_in_pod(&context, reporter),
+            _ => run_all_stages(&context, reporter),
         };
-        // The folder of an attached job is its own user's.
+        // An attached job works in its own user's folder, so set-ID bits are left alone there.
         if job.attached_to.is_none() && stage != Some(Stage::PodIn) {
             // The wall clock may have gone back since.
             let started = started.min(Timestamp::now() - began.elapsed());
-            for (_, lent) in &setting.in_place {
-                clear_set_id(lent, started, &mut |note| reporter.note(note));
+            for (_, mounted) in &context.in_place {
+                clear_set_id(mounted, started, &mut |note| reporter.note(note));
             }
         }
         outcome
@@ -133,7 +138,8 @@ fn read(folder: &Path) -> io::Result<Job> {
     serde_json::from_slice(&bytes).map_err(malformed).map_err(at(&file))
 }
 
-/// The folder is private, since the tree in it is open to whichever user an image names.
+/// Opens the scratch folder and the task's tree in it. The folder is private, since the tree is
+/// writable by whichever user an image names.
 fn open_scratch(stage: Option<Stage>) -> io::Result<(PathBuf, Tree)> {
     let temp = env::var_os("TMPDIR").map(PathBuf::from);
     let temp = temp.ok_or_else(|| io::Error::other("TMPDIR is not set"))?;
@@ -141,7 +147,7 @@ fn open_scratch(stage: Option<Stage>) -> io::Result<(PathBuf, Tree)> {
     let root = scratch.join(TREE_FOLDER);
     let tree = match stage {
         None => folder::make_private(&scratch).and_then(|()| Tree::make(&root)),
-        // A container that is restarted finds its earlier work.
+        // A restarted container finds the folder that it made earlier.
         Some(Stage::In | Stage::PodIn) => {
             folder::ensure_private(&scratch).and_then(|()| Tree::make(&root))
         }
@@ -150,33 +156,34 @@ fn open_scratch(stage: Option<Stage>) -> io::Result<(PathBuf, Tree)> {
     Ok((scratch, tree?))
 }
 
-fn carry_out(setting: &Setting<'_>, reporter: &mut Reporter) -> Result<i32, String> {
-    let Setting { plan, tree, allowed, .. } = setting;
-    let mut launcher = runtime::prepare(setting, reporter)?;
+fn run_all_stages(context: &TaskContext<'_>, reporter: &mut Reporter) -> Result<i32, String> {
+    let TaskContext { plan, tree, allowed, .. } = context;
+    let mut launcher = runtime::prepare(context, reporter)?;
     reporter.publish();
     stage_in(plan, tree, allowed, reporter)?;
-    let ended = execute_all(launcher.as_mut(), setting, reporter)?;
-    conclude(setting, ended, reporter)
+    let ended = execute_all(launcher.as_mut(), context, reporter)?;
+    store_outputs(context, ended, reporter)
 }
 
-fn carry_on_in_pod(setting: &Setting<'_>, reporter: &mut Reporter) -> Result<i32, String> {
+fn run_in_pod(context: &TaskContext<'_>, reporter: &mut Reporter) -> Result<i32, String> {
     reporter.publish();
     let fault = |error| format!("cannot work with the executors' containers: {error}");
-    let mut pod = Pod::gather(setting).map_err(fault)?;
-    let ended = execute_all(&mut pod, setting, reporter)?;
-    pod.disband(setting).map_err(fault)?;
-    conclude(setting, ended, reporter)
+    let mut pod = Pod::connect(context).map_err(fault)?;
+    let ended = execute_all(&mut pod, context, reporter)?;
+    pod.close(context).map_err(fault)?;
+    store_outputs(context, ended, reporter)
 }
 
-/// Gives the status that decides the task, and whether any executor has failed.
+/// Runs the executors in order. Returns the status that decides the task, and whether any executor
+/// failed.
 fn execute_all(
     launcher: &mut dyn Launcher,
-    setting: &Setting<'_>,
+    context: &TaskContext<'_>,
     reporter: &mut Reporter,
 ) -> Result<(i32, bool), String> {
     let (mut status, mut has_failed, stopwatch) = (0, false, Stopwatch::start());
-    for (index, step) in setting.plan.steps.iter().enumerate() {
-        let ended = execute(launcher, setting, step, &stopwatch, reporter);
+    for (index, step) in context.plan.steps.iter().enumerate() {
+        let ended = execute(launcher, context, step, &stopwatch, reporter);
         let ended = ended.map_err(|fault| format!("executors[{index}]: {fault}"))?;
         has_failed |= ended != 0;
         if ended != 0 && (!step.ignores_error || reporter.report.has_run_out()) {
@@ -187,25 +194,25 @@ fn execute_all(
     Ok((status, has_failed))
 }
 
-fn conclude(
-    &Setting { job, folder, plan, tree, allowed, .. }: &Setting<'_>,
+fn store_outputs(
+    &TaskContext { job, folder, plan, tree, allowed, .. }: &TaskContext<'_>,
     (status, has_failed): (i32, bool),
     reporter: &mut Reporter,
 ) -> Result<i32, String> {
     let outputs = Outputs { job, folder, plan, tree, allowed };
     match outputs.stage_out(has_failed, reporter) {
-        // The executor's failure came first, and is what its user must hear of.
+        // The executor's failure came first, so it stays the task's result.
         Err(fault) if status != 0 => reporter.note(fault),
         staged => staged?,
     }
     Ok(status)
 }
 
-/// Opens the folders of this machine that the task works in where they are.
-fn lend<'a>(
+/// Opens the folders of this machine that are mounted into the task instead of being copied.
+fn open_in_place<'a>(
     job: &Job,
     mut plan: Plan<'a>,
-    allowed: &Allowed,
+    allowed: &AllowedFolders,
     reporter: &mut Reporter,
 ) -> Result<(Plan<'a>, Vec<(PathBuf, Entry)>), String> {
     // The user of `run` chose this folder, so it need not be an allowed one.
@@ -218,7 +225,7 @@ fn lend<'a>(
     }
     let open = |path: PathBuf| {
         let shown = path.display();
-        let entry = allowed.find(&path).and_then(|entry| allowed.lend(entry));
+        let entry = allowed.find(&path).and_then(|entry| allowed.check_mountable(entry));
         let entry = entry.map_err(|error| format!("cannot mount the input `{shown}`: {error}"))?;
         reporter.note(format!("the input `{shown}` is mounted in place, and can be changed"));
         Ok((path, entry))

@@ -1,4 +1,4 @@
-//! What a task's URLs stand for.
+//! Parsing a task's URLs into local paths, web addresses and objects.
 
 use std::{
     fmt,
@@ -38,7 +38,7 @@ pub(super) enum Bucket {
 
 impl Bucket {
     /// Reads `az://ACCOUNT/CONTAINER/key`, which looks like `az://container/key`. The first name is
-    /// an account if it is this machine's `own`, or if the machine has none.
+    /// taken as an account if it equals `own`, this machine's account, or if the machine has none.
     pub(super) fn with_account_first(&self, key: &Key, own: Option<&str>) -> Option<(Self, Key)> {
         let Self::Azure { account: None, container: account, .. } = self else { return None };
         let (container, key) = key.as_ref().split_once('/').unwrap_or((key.as_ref(), ""));
@@ -111,7 +111,7 @@ impl Location {
         self.shown.ends_with('/')
     }
 
-    /// What lies at the relative path `below`, if this is a folder.
+    /// The location of the relative path `below`, treating this location as a folder.
     pub(super) fn join(&self, below: &Path) -> Result<Self, String> {
         if below.as_os_str().is_empty() {
             return Ok(self.clone());
@@ -135,7 +135,7 @@ impl Location {
     }
 }
 
-/// One place can be written in several ways.
+/// Compares only the place, since one place can be written in several ways.
 impl PartialEq for Location {
     fn eq(&self, other: &Self) -> bool {
         self.place == other.place
@@ -148,7 +148,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// `rest` follows `file:/`.
+/// Parses a file URL. `rest` is the text after `file:/`.
 fn file(rest: &str) -> Result<Place, String> {
     let path = match rest.strip_prefix('/') {
         None => format!("/{rest}"),
@@ -160,7 +160,7 @@ fn file(rest: &str) -> Result<Place, String> {
     Ok(Place::Local(paths::absolute(&decode(&path)?)?))
 }
 
-/// In these URLs the key stands as it is, as the clouds' own tools take it.
+/// Parses an `s3`, `gs` or `az` URL. The key is not percent-decoded, as in the clouds' own tools.
 fn object(scheme: &str, rest: &str) -> Result<Place, String> {
     let rest = rest.strip_prefix('/').ok_or(format!("write it as {scheme}://bucket/key"))?;
     let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -180,7 +180,7 @@ fn web(text: &str) -> Result<Place, String> {
         let form = "write it as abfss://container@account.dfs.core.windows.net/key";
         return if is_http { Ok(Place::Web(url)) } else { Err(form.to_owned()) };
     };
-    // The parser has already folded these away, which would name another object.
+    // The URL parser has already resolved `..` steps, which would name another object.
     let written = text.split(['?', '#']).next().unwrap_or_default();
     paths::refuse_parent_steps(&decode(written)?)?;
     let key = key(&decode(path)?)?;
@@ -210,7 +210,7 @@ fn bucket_of(url: &Url) -> Result<Option<(Bucket, &str)>, String> {
     if let Some(account) = host.strip_suffix(".blob.core.windows.net") {
         return Ok(Some((azure(account, first)?, after_first)));
     }
-    // A presigned URL is good for itself alone, and needs no credentials.
+    // A presigned URL is valid only exactly as written, and needs no credentials.
     if url.query().is_some() {
         return Ok(None);
     }
@@ -230,7 +230,8 @@ fn bucket_of(url: &Url) -> Result<Option<(Bucket, &str)>, String> {
     Ok(Some((Bucket::S3 { name: label(name)?, region }, path)))
 }
 
-/// These become part of a URL to which credentials are sent.
+/// Checks a bucket, account or region name, which becomes part of a URL that credentials are sent
+/// to.
 fn label(text: &str) -> Result<String, String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-$".contains(c);
     match text.chars().all(is_plain) && text.chars().any(|c| c.is_ascii_alphanumeric()) {

@@ -25,13 +25,13 @@ pub(crate) use stage_out::undo_unfinished;
 
 use crate::{protocol::RunnerSettings, tes::Document};
 
-/// The status when the runner itself fails, as podman and docker have it.
+/// The exit status when the runner itself fails. Podman and docker use the same.
 pub(crate) const FAILED: u8 = 125;
-/// In `TMPDIR`, and in that.
+/// The task's tree is at `$TMPDIR/TASK_FOLDER/TREE_FOLDER`.
 const TASK_FOLDER: &str = "task";
 const TREE_FOLDER: &str = "root";
 
-/// Refuses a task that the runner could not run, naming the field and the cure. It touches no file.
+/// Refuses a task that the runner could not run, naming the field and the fix. No file is touched.
 pub(crate) fn check(document: &Document, settings: &RunnerSettings) -> Result<(), String> {
     plan::Plan::new(document, settings).map(drop)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use globset::{GlobBuilder, GlobMatcher};
 
-/// The most names in a path, and the deepest that a folder is staged.
+/// The most components in a path, and the greatest depth to which a folder is staged.
 pub(super) const MAX_DEPTH: usize = 100;
 pub(super) const MAX_PATH_BYTES: usize = 3072;
 const MAX_NAME_BYTES: usize = 255;
@@ -18,7 +18,7 @@ const CLASSES: [(&str, &str); 12] = [
     ("[:blank:]", " \t"),
     ("[:cntrl:]", "\x01-\x1f\x7f"),
     ("[:digit:]", "0-9"),
-    // A leading `!` would turn it round.
+    // The `a` comes first, because a leading `!` would negate the class.
     ("[:graph:]", "a!-~"),
     ("[:lower:]", "a-z"),
     ("[:print:]", " -~"),
@@ -62,7 +62,7 @@ pub(super) fn in_container(text: &str) -> Result<PathBuf, String> {
     if path.parent().is_none() {
         return Err("it is the container's root; name something below it".to_owned());
     }
-    match ["/proc", "/sys", "/dev"].into_iter().find(|kernels| path.starts_with(kernels)) {
+    match ["/proc", "/sys", "/dev"].into_iter().find(|reserved| path.starts_with(reserved)) {
         Some(folder) => Err(format!("{folder} belongs to the kernel; use another folder")),
         None => Ok(path),
     }
@@ -76,7 +76,7 @@ pub(super) struct Pattern {
     pub parts: Vec<Part>,
 }
 
-/// What matches one name.
+/// A pattern for one component of a path.
 #[derive(Debug)]
 pub(super) struct Part {
     glob: GlobMatcher,

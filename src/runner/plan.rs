@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{protocol::RunnerSettings, tes, tes::FileType, units::excerpt};
 
-/// Linux starts no program with a longer argument or variable.
+/// Linux refuses to start a program with a longer argument or environment variable.
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 const MAX_IMAGE_BYTES: usize = 1024;
 const MAX_IN_PLACE: usize = 16;
@@ -31,12 +31,12 @@ pub(super) struct Plan<'a> {
     pub has_optional_outputs: bool,
     /// The output from which the client's engine learns that the task is done.
     pub status_file: Option<PathBuf>,
-    /// Whether Nextflow's globs also stand for inputs that have not changed.
+    /// Whether Nextflow's globs also match inputs that the task has not changed.
     pub includes_inputs: bool,
 }
 
 pub(super) struct Input<'a> {
-    /// Its position in the document.
+    /// The input's position in the TES document.
     pub index: usize,
     pub path: PathBuf,
     pub source: Source<'a>,
@@ -53,18 +53,18 @@ pub(super) struct Output {
     pub path: PathBuf,
     pub file_type: Option<FileType>,
     pub to: Location,
-    /// With them, `path` is a pattern, and each match goes below `to`.
+    /// If set, `path` is a pattern, and each match is stored below `to`.
     pub wildcards: Option<Wildcards>,
-    /// The folder that is made for it before the task starts.
+    /// The folder that is created for this output before the task starts.
     pub folder: PathBuf,
-    /// False for a file that the client needs and does not ask for.
+    /// False for a file that the client needs but does not list as an output.
     pub is_declared: bool,
 }
 
 pub(super) enum Wildcards {
-    /// Each match loses the prefix.
+    /// TES wildcards. `prefix` is removed from the path of each match.
     Posix { pattern: Pattern, prefix: String },
-    /// It is matched from the output's `folder`.
+    /// A Nextflow glob, matched relative to the output's `folder`.
     Nextflow(Selection),
 }
 
@@ -80,7 +80,7 @@ pub(super) struct Step<'a> {
     pub ignores_error: bool,
 }
 
-/// The engines that depart from TES in their outputs, by which they are also known.
+/// The workflow engines whose outputs depart from TES. Each is recognised by those outputs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Client {
     Cromwell,
@@ -127,7 +127,7 @@ impl<'a> Plan<'a> {
         let inputs = document.inputs.as_deref().unwrap_or_default();
         let volumes = document.volumes.as_deref().unwrap_or_default();
         Ok(Self {
-            inputs: once_each(each("inputs", inputs, |index, one| input(index, one, settings))?)?,
+            inputs: deduplicate(each("inputs", inputs, |index, one| input(index, one, settings))?)?,
             volumes: each("volumes", volumes, |_, path| field("", path, paths::in_container))?,
             steps: each("executors", &document.executors, |_, one| step(one))?,
             outputs: self::outputs(outputs, settings)?,
@@ -137,7 +137,8 @@ impl<'a> Plan<'a> {
         })
     }
 
-    /// Takes out the inputs that the task uses where they are, and may write in.
+    /// Removes and returns the inputs that are mounted in place, and writable, instead of being
+    /// copied.
     ///
     /// Toil gives its job store as a DIRECTORY input at its own path, declares no outputs, and
     /// writes its results into the store. A task with outputs, or more files there, expects a copy.
@@ -152,7 +153,7 @@ impl<'a> Plan<'a> {
                 && !self.volumes.iter().any(|volume| volume.starts_with(folder))
                 && !workdirs.any(|workdir| workdir.starts_with(folder) && workdir != folder)
         };
-        let candidates = self.inputs.iter().filter(|input| input.is_folder_at_home());
+        let candidates = self.inputs.iter().filter(|input| input.is_folder_at_own_path());
         let candidates = candidates.take(MAX_IN_PLACE).map(|input| input.path.clone());
         let in_place: Vec<_> = candidates.filter(is_alone).collect();
         self.inputs.retain(|input| !in_place.contains(&input.path));
@@ -174,13 +175,13 @@ impl<'a> Plan<'a> {
 }
 
 impl Input<'_> {
-    /// Inline content has none.
+    /// Where the input is fetched from. `None` for inline content.
     pub(super) fn place(&self) -> Option<&Place> {
         let Source::Stored(location) = &self.source else { return None };
         Some(&location.place)
     }
 
-    fn is_folder_at_home(&self) -> bool {
+    fn is_folder_at_own_path(&self) -> bool {
         self.file_type == Some(FileType::Directory)
             && matches!(self.place(), Some(Place::Local(path)) if *path == self.path)
     }
@@ -234,8 +235,9 @@ fn input<'a>(
     Ok(Input { index, path, source, file_type: input.file_type })
 }
 
-/// Cromwell lists a file as often as a task names it. Of two different ones, either could win.
-fn once_each(inputs: Vec<Input<'_>>) -> Result<Vec<Input<'_>>, String> {
+/// Drops repeated inputs, since Cromwell lists a file as often as a task names it. Two different
+/// inputs at one path are an error, since either could win.
+fn deduplicate(inputs: Vec<Input<'_>>) -> Result<Vec<Input<'_>>, String> {
     let (mut positions, mut kept) = (BTreeMap::new(), Vec::<Input<'_>>::new());
     for input in inputs {
         match kept.get(*positions.entry(input.path.clone()).or_insert(kept.len())) {
@@ -254,14 +256,14 @@ fn once_each(inputs: Vec<Input<'_>>) -> Result<Vec<Input<'_>>, String> {
     Ok(kept)
 }
 
-/// The declared ones come first, each at its position in the document.
+/// Plans the outputs. The declared ones come first, each at its position in the document.
 pub(super) fn outputs(
     declared: &[tes::Output],
     settings: &RunnerSettings,
 ) -> Result<Vec<Output>, String> {
     let (client, work) = (Client::of(declared), nextflow::work_folder(declared));
     let mut outputs = each("outputs", declared, |_, one| {
-        let in_work = work.map(|work| nextflows_output(one, work, settings)).transpose()?;
+        let in_work = work.map(|work| nextflow_output(one, work, settings)).transpose()?;
         in_work.flatten().map_or_else(|| output(one, client, settings), Ok)
     })?;
     let status = client.status_file(declared).filter(|_| client == Client::Nextflow);
@@ -285,8 +287,9 @@ pub(super) fn outputs(
     Ok(outputs)
 }
 
-/// Nothing for one that Nextflow's plugin would not have written so, which is read as TES says.
-fn nextflows_output(
+/// Plans an output as Nextflow means it. `None` if Nextflow's plugin would not have written it this
+/// way, in which case it is read as plain TES.
+fn nextflow_output(
     output: &tes::Output,
     work: &Path,
     settings: &RunnerSettings,
@@ -302,7 +305,7 @@ fn nextflows_output(
     let folder = field(".path", &work.to_string_lossy(), paths::in_container)?;
     let (selection, file_type) = (Selection::of(&name), output.file_type);
     let path = field(".path", &output.path, |text| match selection {
-        // A glob's braces may hold more than a name can.
+        // A glob with braces may be longer than a file name can be, so only the total is limited.
         Some(_) if text.len() <= paths::MAX_PATH_BYTES => {
             paths::refuse_parent_steps(text).map(|()| folder.join(&name))
         }
@@ -352,7 +355,7 @@ fn output(
     }
     let folder = match (&wildcards, output.file_type) {
         (Some((pattern, _)), _) => pattern.base.clone(),
-        // Cromwell's script makes its own, and complains if it is there.
+        // Cromwell's script creates an output folder itself, and complains if it exists.
         (None, Some(FileType::Directory)) if client != Client::Cromwell => path.clone(),
         _ => path.parent().unwrap_or(&path).to_owned(),
     };
@@ -391,7 +394,7 @@ fn step(executor: &tes::Executor) -> Result<Step<'_>, String> {
         root if root.parent().is_none() => Ok(root),
         _ => paths::in_container(text),
     };
-    // Streams that go to no path are still tailed, which is all that /dev/null could mean.
+    // A stream with no path is still tailed, so /dev/null is the same as no path.
     let file = |name, path: &Option<String>| match path.as_deref() {
         Some("/dev/null") => Ok(None),
         _ => given(path).map(|path| field(name, path, paths::in_container)).transpose(),
@@ -408,10 +411,11 @@ fn step(executor: &tes::Executor) -> Result<Step<'_>, String> {
     })
 }
 
-/// What else an image's name may be depends on the runtime, which checks it when it pulls.
+/// A basic check only. The other rules for a name depend on the runtime, which checks them when it
+/// pulls.
 fn check_image(image: &str) -> Result<(), String> {
-    let is_odd = image.starts_with('-') || image.contains(char::is_control);
-    match image.is_empty() || image.len() > MAX_IMAGE_BYTES || is_odd {
+    let is_invalid = image.starts_with('-') || image.contains(char::is_control);
+    match image.is_empty() || image.len() > MAX_IMAGE_BYTES || is_invalid {
         true => Err("it is not an image's name, such as ubuntu:24.04".to_owned()),
         false => Ok(()),
     }

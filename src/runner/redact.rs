@@ -11,12 +11,13 @@ pub(super) fn url(text: &str) -> String {
     format!("{scheme}://{}", &rest[start..])
 }
 
-/// What a library or a server said, with its URLs cut and the environment's secrets blanked.
+/// A message from a library or a server, with its URLs redacted and the environment's secrets
+/// hidden.
 pub(super) fn message(text: &str, environment: impl Iterator<Item = (String, String)>) -> String {
     let mut text = text.split_whitespace().map(url).collect::<Vec<_>>().join(" ");
     for (name, value) in environment {
         let is_secret = ["KEY", "SECRET", "TOKEN", "PASSWORD"].iter().any(|w| name.contains(w));
-        // Shorter values are switches, and would blank ordinary words.
+        // Shorter values are flags such as `true`, and hiding them would hide ordinary words.
         if is_secret && value.len() >= 8 {
             text = text.replace(&value, "[hidden]");
         }

@@ -1,4 +1,4 @@
-//! The report, and its file.
+//! Building a job's report, and writing it to its file.
 
 use std::{
     cell::RefCell,
@@ -20,21 +20,21 @@ use crate::{
     tes::OutputLog,
 };
 
-// The server stores the report and returns it whole.
+// These limits exist because the server stores the report and returns it whole.
 const MAX_NOTES: usize = 50;
 const MAX_LISTED_OUTPUTS: usize = 10_000;
-/// How long the result of a task waits for room on a full disk.
-const ROOM_PATIENCE: Duration = Duration::from_hours(1);
-const ROOM_POLL: Duration = Duration::from_millis(250);
+/// How long the final report waits for space on a full disk.
+const DISK_FULL_TIMEOUT: Duration = Duration::from_hours(1);
+const DISK_FULL_POLL: Duration = Duration::from_millis(250);
 
-/// For transfers that are under way together.
-pub(super) type Shared = RefCell<Reporter>;
+/// A reporter that concurrent transfers share.
+pub(super) type SharedReporter = RefCell<Reporter>;
 
 #[derive(Default)]
 pub(super) struct Reporter {
     pub report: JobReport,
     file: PathBuf,
-    /// Whether each report is also a line of standard output, as a pod's log keeps it.
+    /// Whether each report is also printed as a line of standard output, which a pod's log keeps.
     pub is_printed: bool,
 }
 
@@ -43,12 +43,12 @@ impl Reporter {
         Self { report: JobReport::default(), file, is_printed: false }
     }
 
-    /// Goes on from what an earlier stage has reported, if it left its report here.
+    /// Continues from the report that an earlier stage left in `file`, if there is one.
     pub(super) fn resume(file: PathBuf) -> Self {
         Self { report: read_json(&file).unwrap_or_default(), file, is_printed: false }
     }
 
-    pub(super) fn share<T>(&mut self, work: impl FnOnce(&Shared) -> T) -> T {
+    pub(super) fn share<T>(&mut self, work: impl FnOnce(&SharedReporter) -> T) -> T {
         let shared = RefCell::new(mem::take(self));
         let result = work(&shared);
         *self = shared.into_inner();
@@ -72,13 +72,14 @@ impl Reporter {
         }
     }
 
-    /// Without this report, a task that has done all its work counts as failed.
+    /// Saves the final report, and waits for space if the disk is full. Without this report, a task
+    /// that has done all its work counts as failed.
     pub(super) fn save_last(&self) -> io::Result<()> {
-        let deadline = Instant::now() + ROOM_PATIENCE;
+        let deadline = Instant::now() + DISK_FULL_TIMEOUT;
         loop {
             let may_wait = stop::status().is_none() && Instant::now() < deadline;
             match self.save() {
-                Err(error) if may_wait && is_disk_full(&error) => thread::sleep(ROOM_POLL),
+                Err(error) if may_wait && is_disk_full(&error) => thread::sleep(DISK_FULL_POLL),
                 saved => return saved,
             }
         }
@@ -92,7 +93,8 @@ impl Reporter {
         write_whole(&self.file, text.as_bytes())
     }
 
-    /// Progress is not worth failing a task for, and the last report is saved with care.
+    /// Saves the report so far. Errors are ignored: lost progress must not fail a task, and
+    /// [`Self::save_last`] writes the final report.
     pub(super) fn publish(&self) {
         let _ = self.save();
     }

@@ -1,4 +1,4 @@
-//! Learning, while an executor runs, that its task has run out of memory or disk.
+//! Detecting, while an executor runs, that its task has run out of memory or disk.
 
 use std::{
     cell::{Cell, OnceCell},
@@ -14,21 +14,23 @@ use crate::{host::cgroup::Cgroup, protocol::Job};
 
 static IS_OUT_OF_DISK: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// The agent's signal can come at any stage, and would otherwise end this process.
+/// Installs the handler for the agent's out-of-disk signal, which can come at any stage and would
+/// otherwise end this process.
 pub(super) fn listen() -> io::Result<()> {
     signal_hook::flag::register(Job::OUT_OF_DISK.as_raw(), Arc::clone(&IS_OUT_OF_DISK)).map(drop)
 }
 
-/// The watch over one executor.
-pub(super) struct Shortage {
-    /// The task's own. Without one, a kill could be any other program's.
+/// Watches one executor for running out of memory or disk.
+pub(super) struct ShortageMonitor {
+    /// The task's own cgroup. Without one, an OOM kill could be any other program's.
     cgroup: Option<Cgroup>,
-    /// Under cgroup v1 a container's count goes with the container, so a kill is remembered.
+    /// Under cgroup v1 a container's kill count is lost with the container, so a kill is
+    /// remembered.
     has_seen_kill: Cell<bool>,
     out_of_disk_since: OnceCell<Instant>,
 }
 
-impl Shortage {
+impl ShortageMonitor {
     pub(super) fn watch() -> Self {
         let (has_seen_kill, out_of_disk_since) = Default::default();
         Self { cgroup: Cgroup::of_task(), has_seen_kill, out_of_disk_since }

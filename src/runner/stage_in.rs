@@ -6,13 +6,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 
 use super::{
-    files::{Allowed, Found, OWN_PREFIX, Space, Tree, join, walk},
+    files::{AllowedFolders, Found, OWN_PREFIX, PathScope, Tree, join, walk},
     location::{Bucket, Place},
     plan::{Input, Plan, Source},
-    report::{Reporter, Shared},
+    report::{Reporter, SharedReporter},
     stop,
     storage::{Fetched, Storage},
-    unchanged::Staged,
+    unchanged::StagedInputs,
 };
 use crate::{host::at, tes::FileType};
 
@@ -21,7 +21,7 @@ const DOWNLOADS_AT_ONCE: usize = 8;
 pub(super) fn stage_in(
     plan: &Plan<'_>,
     tree: &Tree,
-    allowed: &Allowed,
+    allowed: &AllowedFolders,
     reporter: &mut Reporter,
 ) -> Result<(), String> {
     reporter.share(|reporter| fetch_all(plan, tree, allowed, reporter))
@@ -30,14 +30,15 @@ pub(super) fn stage_in(
 fn fetch_all(
     plan: &Plan<'_>,
     tree: &Tree,
-    allowed: &Allowed,
-    reporter: &Shared,
+    allowed: &AllowedFolders,
+    reporter: &SharedReporter,
 ) -> Result<(), String> {
     let storage = &Storage::new(reporter)?;
-    // Folders come before what is listed inside them, which then replaces what they brought.
+    // Shallower paths come first, so that an input inside a folder input replaces the folder's
+    // copy.
     let depth = |input: &&Input<'_>| input.path.iter().count();
     let mut inputs: Vec<_> = plan.inputs.iter().collect();
-    // A local copy keeps every download waiting, so the copies come first.
+    // A local copy blocks the thread and stalls every download, so the copies come first.
     inputs.sort_by_key(|input| (depth(input), !matches!(input.place(), Some(Place::Local(_)))));
     for level in inputs.chunk_by(|one, other| depth(one) == depth(other)) {
         let fetches = stream::iter(level).map(|input| async move {
@@ -54,7 +55,7 @@ fn fetch_all(
         let made = tree.folder(folder);
         made.map_err(|error| format!("cannot make the folder `{}`: {error}", folder.display()))?;
     }
-    Staged::remember(plan, tree);
+    StagedInputs::save(plan, tree);
     Ok(())
 }
 
@@ -66,11 +67,12 @@ fn failure(input: &Input<'_>, error: &io::Error) -> String {
     }
 }
 
-/// Gives notes. Only a local file says whether it is a program, so any other may be run.
+/// Fetches one input, and returns notes for the report. Only a local file has an executable bit to
+/// copy, so every other input is made executable.
 async fn fetch(
     input: &Input<'_>,
     tree: &Tree,
-    allowed: &Allowed,
+    allowed: &AllowedFolders,
     storage: &Storage<'_>,
 ) -> io::Result<Vec<String>> {
     let path = &input.path;
@@ -105,13 +107,13 @@ async fn fetch(
     }
 }
 
-fn copy(allowed: &Allowed, from: &Path, tree: &Tree, to: &Path) -> io::Result<Vec<String>> {
+fn copy(allowed: &AllowedFolders, from: &Path, tree: &Tree, to: &Path) -> io::Result<Vec<String>> {
     let mut notes = Vec::new();
     for (relative, found) in walk(allowed, from)?.into_iter().filter(|(it, _)| !is_temporary(it)) {
         let (from, to) = (join(from, &relative), join(to, &relative));
         match found {
             Found::Folder => drop(tree.folder(&to)?),
-            Found::LeftOut(why) => notes.push(format!("`{}` is left out: {why}", from.display())),
+            Found::Skipped(why) => notes.push(format!("`{}` is left out: {why}", from.display())),
             Found::File => {
                 let entry = allowed.find(&from).map_err(at(&from))?;
                 let mut file = tree.create(&to, entry.is_executable()).map_err(at(&to))?;
@@ -122,7 +124,8 @@ fn copy(allowed: &Allowed, from: &Path, tree: &Tree, to: &Path) -> io::Result<Ve
     Ok(notes)
 }
 
-/// Another task that is storing its outputs in an input's folder will soon remove such a file.
+/// Whether `path` is a temporary file of another task that is storing its outputs in an input's
+/// folder. That task will soon remove the file.
 fn is_temporary(path: &Path) -> bool {
     let name = path.file_name().and_then(|name| name.to_str()?.strip_prefix(OWN_PREFIX));
     name.is_some_and(|name| {
@@ -130,7 +133,7 @@ fn is_temporary(path: &Path) -> bool {
     })
 }
 
-/// Says how many objects there were.
+/// Downloads every object below `prefix`, and returns how many there were.
 async fn download_folder(
     storage: &Storage<'_>,
     bucket: &Bucket,

@@ -1,4 +1,5 @@
-//! Taking a task's outputs from its tree to where they belong, so that only its last attempt's stay.
+//! Storing a task's outputs at their URLs, in such a way that only its last attempt's outputs
+//! remain.
 
 mod deliver;
 mod list;
@@ -13,13 +14,13 @@ use tokio::time::timeout;
 
 use self::{deliver::Delivery, list::Lister, record::Unfinished, undo::Destinations};
 use super::{
-    files::{Allowed, Tree},
+    files::{AllowedFolders, Tree},
     plan,
     plan::Plan,
     report::Reporter,
     stop,
     storage::Storage,
-    unchanged::Staged,
+    unchanged::StagedInputs,
 };
 use crate::{
     host::{file::read_json, unless_gone},
@@ -27,37 +28,37 @@ use crate::{
     units::Bytes,
 };
 
-/// An engine waits for clean-up before it reports the attempt's end.
-const CLEAN_UP_LIMIT: Duration = Duration::from_secs(30);
+/// Clean-up is kept short, because an engine waits for it before reporting the attempt's end.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What stage-out works with.
 pub(super) struct Outputs<'a> {
     pub job: &'a Job,
-    /// The job's own.
+    /// The job's own folder.
     pub folder: &'a Path,
     pub plan: &'a Plan<'a>,
     pub tree: &'a Tree,
-    pub allowed: &'a Allowed,
+    pub allowed: &'a AllowedFolders,
 }
 
 impl Outputs<'_> {
-    /// Before a retry starts, takes back what earlier attempts have stored.
-    pub(super) fn clear_earlier(&self, reporter: &mut Reporter) -> Result<(), String> {
+    /// Before a retry starts, rolls back what earlier attempts have stored.
+    pub(super) fn roll_back_before_retry(&self, reporter: &mut Reporter) -> Result<(), String> {
         let Some(retries) = self.job.retries.as_ref().filter(|it| it.is_retry) else {
             return Ok(());
         };
         reporter.share(|reporter| {
             let storage = &Storage::new(reporter)?;
             let destinations = self.destinations(retries, storage);
-            let undo = destinations.take_back(&retries.stored, destinations.homes());
-            // Stage-out tries again, and knows which of the remains it replaces.
+            let undo = destinations.roll_back(&retries.stored, destinations.sidecars());
+            // Errors are ignored: stage-out tries again, and knows which leftovers it replaces.
             let _ = storage.wait(stop::or_stopped(undo));
             Ok(())
         })
     }
 
-    /// Stages every output that it can, since the logs among them explain the rest, and gives the
-    /// first fault.
+    /// Stores every output that it can, since the logs among them explain any failure. Returns the
+    /// first error.
     pub(super) fn stage_out(
         &self,
         has_failed: bool,
@@ -68,7 +69,7 @@ impl Outputs<'_> {
             reporter.note("its outputs are not stored, since it is run again with more".to_owned());
             return Ok(());
         }
-        let staged = &Staged::recall(tree);
+        let staged = &StagedInputs::load(tree);
         let may_be_missing = has_failed || plan.has_optional_outputs;
         let (transfers, faults) = Lister { plan, tree, staged, reporter }.list_all(may_be_missing);
         let mut faults = reporter.share(|reporter| {
@@ -87,7 +88,8 @@ impl Outputs<'_> {
         first.map_or(Ok(()), Err)
     }
 
-    /// Whether another attempt is sure to follow. In any doubt this one may be the last.
+    /// Whether another attempt is sure to follow. False in any doubt, since this one may be the
+    /// last.
     fn is_retried(&self, report: &JobReport) -> bool {
         let Some(retries) = self.job.retries.as_ref().filter(|_| !self.plan.outputs.is_empty())
         else {
@@ -117,21 +119,22 @@ impl Outputs<'_> {
     }
 }
 
-/// Takes back what a runner had stored when it was killed, if it was in the middle of that.
+/// Rolls back the outputs of a runner that was killed in the middle of storing them.
 pub(crate) fn undo_unfinished(folder: &Path) -> io::Result<()> {
     let file = Job::stage_out_file(folder);
     let Some(Unfinished { task, outputs, settings }) = read_json(&file) else { return Ok(()) };
-    // An engine may ask again, and must not wait a second time for a store that does not answer.
+    // Removed first, so that a repeated clean-up does not wait again for a store that does not
+    // answer.
     unless_gone(fs::remove_file(&file))?;
     let outputs = &plan::outputs(&outputs, &settings).map_err(io::Error::other)?;
-    let allowed = &Allowed::new(&settings, &[folder]);
+    let allowed = &AllowedFolders::new(&settings, &[folder]);
     let reporter = &RefCell::new(Reporter::resume(JobReport::file(folder)));
     let known = reporter.borrow().report.stored.clone();
     let storage = &Storage::new(reporter).map_err(io::Error::other)?;
     let destinations = Destinations { outputs, task: &task, allowed, storage };
     let undo = async {
-        timeout(CLEAN_UP_LIMIT, destinations.take_back(&known, destinations.homes())).await
+        timeout(CLEAN_UP_TIMEOUT, destinations.roll_back(&known, destinations.sidecars())).await
     };
-    let remains = storage.wait(undo)??;
-    remains.into_iter().next().map_or(Ok(()), |(_, fault)| Err(io::Error::other(fault)))
+    let leftovers = storage.wait(undo)??;
+    leftovers.into_iter().next().map_or(Ok(()), |(_, fault)| Err(io::Error::other(fault)))
 }

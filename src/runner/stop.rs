@@ -1,4 +1,4 @@
-//! Whether this process has been told to end. Whatever may take long asks here between its steps.
+//! Whether this process has received a stop signal. Long operations check between their steps.
 
 use std::{
     io,
@@ -23,7 +23,7 @@ pub(super) fn listen() -> io::Result<()> {
     Ok(())
 }
 
-/// The status to end with, once a signal has come.
+/// The status to exit with, once a stop signal has come.
 pub(super) fn status() -> Option<u8> {
     let signal = SIGNAL.load(Ordering::Relaxed);
     (signal != 0).then(|| 128 + signal as u8)
@@ -33,13 +33,13 @@ pub(super) fn check() -> io::Result<()> {
     status().map_or(Ok(()), |_| Err(io::Error::other("the task was stopped")))
 }
 
-/// Drops `work` when a signal comes.
+/// Runs `work`, and cancels it when a stop signal comes.
 pub(super) async fn or_stopped<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     check()?;
     or_stopped_after(Duration::ZERO, work).await
 }
 
-/// Drops `work` if it has not ended within `grace` of a signal.
+/// Runs `work`, and cancels it if it has not ended within `grace` of a stop signal.
 pub(super) async fn or_stopped_after<T>(
     grace: Duration,
     work: impl Future<Output = io::Result<T>>,

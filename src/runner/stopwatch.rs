@@ -5,9 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The runner looks ten times a second, and a hold freezes it with its task. Of a longer gap only
-/// this much is counted.
-const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// The most that a gap between two readings counts for. The runner reads ten times a second, so a
+/// longer gap means that a hold froze it along with its task.
+const MAX_TICK: Duration = Duration::from_secs(1);
 
 pub(super) struct Stopwatch {
     total: Cell<Duration>,
@@ -21,7 +21,7 @@ impl Stopwatch {
 
     pub(super) fn read(&self) -> Duration {
         let now = Instant::now();
-        self.total.update(|total| total + (now - self.read_at.replace(now)).min(LONGEST_TICK));
+        self.total.update(|total| total + (now - self.read_at.replace(now)).min(MAX_TICK));
         self.total.get()
     }
 }

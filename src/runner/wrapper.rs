@@ -7,13 +7,13 @@ use std::{
 };
 
 use super::{
-    files::{Space, Tree},
+    files::{PathScope, Tree},
     plan::Client,
     runtime::end_of,
 };
 use crate::{protocol::Complaint, tes::Document};
 
-/// More than any status takes.
+/// How much of a status file is read, which is more than any status takes.
 const STATUS_BYTES: u64 = 32;
 
 /// A workflow engine's script round the user's command.
@@ -38,7 +38,7 @@ impl Wrapper {
         Some(Self { status_file, stream_files, hides_status: client == Client::Cromwell })
     }
 
-    /// The status of a command that failed inside a script that did not.
+    /// The status of a command that failed inside a script that exited with 0.
     pub(super) fn hidden_failure(&self, tree: &Tree) -> Option<i32> {
         let file = tree.find(&self.status_file).ok().filter(|_| self.hides_status)?.read().ok()?;
         let text = io::read_to_string(file.take(STATUS_BYTES)).ok()?;
@@ -52,7 +52,8 @@ impl Wrapper {
         })
     }
 
-    /// The script may have been ended before it wrote a status, or have written 0.
+    /// Writes `status` to the status file. The script may have been ended before it wrote one, or
+    /// may have written 0.
     pub(super) fn record_failure(&self, tree: &Tree, status: i32) -> io::Result<()> {
         write!(tree.create(&self.status_file, false)?, "{status}")
     }

@@ -1,4 +1,4 @@
-//! Trying the settings, the credentials and each permission, without making anything.
+//! Checking the settings, the credentials and each permission, without creating anything.
 
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ use crate::{
     units::{Bytes, Gpus},
 };
 
-const TIME_FOR_EACH: Duration = Duration::from_secs(20);
-const READINGS: [&str; 8] = [
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+const READ_ACTIONS: [&str; 8] = [
     "DescribeImages",
     "DescribeInstanceTypeOfferings",
     "DescribeInstanceTypes",
@@ -34,7 +34,7 @@ const READINGS: [&str; 8] = [
     "DescribeVolumes",
     "DescribeVolumesModifications",
 ];
-/// Stand-ins for a dry run, while the cluster holds nothing.
+/// Placeholder ids for a dry run, while the cluster has no instance or volume.
 const NO_INSTANCE: &str = "i-00000000000000000";
 const NO_VOLUME: &str = "vol-00000000000000000";
 const TRIAL_VOLUME: VolumeSpec = VolumeSpec { id: VolumeId(0), size: Bytes::gib(1) };
@@ -53,7 +53,7 @@ pub(super) fn run(aws: &Aws) -> Vec<Check> {
     for image in aws.settings.images() {
         checks.extend(image_and_launches(aws, image));
     }
-    checks.extend(READINGS.map(|action| permission(aws, Query::new(action))));
+    checks.extend(READ_ACTIONS.map(|action| permission(aws, Query::new(action))));
     checks.push(match aws.ebs.creation(TRIAL_VOLUME, &zone) {
         Ok(query) => permission(aws, query),
         Err(error) => {
@@ -66,11 +66,11 @@ pub(super) fn run(aws: &Aws) -> Vec<Check> {
 }
 
 fn deadline() -> Deadline {
-    Deadline::after(TIME_FOR_EACH)
+    Deadline::after(CHECK_TIMEOUT)
 }
 
-/// `cure` is for when AWS has answered.
-fn trouble(error: CloudError, cure: impl Into<String>) -> Fault {
+/// Turns an error into a failed check. `cure` is used only if AWS gave a definite answer.
+fn fault_of(error: CloudError, cure: impl Into<String>) -> Fault {
     match error {
         CloudError::Throttled | CloudError::OutcomeUnknown(_) => {
             Fault::new(error, "check cloud.region, the network and HTTPS_PROXY, and try again")
@@ -92,15 +92,15 @@ fn identity(aws: &Aws) -> Finding {
         arn: String,
     }
     let query = Query::new("GetCallerIdentity");
-    let reply = aws.service(STS, &aws.region).and_then(|sts| Ok(sts.ask(&query, deadline())?));
+    let reply = aws.service(STS, &aws.region).and_then(|sts| Ok(sts.call(&query, deadline())?));
     let cure = "run `aws configure` or `aws sso login`, set cloud.aws.profile, or give this machine \
                 a role; check its clock too";
-    let reply: Reply = reply.map_err(|error| trouble(error, cure))?;
+    let reply: Reply = reply.map_err(|error| fault_of(error, cure))?;
     Ok(format!("{} in {}", reply.get_caller_identity_result.arn, aws.region))
 }
 
 fn network(aws: &Aws, found: Result<Vec<Subnet>, CloudError>) -> Finding {
-    let found = found.map_err(|error| trouble(error, allow("ec2:DescribeSubnets")))?;
+    let found = found.map_err(|error| fault_of(error, allow("ec2:DescribeSubnets")))?;
     let (wanted, region) = (&aws.settings.subnets, &aws.region);
     let cure = format!("set cloud.aws.subnets to subnets of one VPC in {region}");
     if let Some(id) = wanted.iter().find(|&id| !found.iter().any(|it| it.subnet_id == *id)) {
@@ -120,13 +120,14 @@ fn network(aws: &Aws, found: Result<Vec<Subnet>, CloudError>) -> Finding {
     Ok(format!("{whose}{}", described.collect::<Vec<_>>().join(", ")))
 }
 
-/// The launch is the real call, so it also tries the security groups, key pair, role and tags.
+/// Checks an image, and dry-runs a launch of it. The dry run is the real launch call, so it also
+/// tests the security groups, key pair, role and tags.
 fn image_and_launches(aws: &Aws, setting: ImageSetting<'_>) -> Vec<Check> {
     let ImageSetting { key, arch, is_for_gpus, .. } = setting;
     let cure = format!("set {key} to an {arch} AMI in {} that you may describe", aws.region);
     let (id, name) = match aws.image(setting, deadline()) {
         Ok(image) => (image.image_id.clone(), image.name.clone().unwrap_or_default()),
-        Err(error) => return vec![Check::of(key, Err(trouble(error, cure)))],
+        Err(error) => return vec![Check::of(key, Err(fault_of(error, cure)))],
     };
     let mut checks = vec![if name.contains("al2023") {
         let found =
@@ -150,19 +151,20 @@ fn image_and_launches(aws: &Aws, setting: ImageSetting<'_>) -> Vec<Check> {
             scratch: None,
             swap: Some(TRIAL_VOLUME),
         };
-        let query = aws.launching(&launch, "#!/bin/sh\n", deadline()).map_err(Failure::from);
+        let query = aws.launch_query(&launch, "#!/bin/sh\n", deadline()).map_err(Failure::from);
         let finding = match query.and_then(|query| dry_run(aws, query)) {
             Err(Failure { error: CloudError::Capacity(_), .. }) => {
                 Ok(format!("not proven, since {} cannot be had there now", node_type.name))
             }
-            outcome => verdict("ec2:RunInstances, ec2:CreateTags and iam:PassRole", outcome),
+            outcome => finding_of("ec2:RunInstances, ec2:CreateTags and iam:PassRole", outcome),
         };
         checks.push(Check::of(&format!("ec2:RunInstances ({market}, {id})"), finding));
     }
     checks
 }
 
-/// A policy that goes by tags can be tried only on something that has them.
+/// Dry-runs the calls that change instances and volumes. It uses the cluster's own where there are
+/// any, because a policy with tag conditions can be tested only on resources that have the tags.
 fn changes(aws: &Aws) -> Vec<Check> {
     let (ebs, owner) = (&aws.ebs, &aws.ebs.owner);
     let instances = ebs.instances(&owner.all("DescribeInstances"), deadline()).unwrap_or_default();
@@ -177,56 +179,56 @@ fn changes(aws: &Aws) -> Vec<Check> {
         (own_volume.map_or(NO_VOLUME, |it| &it.volume_id), devices::AT_LAUNCH[0]);
     let queries = [
         termination(instance),
-        ebs::labelling(volume, number),
+        ebs::id_tagging(volume, number),
         ebs::attachment(volume, instance, device),
-        ebs::tying(volume, instance, device),
+        ebs::deletion_with_instance(volume, instance, device),
         ebs::enlargement(volume, size),
         ebs::detachment(volume, instance),
         ebs::deletion(volume),
     ];
-    let try_out = |query: Query| {
+    let probe = |query: Query| {
         let action = format!("ec2:{}", query.action);
         let finding = match dry_run(aws, query) {
-            Err(failure) if !is_real && is_about_the_stand_in(&failure) => {
+            Err(failure) if !is_real && is_about_placeholder(&failure) => {
                 Ok("not proven; run this again while the cluster has a node".to_owned())
             }
-            outcome => verdict(&action, outcome),
+            outcome => finding_of(&action, outcome),
         };
         Check::of(&action, finding)
     };
-    queries.map(try_out).into()
+    queries.map(probe).into()
 }
 
-fn is_about_the_stand_in(failure: &Failure) -> bool {
+fn is_about_placeholder(failure: &Failure) -> bool {
     failure.is(NOT_PERMITTED) || failure.is(GONE) || matches!(failure.error, CloudError::Invalid(_))
 }
 
 fn price_list(aws: &Aws) -> Finding {
     match PriceList::new(aws) {
-        Ok(list) => verdict("pricing:GetProducts", list.try_out(deadline())),
+        Ok(list) => finding_of("pricing:GetProducts", list.probe(deadline())),
         Err(_) => Ok(format!("not used in {}", aws.region)),
     }
 }
 
 fn permission(aws: &Aws, query: Query) -> Check {
     let action = format!("ec2:{}", query.action);
-    let finding = verdict(&action, dry_run(aws, query));
+    let finding = finding_of(&action, dry_run(aws, query));
     Check::of(&action, finding)
 }
 
-/// EC2 says yes with an error.
+/// EC2 reports a successful dry run as the error `DryRunOperation`.
 fn dry_run(aws: &Aws, query: Query) -> Result<(), Failure> {
-    match aws.ebs.ec2.tell(&query.with("DryRun", true), deadline()) {
+    match aws.ebs.ec2.execute(&query.with("DryRun", true), deadline()) {
         Err(failure) if failure.is(&["DryRunOperation"]) => Ok(()),
         outcome => outcome,
     }
 }
 
-fn verdict(actions: &str, outcome: Result<(), Failure>) -> Finding {
+fn finding_of(actions: &str, outcome: Result<(), Failure>) -> Finding {
     match outcome {
         Ok(()) => Ok("allowed".to_owned()),
-        Err(failure) if failure.is(NOT_PERMITTED) => Err(trouble(failure.error, allow(actions))),
-        Err(failure) => Err(trouble(failure.error, "correct the cloud.aws setting that it names")),
+        Err(failure) if failure.is(NOT_PERMITTED) => Err(fault_of(failure.error, allow(actions))),
+        Err(failure) => Err(fault_of(failure.error, "correct the cloud.aws setting that it names")),
     }
 }
 

@@ -25,62 +25,63 @@ use crate::{
     rest::{Deadline, MetadataEndpoint, Request, Signer},
 };
 
-/// A role's next credentials are ready at least five minutes before these expire.
+/// A role's next credentials are available at least five minutes before the current ones expire.
 const RENEWAL_MARGIN: Duration = Duration::from_mins(4);
-/// Those in a file give no expiry, though something else may rotate them.
-const LONGEST_USE: Duration = Duration::from_mins(15);
+/// Credentials from a file have no expiry but may be rotated, so they are reloaded after this long.
+const MAX_CREDENTIAL_AGE: Duration = Duration::from_mins(15);
 
 pub(super) enum Source {
-    /// The environment, a profile, a web identity, a container's role or the machine's, in that order.
-    Usual,
-    /// This one alone, so that keys left in a shell never lead to another account.
+    /// In order: the environment, a profile, a web identity, a container's role, the machine's.
+    DefaultChain,
+    /// Only the named profile, so that keys left in a shell never select another account.
     Profile(String),
     MachineRole,
 }
 
 /// Loads credentials when they are first needed, and again before they expire.
-pub(super) struct Keyring {
+pub(super) struct CredentialCache {
     source: Source,
     region: String,
     metadata_endpoint: Option<MetadataEndpoint>,
-    /// With the time at which to renew them.
-    held: Mutex<Option<(Credentials, SystemTime)>>,
+    /// The credentials, and the time at which to renew them.
+    cached: Mutex<Option<(Credentials, SystemTime)>>,
 }
 
-impl Keyring {
+impl CredentialCache {
     pub(super) fn new(source: Source, region: &str, settings: &AwsSettings) -> Arc<Self> {
         Arc::new(Self {
             source,
             region: region.to_owned(),
             metadata_endpoint: settings.metadata_endpoint.clone(),
-            held: Mutex::default(),
+            cached: Mutex::default(),
         })
     }
 
-    /// AWS has turned them down, and newer ones may be there to be had.
+    /// Drops credentials that AWS has rejected, so that the next call loads any newer ones.
     pub(super) fn forget(&self) {
-        *self.held.locked() = None;
+        *self.cached.locked() = None;
     }
 
-    /// The lock is held while they load, so that a burst of calls asks for them once.
+    /// The lock is held while the credentials load, so that a burst of calls loads them once.
     fn credentials(&self, deadline: Deadline) -> Result<Credentials, String> {
-        let mut held = self.held.locked();
+        let mut cached = self.cached.locked();
         let now = SystemTime::now();
-        if let Some((credentials, _)) = held.as_ref().filter(|(_, renewal)| now < *renewal) {
+        if let Some((credentials, _)) = cached.as_ref().filter(|(_, renewal)| now < *renewal) {
             return Ok(credentials.clone());
         }
         let loaded = deadline.block_on(self.load()).ok_or("they took too long to load")??;
         let renewal = loaded.expiry().and_then(|expiry| expiry.checked_sub(RENEWAL_MARGIN));
-        let latest = now + LONGEST_USE;
-        *held = Some((loaded.clone(), renewal.map_or(latest, |renewal| renewal.min(latest))));
+        let latest = now + MAX_CREDENTIAL_AGE;
+        *cached = Some((loaded.clone(), renewal.map_or(latest, |renewal| renewal.min(latest))));
         Ok(loaded)
     }
 
-    /// With a new provider each time, since one reads its files only once, and keeps a failure for good.
+    /// Uses a new provider each time, since a provider reads its files only once and caches a
+    /// failure for ever.
     async fn load(&self) -> Result<Credentials, String> {
         let provider = self.new_provider().await?;
         provider.provide_credentials().await.map_err(|error| match (error, &self.source) {
-            (CredentialsError::CredentialsNotLoaded(_), Source::Usual) => {
+            (CredentialsError::CredentialsNotLoaded(_), Source::DefaultChain) => {
                 "there are none in the environment, a profile or this machine's role".to_owned()
             }
             (CredentialsError::CredentialsNotLoaded(_), Source::Profile(name)) => {
@@ -105,7 +106,7 @@ impl Keyring {
             metadata = metadata.endpoint(url.as_str()).map_err(|error| error.to_string())?;
         }
         Ok(match &self.source {
-            Source::Usual => {
+            Source::DefaultChain => {
                 let chain = DefaultCredentialsChain::builder().configure(config).region(region);
                 SharedCredentialsProvider::new(chain.imds_client(metadata.build()).build().await)
             }
@@ -123,7 +124,7 @@ impl Keyring {
 
 /// Signature Version 4, for one service in one region.
 pub(super) struct SigV4 {
-    pub keyring: Arc<Keyring>,
+    pub credential_cache: Arc<CredentialCache>,
     pub service: &'static str,
     pub region: String,
 }
@@ -152,7 +153,7 @@ impl SigV4 {
 
 impl Signer for SigV4 {
     fn sign(&self, request: &mut Request, deadline: Deadline) -> Result<(), String> {
-        let credentials = self.keyring.credentials(deadline)?;
+        let credentials = self.credential_cache.credentials(deadline)?;
         let headers = self.headers(request, credentials).map_err(|error| error.to_string())?;
         headers.iter().try_for_each(|[name, value]| request.set_secret(name, value))
     }

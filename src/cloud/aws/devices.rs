@@ -1,21 +1,21 @@
-//! The names under which volumes are attached, and what the guest then knows them by.
+//! The device names under which volumes are attached, and the names that the guest OS then sees.
 
 use crate::{model::VolumeId, protocol::DeviceName};
 
-/// For the volumes that are made with a node: its scratch and its swap.
+/// The devices of the volumes that are created with a node: its scratch and its swap.
 pub(super) const AT_LAUNCH: [&str; 2] = ["/dev/xvdba", "/dev/xvdbb"];
 
-/// `/dev/xvdaa` to `/dev/xvddx`.
+/// The number of names from `/dev/xvdaa` to `/dev/xvddx`.
 const LONG_NAMES: u64 = 102;
 
-/// Every later family runs on Nitro.
+/// The instance families that run on Xen. Every later family runs on Nitro.
 const XEN_FAMILIES: [&str; 23] = [
     "c1", "c3", "c4", "d2", "f1", "g2", "g3", "g3s", "h1", "i2", "i3", "m1", "m2", "m3", "m4",
     "p2", "p3", "r3", "r4", "t1", "t2", "x1", "x1e",
 ];
 
-/// A name for each of the 127 data volumes that the largest types take. Each volume starts at a
-/// place of its own, so that those attached together seldom ask for the same one.
+/// Device names for the 127 data volumes that the largest types take. Each volume starts at a
+/// different point in the list, so that volumes attached together seldom ask for the same name.
 pub(super) fn names(volume: VolumeId) -> impl Iterator<Item = String> {
     let letter = |index: u64| char::from(b'a' + (index % 26) as u8);
     let places = (0..LONG_NAMES).map(move |step| (volume.0 % LONG_NAMES + step) % LONG_NAMES);
@@ -23,8 +23,9 @@ pub(super) fn names(volume: VolumeId) -> impl Iterator<Item = String> {
     long.chain(('b'..='z').map(|letter| format!("/dev/sd{letter}")))
 }
 
-/// On Nitro the name that was asked for means nothing to the guest. On Xen it is all that there is:
-/// `/dev/sdf` and `/dev/xvdf` both become `xvdf`, and a boot disk's `/dev/sda1` is on `xvda`.
+/// The name by which the guest OS knows a volume. On Nitro that is the volume's id, and the
+/// requested device means nothing. On Xen it is the device: `/dev/sdf` and `/dev/xvdf` both become
+/// `xvdf`, and a boot disk's `/dev/sda1` is on `xvda`.
 pub(super) fn in_guest(instance_type: &str, volume_id: &str, device: &str) -> DeviceName {
     if !is_on_xen(instance_type) {
         return DeviceName::Ebs(volume_id.to_owned());
@@ -33,7 +34,7 @@ pub(super) fn in_guest(instance_type: &str, volume_id: &str, device: &str) -> De
     DeviceName::Xen(name.strip_prefix("sd").map_or(name.to_owned(), |rest| format!("xvd{rest}")))
 }
 
-/// The agent knows local disks by their NVMe model.
+/// Whether the type's local disks are NVMe. The agent finds local disks by their NVMe model.
 pub(super) fn can_find_local_disks(instance_type: &str) -> bool {
     !is_on_xen(instance_type) || matches!(instance_type.split_once('.'), Some(("f1" | "i3", _)))
 }
@@ -67,7 +68,7 @@ mod tests {
     }
 
     #[test]
-    fn only_on_xen_does_a_volume_go_by_its_device() {
+    fn only_on_xen_is_a_volume_named_by_its_device() {
         for (device, name) in [("/dev/xvdba", "xvdba"), ("sdf", "xvdf"), ("/dev/sda1", "xvda")] {
             assert_eq!(in_guest("m4.large", "vol-1", device), DeviceName::Xen(name.into()));
         }

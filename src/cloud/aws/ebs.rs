@@ -1,11 +1,11 @@
 //! Making, attaching, enlarging and deleting volumes, for a server and a standalone agent alike.
 //!
-//! Each change looks at the volume and takes the next step from there, so that it can be cut off
-//! and repeated at any point. A volume that EC2 has only just made may not be seen at first.
+//! Each change reads the volume's state and takes the next step from there, so that it can be
+//! interrupted and repeated at any point. A new volume can be missing from listings at first.
 
 use super::{
     devices,
-    failure::{CANNOT_ENLARGE_NOW, GONE, unless},
+    failure::{CANNOT_ENLARGE_NOW, GONE, ignoring},
     query::Query,
     replies::{Attachment, Instance, Modification, Reservation, Volume, VolumeStatus},
     service::Service,
@@ -19,9 +19,11 @@ use crate::{
     units::Bytes,
 };
 
-/// A token is spent once its volume has been deleted, so each try may use a few in turn.
+/// A client token cannot be reused once its volume has been deleted, so each try may use a few in
+/// order.
 const TOKENS_FOR_A_VOLUME: u64 = 3;
-/// What was seen a moment ago no longer holds, or does not hold yet.
+/// Error codes that mean that the state just read is out of date, or has not reached all of EC2
+/// yet.
 const STALE: &[&str] = &[
     "IncorrectState",
     "IncorrectInstanceState",
@@ -75,7 +77,8 @@ impl Ebs {
         Ok(self.volumes(&query, deadline)?.pop())
     }
 
-    /// Adds what every scratch or swap volume is made with, under these names' `prefix`.
+    /// Adds the type, speed and encryption of a scratch or swap volume, as parameters that start
+    /// with `prefix`.
     pub(super) fn with_kind(&self, query: Query, prefix: &str) -> Query {
         let speed = self.volume_type.speed;
         self.with_encryption(query, prefix)
@@ -90,7 +93,7 @@ impl Ebs {
             .maybe(format!("{prefix}KmsKeyId"), self.kms_key.as_ref())
     }
 
-    /// The size on sale that holds `size`.
+    /// The smallest size on sale that holds `size`, in GiB.
     pub(super) fn gib_for(&self, size: Bytes) -> Result<u64, CloudError> {
         let VolumeType { name, max_size, .. } = &self.volume_type;
         let too_large = || format!("a {name} volume holds at most {max_size}, not {size}");
@@ -108,7 +111,7 @@ impl Ebs {
         Ok(self.with_kind(query, ""))
     }
 
-    /// Answers with EC2's id for it, whether it is made now or was before. A repeat must give the
+    /// Creates the volume unless an earlier try did, and returns its EC2 id. A repeat must give the
     /// same `first_token`.
     pub(super) fn create(
         &self,
@@ -122,10 +125,11 @@ impl Ebs {
         if let Some(made) = made.into_iter().find(|made| self.owner.has_issued(&made.tag_set)) {
             return Ok(made.volume_id);
         }
-        for turn in first_token..first_token + TOKENS_FOR_A_VOLUME {
-            let token = self.owner.client_token(format_args!("{}/{turn}", volume.id));
-            let reply = self.ec2.ask::<Volume>(&query.clone().with("ClientToken", token), deadline);
-            if let Some(made) = unless(&["IdempotentParameterMismatch"], reply)? {
+        for serial in first_token..first_token + TOKENS_FOR_A_VOLUME {
+            let token = self.owner.client_token(format_args!("{}/{serial}", volume.id));
+            let reply =
+                self.ec2.call::<Volume>(&query.clone().with("ClientToken", token), deadline);
+            if let Some(made) = ignoring(&["IdempotentParameterMismatch"], reply)? {
                 return Ok(made.volume_id);
             }
         }
@@ -135,7 +139,7 @@ impl Ebs {
         )))
     }
 
-    /// Attaches the volume, sets it to go with the instance, and answers with its device.
+    /// Attaches the volume, sets it to be deleted with the instance, and returns its device.
     pub(super) fn attach(
         &self,
         id: &str,
@@ -155,7 +159,7 @@ impl Ebs {
                     format!("{id} is attached to {}, not {instance_id}", other.instance_id),
                 )),
                 (Some(attachment), _) if attachment.is_complete() => {
-                    self.tie(id, attachment, deadline)
+                    self.set_delete_on_termination(id, attachment, deadline)
                 }
                 (None, VolumeStatus::Available) if !is_sent => {
                     is_sent = self.begin_attaching(id, number, instance, deadline)?;
@@ -164,10 +168,11 @@ impl Ebs {
                 _ => Ok(None),
             }
         })?;
-        attached.ok_or_else(|| still(id, "being attached"))
+        attached.ok_or_else(|| still_in_progress(id, "being attached"))
     }
 
-    /// False if it is too early. A name that looks free may just have been taken.
+    /// Sends `AttachVolume`. Returns false if the volume or instance is not ready yet. Several
+    /// device names may be tried, since one that looks free may just have been taken.
     fn begin_attaching(
         &self,
         id: &str,
@@ -176,7 +181,7 @@ impl Ebs {
         deadline: Deadline,
     ) -> Result<bool, CloudError> {
         for device in devices::names(number).filter(|name| instance.mapping(name).is_none()) {
-            match self.ec2.tell(&attachment(id, &instance.instance_id, &device), deadline) {
+            match self.ec2.execute(&attachment(id, &instance.instance_id, &device), deadline) {
                 Ok(()) => return Ok(true),
                 Err(failure) if failure.is(STALE) => {
                     let now = self.instance(&instance.instance_id, deadline)?;
@@ -190,8 +195,8 @@ impl Ebs {
         Err(CloudError::Invalid(format!("{} has no device name left", instance.instance_id)))
     }
 
-    /// `AttachVolume` cannot set a volume to be deleted with its instance.
-    fn tie(
+    /// A separate call, because `AttachVolume` cannot set a volume to be deleted with its instance.
+    fn set_delete_on_termination(
         &self,
         id: &str,
         attachment: &Attachment,
@@ -199,17 +204,19 @@ impl Ebs {
     ) -> Result<Option<String>, CloudError> {
         let Attachment { instance_id, device, delete_on_termination, .. } = attachment;
         if !delete_on_termination {
-            let reply = self.ec2.tell(&tying(id, instance_id, device), deadline);
+            let reply =
+                self.ec2.execute(&deletion_with_instance(id, instance_id, device), deadline);
             // The instance's own record can lag behind the volume's.
-            let reply = unless(&["InvalidInstanceAttributeValue"], reply);
-            if unless(STALE, reply)?.flatten().is_none() {
+            let reply = ignoring(&["InvalidInstanceAttributeValue"], reply);
+            if ignoring(STALE, reply)?.flatten().is_none() {
                 return Ok(None);
             }
         }
         Ok(Some(device.clone()))
     }
 
-    /// Answers once the guest can see the new size, which is long before EBS has finished.
+    /// Enlarges a volume. Returns once the guest can see the new size, which is long before EBS has
+    /// finished.
     pub(super) fn enlarge(
         &self,
         volume: &Volume,
@@ -226,8 +233,9 @@ impl Ebs {
             if volume.size >= wanted {
                 return Ok(());
             }
-            // The call has no token, so it may be refused because of its own earlier try.
-            match self.ec2.tell(&enlargement(id, wanted), deadline) {
+            // `ModifyVolume` has no client token, so it may be refused because of its own earlier
+            // try.
+            match self.ec2.execute(&enlargement(id, wanted), deadline) {
                 Err(failure)
                     if failure.is(CANNOT_ENLARGE_NOW)
                         && latest()?.as_ref().is_some_and(suffices) => {}
@@ -247,7 +255,7 @@ impl Ebs {
                 _ => Ok(None),
             }
         })?;
-        done.ok_or_else(|| still(id, "being enlarged"))
+        done.ok_or_else(|| still_in_progress(id, "being enlarged"))
     }
 
     fn latest_modification(
@@ -262,13 +270,13 @@ impl Ebs {
     }
 
     /// Gives a volume that came with its node an id tag of its own.
-    pub(super) fn label(
+    pub(super) fn tag_with_id(
         &self,
         id: &str,
         number: VolumeId,
         deadline: Deadline,
     ) -> Result<(), CloudError> {
-        Ok(self.ec2.tell(&labelling(id, number), deadline)?)
+        Ok(self.ec2.execute(&id_tagging(id, number), deadline)?)
     }
 
     /// Detaching is never forced, so a volume that the guest still uses stays until its node goes.
@@ -280,29 +288,29 @@ impl Ebs {
     ) -> Result<(), CloudError> {
         let id = &volume.volume_id;
         if volume.tag_set.get(Ownership::ID_TAG).is_none() {
-            // Once detached it has no device to be known by.
-            self.label(id, number, deadline)?;
+            // An untagged volume is identified by its device, which it loses once detached.
+            self.tag_with_id(id, number, deadline)?;
         }
         let deleted = deadline.poll(|| -> Result<_, CloudError> {
             let Some(volume) = self.volume(id, deadline)? else { return Ok(Some(())) };
             match (volume.attachment(), volume.status) {
                 (Some(attachment), _) if attachment.is_complete() => {
                     let query = detachment(id, &attachment.instance_id);
-                    unless(STALE, self.ec2.tell(&query, deadline))?;
+                    ignoring(STALE, self.ec2.execute(&query, deadline))?;
                     Ok(None)
                 }
                 (None, VolumeStatus::Available | VolumeStatus::Error) => {
-                    let reply = unless(GONE, self.ec2.tell(&deletion(id), deadline));
-                    Ok(unless(STALE, reply)?.map(drop))
+                    let reply = ignoring(GONE, self.ec2.execute(&deletion(id), deadline));
+                    Ok(ignoring(STALE, reply)?.map(drop))
                 }
                 _ => Ok(None),
             }
         })?;
-        deleted.ok_or_else(|| still(id, "being detached"))
+        deleted.ok_or_else(|| still_in_progress(id, "being detached"))
     }
 }
 
-fn still(id: &str, doing: &str) -> CloudError {
+fn still_in_progress(id: &str, doing: &str) -> CloudError {
     CloudError::OutcomeUnknown(format!("{id} is still {doing}"))
 }
 
@@ -313,7 +321,7 @@ pub(super) fn attachment(volume: &str, instance: &str, device: &str) -> Query {
         .with("Device", device)
 }
 
-pub(super) fn tying(volume: &str, instance: &str, device: &str) -> Query {
+pub(super) fn deletion_with_instance(volume: &str, instance: &str, device: &str) -> Query {
     Query::new("ModifyInstanceAttribute")
         .with("InstanceId", instance)
         .with("BlockDeviceMapping.1.DeviceName", device)
@@ -325,7 +333,7 @@ pub(super) fn enlargement(volume: &str, gib: u64) -> Query {
     Query::new("ModifyVolume").with("VolumeId", volume).with("Size", gib)
 }
 
-pub(super) fn labelling(volume: &str, number: VolumeId) -> Query {
+pub(super) fn id_tagging(volume: &str, number: VolumeId) -> Query {
     Query::new("CreateTags").list("ResourceId", [volume]).tags("Tag", &[id_tag(number)])
 }
 

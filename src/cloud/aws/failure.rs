@@ -1,4 +1,4 @@
-//! AWS's errors, typed by their code. The status misleads: a lack of capacity is a 500.
+//! Classifying AWS's errors by their code. The HTTP status misleads: a lack of capacity is a 500.
 
 use serde::Deserialize;
 
@@ -19,7 +19,7 @@ const CAPACITY: &[&str] = &[
     // The type is not sold in that zone.
     "Unsupported",
 ];
-/// Counted apart for each group of families.
+/// Cpu quotas, which AWS counts separately for each group of instance families.
 pub(super) const CPU_QUOTAS: &[&str] = &["MaxSpotInstanceCountExceeded", "VcpuLimitExceeded"];
 const OTHER_QUOTAS: &[&str] = &[
     "InstanceLimitExceeded",
@@ -47,7 +47,7 @@ pub(super) const BAD_CREDENTIALS: &[&str] = &[
 ];
 pub(super) const NOT_PERMITTED: &[&str] =
     &["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
-/// The account or a setting is at fault, whatever the type.
+/// Errors of the account or of a setting, which any instance type would meet.
 const ACCOUNT: &[&str] = &[
     "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
     "Blocked",
@@ -62,7 +62,7 @@ pub(super) const GONE: &[&str] = &["InvalidInstanceID.NotFound", "InvalidVolume.
 pub(super) const CANNOT_ENLARGE_NOW: &[&str] =
     &["IncorrectModificationState", "VolumeModificationRateExceeded"];
 
-/// A call that failed, with AWS's own code and words for the callers that tell cases apart.
+/// A call that failed, with AWS's own code and message for the callers that tell cases apart.
 #[derive(Debug)]
 pub(super) struct Failure {
     /// Empty if AWS gave none.
@@ -72,11 +72,11 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    /// `action` is as a policy names it.
+    /// `action` is the call's name in an IAM policy, such as `ec2:RunInstances`.
     pub(super) fn of(action: &str, reply: &Reply) -> Self {
         let Detail { code, message } = Detail::of(reply);
-        let error = match typed(action, &code, &message, reply) {
-            // Throttling is a 503, so it always follows doubt.
+        let error = match classify(action, &code, &message, reply) {
+            // Throttling is a 503, so a retried one always has `may_have_acted` set.
             error @ CloudError::Throttled => error,
             error if reply.may_have_acted => {
                 CloudError::OutcomeUnknown(format!("a try went unanswered, and then: {error}"))
@@ -109,8 +109,11 @@ impl From<Failure> for CloudError {
     }
 }
 
-/// Takes a refusal with one of these codes for no answer.
-pub(super) fn unless<T>(codes: &[&str], result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+/// Turns a failure with one of these codes into `Ok(None)`.
+pub(super) fn ignoring<T>(
+    codes: &[&str],
+    result: Result<T, Failure>,
+) -> Result<Option<T>, Failure> {
     match result {
         Err(failure) if failure.is(codes) => Ok(None),
         other => other.map(Some),
@@ -120,12 +123,12 @@ pub(super) fn unless<T>(codes: &[&str], result: Result<T, Failure>) -> Result<Op
 pub(super) fn is_transient(reply: &Reply) -> bool {
     !reply.status.is_success() && {
         let Detail { code, message } = Detail::of(reply);
-        let error = typed("", &code, &message, reply);
+        let error = classify("", &code, &message, reply);
         matches!(error, CloudError::Throttled | CloudError::OutcomeUnknown(_))
     }
 }
 
-fn typed(action: &str, code: &str, message: &str, reply: &Reply) -> CloudError {
+fn classify(action: &str, code: &str, message: &str, reply: &Reply) -> CloudError {
     let is = |codes: &[&str]| codes.contains(&code);
     let text = match code {
         "" => format!("{action}: HTTP {}", reply.status),
@@ -144,7 +147,7 @@ fn typed(action: &str, code: &str, message: &str, reply: &Reply) -> CloudError {
         429 => CloudError::Throttled,
         408 | 500.. => CloudError::OutcomeUnknown(text),
         401 | 403 => CloudError::Denied(text),
-        // With no code it comes from something in between, which says nothing about the call.
+        // An error with no code comes from a proxy, and says nothing about the call itself.
         _ if code.is_empty() => CloudError::Denied(text),
         _ => CloudError::Invalid(text),
     }
@@ -183,7 +186,7 @@ impl Detail {
             serde_json::from_slice(&reply.body).ok().or_else(in_xml).unwrap_or_default();
         // Later lines can quote the request, its session token included.
         let message = message.lines().next().unwrap_or_default();
-        // This part is long, and differs each time.
+        // The encoded authorization message is long, and differs each time.
         let message = message.split(" Encoded authorization").next().unwrap_or_default();
         let code = code.rsplit('#').next().unwrap_or_default();
         Self { code: code.to_owned(), message: message.to_owned() }
@@ -218,13 +221,13 @@ mod tests {
     }
 
     #[test]
-    fn a_proxys_page_neither_bars_a_type_nor_loses_a_node() {
+    fn a_proxys_error_page_is_neither_invalid_nor_not_found() {
         assert!(matches!(error(&reply(404, "<html>No</html>")), CloudError::Denied(_)));
         assert!(matches!(error(&reply(502, "Bad gateway")), CloudError::OutcomeUnknown(_)));
     }
 
     #[test]
-    fn a_refusal_after_a_lost_reply_settles_nothing() {
+    fn a_refusal_after_a_lost_reply_leaves_the_outcome_unknown() {
         let refusal = Reply { may_have_acted: true, ..ec2(400, "InvalidParameterValue", "No") };
         assert!(matches!(error(&refusal), CloudError::OutcomeUnknown(_)));
     }

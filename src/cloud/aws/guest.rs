@@ -12,8 +12,8 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::{
-    AwsSettings, CALL_TIME,
-    credentials::{Keyring, Source},
+    AwsSettings, CALL_TIMEOUT,
+    credentials::{CredentialCache, Source},
     devices,
     ebs::Ebs,
     query::Query,
@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// A spot notice gives two minutes, so a slow answer is dropped and asked for again.
-const METADATA_TIME: Duration = Duration::from_secs(5);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct AwsGuest {
     settings: AwsSettings,
@@ -40,7 +40,8 @@ pub(super) struct AwsGuest {
     ownership: Ownership,
     metadata: Client,
     machine: OnceLock<Machine>,
-    /// Unlike a server, the agent asks again for the same id after a refusal, which spends tokens.
+    /// The first client token to use for a volume. Unlike a server, the agent retries the same
+    /// volume id after a refusal, which uses up tokens.
     first_token: AtomicU32,
 }
 
@@ -69,9 +70,10 @@ impl AwsGuest {
         Ok(Self { settings, volume_type, ownership, metadata, machine, first_token })
     }
 
-    /// By IMDSv2, with a token for each reading. None if there is nothing at that path.
+    /// Reads a metadata path by IMDSv2, with a new token each time. `None` if nothing is at that
+    /// path.
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>, CloudError> {
-        let deadline = Deadline::after(METADATA_TIME);
+        let deadline = Deadline::after(METADATA_TIMEOUT);
         let request = |method, path| {
             let mut url = self.settings.metadata_endpoint.clone().unwrap_or_default().0;
             url.set_path(path);
@@ -97,9 +99,10 @@ impl AwsGuest {
         let document = self.read("/latest/dynamic/instance-identity/document")?.unwrap_or_default();
         let Identity { instance_id, instance_type, region } = serde_json::from_slice(&document)
             .map_err(|error| unreadable("the request for this instance's identity", error))?;
-        let keyring = Keyring::new(Source::MachineRole, checked_region(&region)?, &self.settings);
+        let credential_cache =
+            CredentialCache::new(Source::MachineRole, checked_region(&region)?, &self.settings);
         let ebs = Ebs {
-            ec2: Service::new(EC2, &region, self.settings.endpoint.as_ref(), &keyring)?,
+            ec2: Service::new(EC2, &region, self.settings.endpoint.as_ref(), &credential_cache)?,
             owner: Owner::standalone(self.ownership.clone(), &instance_id),
             volume_type: self.volume_type.clone(),
             kms_key: self.settings.kms_key.clone(),
@@ -118,7 +121,7 @@ fn contents(reply: Reply) -> Result<Vec<u8>, CloudError> {
 }
 
 impl Guest for AwsGuest {
-    /// A node is launched to terminate when it shuts down, which takes no role.
+    /// Does nothing: a node is launched to terminate when it shuts down, which needs no role.
     fn delete_machine(&self) -> Result<(), CloudError> {
         Ok(())
     }
@@ -127,22 +130,22 @@ impl Guest for AwsGuest {
         Ok(self.read("/latest/meta-data/spot/instance-action")?.is_some())
     }
 
-    /// Only a volume that is attached to this instance.
+    /// Only a volume that is attached to this instance can be enlarged.
     fn enlarge(&self, device: &DeviceName, size: Bytes) -> Result<(), CloudError> {
         let (deadline, Machine { instance_id, instance_type, ebs }) =
-            (Deadline::after(CALL_TIME), self.machine()?);
+            (Deadline::after(CALL_TIMEOUT), self.machine()?);
         let query = Query::new("DescribeVolumes").filter("attachment.instance-id", [instance_id]);
-        let is_meant = |volume: &&Volume| {
+        let is_target = |volume: &&Volume| {
             let name = |at: &str| devices::in_guest(instance_type, &volume.volume_id, at);
             volume.attachment().is_some_and(|it| name(&it.device) == *device)
         };
         let attached = ebs.volumes(&query, deadline)?;
-        ebs.enlarge(attached.iter().find(is_meant).ok_or(CloudError::NotFound)?, size, deadline)
+        ebs.enlarge(attached.iter().find(is_target).ok_or(CloudError::NotFound)?, size, deadline)
     }
 
     fn attach(&self, volume: VolumeSpec) -> Result<DeviceName, CloudError> {
         let (deadline, Machine { instance_id, ebs, .. }) =
-            (Deadline::after(CALL_TIME), self.machine()?);
+            (Deadline::after(CALL_TIMEOUT), self.machine()?);
         let unseen = || CloudError::OutcomeUnknown(format!("EC2 does not show {instance_id} yet"));
         let instance = ebs.instance(instance_id, deadline)?.ok_or_else(unseen)?;
         let renew_tokens = || self.first_token.store(fastrand::u32(..), Relaxed);
@@ -156,7 +159,7 @@ impl Guest for AwsGuest {
             Err(error @ (CloudError::Throttled | CloudError::OutcomeUnknown(_))) => Err(error),
             Err(error) => {
                 renew_tokens();
-                // No server will sweep it up.
+                // Delete the volume here, because no server's sweep will.
                 let left = ebs.volume(&id, deadline).transpose();
                 match left.map(|left| ebs.delete(&left?, volume.id, deadline)) {
                     Some(Err(cause)) => Err(CloudError::Denied(format!(

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::{Aws, failure::Failure, query::Query, replies::Image, settings::ImageSetting};
 use crate::{host::Locked, model::CloudError, rest::Deadline, units::Arch};
 
-/// Unlike Amazon Linux, it has btrfs-progs.
+/// The default image. Unlike Amazon Linux, Ubuntu has btrfs-progs.
 const UBUNTU: &str = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04";
 
 impl Aws {
-    /// It is asked about once, so that all of one server's nodes are alike.
+    /// Looks an image up once and caches it, so that all of one server's nodes are alike.
     pub(super) fn image(
         &self,
         ImageSetting { key, arch, id, .. }: ImageSetting<'_>,

@@ -6,12 +6,12 @@ mod devices;
 mod ebs;
 mod failure;
 mod guest;
-mod holdings;
 mod images;
+mod inventory;
 mod nodes;
-mod pace;
 mod prices;
 mod query;
+mod rate_limiter;
 mod replies;
 mod service;
 mod settings;
@@ -30,11 +30,11 @@ use std::{
 };
 
 use self::{
-    credentials::{Keyring, Source},
+    credentials::{CredentialCache, Source},
     ebs::Ebs,
     guest::AwsGuest,
-    pace::Pace,
     query::Query,
+    rate_limiter::RateLimiter,
     replies::{Image, Subnet},
     service::{Api, EC2, Service},
     tags::Owner,
@@ -47,7 +47,7 @@ use crate::{
     rest::Deadline,
 };
 
-const CALL_TIME: Duration = Duration::from_secs(45);
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// One cluster in one region.
 struct Aws {
@@ -55,13 +55,13 @@ struct Aws {
     region: String,
     catalog: Catalog,
     boot: BootScript,
-    keyring: Arc<Keyring>,
+    credential_cache: Arc<CredentialCache>,
     ebs: Ebs,
-    pace: Pace,
-    /// By the key of the setting that names each.
+    rate_limiter: RateLimiter,
+    /// The images found so far, by the key of the setting that names each.
     images: Mutex<BTreeMap<&'static str, Arc<Image>>>,
     recent_launches: Mutex<BTreeMap<NodeId, Instant>>,
-    is_hurried: AtomicBool,
+    skips_waits: AtomicBool,
 }
 
 pub(super) fn open(
@@ -71,10 +71,10 @@ pub(super) fn open(
     boot: BootScript,
 ) -> Result<Box<dyn PaidCloud>, CloudError> {
     let region = settings.region()?;
-    let source = settings.profile.clone().map_or(Source::Usual, Source::Profile);
-    let keyring = Keyring::new(source, region, settings);
+    let source = settings.profile.clone().map_or(Source::DefaultChain, Source::Profile);
+    let credential_cache = CredentialCache::new(source, region, settings);
     let ebs = Ebs {
-        ec2: Service::new(EC2, region, settings.endpoint.as_ref(), &keyring)?,
+        ec2: Service::new(EC2, region, settings.endpoint.as_ref(), &credential_cache)?,
         owner: Owner::cluster(ownership),
         volume_type: catalog.volume_type().clone(),
         kms_key: settings.kms_key.clone(),
@@ -84,12 +84,12 @@ pub(super) fn open(
         region: region.to_owned(),
         catalog: catalog.clone(),
         boot,
-        keyring,
+        credential_cache,
         ebs,
-        pace: Pace::default(),
+        rate_limiter: RateLimiter::default(),
         images: Mutex::default(),
         recent_launches: Mutex::default(),
-        is_hurried: AtomicBool::new(false),
+        skips_waits: AtomicBool::new(false),
     }))
 }
 
@@ -103,10 +103,10 @@ pub(super) fn guest(
 
 impl Aws {
     fn service(&self, api: Api, region: &str) -> Result<Service, CloudError> {
-        Service::new(api, region, self.settings.endpoint.as_ref(), &self.keyring)
+        Service::new(api, region, self.settings.endpoint.as_ref(), &self.credential_cache)
     }
 
-    /// Those that are set, or else the default VPC's.
+    /// The configured subnets, or else the default VPC's.
     fn subnets(&self, deadline: Deadline) -> Result<Vec<Subnet>, CloudError> {
         let query = match self.settings.subnets.as_slice() {
             [] => Query::new("DescribeSubnets").filter("default-for-az", [true]),
@@ -118,15 +118,15 @@ impl Aws {
 
 impl Cloud for Aws {
     fn call(&self, call: &CloudCall) -> Result<(), CloudError> {
-        calls::dispatch(self, call, Deadline::after(CALL_TIME))
+        calls::dispatch(self, call, Deadline::after(CALL_TIMEOUT))
     }
 
     fn list(&self) -> Result<Inventory, CloudError> {
-        self.holdings(Deadline::after(CALL_TIME))
+        self.inventory(Deadline::after(CALL_TIMEOUT))
     }
 
     fn skip_waits(&self) {
-        self.is_hurried.store(true, Ordering::Relaxed);
+        self.skips_waits.store(true, Ordering::Relaxed);
     }
 }
 
@@ -136,7 +136,7 @@ impl PaidCloud for Aws {
     }
 
     fn locate(&self, node: NodeId, volume: VolumeId) -> Result<DeviceName, CloudError> {
-        self.device_of(node, volume, Deadline::after(CALL_TIME))
+        self.device_of(node, volume, Deadline::after(CALL_TIMEOUT))
     }
 
     fn prices(&self) -> Result<Prices, CloudError> {

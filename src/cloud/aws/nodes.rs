@@ -20,32 +20,34 @@ use crate::{
     rest::Deadline,
 };
 
-const LARGEST_USER_DATA: usize = 16 * 1024;
-/// How long a launch is watched for an early death: until it is seen at all, and until it runs.
-const WAIT_TO_SEE: Duration = Duration::from_secs(3);
-const WAIT_TO_RUN: Duration = Duration::from_secs(15);
+const MAX_USER_DATA: usize = 16 * 1024;
+/// How long a launch is watched for a failure at start-up: until it is listed, and until it runs.
+const LISTED_TIMEOUT: Duration = Duration::from_secs(3);
+const RUNNING_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl NodeCalls for Aws {
     fn launch(&self, launch: &Launch, deadline: Deadline) -> Result<(), CloudError> {
-        // A token holds within one zone and for the same parameters, and settings can change.
+        // Look first: a client token holds only for one zone and the same parameters, and settings
+        // can change.
         if self.launched(launch, deadline)?.is_none() {
-            let query = self.launching(launch, &(self.boot)(launch), deadline)?;
+            let query = self.launch_query(launch, &(self.boot)(launch), deadline)?;
             let query = query.with("ClientToken", self.ebs.owner.client_token(launch.node));
-            match self.tell_paced(&query, deadline) {
+            match self.execute_rate_limited(&query, deadline) {
                 // An earlier try has launched it, with the settings of that time.
                 Err(failure) if failure.is(&["IdempotentParameterMismatch"]) => {}
                 reply => reply.map_err(|failure| refusal(failure, &launch.node_type))?,
             }
             self.note_launch(launch.node);
         }
-        // The launch stands whatever becomes of these calls: the listing will show the rest.
+        // The launch has succeeded even if these calls fail. A later listing shows the node's
+        // state.
         let Ok(Some(instance)) = self.watch(launch, deadline) else { return Ok(()) };
         if instance.has_ended() {
-            return early_death(&instance.state_reason).map_or(Ok(()), Err);
+            return startup_failure(&instance.state_reason).map_or(Ok(()), Err);
         }
         for (volume, device) in launch.volumes().zip(devices::AT_LAUNCH) {
             let id = instance.mapping(device).and_then(|it| it.ebs.as_ref()?.volume_id.as_ref());
-            if let Some(Err(error)) = id.map(|id| self.ebs.label(id, volume.id, deadline)) {
+            if let Some(Err(error)) = id.map(|id| self.ebs.tag_with_id(id, volume.id, deadline)) {
                 tracing::debug!("{} is still known by its device: {error}", volume.id);
             }
         }
@@ -60,24 +62,25 @@ impl NodeCalls for Aws {
             return Err(CloudError::NotFound);
         }
         // One at a time, since an id that EC2 has forgotten fails the whole call.
-        for instance in self.ebs.owner.meant(live, |one| &one.tag_set) {
-            self.ebs.ec2.tell(&termination(&instance.instance_id), deadline)?;
+        for instance in self.ebs.owner.prefer_own(live, |one| &one.tag_set) {
+            self.ebs.ec2.execute(&termination(&instance.instance_id), deadline)?;
         }
         Ok(())
     }
 }
 
 impl Aws {
-    /// Retries within a turn can all lose to the turns that follow, so a throttled call queues again.
-    fn tell_paced(&self, query: &Query, deadline: Deadline) -> Result<(), Failure> {
-        let take_turn = || {
-            if !self.pace.book(Instant::now()).is_some_and(|wait| deadline.pause(wait)) {
+    /// Sends a launch call within the rate limit. The client's own retries can all lose to the
+    /// launches queued behind, so a throttled call queues once more.
+    fn execute_rate_limited(&self, query: &Query, deadline: Deadline) -> Result<(), Failure> {
+        let try_once = || {
+            if !self.rate_limiter.reserve(Instant::now()).is_some_and(|wait| deadline.pause(wait)) {
                 return Err(CloudError::Throttled.into());
             }
-            self.ebs.ec2.tell(query, deadline)
+            self.ebs.ec2.execute(query, deadline)
         };
-        match take_turn() {
-            Err(Failure { error: CloudError::Throttled, .. }) => take_turn(),
+        match try_once() {
+            Err(Failure { error: CloudError::Throttled, .. }) => try_once(),
             reply => reply,
         }
     }
@@ -91,22 +94,23 @@ impl Aws {
         Ok(found.find(|instance| self.ebs.owner.has_issued(&instance.tag_set)))
     }
 
-    /// The instance, once it is no longer pending.
+    /// Waits until the instance is no longer pending, and returns it. `None` if the wait ends
+    /// first.
     fn watch(&self, launch: &Launch, deadline: Deadline) -> Result<Option<Instance>, CloudError> {
-        let unseen = Deadline::after(WAIT_TO_SEE);
-        let settled = deadline.min(Deadline::after(WAIT_TO_RUN)).poll(|| {
-            let is_hurried = self.is_hurried.load(Ordering::Relaxed);
+        let unseen = Deadline::after(LISTED_TIMEOUT);
+        let settled = deadline.min(Deadline::after(RUNNING_TIMEOUT)).poll(|| {
+            let skips_waits = self.skips_waits.load(Ordering::Relaxed);
             self.launched(launch, deadline).map(|instance| match instance {
                 Some(instance) if !instance.is_pending() => Some(Some(instance)),
-                Some(_) => is_hurried.then_some(None),
-                None => (is_hurried || unseen.left().is_zero()).then_some(None),
+                Some(_) => skips_waits.then_some(None),
+                None => (skips_waits || unseen.left().is_zero()).then_some(None),
             })
         });
         settled.map(Option::flatten)
     }
 
-    /// The `RunInstances` call, but for its token.
-    pub(super) fn launching(
+    /// The `RunInstances` call, without its client token.
+    pub(super) fn launch_query(
         &self,
         launch: &Launch,
         script: &str,
@@ -121,9 +125,9 @@ impl Aws {
                  it no local_disk_gib in your catalog, and it gets a volume instead"
             )));
         }
-        if script.len() > LARGEST_USER_DATA {
+        if script.len() > MAX_USER_DATA {
             return Err(CloudError::Denied(format!(
-                "the boot script has {} bytes, and EC2 takes {LARGEST_USER_DATA}; move part of \
+                "the boot script has {} bytes, and EC2 takes {MAX_USER_DATA}; move part of \
                  node.setup_script or engine.join_script into the image",
                 script.len()
             )));
@@ -151,7 +155,7 @@ impl Aws {
                 profile,
             )
             .maybe("KeyName", settings.key_pair.as_ref())
-            // Left unlimited, a busy node would cost more than its price.
+            // With unlimited credits, a busy node would cost more than its price.
             .maybe("CreditSpecification.CpuCredits", has_credits(name).then_some("standard"))
             .tagging("instance", &owner.tags([id_tag(node), title]))
             .tagging("volume", &owner.tags(device_tags));
@@ -159,7 +163,7 @@ impl Aws {
         self.with_disks(query, launch, &image)
     }
 
-    /// A launch's zone is a subnet.
+    /// Adds the subnet and security groups. On AWS, a launch's `zone` is a subnet id.
     fn with_network(&self, query: Query, launch: &Launch) -> Result<Query, CloudError> {
         let (subnets, groups) = (&self.settings.subnets, &self.settings.security_groups);
         let subnet = launch.zone.as_ref().or(subnets.first());
@@ -177,8 +181,8 @@ impl Aws {
         })
     }
 
-    /// An image may keep its own volumes after termination, so they are listed too. Local NVMe
-    /// disks need no entry.
+    /// Adds the block device mappings. The image's own volumes are listed too, since an image may
+    /// set them to outlive the instance. Local NVMe disks need no entry.
     fn with_disks(
         &self,
         mut query: Query,
@@ -235,8 +239,9 @@ fn has_credits(node_type: &str) -> bool {
     series(node_type) == "t" && !node_type.starts_with("t1.")
 }
 
-/// The step takes a quota for the whole market's. That of a GPU series, which starts at zero, must
-/// bar only the offer that met it.
+/// Classifies a refused launch. The control step applies a quota error to the whole market. The
+/// separate quota of a series such as a GPU one, which starts at zero, must rule out only the offer
+/// that met it, so it is reported as a lack of capacity.
 fn refusal(failure: Failure, node_type: &str) -> CloudError {
     const STANDARD: [&str; 11] = ["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"];
     let series = series(node_type);
@@ -250,8 +255,8 @@ fn refusal(failure: Failure, node_type: &str) -> CloudError {
     }
 }
 
-/// EC2 accepts some launches and gives up on them moments later.
-fn early_death(StateReason { code, message }: &StateReason) -> Option<CloudError> {
+/// The error for an instance that EC2 accepted and then terminated moments later.
+fn startup_failure(StateReason { code, message }: &StateReason) -> Option<CloudError> {
     let message = format!("EC2 ended the instance as it started: {message}");
     Some(match code.as_str() {
         "Client.VolumeLimitExceeded" => CloudError::Quota { message, cpus: None },

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// It is not `Debug`, since user data holds a join token.
+/// A call's action and parameters. It is not `Debug`, since user data holds a join token.
 #[derive(Clone)]
 pub(super) struct Query {
     pub action: &'static str,
@@ -37,7 +37,7 @@ impl Query {
         numbered.fold(self, |query, (value, n)| query.with(format!("{name}.{n}"), value))
     }
 
-    /// Keeps what has any of these values.
+    /// Adds a filter that matches any of these values.
     pub(super) fn filter(mut self, name: &str, values: impl IntoIterator<Item: Display>) -> Self {
         self.filters += 1;
         let prefix = format!("Filter.{}", self.filters);
@@ -50,7 +50,7 @@ impl Query {
         })
     }
 
-    /// Tags whatever the call creates of this kind, in the same step.
+    /// Tags the resources of this type that the call creates, as they are created.
     pub(super) fn tagging(mut self, resource_type: &str, tags: &[(String, String)]) -> Self {
         self.tag_specifications += 1;
         let prefix = format!("TagSpecification.{}", self.tag_specifications);

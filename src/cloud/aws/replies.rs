@@ -75,7 +75,7 @@ impl Instance {
         self.instance_state.name == "pending"
     }
 
-    /// A stopped instance has not: its volumes still bill.
+    /// False for a stopped instance, whose volumes are still billed.
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.instance_state.name.as_str(), "shutting-down" | "terminated")
     }

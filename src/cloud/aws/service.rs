@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    credentials::{Keyring, SigV4},
+    credentials::{CredentialCache, SigV4},
     failure,
     failure::Failure,
     query::Query,
@@ -18,12 +18,13 @@ use crate::{
     rest::{Client, Deadline, Endpoint, Reply, Request},
 };
 
-/// What sets one service apart.
+/// The constants that differ from one AWS service to another.
 pub(super) struct Api {
-    /// In signatures and policies.
+    /// The service's name in signatures and IAM policies.
     name: &'static str,
     host: &'static str,
-    /// `Version` in a form, or the start of `X-Amz-Target` with JSON.
+    /// The `Version` parameter of a form-encoded call, or the start of `X-Amz-Target` in a JSON
+    /// call.
     version: &'static str,
 }
 
@@ -36,7 +37,7 @@ pub(super) struct Service {
     api: Api,
     url: Url,
     client: Client,
-    keyring: Arc<Keyring>,
+    credential_cache: Arc<CredentialCache>,
 }
 
 impl Service {
@@ -44,17 +45,20 @@ impl Service {
         api: Api,
         region: &str,
         endpoint: Option<&Endpoint>,
-        keyring: &Arc<Keyring>,
+        credential_cache: &Arc<CredentialCache>,
     ) -> Result<Self, CloudError> {
         let url = endpoint.map_or_else(|| public_endpoint(&api, region), |it| Ok(it.0.clone()))?;
-        let keyring = Arc::clone(keyring);
-        let signer =
-            SigV4 { keyring: Arc::clone(&keyring), service: api.name, region: region.to_owned() };
+        let credential_cache = Arc::clone(credential_cache);
+        let signer = SigV4 {
+            credential_cache: Arc::clone(&credential_cache),
+            service: api.name,
+            region: region.to_owned(),
+        };
         let client = Client::new(Some(Box::new(signer)))?;
-        Ok(Self { api, url, client, keyring })
+        Ok(Self { api, url, client, credential_cache })
     }
 
-    pub(super) fn ask<T: DeserializeOwned>(
+    pub(super) fn call<T: DeserializeOwned>(
         &self,
         query: &Query,
         deadline: Deadline,
@@ -65,11 +69,11 @@ impl Service {
         quick_xml::de::from_reader(&*reply.body).map_err(|error| unreadable(query.action, error))
     }
 
-    pub(super) fn tell(&self, query: &Query, deadline: Deadline) -> Result<(), Failure> {
-        self.ask(query, deadline).map(|_: Acknowledgement| ())
+    pub(super) fn execute(&self, query: &Query, deadline: Deadline) -> Result<(), Failure> {
+        self.call(query, deadline).map(|_: Acknowledgement| ())
     }
 
-    /// Every page. One can be empty though more follow.
+    /// Reads every page of a `Describe` call. A page can be empty though more follow.
     pub(super) fn describe<T: DeserializeOwned>(
         &self,
         query: &Query,
@@ -77,7 +81,7 @@ impl Service {
     ) -> Result<Vec<T>, Failure> {
         let (mut all, mut token) = (Vec::new(), None);
         loop {
-            let page: Page<T> = self.ask(&query.clone().maybe("NextToken", token), deadline)?;
+            let page: Page<T> = self.call(&query.clone().maybe("NextToken", token), deadline)?;
             all.extend(page.items.item);
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {
@@ -86,7 +90,7 @@ impl Service {
         }
     }
 
-    pub(super) fn ask_in_json<T: DeserializeOwned>(
+    pub(super) fn call_json<T: DeserializeOwned>(
         &self,
         action: &str,
         body: &Value,
@@ -107,7 +111,7 @@ impl Service {
         }
         let failure = Failure::of(&format!("{}:{action}", self.api.name), &reply);
         if failure.is(failure::BAD_CREDENTIALS) {
-            self.keyring.forget();
+            self.credential_cache.forget();
         }
         Err(failure)
     }

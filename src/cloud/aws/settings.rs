@@ -40,20 +40,21 @@ pub(super) struct ImageSetting<'a> {
 }
 
 impl AwsSettings {
-    /// Never taken from the environment: `snugfit down` in another shell must look in the same place.
+    /// The region is never taken from the environment: `snugfit down` in another shell must look in
+    /// the same place.
     pub(super) fn region(&self) -> Result<&str, CloudError> {
         let missing = "no region is set; give --region or cloud.region, such as us-east-1";
         let region = self.region.as_deref().ok_or(CloudError::Invalid(missing.to_owned()))?;
         checked_region(region)
     }
 
-    /// The least that a node gets. Ubuntu's own 8 GiB would hold few container images.
+    /// The smallest boot disk that a node gets. Ubuntu's own 8 GiB would hold few container images.
     pub(crate) fn boot_disk(&self) -> Bytes {
         self.boot_disk.unwrap_or(Bytes::gib(30))
     }
 
-    /// Those in use, with the more particular first. Ubuntu stands in for no image of the user's:
-    /// that one may hold what their nodes need.
+    /// The image settings in use, GPU images first. Ubuntu is the default only if the user has set
+    /// neither `image` nor `arm64_image`, since their image may hold what all their nodes need.
     pub(super) fn images(&self) -> impl Iterator<Item = ImageSetting<'_>> {
         let all = [
             ("cloud.aws.gpu_image", Arch::X86_64, true, &self.gpu_image),
@@ -86,7 +87,7 @@ impl AwsSettings {
     }
 }
 
-/// It becomes part of a host name.
+/// Checks a region's name, which becomes part of a host name.
 pub(super) fn checked_region(region: &str) -> Result<&str, CloudError> {
     let is_plain = region.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
     if is_plain && region.contains('-') && region.ends_with(|c: char| c.is_ascii_digit()) {

@@ -1,4 +1,4 @@
-//! How snugfit marks what it makes, and knows it again.
+//! The tags that snugfit puts on what it creates, and finds it by later.
 
 use std::fmt::Display;
 
@@ -39,7 +39,7 @@ impl Owner {
         own.into_iter().chain(more).chain(tags).collect()
     }
 
-    /// A `Describe` call for all that is owned.
+    /// A `Describe` call for everything that has this owner's tag.
     pub(super) fn all(&self, action: &'static str) -> Query {
         let filter = format!("tag:{}", self.key);
         Query::new(action).with("MaxResults", 500).filter(&filter, [self.name()])
@@ -49,24 +49,27 @@ impl Owner {
         self.all(action).filter(&format!("tag:{}", Ownership::ID_TAG), [id])
     }
 
-    /// Whether its id is one of ours, and not the same number from an earlier state folder.
+    /// Whether this state folder issued the resource's id. An earlier one may have used the same
+    /// number.
     pub(super) fn has_issued(&self, tags: &Set<Tag>) -> bool {
         tags.get(Ownership::ISSUER_TAG) == Some(&self.ownership.store_id)
     }
 
-    pub(super) fn spares(&self, tags: &Set<Tag>) -> bool {
+    pub(super) fn is_foreign(&self, tags: &Set<Tag>) -> bool {
         self.ownership.ignores_foreign && !self.has_issued(tags)
     }
 
-    /// What an id refers to: our own if there is one, or else what earlier state folders left.
-    pub(super) fn meant<T>(&self, mut found: Vec<T>, tags: fn(&T) -> &Set<Tag>) -> Vec<T> {
+    /// Narrows the resources that share an id to this state folder's own. If it has none, those of
+    /// earlier state folders are kept, unless `ignores_foreign` is set.
+    pub(super) fn prefer_own<T>(&self, mut found: Vec<T>, tags: fn(&T) -> &Set<Tag>) -> Vec<T> {
         if self.ownership.ignores_foreign || found.iter().any(|one| self.has_issued(tags(one))) {
             found.retain(|one| self.has_issued(tags(one)));
         }
         found
     }
 
-    /// The same in every process, and as long as EC2 allows.
+    /// An idempotency token that is the same in every process, and of the greatest length that EC2
+    /// allows.
     pub(super) fn client_token(&self, subject: impl Display) -> String {
         let Ownership { cluster, store_id, .. } = &self.ownership;
         let digest = Sha256::digest(format!("{cluster}/{store_id}/{subject}"));
@@ -78,8 +81,8 @@ pub(super) fn id_tag(id: impl Display) -> (String, String) {
     (Ownership::ID_TAG.to_owned(), id.to_string())
 }
 
-/// A launch gives all its volumes the same tags, so each is told from the others by its device
-/// until it has an id tag of its own. This is the key whose value is that device.
+/// The key of the tag whose value is a volume's device. A launch gives all its volumes the same
+/// tags, so each is identified by its device until it has an id tag of its own.
 pub(super) fn device_key(volume: VolumeId) -> String {
     format!("{PREFIX}{volume}")
 }

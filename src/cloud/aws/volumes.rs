@@ -31,7 +31,7 @@ impl VolumeCalls for Aws {
             return Err(CloudError::NotFound);
         }
         for volume in found {
-            // Someone may have moved it to a machine of their own, to rescue what is on it.
+            // Someone may have attached the volume to a machine of their own, to rescue its data.
             if let Some(host) = volume.attachment().map(|attachment| &attachment.instance_id) {
                 let query = self.ebs.owner.all("DescribeInstances").filter("instance-id", [host]);
                 if self.ebs.instances(&query, deadline)?.is_empty() {

@@ -1,4 +1,4 @@
-//! Resource Manager's ways: reading, paging, and changes that go on after they are answered.
+//! Calls to Azure Resource Manager: reading, paging, and waiting for long-running changes.
 
 use std::time::Duration;
 
@@ -17,17 +17,17 @@ use crate::{
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// Each machine may be read 12 times a minute.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Azure allows 12 reads of each machine a minute.
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Arm {
     client: Client,
     endpoint: Endpoint,
 }
 
-/// The reply to a change that Azure has taken on.
+/// The reply to a change that Azure has accepted, and may still be working on.
 #[must_use]
-pub(super) struct Begun(Reply);
+pub(super) struct PendingChange(Reply);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,7 +50,7 @@ impl Arm {
         Ok(Self { client, endpoint: settings.endpoint.clone() })
     }
 
-    /// For the price list, which pages in the same way and wants no token.
+    /// A client for the price list, which pages in the same way and needs no token.
     pub(super) fn anonymous(endpoint: &Endpoint) -> Result<Self, CloudError> {
         Ok(Self { client: Client::new(None)?, endpoint: endpoint.clone() })
     }
@@ -80,31 +80,31 @@ impl Arm {
     }
 
     /// Reads the resource until `is_ready`, or until it is gone.
-    pub(super) fn get_once<T: Resource>(
+    pub(super) fn get_when<T: Resource>(
         &self,
         id: &ResourceId,
         deadline: Deadline,
         is_ready: impl Fn(&T) -> bool,
     ) -> Result<Option<T>, CloudError> {
-        let mut pauses = Pauses::new(deadline);
+        let mut backoff = Backoff::new(deadline);
         loop {
             match self.get(id, deadline)? {
-                Some(resource) if !is_ready(&resource) => pauses.wait(None)?,
+                Some(resource) if !is_ready(&resource) => backoff.wait(None)?,
                 found => return Ok(found),
             }
         }
     }
 
-    /// The resource once no change to it is under way.
+    /// Reads the resource once no change to it is under way.
     pub(super) fn get_settled<T: Resource>(
         &self,
         id: &ResourceId,
         deadline: Deadline,
     ) -> Result<Option<T>, CloudError> {
-        self.get_once(id, deadline, |resource: &T| resource.state().is_settled())
+        self.get_when(id, deadline, |resource: &T| resource.state().is_settled())
     }
 
-    /// Every page. One can be empty and still have a next.
+    /// Reads every page of a listing. A page can be empty though more follow.
     pub(super) fn list<T: DeserializeOwned>(
         &self,
         mut url: Url,
@@ -125,40 +125,48 @@ impl Arm {
         self.finish(self.begin(request, deadline)?, deadline)
     }
 
-    pub(super) fn begin(&self, request: &Request, deadline: Deadline) -> Result<Begun, CloudError> {
+    pub(super) fn begin(
+        &self,
+        request: &Request,
+        deadline: Deadline,
+    ) -> Result<PendingChange, CloudError> {
         let reply = self.client.send(request, deadline, Reply::is_transient)?;
         if reply.status.is_success() {
-            return Ok(Begun(reply));
+            return Ok(PendingChange(reply));
         }
-        Err(match ApiError::of(&reply).typed_for_change(Some(reply.status.as_u16())) {
-            // The refusal may be of a repeat, by reason of the first try's success.
+        Err(match ApiError::of(&reply).classify_for_change(Some(reply.status.as_u16())) {
+            // The refusal may only mean that an earlier try succeeded.
             error if reply.may_have_acted => CloudError::OutcomeUnknown(error.to_string()),
             error => error,
         })
     }
 
-    /// Waits for the change to end, and gives its error if it failed.
-    pub(super) fn finish(&self, begun: Begun, deadline: Deadline) -> Result<(), CloudError> {
-        let Begun(mut reply) = begun;
+    /// Waits for the change to end, and returns its error if it failed.
+    pub(super) fn finish(
+        &self,
+        pending: PendingChange,
+        deadline: Deadline,
+    ) -> Result<(), CloudError> {
+        let PendingChange(mut reply) = pending;
         let location = reply.header("location").filter(|_| reply.status == StatusCode::ACCEPTED);
         let (url, has_status) = match (reply.header("azure-asyncoperation"), location) {
             (Some(operation), _) => (self.endpoint.link(operation)?, true),
             (None, Some(location)) => (self.endpoint.link(location)?, false),
             (None, None) => return Ok(()),
         };
-        let mut pauses = Pauses::new(deadline);
+        let mut backoff = Backoff::new(deadline);
         if let Some(asked) = reply.retry_after() {
-            pauses.wait(Some(asked))?;
+            backoff.wait(Some(asked))?;
         }
         loop {
-            // The change goes on, whatever becomes of the question.
+            // The change continues even if polling it fails.
             let unknown = |error: CloudError| CloudError::OutcomeUnknown(error.to_string());
             reply = self.read(url.clone(), deadline).map_err(unknown)?;
             if has_status {
                 let Operation { status, error } = reply.json()?;
                 match (status.as_str(), error) {
                     ("Succeeded", _) => return Ok(()),
-                    ("Failed", Some(error)) => return Err(error.typed_for_change(None)),
+                    ("Failed", Some(error)) => return Err(error.classify_for_change(None)),
                     ("Failed" | "Canceled", _) => {
                         let text = format!("Azure ended the operation as {status}");
                         return Err(CloudError::OutcomeUnknown(text));
@@ -168,7 +176,7 @@ impl Arm {
             } else if reply.status != StatusCode::ACCEPTED {
                 return Ok(());
             }
-            pauses.wait(reply.retry_after())?;
+            backoff.wait(reply.retry_after())?;
         }
     }
 
@@ -176,7 +184,7 @@ impl Arm {
         &self,
         id: &ResourceId,
         deadline: Deadline,
-    ) -> Result<Begun, CloudError> {
+    ) -> Result<PendingChange, CloudError> {
         self.begin(&self.request::<T>(Method::DELETE, id), deadline)
     }
 
@@ -185,25 +193,25 @@ impl Arm {
         let reply = self.client.send(&request, deadline, Reply::is_transient)?;
         match reply.status {
             status if status.is_success() => Ok(reply),
-            status => Err(ApiError::of(&reply).typed(Some(status.as_u16()))),
+            status => Err(ApiError::of(&reply).classify(Some(status.as_u16()))),
         }
     }
 }
 
-/// The waits between looks at one change.
-struct Pauses {
+/// The growing pauses between polls of one change.
+struct Backoff {
     next: Duration,
     deadline: Deadline,
 }
 
-impl Pauses {
+impl Backoff {
     fn new(deadline: Deadline) -> Self {
         Self { next: FIRST_PAUSE, deadline }
     }
 
     fn wait(&mut self, asked: Option<Duration>) -> Result<(), CloudError> {
         let pause = self.next.max(asked.unwrap_or_default());
-        self.next = LONGEST_PAUSE.min(self.next * 2);
+        self.next = MAX_PAUSE.min(self.next * 2);
         match self.deadline.pause(pause) {
             true => Ok(()),
             false => Err(CloudError::OutcomeUnknown("Azure is still working on it".to_owned())),

@@ -1,13 +1,14 @@
-//! What `snugfit doctor` asks of Azure. There is no dry run, so permissions are read and not tried.
+//! The checks of `snugfit doctor` on Azure. There is no dry run, so permissions are read and not
+//! tried.
 
 use globset::GlobBuilder;
 use serde::Deserialize;
 
 use super::{
-    CALL_TIME,
+    CALL_TIMEOUT,
     arm::Arm,
     model::{Machine, Resource, ResourceId},
-    need::{Need, REGION, Required, SSH_PUBLIC_KEY},
+    required::{REGION, Required, RequiredSetting, SSH_PUBLIC_KEY},
     settings::AzureSettings,
 };
 use crate::{
@@ -104,7 +105,7 @@ fn of_settings(settings: &AzureSettings, volume_type: &VolumeType) -> Vec<Check>
     let name = |id: ResourceId| id.name().to_owned();
     let zones = settings.zones.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let zones = if zones.is_empty() { "Azure's choice".to_owned() } else { zones };
-    let findings: [(&str, Result<String, Need>); 6] = [
+    let findings: [(&str, Result<String, RequiredSetting>); 6] = [
         ("region", settings.region.required(REGION).cloned()),
         ("subscription", settings.subscription().map(name)),
         ("resource group", settings.group().map(name)),
@@ -114,7 +115,7 @@ fn of_settings(settings: &AzureSettings, volume_type: &VolumeType) -> Vec<Check>
     ];
     let mut checks: Vec<Check> =
         findings.map(|(subject, finding)| Check::of(subject, finding.map_err(Fault::from))).into();
-    // A missing subscription is also why the group and the subnet cannot be told.
+    // A missing subscription also fails the group's and the subnet's checks, so report it once.
     checks.dedup_by(|later, first| later.is_vital && later.found == first.found);
     checks
 }
@@ -140,7 +141,7 @@ fn no_access(error: &CloudError) -> Fault {
 
 fn permissions(arm: &Arm, scope: &ResourceId) -> Result<Vec<Permission>, CloudError> {
     let path = scope.child("providers/Microsoft.Authorization/permissions");
-    arm.list(arm.url(&path, "2022-04-01"), Deadline::after(CALL_TIME))
+    arm.list(arm.url(&path, "2022-04-01"), Deadline::after(CALL_TIMEOUT))
 }
 
 fn of_action(action: &str, scope: &ResourceId, granted: &[Permission]) -> Check {
@@ -157,7 +158,7 @@ fn of_action(action: &str, scope: &ResourceId, granted: &[Permission]) -> Check 
 }
 
 impl Permission {
-    /// A role's exceptions take nothing from other roles.
+    /// Whether this role allows `action`. Its `notActions` do not limit what other roles allow.
     fn allows(&self, action: &str) -> bool {
         let covers = |pattern: &String| {
             let glob = GlobBuilder::new(pattern).case_insensitive(true).build();
@@ -170,7 +171,7 @@ impl Permission {
 fn of_quota(arm: &Arm, subscription: &ResourceId, region: &str) -> Check {
     let path = subscription.compute("locations").child(region).child("usages");
     let usages =
-        arm.list::<Usage>(arm.url(&path, Machine::API_VERSION), Deadline::after(CALL_TIME));
+        arm.list::<Usage>(arm.url(&path, Machine::API_VERSION), Deadline::after(CALL_TIMEOUT));
     let cure = "see that cloud.region is a name such as eastus, and that the subscription has \
                 registered Microsoft.Compute";
     let finding = usages.map_err(|error| Fault::new(error, cure)).and_then(|usages| {

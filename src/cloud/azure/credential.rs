@@ -25,23 +25,24 @@ use crate::{
     rest::{Deadline, Request, Signer},
 };
 
-/// Off Azure, the crate would go on trying the metadata service for over a minute.
-const TOKEN_TIME: Duration = Duration::from_secs(20);
+/// Outside Azure, the crate would keep trying the metadata service for over a minute.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(20);
 const RENEWAL_MARGIN: Duration = Duration::from_mins(4);
 
 type Source = Result<Arc<dyn TokenCredential>, String>;
 
 pub(super) struct Tokens {
     kind: CredentialKind,
-    /// A fault here is told by the first call, so that `checks` can report it with the others.
+    /// An error here is returned by the first call, so that `checks` can report it with the others.
     source: Source,
     scope: String,
-    /// The CLI's credential keeps none, and takes a second over each.
+    /// The cached token. The CLI credential caches none, and takes a second to fetch each.
     token: Mutex<Option<AccessToken>>,
 }
 
 impl CredentialKind {
-    /// What `auto` comes to here. There is no chain, so a fault never ends in another identity.
+    /// Resolves `auto` to one kind. There is no fallback chain, so a failure never selects another
+    /// identity.
     pub(super) fn chosen(self) -> Self {
         match self {
             Self::Auto if variable("AZURE_CLIENT_SECRET").is_ok() => Self::ClientSecret,
@@ -54,7 +55,7 @@ impl CredentialKind {
 }
 
 impl AzureSettings {
-    /// For one of Azure's services other than Resource Manager.
+    /// A signer for one of Azure's services other than Resource Manager.
     pub(crate) fn signer(&self, scope: &str) -> Box<dyn Signer> {
         Box::new(Tokens { scope: scope.to_owned(), ..Tokens::new(self, self.credential) })
     }
@@ -70,7 +71,7 @@ impl Tokens {
 
     fn fetch(&self, deadline: Deadline) -> Result<AccessToken, String> {
         let (source, scopes) = (self.source.as_ref()?, [self.scope.as_str()]);
-        let deadline = deadline.min(Deadline::after(TOKEN_TIME));
+        let deadline = deadline.min(Deadline::after(TOKEN_TIMEOUT));
         let token = deadline.block_on(source.get_token(&scopes, None));
         token.ok_or("no token came in time")?.map_err(one_line)
     }
@@ -78,14 +79,14 @@ impl Tokens {
 
 impl Signer for Tokens {
     fn sign(&self, request: &mut Request, deadline: Deadline) -> Result<(), String> {
-        let mut kept = self.token.locked();
+        let mut cached = self.token.locked();
         let is_fresh =
             |token: &AccessToken| token.expires_on > OffsetDateTime::now_utc() + RENEWAL_MARGIN;
-        let token = match kept.take().filter(is_fresh) {
+        let token = match cached.take().filter(is_fresh) {
             Some(token) => token,
             None => self.fetch(deadline).map_err(|fault| format!("{}: {fault}", self.kind))?,
         };
-        let token = kept.insert(token);
+        let token = cached.insert(token);
         request.set_secret("authorization", &format!("Bearer {}", token.token.secret()))
     }
 }
@@ -122,7 +123,8 @@ fn one_line(error: azure_core::Error) -> String {
     error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The crate has the metadata service's address built in, and would reach it through a proxy.
+/// A transport to the configured metadata service. The crate has the address built in, and would
+/// reach it through a proxy.
 #[derive(Debug)]
 struct MetadataTransport {
     http: reqwest::Client,

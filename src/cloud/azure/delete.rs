@@ -9,7 +9,8 @@ use super::{
 use crate::{cloud::Ownership, model::CloudError, rest::Deadline};
 
 impl Azure {
-    /// A listing can miss a machine and still show its boot disk.
+    /// Deletes a boot disk, or its machine if that still exists: a listing can miss a machine and
+    /// still show its boot disk.
     pub(super) fn delete_boot_disk(
         &self,
         disk: &Disk,
@@ -27,7 +28,7 @@ impl Azure {
 
     pub(super) fn delete_disk(&self, disk: &Disk, deadline: Deadline) -> Result<(), CloudError> {
         if let Some(holder) = &disk.managed_by {
-            let _turn = self.turns.take(holder, deadline)?;
+            let _lock = self.locks.lock(holder, deadline)?;
             match self.arm.get_settled::<Machine>(holder, deadline)? {
                 Some(machine) if self.owns(&machine) => {
                     self.disks().detach(&machine, &disk.id, deadline)?;
@@ -45,20 +46,21 @@ impl Azure {
         self.delete::<Disk>(&disk.id, disk.state(), deadline)
     }
 
-    /// Waits for the end unless hurried, since a deletion can fail, and quota is held until then.
+    /// Deletes a resource. Unless waits are skipped, this waits for the end, since a deletion can
+    /// fail, and the quota is held until then.
     pub(super) fn delete<T: Resource>(
         &self,
         id: &ResourceId,
         state: State,
         deadline: Deadline,
     ) -> Result<(), CloudError> {
-        let is_hurried = || self.is_hurried.load(Ordering::Relaxed);
+        let skips_waits = || self.skips_waits.load(Ordering::Relaxed);
         if state == State::Deleting
-            && (is_hurried() || self.arm.get_settled::<T>(id, deadline)?.is_none())
+            && (skips_waits() || self.arm.get_settled::<T>(id, deadline)?.is_none())
         {
             return Ok(());
         }
-        let begun = self.arm.delete::<T>(id, deadline)?;
-        if is_hurried() { Ok(()) } else { self.arm.finish(begun, deadline) }
+        let pending = self.arm.delete::<T>(id, deadline)?;
+        if skips_waits() { Ok(()) } else { self.arm.finish(pending, deadline) }
     }
 }

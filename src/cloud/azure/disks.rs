@@ -1,6 +1,6 @@
 //! Making, attaching, enlarging and detaching disks, for a server and a guest alike.
 //!
-//! Each step first looks at what is there, so a repeat carries on from wherever the last try ended.
+//! Each step first reads the current state, so a repeat continues from wherever the last try ended.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    CLEAR_UP_TIME,
+    CLEAN_UP_TIMEOUT,
     arm::Arm,
     model::{Disk, Machine, Resource, ResourceId, State},
 };
@@ -63,7 +63,7 @@ impl Disks<'_> {
             "properties": {
                 "creationData": { "createOption": "Empty" },
                 "diskSizeGB": new.size.whole_gib(),
-                // No export, which attaching does not need.
+                // Forbid exporting the disk over the network. Attaching does not need that.
                 "networkAccessPolicy": "DenyAll",
                 "publicNetworkAccess": "Disabled",
             },
@@ -74,7 +74,8 @@ impl Disks<'_> {
         self.arm.change(&self.arm.request::<Disk>(Method::PUT, &new.id).json(&body), deadline)
     }
 
-    /// Deletes a disk that was made in vain, without waiting. It is tagged, should this fail.
+    /// Deletes a new disk that was never attached, without waiting. If this fails, the sweep finds
+    /// the disk by its tags.
     pub(super) fn discard(&self, new: &NewDisk, deadline: Deadline) {
         if let Ok(Some(disk)) = self.arm.get::<Disk>(&new.id, deadline)
             && new.is(&disk)
@@ -84,8 +85,8 @@ impl Disks<'_> {
         }
     }
 
-    /// Makes the disk and attaches it, and gives its LUN. The machine is settled, and it is the
-    /// caller's turn.
+    /// Creates the disk, attaches it, and returns its LUN. No change to the machine may be under
+    /// way, and the caller must hold its lock.
     pub(super) fn add(
         &self,
         machine: &Machine,
@@ -100,7 +101,7 @@ impl Disks<'_> {
         let created = self.create(new, &machine.location, &machine.zones, deadline);
         let attached = created.and_then(|()| self.attach(machine, &new.id, deadline));
         if attached.as_ref().is_err_and(CloudError::is_definite) {
-            let deadline = Deadline::after(deadline.left() + CLEAR_UP_TIME);
+            let deadline = Deadline::after(deadline.left() + CLEAN_UP_TIMEOUT);
             if let Ok(Some(machine)) = self.arm.get::<Machine>(&machine.id, deadline) {
                 let _ = self.detach(&machine, &new.id, deadline);
             }
@@ -109,17 +110,23 @@ impl Disks<'_> {
         attached
     }
 
-    fn attach(&self, machine: &Machine, disk: &ResourceId, by: Deadline) -> Result<u8, CloudError> {
+    fn attach(
+        &self,
+        machine: &Machine,
+        disk: &ResourceId,
+        deadline: Deadline,
+    ) -> Result<u8, CloudError> {
         let others = || machine.attachments().iter().filter(|other| other.disk() != Some(disk));
         let lun = LUNS.into_iter().find(|&lun| others().all(|other| other.lun != lun));
         let lun = lun.ok_or_else(|| CloudError::Invalid("the machine has no LUN left".into()))?;
         // Azure allows no host cache on disks of 4 TiB and more, nor on Premium SSD v2.
         let one =
             json!({ "diskId": disk, "lun": lun, "caching": "None", "deleteOption": "Delete" });
-        self.rearrange(machine, &json!({ "dataDisksToAttach": [one] }), by).map(|()| lun)
+        self.attach_or_detach(machine, &json!({ "dataDisksToAttach": [one] }), deadline)
+            .map(|()| lun)
     }
 
-    /// The machine is settled, and it is the caller's turn.
+    /// No change to the machine may be under way, and the caller must hold its lock.
     pub(super) fn detach(
         &self,
         machine: &Machine,
@@ -129,15 +136,24 @@ impl Disks<'_> {
         if machine.attachment(disk).is_none() {
             return Ok(());
         }
-        self.rearrange(machine, &json!({ "dataDisksToDetach": [{ "diskId": disk }] }), deadline)
+        self.attach_or_detach(
+            machine,
+            &json!({ "dataDisksToDetach": [{ "diskId": disk }] }),
+            deadline,
+        )
     }
 
-    /// Unlike an update of the machine, this names only the disks that change, so it cannot undo
-    /// another's change.
-    fn rearrange(&self, machine: &Machine, body: &Value, by: Deadline) -> Result<(), CloudError> {
+    /// Unlike an update of the whole machine, this call names only the disks that change, so it
+    /// cannot undo another caller's change.
+    fn attach_or_detach(
+        &self,
+        machine: &Machine,
+        body: &Value,
+        deadline: Deadline,
+    ) -> Result<(), CloudError> {
         let action = machine.id.child("attachDetachDataDisks");
         let request = self.arm.request::<Machine>(Method::POST, &action).json(body);
-        self.arm.change(&request, by)
+        self.arm.change(&request, deadline)
     }
 
     pub(super) fn can_enlarge(&self) -> Result<(), CloudError> {
@@ -147,8 +163,13 @@ impl Disks<'_> {
         }
     }
 
-    /// The disk is settled.
-    pub(super) fn enlarge(&self, disk: &Disk, size: Bytes, by: Deadline) -> Result<(), CloudError> {
+    /// No change to the disk may be under way.
+    pub(super) fn enlarge(
+        &self,
+        disk: &Disk,
+        size: Bytes,
+        deadline: Deadline,
+    ) -> Result<(), CloudError> {
         if size <= disk.size() {
             return Ok(());
         }
@@ -160,7 +181,7 @@ impl Disks<'_> {
         }
         let body = json!({ "properties": { "diskSizeGB": size.whole_gib() } });
         let request = self.arm.request::<Disk>(Method::PATCH, &disk.id).json(&body);
-        self.arm.change(&request, by).map_err(|error| match error {
+        self.arm.change(&request, deadline).map_err(|error| match error {
             // Shared disks and some older sizes would have to be detached first.
             CloudError::Invalid(text) if needs_detaching(&text) => CloudError::Unsupported,
             error => error,

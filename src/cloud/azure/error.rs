@@ -1,4 +1,4 @@
-//! Azure's errors, typed by remedy.
+//! Classifying Azure's errors by what the caller should do about them.
 
 use std::{fmt, iter};
 
@@ -15,11 +15,11 @@ const CAPACITY: [&str; 6] = [
     "SpotPriceGreaterThanProvidedMaxPrice",
 ];
 
-/// Every zone shares the subnet, so only a smaller fleet helps.
+/// Errors for a lack of IP addresses. Every zone shares the subnet, so only a smaller fleet helps.
 const NO_ADDRESSES: [&str; 3] =
     ["SubnetIsFull", "InsufficientSubnetSize", "PublicIPCountLimitReached"];
 
-/// Faults of the account or of a setting. Some come as 404, which must not pass for "gone".
+/// Errors of the account or of a setting. Some come as 404, which must not be read as `NotFound`.
 const ACCOUNT: [&str; 11] = [
     "AuthorizationFailed",
     "LinkedAuthorizationFailed",
@@ -34,8 +34,9 @@ const ACCOUNT: [&str; 11] = [
     "ScopeLocked",
 ];
 
-/// Another change got in the way, or Azure stumbled: look again, and repeat.
-const PASSING: [&str; 11] = [
+/// Errors from a conflicting change or an internal failure of Azure's. Read the state again, and
+/// retry.
+const TRANSIENT: [&str; 11] = [
     "PreconditionFailed",
     "OperationPreempted",
     "AnotherOperationInProgress",
@@ -65,7 +66,7 @@ impl ApiError {
         Self { code: code.to_owned(), message: message.to_owned(), details: None }
     }
 
-    /// What a reply that is not a success says.
+    /// The error in an unsuccessful reply.
     pub(super) fn of(reply: &Reply) -> Self {
         #[derive(Deserialize)]
         struct Body {
@@ -78,30 +79,31 @@ impl ApiError {
         }
     }
 
-    /// What a change does not find may be anything that it names, such as a disk that was only just
-    /// made. The words tell the user which, and the repeat finds out whether it is really gone.
-    pub(super) fn typed_for_change(&self, status: Option<u16>) -> CloudError {
-        match self.typed(status) {
+    /// Classifies the error of a change. `NotFound` becomes `OutcomeUnknown`, because what is
+    /// missing may be anything that the change names, such as a disk that was only just created.
+    /// The message tells the user which, and the repeat finds out whether it is really gone.
+    pub(super) fn classify_for_change(&self, status: Option<u16>) -> CloudError {
+        match self.classify(status) {
             CloudError::NotFound => CloudError::OutcomeUnknown(self.to_string()),
             error => error,
         }
     }
 
-    /// `status` is the reply's. An operation's error has none.
-    pub(super) fn typed(&self, status: Option<u16>) -> CloudError {
+    /// `status` is the reply's HTTP status. An operation's error has none.
+    pub(super) fn classify(&self, status: Option<u16>) -> CloudError {
         // Compute gives its throttling the code that it also gives to quotas.
         if status == Some(429) {
             return CloudError::Throttled;
         }
         let mut causes = iter::once(self).chain(self.details.iter().flatten());
-        causes.find_map(Self::typed_by_code).unwrap_or_else(|| match status {
+        causes.find_map(Self::classify_by_code).unwrap_or_else(|| match status {
             Some(401 | 403) => CloudError::Denied(self.to_string()),
             Some(408 | 412 | 500..) => CloudError::OutcomeUnknown(self.to_string()),
             _ => CloudError::Invalid(self.to_string()),
         })
     }
 
-    fn typed_by_code(&self) -> Option<CloudError> {
+    fn classify_by_code(&self) -> Option<CloudError> {
         let (code, text) = (self.code.as_str(), self.to_string());
         let says = |words: &str| self.message.to_lowercase().contains(words);
         let is_quota = code == "QuotaExceeded" || (code == "OperationNotAllowed" && says("quota"));
@@ -109,19 +111,20 @@ impl ApiError {
             _ if CAPACITY.contains(&code) || says("lower than the current spot price") => {
                 CloudError::Capacity(text)
             }
-            // Subscriptions have no quota at all for many families, and the next offer may have some.
+            // A subscription has no quota at all for many families, so the next offer may still
+            // work.
             _ if is_quota && says("family") => CloudError::Capacity(text),
             _ if is_quota || NO_ADDRESSES.contains(&code) => CloudError::Quota {
                 cpus: self.current_limit().filter(|_| says("cores quota")).map(Millicores::cpus),
                 message: text,
             },
             _ if ACCOUNT.contains(&code) => CloudError::Denied(text),
-            _ if PASSING.contains(&code) || says("a disk at lun") => {
+            _ if TRANSIENT.contains(&code) || says("a disk at lun") => {
                 CloudError::OutcomeUnknown(text)
             }
             "TooManyRequests" => CloudError::Throttled,
             _ if ABSENT.contains(&code) => CloudError::NotFound,
-            // A 403, but usually about one size, so it need not stop the others.
+            // This is a 403, but usually about one machine size, so it need not stop the others.
             "RequestDisallowedByPolicy" => CloudError::Invalid(text),
             _ => return None,
         })
@@ -139,8 +142,8 @@ impl fmt::Display for ApiError {
     }
 }
 
-/// Whether these words are those of a change that did not find something.
-pub(super) fn tells_of_absence(text: &str) -> bool {
+/// Whether `text` is the message of a change that failed because something was not found.
+pub(super) fn is_not_found(text: &str) -> bool {
     text.split_once(':').is_some_and(|(code, _)| ABSENT.contains(&code))
 }
 
@@ -148,14 +151,14 @@ pub(super) fn tells_of_absence(text: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn typed(status: u16, code: &str, message: &str) -> CloudError {
-        ApiError::new(code, message).typed(Some(status))
+    fn classify(status: u16, code: &str, message: &str) -> CloudError {
+        ApiError::new(code, message).classify(Some(status))
     }
 
     fn over(quota: &str) -> CloudError {
         let message =
             format!("exceeding approved {quota} quota. Current Limit: 10, Current Usage: 8");
-        typed(409, "OperationNotAllowed", &message)
+        classify(409, "OperationNotAllowed", &message)
     }
 
     #[test]
@@ -170,19 +173,19 @@ mod tests {
 
     #[test]
     fn only_the_absence_of_the_thing_itself_is_not_found() {
-        assert_eq!(typed(404, "ResourceNotFound", ""), CloudError::NotFound);
-        assert!(matches!(typed(404, "ResourceGroupNotFound", ""), CloudError::Denied(_)));
-        assert!(matches!(typed(404, "PlatformImageNotFound", ""), CloudError::Invalid(_)));
-        assert!(matches!(typed(404, "404", "a proxy's page"), CloudError::Invalid(_)));
+        assert_eq!(classify(404, "ResourceNotFound", ""), CloudError::NotFound);
+        assert!(matches!(classify(404, "ResourceGroupNotFound", ""), CloudError::Denied(_)));
+        assert!(matches!(classify(404, "PlatformImageNotFound", ""), CloudError::Invalid(_)));
+        assert!(matches!(classify(404, "404", "a proxy's page"), CloudError::Invalid(_)));
     }
 
     #[test]
     fn the_code_decides_and_not_the_status() {
-        assert!(matches!(typed(503, "AllocationFailed", ""), CloudError::Capacity(_)));
-        assert!(matches!(typed(403, "RequestDisallowedByPolicy", ""), CloudError::Invalid(_)));
-        assert_eq!(typed(429, "OperationNotAllowed", "quota of calls"), CloudError::Throttled);
+        assert!(matches!(classify(503, "AllocationFailed", ""), CloudError::Capacity(_)));
+        assert!(matches!(classify(403, "RequestDisallowedByPolicy", ""), CloudError::Invalid(_)));
+        assert_eq!(classify(429, "OperationNotAllowed", "quota of calls"), CloudError::Throttled);
         let details = Some(vec![ApiError::new("SubnetIsFull", "")]);
         let nested = ApiError { details, ..ApiError::new("BadRequest", "") };
-        assert!(matches!(nested.typed(None), CloudError::Quota { .. }));
+        assert!(matches!(nested.classify(None), CloudError::Quota { .. }));
     }
 }

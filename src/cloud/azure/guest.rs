@@ -6,12 +6,12 @@ use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    CALL_TIME,
+    CALL_TIMEOUT,
     arm::Arm,
     disks::{Disks, NewDisk},
+    locks::ResourceLocks,
     model::{Disk, Machine, Resource, ResourceId},
     settings::{AzureSettings, CredentialKind},
-    turns::Turns,
 };
 use crate::{
     catalog::VolumeType,
@@ -22,8 +22,9 @@ use crate::{
     units::Bytes,
 };
 
-/// A notice comes 30 s ahead at best. The first question turns the feed on, and can go unanswered.
-const NOTICE_TIME: Duration = Duration::from_secs(10);
+/// The timeout for reading scheduled events. A notice comes at most 30 s ahead. The first request
+/// turns the event feed on, and can go unanswered.
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct AzureGuest {
     metadata: Client,
@@ -31,10 +32,11 @@ pub(super) struct AzureGuest {
     settings: AzureSettings,
     volume_type: VolumeType,
     ownership: Ownership,
-    /// Made when first needed, so that watching for notices asks nothing of the machine's identity.
+    /// Created when first needed, so that watching for notices does not need the machine's
+    /// identity.
     arm: OnceLock<Result<Arm, CloudError>>,
-    this: OnceLock<Instance>,
-    turns: Turns,
+    instance: OnceLock<Instance>,
+    locks: ResourceLocks,
 }
 
 #[derive(Deserialize)]
@@ -73,15 +75,19 @@ impl AzureGuest {
             volume_type: volume_type.clone(),
             ownership,
             arm: OnceLock::new(),
-            this: OnceLock::new(),
-            turns: Turns::default(),
+            instance: OnceLock::new(),
+            locks: ResourceLocks::default(),
         })
     }
 
-    fn ask<T: DeserializeOwned>(&self, target: &str, deadline: Deadline) -> Result<T, CloudError> {
+    fn read_metadata<T: DeserializeOwned>(
+        &self,
+        target: &str,
+        deadline: Deadline,
+    ) -> Result<T, CloudError> {
         let url = self.metadata_endpoint.join(target).expect("a path");
         let request = Request::new(Method::GET, url).header("metadata", "true");
-        // It answers 410 while it is being updated.
+        // The metadata service answers 410 while it is being updated.
         let is_transient = |reply: &Reply| reply.is_transient() || reply.status == 410;
         let reply = self.metadata.send(&request, deadline, is_transient)?;
         if !reply.status.is_success() {
@@ -91,12 +97,13 @@ impl AzureGuest {
         reply.json()
     }
 
-    fn this(&self, deadline: Deadline) -> Result<&Instance, CloudError> {
-        if let Some(known) = self.this.get() {
+    fn instance(&self, deadline: Deadline) -> Result<&Instance, CloudError> {
+        if let Some(known) = self.instance.get() {
             return Ok(known);
         }
-        let found = self.ask("/metadata/instance/compute?api-version=2021-02-01", deadline)?;
-        Ok(self.this.get_or_init(|| found))
+        let found =
+            self.read_metadata("/metadata/instance/compute?api-version=2021-02-01", deadline)?;
+        Ok(self.instance.get_or_init(|| found))
     }
 
     fn disks(&self) -> Result<Disks<'_>, CloudError> {
@@ -111,52 +118,55 @@ impl AzureGuest {
 
 impl Guest for AzureGuest {
     fn delete_machine(&self) -> Result<(), CloudError> {
-        let (arm, deadline) = (self.disks()?.arm, Deadline::after(CALL_TIME));
-        arm.finish(arm.delete::<Machine>(&self.this(deadline)?.resource_id, deadline)?, deadline)
+        let (arm, deadline) = (self.disks()?.arm, Deadline::after(CALL_TIMEOUT));
+        arm.finish(
+            arm.delete::<Machine>(&self.instance(deadline)?.resource_id, deadline)?,
+            deadline,
+        )
     }
 
     fn is_interrupted(&self) -> Result<bool, CloudError> {
-        let deadline = Deadline::after(NOTICE_TIME);
+        let deadline = Deadline::after(NOTICE_TIMEOUT);
         let Schedule { mut events } =
-            self.ask("/metadata/scheduledevents?api-version=2020-07-01", deadline)?;
+            self.read_metadata("/metadata/scheduledevents?api-version=2020-07-01", deadline)?;
         events.retain(|event| matches!(event.event_type.as_str(), "Preempt" | "Terminate"));
         if events.is_empty() {
             return Ok(false);
         }
         // Machines that are placed together see one another's events.
-        let name = &self.this(deadline)?.name;
-        let mut doomed = events.iter().flat_map(|event| &event.resources);
-        Ok(doomed.any(|machine| machine.eq_ignore_ascii_case(name)))
+        let name = &self.instance(deadline)?.name;
+        let mut affected = events.iter().flat_map(|event| &event.resources);
+        Ok(affected.any(|machine| machine.eq_ignore_ascii_case(name)))
     }
 
     fn enlarge(&self, device: &DeviceName, size: Bytes) -> Result<(), CloudError> {
-        let (disks, deadline) = (self.disks()?, Deadline::after(CALL_TIME));
+        let (disks, deadline) = (self.disks()?, Deadline::after(CALL_TIMEOUT));
         disks.can_enlarge()?;
         let &DeviceName::AzureLun(lun) = device else {
             return Err(CloudError::Invalid(format!("{device:?} is not an Azure data disk")));
         };
-        let machine = disks.arm.get::<Machine>(&self.this(deadline)?.resource_id, deadline)?;
+        let machine = disks.arm.get::<Machine>(&self.instance(deadline)?.resource_id, deadline)?;
         let machine = machine.ok_or(CloudError::NotFound)?;
         let attachment = machine.attachments().iter().find(|attachment| attachment.lun == lun);
         let id = attachment.and_then(|it| it.disk()).ok_or(CloudError::NotFound)?;
-        let _turn = self.turns.take(id, deadline)?;
+        let _lock = self.locks.lock(id, deadline)?;
         let disk = disks.arm.get_settled::<Disk>(id, deadline)?.ok_or(CloudError::NotFound)?;
         disks.enlarge(&disk, size, deadline)
     }
 
     fn attach(&self, volume: VolumeSpec) -> Result<DeviceName, CloudError> {
-        let (disks, deadline) = (self.disks()?, Deadline::after(CALL_TIME));
-        let this = self.this(deadline)?;
-        let Instance { subscription_id, resource_group_name: group, vm_id, .. } = this;
+        let (disks, deadline) = (self.disks()?, Deadline::after(CALL_TIMEOUT));
+        let instance = self.instance(deadline)?;
+        let Instance { subscription_id, resource_group_name: group, vm_id, .. } = instance;
         let group = format!("/subscriptions/{subscription_id}/resourceGroups/{group}");
         // Unlike a machine's name, its id is never used again.
         let name = format!("snugfit-{vm_id}-{}", volume.id);
         let id = ResourceId::from(group).compute(Disk::KIND).child(&name);
         let mut tags = self.ownership.tags_for(volume.id);
-        tags.insert(Ownership::STANDALONE_TAG.to_owned(), this.name.clone());
+        tags.insert(Ownership::STANDALONE_TAG.to_owned(), instance.name.clone());
 
-        let _turn = self.turns.take(&this.resource_id, deadline)?;
-        let machine = disks.arm.get_settled::<Machine>(&this.resource_id, deadline)?;
+        let _lock = self.locks.lock(&instance.resource_id, deadline)?;
+        let machine = disks.arm.get_settled::<Machine>(&instance.resource_id, deadline)?;
         let new = NewDisk { id, size: volume.size, tags };
         disks.add(&machine.ok_or(CloudError::NotFound)?, &new, deadline).map(DeviceName::AzureLun)
     }

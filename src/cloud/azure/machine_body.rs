@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Azure,
     disks::NewDisk,
-    need::{Required, SSH_PUBLIC_KEY},
+    required::{Required, SSH_PUBLIC_KEY},
 };
 use crate::{
     catalog::NodeType,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 const LOGIN: &str = "azureuser";
-const LARGEST_CUSTOM_DATA: usize = 65_535;
+const MAX_CUSTOM_DATA: usize = 65_535;
 
 impl Azure {
     pub(super) fn machine_body(
@@ -35,7 +35,7 @@ impl Azure {
                 "storageProfile": self.storage_profile(node_type, name, disks),
                 "osProfile": self.os_profile(launch, name)?,
                 "networkProfile": self.network_profile(launch, name)?,
-                // The console's log is all that a node which never joins leaves to read.
+                // The console log is the only way to diagnose a node that never joins.
                 "diagnosticsProfile": { "bootDiagnostics": { "enabled": true } },
             },
         });
@@ -80,13 +80,13 @@ impl Azure {
         })
     }
 
-    /// The script is custom data, since any process on the machine could read user data.
+    /// The boot script goes in custom data, since any process on the machine could read user data.
     fn os_profile(&self, launch: &Launch, name: &str) -> Result<Value, CloudError> {
         let key = &self.settings.ssh_public_key.required(SSH_PUBLIC_KEY)?.0;
         let script = (self.boot)(launch);
-        if script.len() > LARGEST_CUSTOM_DATA {
+        if script.len() > MAX_CUSTOM_DATA {
             return Err(CloudError::Denied(format!(
-                "the boot script has {} bytes, and Azure takes {LARGEST_CUSTOM_DATA}; shorten \
+                "the boot script has {} bytes, and Azure takes {MAX_CUSTOM_DATA}; shorten \
                  node.setup_script or engine.join_script",
                 script.len()
             )));
@@ -103,7 +103,7 @@ impl Azure {
         }))
     }
 
-    /// The machine makes its own interface, so a refused launch leaves none behind.
+    /// The network interface is created with the machine, so a refused launch leaves none behind.
     fn network_profile(&self, launch: &Launch, name: &str) -> Result<Value, CloudError> {
         let tags = self.ownership.tags_for(launch.node);
         let mut address = json!({ "primary": true, "subnet": { "id": self.settings.subnet()? } });

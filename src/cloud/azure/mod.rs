@@ -7,13 +7,13 @@ mod delete;
 mod disks;
 mod error;
 mod guest;
+mod locks;
 mod machine_body;
 mod model;
-mod need;
 mod nodes;
 mod prices;
+mod required;
 mod settings;
-mod turns;
 mod volumes;
 
 pub(crate) use settings::AzureSettings;
@@ -28,9 +28,9 @@ use std::{
 use self::{
     arm::Arm,
     disks::Disks,
+    locks::ResourceLocks,
     model::{Disk, Machine, Resource, ResourceId},
-    need::Required,
-    turns::Turns,
+    required::Required,
 };
 use super::{BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls};
 use crate::{
@@ -40,9 +40,9 @@ use crate::{
     rest::Deadline,
 };
 
-/// With the time to clear up after a refusal, this keeps within what [`PaidCloud`] promises.
-const CALL_TIME: Duration = Duration::from_secs(42);
-const CLEAR_UP_TIME: Duration = Duration::from_secs(7);
+/// Together with [`CLEAN_UP_TIMEOUT`], this stays within the 50 s that [`PaidCloud`] promises.
+const CALL_TIMEOUT: Duration = Duration::from_secs(42);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(7);
 
 struct Azure {
     settings: AzureSettings,
@@ -51,8 +51,8 @@ struct Azure {
     ownership: Ownership,
     boot: BootScript,
     arm: Arm,
-    turns: Turns,
-    is_hurried: AtomicBool,
+    locks: ResourceLocks,
+    skips_waits: AtomicBool,
 }
 
 pub(super) fn open(
@@ -68,8 +68,8 @@ pub(super) fn open(
         volume_types: catalog.volume_types(),
         ownership,
         boot,
-        turns: Turns::default(),
-        is_hurried: AtomicBool::new(false),
+        locks: ResourceLocks::default(),
+        skips_waits: AtomicBool::new(false),
     }))
 }
 
@@ -83,17 +83,17 @@ pub(super) fn guest(
 
 impl Cloud for Azure {
     fn call(&self, call: &CloudCall) -> Result<(), CloudError> {
-        calls::dispatch(self, call, Deadline::after(CALL_TIME))
+        calls::dispatch(self, call, Deadline::after(CALL_TIMEOUT))
     }
 
-    /// Stopped and failed machines are listed too, since they bill until they are deleted.
+    /// Stopped and failed machines are listed too, since they are billed until they are deleted.
     fn list(&self) -> Result<Inventory, CloudError> {
-        let deadline = Deadline::after(CALL_TIME);
+        let deadline = Deadline::after(CALL_TIMEOUT);
         let (mut machines, mut disks) =
             (self.owned::<Machine>(deadline)?, self.owned::<Disk>(deadline)?);
-        let foreign = machines.extract_if(.., |it| self.spares(it)).count()
-            + disks.extract_if(.., |it| self.spares(it)).count();
-        // A boot disk has its machine's tags, so one that was left behind stands for that node.
+        let foreign = machines.extract_if(.., |it| self.is_foreign(it)).count()
+            + disks.extract_if(.., |it| self.is_foreign(it)).count();
+        // A boot disk has its machine's tags, so one that was left behind is listed as that node.
         let tags = machines.iter().map(Resource::tags).chain(disks.iter().map(Resource::tags));
         let ids: Vec<&String> = tags.filter_map(|tags| tags.get(Ownership::ID_TAG)).collect();
         let nodes: BTreeSet<NodeId> = ids.iter().filter_map(|id| id.parse().ok()).collect();
@@ -102,7 +102,7 @@ impl Cloud for Azure {
     }
 
     fn skip_waits(&self) {
-        self.is_hurried.store(true, Ordering::Relaxed);
+        self.skips_waits.store(true, Ordering::Relaxed);
     }
 }
 
@@ -112,7 +112,7 @@ impl PaidCloud for Azure {
     }
 
     fn locate(&self, node: NodeId, volume: VolumeId) -> Result<DeviceName, CloudError> {
-        let machine: Machine = self.own(node, Deadline::after(CALL_TIME))?;
+        let machine: Machine = self.own(node, Deadline::after(CALL_TIMEOUT))?;
         let attached = machine.attachment(&self.id_for::<Disk>(volume)?);
         attached.map(|disk| DeviceName::AzureLun(disk.lun)).ok_or(CloudError::NotFound)
     }
@@ -136,8 +136,10 @@ impl Azure {
         format!("snugfit-{}-{id}", self.ownership.store_id)
     }
 
-    /// A resource group can span regions. What this state folder made stays its own in any of them.
-    fn spares(&self, resource: &impl Resource) -> bool {
+    /// Whether a resource with the cluster's tag is left alone, as another state folder's or
+    /// another region's. A resource group can span regions, and what this state folder made is its
+    /// own in any.
+    fn is_foreign(&self, resource: &impl Resource) -> bool {
         let is_own = resource.id().name().to_ascii_lowercase().starts_with(&self.name_for(""));
         // Azure takes `East US`, and answers with `eastus`.
         let differs =
@@ -152,7 +154,8 @@ impl Azure {
             && !tags.contains_key(Ownership::STANDALONE_TAG)
     }
 
-    /// What this state folder made for `id`, provided that it still has the ownership tag.
+    /// The resource that this state folder created for `id`, provided that it still has the
+    /// ownership tag.
     fn own<T: Resource>(&self, id: impl Display, deadline: Deadline) -> Result<T, CloudError> {
         let found = self.arm.get::<T>(&self.id_for::<T>(id)?, deadline)?;
         found.filter(|found| self.owns(found)).ok_or(CloudError::NotFound)
@@ -166,12 +169,19 @@ impl Azure {
         Ok(all)
     }
 
-    /// What has this id: this state folder's own, or else whatever other state folders left.
-    fn find<T: Resource>(&self, id: &impl Display, by: Deadline) -> Result<Vec<T>, CloudError> {
-        match self.own(id, by) {
+    /// The resources with this id: this state folder's own, or else those that other state folders
+    /// left.
+    fn find<T: Resource>(
+        &self,
+        id: &impl Display,
+        deadline: Deadline,
+    ) -> Result<Vec<T>, CloudError> {
+        match self.own(id, deadline) {
             Err(CloudError::NotFound) => {
-                let (mut all, id) = (self.owned::<T>(by)?, id.to_string());
-                all.retain(|it| it.tags().get(Ownership::ID_TAG) == Some(&id) && !self.spares(it));
+                let (mut all, id) = (self.owned::<T>(deadline)?, id.to_string());
+                all.retain(|it| {
+                    it.tags().get(Ownership::ID_TAG) == Some(&id) && !self.is_foreign(it)
+                });
                 Ok(all)
             }
             own => own.map(|own| vec![own]),
@@ -179,14 +189,14 @@ impl Azure {
     }
 
     fn region(&self) -> Result<&str, CloudError> {
-        Ok(self.settings.region.required(need::REGION)?)
+        Ok(self.settings.region.required(required::REGION)?)
     }
 
     fn disks(&self) -> Disks<'_> {
         Disks { arm: &self.arm, volume_type: self.catalog.volume_type() }
     }
 
-    /// For making the disks of a machine of this size.
+    /// The disk operations for a machine of this size, which decides the volume type.
     fn disks_for(&self, size: &str) -> Disks<'_> {
         Disks { arm: &self.arm, volume_type: self.volume_types.for_node(size) }
     }

@@ -9,7 +9,8 @@ use uuid::Uuid;
 use super::error::ApiError;
 use crate::units::Bytes;
 
-/// A path from `/subscriptions`. Azure changes the case of its letters from reply to reply.
+/// A resource's path, from `/subscriptions`. Azure changes its case from reply to reply, so
+/// comparison ignores case.
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub(crate) struct ResourceId(String);
 
@@ -52,7 +53,7 @@ impl fmt::Display for ResourceId {
 pub(super) trait Resource: DeserializeOwned {
     const KIND: &str;
     const API_VERSION: &str;
-    /// What to ask for besides, when one is read.
+    /// The `$expand` parameter with which the resource is read.
     const EXPAND: Option<&str>;
 
     fn id(&self) -> &ResourceId;
@@ -61,7 +62,7 @@ pub(super) trait Resource: DeserializeOwned {
     fn state(&self) -> State;
 }
 
-/// How the last change to a resource stands.
+/// A resource's `provisioningState`: the state of the last change to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub(super) enum State {
     Succeeded,
@@ -185,7 +186,8 @@ impl Machine {
         self.attachments().iter().find(|attachment| attachment.disk() == Some(disk))
     }
 
-    /// A disk whose attachment failed stays in the machine's model, and fails every later change.
+    /// Whether the attachment succeeded. A failed one stays in the machine's model, and fails every
+    /// later change.
     pub(super) fn can_use(&self, attachment: &Attachment) -> bool {
         let name = attachment.disk().map_or("", ResourceId::name);
         let views = self.properties.instance_view.disks.iter();
@@ -222,7 +224,7 @@ impl Attachment {
 pub(super) struct Disk {
     pub id: ResourceId,
     location: String,
-    /// The machine that it is attached to.
+    /// The machine that the disk is attached to.
     pub managed_by: Option<ResourceId>,
     #[serde_as(as = "DefaultOnNull")]
     #[serde(default)]

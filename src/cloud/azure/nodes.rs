@@ -3,9 +3,9 @@
 use reqwest::Method;
 
 use super::{
-    Azure, CLEAR_UP_TIME,
+    Azure, CLEAN_UP_TIMEOUT,
     disks::{NewDisk, name_taken},
-    error::tells_of_absence,
+    error::is_not_found,
     model::{Disk, Machine, Resource, ResourceId, State},
 };
 use crate::{
@@ -19,13 +19,13 @@ impl NodeCalls for Azure {
         let id = self.id_for::<Machine>(launch.node)?;
         let disks = launch.volumes().map(|volume| self.new_disk(volume));
         let disks = disks.collect::<Result<Vec<_>, _>>()?;
-        let _turn = self.turns.take(&id, deadline)?;
+        let _lock = self.locks.lock(&id, deadline)?;
         let launched = match self.await_boot(&id, deadline) {
             Err(CloudError::NotFound) => match self.create(launch, &id, &disks, deadline) {
-                // A lost reply, or a name that an earlier try took: the machine tells the rest.
-                Err(doubt @ CloudError::OutcomeUnknown(_)) => {
+                // The reply was lost, or an earlier try took the name. The machine's state decides.
+                Err(unknown @ CloudError::OutcomeUnknown(_)) => {
                     match self.await_boot(&id, deadline) {
-                        Err(error) if !error.is_definite() => Err(doubt),
+                        Err(error) if !error.is_definite() => Err(unknown),
                         outcome => outcome,
                     }
                 }
@@ -34,12 +34,12 @@ impl NodeCalls for Azure {
             outcome => outcome,
         };
         if launched.as_ref().is_err_and(CloudError::is_definite) {
-            self.clear_up(&id, &disks);
+            self.clean_up(&id, &disks);
         }
         launched
     }
 
-    /// Never with `forceDeletion`, which can leave the network interface behind.
+    /// `forceDeletion` is never used, because it can leave the network interface behind.
     fn delete_node(&self, node: NodeId, deadline: Deadline) -> Result<(), CloudError> {
         let machines: Vec<Machine> = self.find(&node, deadline)?;
         if machines.is_empty() {
@@ -51,7 +51,8 @@ impl NodeCalls for Azure {
 }
 
 impl Azure {
-    /// The disks come first, because those that a machine makes cannot have tags of their own.
+    /// Creates the disks and then the machine. Disks that are created with a machine cannot have
+    /// tags of their own.
     fn create(
         &self,
         launch: &Launch,
@@ -68,9 +69,9 @@ impl Azure {
         // Without the condition, a repeat would update the machine, and drop its later disks.
         let request = self.arm.request::<Machine>(Method::PUT, id).header("if-none-match", "*");
         self.arm.change(&request.json(&body), deadline).map_err(|error| match error {
-            // Nothing of this launch's own is missing, so it is something that a setting names.
+            // What is missing is not one of this launch's own resources, so a setting must name it.
             CloudError::OutcomeUnknown(text)
-                if tells_of_absence(&text) && !text.contains(&self.name_for("")) =>
+                if is_not_found(&text) && !text.contains(&self.name_for("")) =>
             {
                 CloudError::Denied(text)
             }
@@ -78,17 +79,18 @@ impl Azure {
         })
     }
 
-    /// Follows a launch by the machine's own state, for want of the operation.
+    /// Waits for a launch by polling the machine's own state, for when there is no operation to
+    /// poll.
     fn await_boot(&self, id: &ResourceId, deadline: Deadline) -> Result<(), CloudError> {
         let is_known =
             |it: &Machine| it.state() != State::Changing || it.has_booted() || !self.owns(it);
-        let machine = self.arm.get_once(id, deadline, is_known)?.ok_or(CloudError::NotFound)?;
+        let machine = self.arm.get_when(id, deadline, is_known)?.ok_or(CloudError::NotFound)?;
         match machine.state() {
             _ if !self.owns(&machine) => Err(name_taken(id)),
             State::Deleting => Err(CloudError::Capacity(format!("{} is being deleted", id.name()))),
             // On a machine that has booted, what failed is some later change.
             State::Failed if !machine.has_booted() => {
-                Err(match machine.failure().map(|failure| failure.typed_for_change(None)) {
+                Err(match machine.failure().map(|failure| failure.classify_for_change(None)) {
                     Some(error) if error.is_definite() => error,
                     Some(error) => CloudError::Capacity(error.to_string()),
                     None => CloudError::Capacity("Azure could not make the machine".to_owned()),
@@ -98,10 +100,11 @@ impl Azure {
         }
     }
 
-    /// A failed machine stays, with its disks, until it is deleted. The next offer should not wait
-    /// for that, and whatever this misses is tagged, so the sweep finds it.
-    fn clear_up(&self, id: &ResourceId, disks: &[NewDisk]) {
-        let deadline = Deadline::after(CLEAR_UP_TIME);
+    /// Starts to delete what a failed launch left, since a failed machine stays, with its disks,
+    /// until it is deleted. The next offer should not wait for that, and whatever this misses is
+    /// tagged, so the sweep finds it.
+    fn clean_up(&self, id: &ResourceId, disks: &[NewDisk]) {
+        let deadline = Deadline::after(CLEAN_UP_TIMEOUT);
         match self.arm.get::<Machine>(id, deadline) {
             Ok(Some(machine)) if self.owns(&machine) => {
                 let _ = self.arm.delete::<Machine>(id, deadline);

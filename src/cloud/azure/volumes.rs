@@ -26,7 +26,7 @@ impl VolumeCalls for Azure {
         deadline: Deadline,
     ) -> Result<(), CloudError> {
         let id = self.id_for::<Machine>(node)?;
-        let _turn = self.turns.take(&id, deadline)?;
+        let _lock = self.locks.lock(&id, deadline)?;
         let machine = self.arm.get_settled::<Machine>(&id, deadline)?;
         let machine = machine.filter(|it| self.owns(it)).ok_or(CloudError::NotFound)?;
         self.disks_for(machine.size()).add(&machine, &self.new_disk(volume)?, deadline).map(drop)
@@ -35,7 +35,7 @@ impl VolumeCalls for Azure {
     fn enlarge(&self, volume: VolumeSpec, deadline: Deadline) -> Result<(), CloudError> {
         self.disks().can_enlarge()?;
         let id = self.id_for::<Disk>(volume.id)?;
-        let _turn = self.turns.take(&id, deadline)?;
+        let _lock = self.locks.lock(&id, deadline)?;
         let disk = self.arm.get_settled::<Disk>(&id, deadline)?;
         let disk = disk.filter(|it| self.owns(it)).ok_or(CloudError::NotFound)?;
         self.disks().enlarge(&disk, volume.size, deadline)

@@ -1,4 +1,4 @@
-//! Requests to Google's APIs: where they go, and reading what comes back.
+//! Requests to Google's APIs: building their URLs, and reading the replies.
 
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -37,7 +37,7 @@ impl Service {
 struct Page<T> {
     #[serde(default = "Vec::new", alias = "skus")]
     items: Vec<T>,
-    /// On the last page Compute Engine leaves it out, and Cloud Billing leaves it empty.
+    /// On the last page, Compute Engine omits the token and Cloud Billing leaves it empty.
     #[serde(default)]
     next_page_token: String,
 }
@@ -64,13 +64,13 @@ impl Api {
         url
     }
 
-    /// Gets a token, and sends it nowhere.
+    /// Checks the credentials by getting a token, which is not sent anywhere.
     pub(super) fn authenticate(&self, deadline: Deadline) -> Result<(), String> {
         let mut unsent = Request::new(Method::GET, self.url(Service::Compute, "", &[]));
         self.tokens.sign(&mut unsent, deadline)
     }
 
-    /// The reply, whatever its status.
+    /// Sends a request with retries, and returns the reply whatever its status.
     pub(super) fn send(&self, request: &Request, deadline: Deadline) -> Result<Reply, Failure> {
         let is_transient = |reply: &Reply| {
             !reply.status.is_success()
@@ -86,8 +86,8 @@ impl Api {
         Ok(reply)
     }
 
-    /// For a request that changes nothing.
-    pub(super) fn ask<T: DeserializeOwned>(
+    /// Sends a request that changes nothing, and parses the reply.
+    pub(super) fn fetch<T: DeserializeOwned>(
         &self,
         request: &Request,
         deadline: Deadline,
@@ -95,13 +95,13 @@ impl Api {
         read(&self.send(request, deadline)?)
     }
 
-    /// One of Compute Engine's resources.
+    /// Reads one of Compute Engine's resources.
     pub(super) fn get<T: DeserializeOwned>(
         &self,
         path: &str,
         deadline: Deadline,
     ) -> Result<T, Failure> {
-        self.ask(&Request::new(Method::GET, self.url(Service::Compute, path, &[])), deadline)
+        self.fetch(&Request::new(Method::GET, self.url(Service::Compute, path, &[])), deadline)
     }
 
     pub(super) fn get_if_there<T: DeserializeOwned>(
@@ -115,7 +115,8 @@ impl Api {
         }
     }
 
-    /// What `keep` takes from every page. A page can be empty without being the last.
+    /// Reads every page, and returns the items for which `keep` is true. A page can be empty though
+    /// more follow.
     pub(super) fn list<T: DeserializeOwned>(
         &self,
         url: &Url,
@@ -124,7 +125,7 @@ impl Api {
     ) -> Result<Vec<T>, CloudError> {
         let (mut next, mut kept) = (url.clone(), Vec::new());
         loop {
-            let page: Page<T> = self.ask(&Request::new(Method::GET, next), deadline)?;
+            let page: Page<T> = self.fetch(&Request::new(Method::GET, next), deadline)?;
             kept.extend(page.items.into_iter().filter(&keep));
             if page.next_page_token.is_empty() {
                 return Ok(kept);

@@ -15,8 +15,8 @@ use crate::{
     rest::{Deadline, Request, Signer},
 };
 
-/// With no credentials at all, the crate goes on trying to reach a metadata service.
-const TOKEN_TIME: Duration = Duration::from_secs(15);
+/// With no credentials at all, the crate would keep trying to reach a metadata service.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub(super) enum Source {
@@ -37,12 +37,13 @@ impl Tokens {
         Self { source, loaded: Arc::default() }
     }
 
-    /// The crate repeats a failure for good, so mended credentials are seen only by starting anew.
+    /// Drops the loaded credentials. The crate caches a failure for ever, so corrected credentials
+    /// are seen only by loading them again.
     pub(super) fn forget(&self) {
         *self.loaded.locked() = None;
     }
 
-    /// It starts a task, so it is for async code.
+    /// Loads the credentials. This spawns a tokio task, so it must be called from async code.
     fn load(&self) -> Result<Credentials, String> {
         let mut loaded = self.loaded.locked();
         if let Some(credentials) = &*loaded {
@@ -68,14 +69,14 @@ impl Tokens {
 
 impl Signer for Tokens {
     fn sign(&self, request: &mut Request, deadline: Deadline) -> Result<(), String> {
-        let headers = deadline.min(Deadline::after(TOKEN_TIME)).block_on(self.headers());
+        let headers = deadline.min(Deadline::after(TOKEN_TIMEOUT)).block_on(self.headers());
         let headers = headers.ok_or("no token came in time")?.inspect_err(|_| self.forget())?;
         request.headers.extend(headers);
         Ok(())
     }
 }
 
-/// On one line, with the innermost cause, which the crate's own text leaves out.
+/// Describes `error` on one line, with the innermost cause, which the crate's own text leaves out.
 fn describe(error: &dyn Error) -> String {
     let mut text = error.to_string();
     let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();

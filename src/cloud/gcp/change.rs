@@ -1,7 +1,7 @@
-//! Making a change once, and seeing its operation through.
+//! Making a change exactly once, and waiting for its operation.
 //!
-//! Every call first reads what is there, and asks only for what is missing. A request's id covers
-//! the time in which a change is under way and cannot be read yet.
+//! Every call first reads the current state, and asks only for what is missing. A request id
+//! prevents duplicates while a change is under way and not yet visible.
 
 use reqwest::Method;
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{
     api::{Api, Service, read},
-    failure::{Failure, Report},
+    failure::{ErrorBody, Failure},
     resources::Zone,
 };
 use crate::{
@@ -40,8 +40,9 @@ impl Change {
         Self { query: Some((parameter, value.to_owned())), ..self }
     }
 
-    /// The same for the same change in any process, since names are never used twice. The body's
-    /// other fields are left out: they may follow a setting that a restart has changed.
+    /// The request id. It is the same for the same change in any process, which is safe since names
+    /// are never reused. The body's other fields are left out: they may depend on a setting that a
+    /// restart has changed.
     pub(super) fn id(&self) -> Uuid {
         let body = self.body.as_ref().unwrap_or(&Value::Null);
         let [name, source, size] = ["name", "source", "sizeGb"].map(|field| &body[field]);
@@ -56,19 +57,19 @@ impl Change {
 pub(super) struct Operation {
     name: String,
     status: String,
-    error: Option<Report>,
+    error: Option<ErrorBody>,
     http_error_status_code: Option<u16>,
 }
 
 impl Operation {
-    /// `None` until it is done.
+    /// `None` until the operation is done.
     pub(super) fn outcome(&self) -> Option<Result<(), Failure>> {
         let failure = |report| Failure::of(self.http_error_status_code.unwrap_or(400), report);
         (self.status == "DONE").then(|| self.error.as_ref().map(failure).map_or(Ok(()), Err))
     }
 }
 
-/// What stands between the resources as they are and as they should be.
+/// The next step from the resources' current state to the wanted one.
 pub(super) enum Step {
     Nothing,
     /// Something is under way.
@@ -77,7 +78,8 @@ pub(super) enum Step {
 }
 
 impl Api {
-    /// With an id that Google has seen, the answer is the earlier operation, whatever became of it.
+    /// Sends a change. For an `id` that Google has seen, the reply is the earlier operation,
+    /// whatever its outcome.
     pub(super) fn begin(
         &self,
         change: &Change,
@@ -99,9 +101,9 @@ impl Api {
         })
     }
 
-    /// For a change that has been seen to be needed. An operation that is over already is an
-    /// earlier try's, and must not answer for this one.
-    pub(super) fn begin_afresh(
+    /// Sends a change that is known to be needed. If its usual id returns a finished operation,
+    /// that is an earlier try's, so the change is sent again with a new id.
+    pub(super) fn begin_new(
         &self,
         change: &Change,
         deadline: Deadline,
@@ -112,7 +114,8 @@ impl Api {
         }
     }
 
-    /// Polls, because `operations.wait` holds a request for longer than a call may take.
+    /// Waits for the operation by polling, because `operations.wait` blocks for longer than a call
+    /// may take.
     pub(super) fn finish(
         &self,
         change: &Change,
@@ -126,40 +129,42 @@ impl Api {
         let outcome = deadline.poll(|| match self.get::<Operation>(&path, deadline) {
             Ok(operation) => Ok(operation.outcome()),
             Err(Failure::Other(CloudError::Throttled)) => Ok(None),
-            // It says nothing about the change itself.
+            // A failed poll says nothing about the change itself.
             Err(failure) => Err(unknown(&failure.into())),
         })?;
         let unfinished = || CloudError::OutcomeUnknown(format!("{} goes on", operation.name));
         outcome.ok_or_else(unfinished)?
     }
 
-    /// Makes the changes that `look` asks for, until it asks for none.
+    /// Makes the changes that `next_step` asks for, until it asks for none.
     pub(super) fn converge(
         &self,
         deadline: Deadline,
-        look: impl Fn() -> Result<Step, CloudError>,
+        next_step: impl Fn() -> Result<Step, CloudError>,
     ) -> Result<(), CloudError> {
         let mut last: Option<(Uuid, Result<(), CloudError>)> = None;
-        let mut obstacle = "an earlier change goes on".to_owned();
+        let mut blocker = "an earlier change goes on".to_owned();
         let done = deadline.poll(|| {
             loop {
-                let change = match look()? {
+                let change = match next_step()? {
                     Step::Nothing => return Ok(Some(())),
                     Step::Wait => return Ok(None),
                     Step::Make(change) => change,
                 };
                 if let Some((_, outcome)) = last.as_ref().filter(|(id, _)| *id == change.id()) {
-                    // Either its refusal stands, or what it did cannot be read yet.
+                    // This change was just tried. Either it was refused, or its effect is not
+                    // visible yet.
                     return outcome.clone().map(|()| None);
                 }
-                let begun = self.begin_afresh(&change, deadline);
+                let begun = self.begin_new(&change, deadline);
                 let outcome = match begun.and_then(|it| self.finish(&change, &it, deadline)) {
                     Ok(()) => Ok(()),
                     Err(Failure::Busy(text)) => {
-                        obstacle = text;
+                        blocker = text;
                         return Ok(None);
                     }
-                    // A repeat of this call may have got there first, so look again.
+                    // A repeat of this call may have made the change first, so read the state
+                    // again.
                     Err(
                         failure @ (Failure::Missing(_) | Failure::Other(CloudError::Invalid(_))),
                     ) => Err(failure.into()),
@@ -168,7 +173,7 @@ impl Api {
                 last = Some((change.id(), outcome));
             }
         })?;
-        done.ok_or(CloudError::OutcomeUnknown(obstacle))
+        done.ok_or(CloudError::OutcomeUnknown(blocker))
     }
 }
 

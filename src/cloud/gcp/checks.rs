@@ -1,4 +1,4 @@
-//! What `snugfit doctor` asks of a project. Nothing is made.
+//! The checks of `snugfit doctor` on a Google Cloud project. Nothing is created.
 
 use reqwest::Method;
 use serde::{Deserialize, de::IgnoredAny};
@@ -18,7 +18,7 @@ use crate::{
     units::{Arch, Bytes},
 };
 
-/// What a server needs on its project, whatever the settings.
+/// The permissions that a server needs on its project, whatever the settings.
 const PERMISSIONS: [&str; 18] = [
     "compute.disks.create",
     "compute.disks.delete",
@@ -111,7 +111,8 @@ impl Gcp {
         }
     }
 
-    /// Those of `wanted` that the caller lacks on the resource whose test is at `path`.
+    /// The permissions in `wanted` that the caller lacks. `path` is the resource's
+    /// `testIamPermissions` call.
     fn lacking(
         &self,
         service: Service,
@@ -121,12 +122,13 @@ impl Gcp {
     ) -> Result<Vec<&'static str>, Failure> {
         let request = Request::new(Method::POST, self.api.url(service, path, &[]));
         let granted: Granted =
-            self.api.ask(&request.json(&json!({"permissions": wanted})), deadline)?;
+            self.api.fetch(&request.json(&json!({"permissions": wanted})), deadline)?;
         let is_lacking = |name: &&str| !granted.permissions.iter().any(|it| it == name);
         Ok(wanted.iter().copied().filter(is_lacking).collect())
     }
 
-    /// The subnet and the images may be another project's.
+    /// Checks the permissions on the project itself. The subnet and the images may be another
+    /// project's, and have their own checks.
     fn check_permissions(&self, deadline: Deadline) -> Finding {
         let settings = &self.settings;
         let is_own = |path: &str| path.starts_with(&format!("projects/{}/", self.project));
@@ -159,7 +161,7 @@ impl Gcp {
             return Err(Fault::new(format!("{subnet} is in another region"), cure));
         }
         self.api.get::<IgnoredAny>(&subnet, deadline).map_err(failed(&cure))?;
-        let (wanted, way_out): (&[_], _) = match self.settings.public_ip {
+        let (wanted, egress): (&[_], _) = match self.settings.public_ip {
             true => (
                 &["compute.subnetworks.use", "compute.subnetworks.useExternalIp"],
                 "with public addresses",
@@ -169,10 +171,10 @@ impl Gcp {
         let path = format!("{subnet}/testIamPermissions");
         let lacking = self.lacking(Service::Compute, &path, wanted, deadline);
         none_of(&lacking.map_err(failed(cure))?, &subnet)?;
-        Ok(format!("{subnet}, {way_out}"))
+        Ok(format!("{subnet}, {egress}"))
     }
 
-    /// Each with its setting's name.
+    /// The images in use, each with its setting's name, its architecture and its path.
     fn images(&self) -> impl Iterator<Item = (&'static str, Arch, String)> {
         let for_gpus = self.settings.gpu_image.as_ref().map(|_| ("gpu_image", Arch::X86_64, true));
         let all = [("image", Arch::X86_64, false), ("arm64_image", Arch::Arm64, false)];
@@ -217,7 +219,7 @@ fn none_of(lacking: &[&str], resource: &str) -> Result<(), Fault> {
     Err(Fault::new(format!("this account lacks {}", lacking.join(", ")), cure))
 }
 
-/// With no quota of their own, spot nodes use the ordinary one.
+/// A spot quota of zero is skipped, since spot nodes then use the ordinary cpu quota.
 fn check_quotas(region: &Region) -> Finding {
     let quotas = region.quotas.iter().filter(|quota| QUOTAS.contains(&quota.metric.as_str()));
     let mut free = Vec::new();

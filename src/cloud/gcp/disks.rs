@@ -17,7 +17,7 @@ pub(super) struct NewDisk<'a> {
 }
 
 impl NewDisk<'_> {
-    /// For a disk that is made with its machine.
+    /// The `initializeParams` of a disk that is created with its machine.
     pub(super) fn initialize_params(&self, zone: &Zone) -> Value {
         self.describe(zone, ["diskName", "diskSizeGb", "diskType"])
     }
@@ -41,7 +41,7 @@ pub(super) fn name_taken(path: &str) -> CloudError {
     CloudError::Invalid(format!("{path} exists, and lacks the labels that would make it snugfit's"))
 }
 
-/// The disks of one zone, for the length of one call.
+/// The disk operations in one zone, within one call's deadline.
 pub(super) struct Disks<'a> {
     pub api: &'a Api,
     pub zone: &'a Zone,
@@ -57,8 +57,8 @@ impl Disks<'_> {
         self.api.get_if_there(&self.zone.instance(name), self.deadline)
     }
 
-    /// Makes the disk and attaches it, set to go with the instance. An existing disk of that name
-    /// is taken for it if `is_ours` says so of its labels.
+    /// Creates the disk and attaches it, set to be deleted with the instance. An existing disk of
+    /// that name is used only if `is_ours` accepts its labels.
     pub(super) fn attach(
         &self,
         instance: &str,
@@ -101,7 +101,8 @@ impl Disks<'_> {
         })
     }
 
-    /// Detaches it first. Neither the disk nor its instance is touched unless it `is_ours`.
+    /// Detaches the disk and deletes it. Neither the disk nor its instance is touched unless
+    /// `is_ours` accepts its labels.
     pub(super) fn delete(
         &self,
         name: &str,

@@ -1,4 +1,5 @@
-//! Google's errors, typed by remedy. The same fault can come in a reply or, later, in an operation.
+//! Classifying Google's errors by what the caller should do about them. The same error can come in
+//! a reply or, later, in an operation.
 
 use serde::Deserialize;
 
@@ -8,7 +9,8 @@ use crate::{
     units::Millicores,
 };
 
-/// What the settings give every node. Another offer would meet the same refusal.
+/// The fields that come from the settings and are the same for every node. If one is refused, any
+/// other offer would be refused too.
 const SHARED_FIELDS: [&str; 4] = [
     "'resource.disks[0].initializeParams.diskSizeGb",
     "'resource.networkInterfaces",
@@ -28,7 +30,7 @@ pub(super) enum Failure {
 /// The `error` of a reply or of an operation.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Report {
+pub(super) struct ErrorBody {
     message: String,
     errors: Vec<Entry>,
 }
@@ -46,7 +48,7 @@ impl Failure {
     pub(super) fn of_reply(reply: &Reply) -> Self {
         #[derive(Deserialize)]
         struct Body {
-            error: Report,
+            error: ErrorBody,
         }
         match serde_json::from_slice::<Body>(&reply.body) {
             Ok(body) => Self::of(reply.status.as_u16(), &body.error),
@@ -62,7 +64,7 @@ impl Failure {
         }
     }
 
-    pub(super) fn of(status: u16, report: &Report) -> Self {
+    pub(super) fn of(status: u16, report: &ErrorBody) -> Self {
         let first = report.errors.first();
         let code = first.map_or("", |entry| &entry.code).replace('_', "").to_lowercase();
         let message = first.map(|entry| &entry.message).filter(|message| !message.is_empty());
@@ -70,7 +72,7 @@ impl Failure {
         let text = message.split_whitespace().collect::<Vec<_>>().join(" ");
         let says = |words| message.contains(words);
         Self::Other(match (code.trim_end_matches("withdetails"), status) {
-            // A Hyperdisk's allowance, which takes hours to return.
+            // A Hyperdisk may be resized only so often, and the limit takes hours to reset.
             _ if says("resized due to being rate limited") => CloudError::Unsupported,
             _ if says("ongoing mutation") => return Self::Busy(text),
             ("zoneresourcepoolexhausted" | "resourcepoolexhausted" | "ipspaceexhausted", _) => {
@@ -105,7 +107,7 @@ fn over_quota(message: String) -> CloudError {
         "CPUS" | "CPUS_ALL_REGIONS" | "PREEMPTIBLE_CPUS" => {
             CloudError::Quota { message, cpus: limit }
         }
-        // These bind one machine series, so the rest of the market is still worth trying.
+        // These quotas limit one machine series, so the rest of the market is still worth trying.
         _ if ["CPUS", "GPUS", "LOCAL_SSD"].iter().any(|part| metric.contains(part)) => {
             CloudError::Capacity(message)
         }
@@ -125,8 +127,8 @@ impl From<RestError> for Failure {
     }
 }
 
-/// Whoever looks for a node or a volume has already taken `Missing` for what it is. What is left is
-/// a project, image or subnet that the settings name wrongly.
+/// `Missing` becomes `Denied`. Callers that look for a node or a volume handle `Missing`
+/// themselves, so here it means a project, image or subnet that the settings name wrongly.
 impl From<Failure> for CloudError {
     fn from(failure: Failure) -> Self {
         match failure {
@@ -143,13 +145,13 @@ mod tests {
 
     use super::*;
 
-    fn typed(status: u16, key: &str, code: &str, message: &str) -> CloudError {
+    fn classify(status: u16, key: &str, code: &str, message: &str) -> CloudError {
         let report = json!({"errors": [{key: code, "message": message}]});
         Failure::of(status, &serde_json::from_value(report).unwrap()).into()
     }
 
     #[test]
-    fn the_code_counts_for_more_than_the_status() {
+    fn the_code_decides_and_not_the_status() {
         use CloudError::*;
         let said = || "said".to_owned();
         for (status, key, code, expected) in [
@@ -164,7 +166,7 @@ mod tests {
             (503, "code", "ZONE_RESOURCE_POOL_EXHAUSTED", Capacity(said())),
             (503, "reason", "backendError", OutcomeUnknown(said())),
         ] {
-            assert_eq!(typed(status, key, code, "said"), expected, "{code}");
+            assert_eq!(classify(status, key, code, "said"), expected, "{code}");
         }
     }
 
@@ -172,7 +174,7 @@ mod tests {
     fn only_a_quota_on_all_cpus_caps_the_market() {
         let over = |metric| {
             let message = format!("Quota '{metric}' exceeded.  Limit: 24.0 in region us-east1.");
-            match typed(403, "code", "QUOTA_EXCEEDED", &message) {
+            match classify(403, "code", "QUOTA_EXCEEDED", &message) {
                 CloudError::Quota { cpus, .. } => Some(cpus),
                 CloudError::Capacity(_) => None,
                 other => panic!("{other}"),

@@ -6,7 +6,7 @@ use reqwest::Method;
 use url::Url;
 
 use super::{
-    CALL_TIME, GcpSettings,
+    CALL_TIMEOUT, GcpSettings,
     api::Api,
     auth::Source,
     change::{Change, Step},
@@ -23,9 +23,9 @@ use crate::{
     units::Bytes,
 };
 
-const NOTICE_TIME: Duration = Duration::from_secs(5);
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Machine {
+struct GcpGuest {
     metadata: Client,
     metadata_url: Url,
     api: Api,
@@ -39,7 +39,7 @@ pub(in crate::cloud) fn guest(
     ownership: Ownership,
 ) -> Result<Box<dyn Guest>, CloudError> {
     let metadata_url = settings.metadata_endpoint.clone().unwrap_or_default().0;
-    Ok(Box::new(Machine {
+    Ok(Box::new(GcpGuest {
         metadata: Client::for_metadata()?,
         api: Api::new(Source::Machine(metadata_url.clone()), settings.endpoint.clone())?,
         metadata_url,
@@ -48,7 +48,7 @@ pub(in crate::cloud) fn guest(
     }))
 }
 
-impl Machine {
+impl GcpGuest {
     fn read(&self, key: &str, deadline: Deadline) -> Result<String, CloudError> {
         let url = self.metadata_url.join(&format!("/computeMetadata/v1/{key}")).expect("a path");
         let request = Request::new(Method::GET, url).header("metadata-flavor", "Google");
@@ -63,7 +63,7 @@ impl Machine {
         Ok(String::from_utf8_lossy(&reply.body).trim().to_owned())
     }
 
-    /// This machine's zone and name, and the machine.
+    /// This machine's zone, name and instance resource.
     fn identify(&self, deadline: Deadline) -> Result<(Zone, String, Instance), CloudError> {
         let zone = Zone {
             project: self.read("project/project-id", deadline)?,
@@ -75,9 +75,9 @@ impl Machine {
     }
 }
 
-impl Guest for Machine {
+impl Guest for GcpGuest {
     fn delete_machine(&self) -> Result<(), CloudError> {
-        let deadline = Deadline::after(CALL_TIME);
+        let deadline = Deadline::after(CALL_TIMEOUT);
         let (zone, name, _) = self.identify(deadline)?;
         let path = zone.instance(&name);
         self.api.converge(deadline, || {
@@ -89,13 +89,13 @@ impl Guest for Machine {
     }
 
     fn is_interrupted(&self) -> Result<bool, CloudError> {
-        Ok(self.read("instance/preempted", Deadline::after(NOTICE_TIME))? == "TRUE")
+        Ok(self.read("instance/preempted", Deadline::after(NOTICE_TIMEOUT))? == "TRUE")
     }
 
     /// Neither a local SSD nor a regional disk is enlarged.
     fn enlarge(&self, device: &DeviceName, size: Bytes) -> Result<(), CloudError> {
         let DeviceName::Google(device) = device else { return Err(CloudError::NotFound) };
-        let deadline = Deadline::after(CALL_TIME);
+        let deadline = Deadline::after(CALL_TIMEOUT);
         let (zone, _, instance) = self.identify(deadline)?;
         let attachment = instance.disks.iter().find(|disk| disk.device_name == *device);
         let disk = attachment.ok_or(CloudError::NotFound)?.zonal_disk();
@@ -104,10 +104,10 @@ impl Guest for Machine {
     }
 
     fn attach(&self, volume: VolumeSpec) -> Result<DeviceName, CloudError> {
-        let deadline = Deadline::after(CALL_TIME);
+        let deadline = Deadline::after(CALL_TIMEOUT);
         let (zone, name, instance) = self.identify(deadline)?;
         let mut labels = self.tags.clone();
-        // In place of the cluster's label, or a server would sweep it away.
+        // The standalone label replaces the cluster's, or a server's sweep would delete the disk.
         labels.insert(Ownership::STANDALONE_TAG.to_owned(), instance.id.clone());
         labels.insert(Ownership::ID_TAG.to_owned(), volume.id.to_string());
         let disk = NewDisk {
@@ -121,7 +121,8 @@ impl Guest for Machine {
         let device = device_name(volume.id);
         let attached = disks.attach(&name, &disk, &device, is_ours);
         if !matches!(attached, Ok(()) | Err(CloudError::OutcomeUnknown(_))) {
-            // No server sweeps up after a guest. The refusal matters more than a failure here.
+            // Delete the unused disk, since no server's sweep will. The attach error is the one to
+            // report.
             let _ = self.api.converge(deadline, || {
                 Ok(match disks.get(&disk.name)? {
                     Some(made) if is_ours(&made.labels) && made.users.is_empty() => {

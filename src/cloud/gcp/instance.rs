@@ -11,8 +11,8 @@ use crate::{
 
 pub(super) const LOCAL_SSD: Bytes = Bytes::gib(375);
 /// A Z3 with more local SSD than this cannot be migrated live.
-const LARGEST_MIGRATED_SSD: Bytes = Bytes::gib(18_000);
-/// The only length, in seconds, that Google offers besides none.
+const MAX_MIGRATED_SSD: Bytes = Bytes::gib(18_000);
+/// The only spot notice period, in seconds, that Google offers besides none.
 const EARLY_SPOT_NOTICE: &str = "120";
 
 impl Gcp {
@@ -50,7 +50,8 @@ impl Gcp {
     }
 
     fn disks_of(&self, launch: &Launch, node_type: &NodeType, zone: &Zone) -> Vec<Value> {
-        // Whatever scratch is made of, the system is on the machine's general SSD at its own speed.
+        // The boot disk is the machine's general-purpose SSD at its default speed, whatever the
+        // scratch's type.
         let general = google_disk_types(&node_type.name)[0];
         let on_sale = Provider::Gcp.volume_types();
         let boot = NewDisk {
@@ -107,10 +108,11 @@ fn can_migrate(node_type: &NodeType) -> bool {
     node_type.gpus == Gpus::ZERO
         && !node_type.name.ends_with("-metal")
         && !matches!(series, "h3" | "h4d")
-        && (series != "z3" || node_type.local_disk <= LARGEST_MIGRATED_SSD)
+        && (series != "z3" || node_type.local_disk <= MAX_MIGRATED_SSD)
 }
 
-/// Only N1 is sold apart from its GPUs, which a catalog file may give it.
+/// The GPU model and count to attach. Only N1 machines are sold apart from their GPUs, which a
+/// catalog file may add.
 fn added_gpus(node_type: &NodeType) -> Option<(String, u64)> {
     let is_n1 = matches!(series(&node_type.name), "n1" | "custom");
     let model = node_type.gpu_model.as_deref().filter(|_| is_n1)?.to_lowercase();
@@ -119,7 +121,8 @@ fn added_gpus(node_type: &NodeType) -> Option<(String, u64)> {
     (count > 0).then(|| (format!("nvidia-tesla-{chip}"), count))
 }
 
-/// Types that are sold with local SSDs get them unasked. A catalog file may give the others some.
+/// How many local SSDs to request. Types that are sold with local SSDs get them automatically, and
+/// a catalog file may add some to the others.
 fn added_local_ssds(node_type: &NodeType) -> u64 {
     let name = &node_type.name;
     let are_included = name.contains("lssd")

@@ -47,9 +47,9 @@ use crate::{
     rest::Deadline,
 };
 
-const CALL_TIME: Duration = Duration::from_secs(50);
+const CALL_TIMEOUT: Duration = Duration::from_secs(50);
 /// The list of prices runs to tens of megabytes.
-const PRICES_TIME: Duration = Duration::from_mins(10);
+const FETCH_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// One region of one project.
 struct Gcp {
@@ -62,12 +62,12 @@ struct Gcp {
     catalog: Catalog,
     volume_types: VolumeTypes,
     region_zones: OnceLock<Vec<Zone>>,
-    /// The zone in which to look first for each name.
+    /// The zone in which each resource was last seen, by name. That zone is searched first.
     last_seen: Mutex<FxHashMap<String, String>>,
-    is_hurried: AtomicBool,
+    skips_waits: AtomicBool,
 }
 
-/// Every call needs the project and the region.
+/// Fails if the project or the region is not set, since every call needs them.
 pub(super) fn open(
     settings: &GcpSettings,
     catalog: &Catalog,
@@ -92,7 +92,7 @@ pub(super) fn open(
         volume_types: catalog.volume_types(),
         region_zones: OnceLock::new(),
         last_seen: Mutex::default(),
-        is_hurried: AtomicBool::new(false),
+        skips_waits: AtomicBool::new(false),
     }))
 }
 
@@ -126,35 +126,36 @@ impl Gcp {
 
 impl Cloud for Gcp {
     fn call(&self, call: &CloudCall) -> Result<(), CloudError> {
-        calls::dispatch(self, call, Deadline::after(CALL_TIME))
+        calls::dispatch(self, call, Deadline::after(CALL_TIMEOUT))
     }
 
     fn list(&self) -> Result<Inventory, CloudError> {
-        self.holdings(Deadline::after(CALL_TIME))
+        self.inventory(Deadline::after(CALL_TIMEOUT))
     }
 
     fn skip_waits(&self) {
-        self.is_hurried.store(true, Ordering::Relaxed);
+        self.skips_waits.store(true, Ordering::Relaxed);
     }
 }
 
 impl PaidCloud for Gcp {
-    /// If the region cannot be read now, each launch takes its first zone.
+    /// Empty if the region cannot be read now, in which case each launch uses the region's first
+    /// zone.
     fn zones(&self) -> Vec<String> {
-        self.launch_zones(Deadline::after(CALL_TIME)).unwrap_or_default()
+        self.launch_zones(Deadline::after(CALL_TIMEOUT)).unwrap_or_default()
     }
 
     fn locate(&self, node: NodeId, volume: VolumeId) -> Result<DeviceName, CloudError> {
-        let (_, instance) = self.node(node, Deadline::after(CALL_TIME))?;
+        let (_, instance) = self.node(node, Deadline::after(CALL_TIMEOUT))?;
         let attachment = instance.attachment(&self.owner.name(volume));
         Ok(DeviceName::Google(attachment.ok_or(CloudError::NotFound)?.device_name.clone()))
     }
 
     fn prices(&self) -> Result<Prices, CloudError> {
-        self.read_prices(Deadline::after(PRICES_TIME))
+        self.read_prices(Deadline::after(FETCH_TIMEOUT))
     }
 
     fn checks(&self) -> Vec<Check> {
-        self.check_all(Deadline::after(CALL_TIME))
+        self.check_all(Deadline::after(CALL_TIMEOUT))
     }
 }

@@ -23,13 +23,14 @@ impl NodeCalls for Gcp {
         let name = self.owner.name(launch.node);
         let zone = self.zone_for(launch, &name, deadline)?;
         self.remember(&name, &zone);
-        let look = || match self.api.get_if_there::<Instance>(&zone.instance(&name), deadline)? {
-            Some(found) if !self.owner.owns(&found.labels) => {
-                Err(name_taken(&zone.instance(&name)))
-            }
-            found => Ok(found),
-        };
-        match look()? {
+        let get_instance =
+            || match self.api.get_if_there::<Instance>(&zone.instance(&name), deadline)? {
+                Some(found) if !self.owner.owns(&found.labels) => {
+                    Err(name_taken(&zone.instance(&name)))
+                }
+                found => Ok(found),
+            };
+        match get_instance()? {
             Some(found) if !found.is_starting() => return Ok(()),
             Some(_) => {}
             None => self.check_disk_names(launch, &zone, deadline)?,
@@ -37,22 +38,25 @@ impl NodeCalls for Gcp {
         let body = self.describe(launch, node_type_of(launch, &self.catalog)?, &zone);
         match self.insert(&Change::post(&zone, zone.path("instances"), Some(body)), deadline) {
             Ok(()) => Ok(()),
-            // It was made under another request id, so only the instance can tell how that goes.
-            Err(Failure::Busy(text)) => self.api.converge(deadline, || match look()? {
+            // The instance was created under another request id, so only its state shows the
+            // outcome.
+            Err(Failure::Busy(text)) => self.api.converge(deadline, || match get_instance()? {
                 Some(found) if found.is_starting() => Ok(Step::Wait),
                 Some(_) => Ok(Step::Nothing),
                 None => Err(CloudError::OutcomeUnknown(text.clone())),
             }),
             Err(failure) if is_final(&failure) => {
-                let uncleared = |error| CloudError::OutcomeUnknown(format!("clearing up: {error}"));
-                self.clear_up(launch, &zone, deadline).map_err(uncleared)?;
+                let clean_up_failed =
+                    |error| CloudError::OutcomeUnknown(format!("clearing up: {error}"));
+                self.clean_up(launch, &zone, deadline).map_err(clean_up_failed)?;
                 Err(failure.into())
             }
             Err(failure) => Err(failure.into()),
         }
     }
 
-    /// `NotFound` lets the step allow for a launch that has yet to show.
+    /// Returns `NotFound` for an unknown node, so that the control step can allow for a launch that
+    /// is not visible yet.
     fn delete_node(&self, node: NodeId, deadline: Deadline) -> Result<(), CloudError> {
         let id = node.to_string();
         if let Some((zone, name)) = self.find_labelled(Kind::Instance, &id, deadline)? {
@@ -60,7 +64,8 @@ impl NodeCalls for Gcp {
         }
         let boot_disk = self.find_labelled(Kind::Disk, &id, deadline)?;
         let (zone, name) = boot_disk.ok_or(CloudError::NotFound)?;
-        // A listing can miss an instance, which has its boot disk's name.
+        // A listing can miss an instance. It has the same name as its boot disk, so read it
+        // directly.
         match self.api.get_if_there::<Instance>(&zone.instance(&name), deadline)? {
             Some(found) if self.owner.owns(&found.labels) => {
                 self.delete_instance(&zone, &name, deadline)
@@ -71,8 +76,8 @@ impl NodeCalls for Gcp {
 }
 
 impl Gcp {
-    /// Names and request ids hold in one zone only, so a launch that leaves the zone open goes
-    /// wherever an earlier try went.
+    /// The zone to launch in. Names and request ids are unique only within a zone, so a launch that
+    /// names no zone goes wherever an earlier try went.
     fn zone_for(
         &self,
         launch: &Launch,
@@ -86,7 +91,7 @@ impl Gcp {
                 None => self.launch_zones(deadline)?.into_iter().next().unwrap_or_default(),
             },
         };
-        // A node anywhere else would be in no listing.
+        // A node outside the region's zones would be in no listing.
         let zones = self.region_zones(deadline)?;
         zones.iter().find(|known| known.name == zone).cloned().ok_or_else(|| {
             CloudError::Denied(format!("{} has no zone {zone}; mend cloud.gcp.zones", self.region))
@@ -95,7 +100,8 @@ impl Gcp {
 
     fn insert(&self, change: &Change, deadline: Deadline) -> Result<(), Failure> {
         let mut operation = self.api.begin(change, change.id(), deadline)?;
-        // A passing fault that an earlier try met would be the answer to its id for good.
+        // If an earlier try met a transient error, its id would return that error for ever, so use
+        // a new id.
         if matches!(operation.outcome(), Some(Err(failure)) if !is_final(&failure)) {
             operation = self.api.begin(change, Uuid::new_v4(), deadline)?;
         }
@@ -107,7 +113,8 @@ impl Gcp {
         iter::once(self.owner.name(launch.node)).chain(volumes)
     }
 
-    /// Google would attach a disk that has the name already, and later delete it with the node.
+    /// Refuses a launch if someone else's disk has one of its names. Google would attach that disk,
+    /// and later delete it with the node.
     fn check_disk_names(
         &self,
         launch: &Launch,
@@ -123,8 +130,8 @@ impl Gcp {
         Ok(())
     }
 
-    /// A launch that fails can leave the disks that it had made.
-    fn clear_up(&self, launch: &Launch, zone: &Zone, deadline: Deadline) -> Result<(), CloudError> {
+    /// Deletes what a failed launch left, which can include the disks that it had created.
+    fn clean_up(&self, launch: &Launch, zone: &Zone, deadline: Deadline) -> Result<(), CloudError> {
         self.delete_instance(zone, &self.owner.name(launch.node), deadline)?;
         self.disk_names(launch).try_for_each(|name| self.delete_disk(zone, &name, deadline))
     }
@@ -142,16 +149,16 @@ impl Gcp {
                 return Ok(Step::Nothing);
             };
             let delete = Change::delete(zone, path.clone());
-            // Once Google has taken the deletion on, the minute or two that it lasts can be skipped.
-            let is_taken_on = self.is_hurried.load(Ordering::Relaxed)
+            // Once Google has accepted the deletion, the wait of a minute or two can be skipped.
+            let is_accepted = self.skips_waits.load(Ordering::Relaxed)
                 && !found.is_starting()
-                && self.api.begin_afresh(&delete, deadline).is_ok_and(|it| it.outcome().is_none());
-            Ok(if is_taken_on { Step::Nothing } else { Step::Make(delete) })
+                && self.api.begin_new(&delete, deadline).is_ok_and(|it| it.outcome().is_none());
+            Ok(if is_accepted { Step::Nothing } else { Step::Make(delete) })
         })
     }
 }
 
-/// Whether the step gives up a launch that meets this.
+/// Whether the control step gives up a launch that fails in this way.
 fn is_final(failure: &Failure) -> bool {
     use CloudError::{Capacity, Invalid, Quota};
     matches!(failure, Failure::Other(Capacity(_) | Quota { .. } | Invalid(_)))

@@ -7,7 +7,8 @@ use uuid::Uuid;
 use super::resources::Labels;
 use crate::{cloud::Ownership, model::VolumeId};
 
-/// It leaves room for the longest id in a name of 63 characters.
+/// How much of the cluster's name is used. This leaves room for the longest id in a name of 63
+/// characters.
 const CLUSTER_LETTERS: usize = 22;
 
 pub(super) struct Owner {
@@ -23,7 +24,8 @@ impl Owner {
         Self { prefix: format!("snugfit-{readable}-{:08x}", unique.as_fields().0), ownership }
     }
 
-    /// Of a node, and so of its boot disk, or of a volume. Another state folder's differ.
+    /// The name of a volume, or of a node and its boot disk. Each state folder gets different
+    /// names.
     pub(super) fn name(&self, id: impl Display) -> String {
         format!("{}-{id}", self.prefix)
     }
@@ -36,13 +38,13 @@ impl Owner {
         format!("labels.{} = \"{}\"", Ownership::CLUSTER_TAG, self.ownership.cluster)
     }
 
-    /// The id of what has these labels, if it is this cluster's.
+    /// The snugfit id in `labels`, if they mark the resource as this cluster's.
     pub(super) fn id_in<'a>(&self, labels: &'a Labels) -> Option<&'a str> {
         let is_ours = labels.get(Ownership::CLUSTER_TAG) == Some(&self.ownership.cluster);
         labels.get(Ownership::ID_TAG).filter(|_| is_ours).map(String::as_str)
     }
 
-    pub(super) fn spares(&self, name: &str) -> bool {
+    pub(super) fn is_foreign(&self, name: &str) -> bool {
         self.ownership.ignores_foreign && !name.starts_with(&self.prefix)
     }
 

@@ -21,10 +21,11 @@ use crate::{
     units::{Arch, Bytes, Dollars, Gpus, Millicores},
 };
 
-/// Compute Engine's, in Cloud Billing.
+/// The path of Compute Engine's SKUs in Cloud Billing.
 const SKUS: &str = "services/6F81-5844-456A/skus";
-/// The API counts Persistent Disks, and the smallest Hyperdisk machines take only this many.
-const FEWEST_HYPERDISKS: u32 = 3;
+/// The disk limit of the smallest Hyperdisk machines. The API reports only the limit for Persistent
+/// Disks.
+const MIN_HYPERDISK_LIMIT: u32 = 3;
 const Z_SERIES_SSD: Bytes = Bytes::gib(3000);
 
 const DISKS: [(&str, &str); 4] = [
@@ -34,7 +35,7 @@ const DISKS: [(&str, &str); 4] = [
     ("hyperdisk-balanced", "Hyperdisk Balanced Capacity"),
 ];
 
-/// As the API, the catalog and the SKUs name them.
+/// Each GPU's name in the API, in the catalog and in the SKUs.
 const GPUS: [(&str, &str, &str); 7] = [
     ("nvidia-l4", "L4", "Nvidia L4 GPU"),
     ("nvidia-tesla-a100", "A100", "Nvidia Tesla A100 GPU"),
@@ -112,7 +113,8 @@ impl Gcp {
 }
 
 impl MachineType {
-    /// The API tells neither of fractions of a GPU nor of Hyperdisk limits, so `known` does.
+    /// The type's hardware. The API reports neither fractions of a GPU nor Hyperdisk limits, so
+    /// those come from `known`, the built-in catalog's entry.
     fn shape(&self, known: Option<&NodeType>) -> NodeType {
         let (cpus, memory) = (Millicores::cpus(self.guest_cpus), Bytes::mib(self.memory_mb));
         let slots = self.maximum_persistent_disks.saturating_sub(1);
@@ -129,7 +131,7 @@ impl MachineType {
             gpus: Gpus::whole(gpus),
             gpu_model: self.gpu().map(|(_, model, _)| model.to_owned()),
             local_disk: ssd * self.bundled_local_ssds.partition_count,
-            max_data_disks: if takes_persistent { slots } else { slots.min(FEWEST_HYPERDISKS) },
+            max_data_disks: if takes_persistent { slots } else { slots.min(MIN_HYPERDISK_LIMIT) },
             burstable: self.is_shared_cpu,
             class: match series {
                 _ if self.name.ends_with("-metal") => Class::Metal,
@@ -146,13 +148,14 @@ impl MachineType {
         GPUS.into_iter().find(|(name, ..)| name == accelerator)
     }
 
-    /// `None` if any part has no price: leaving that out would make the type look like a bargain.
+    /// The type's hourly price. `None` if any part has no price, since leaving that out would
+    /// understate it.
     fn hourly(&self, shape: &NodeType, rates: &Rates, market: Market) -> Option<f64> {
         let rate = |subject: &str| rates.of(subject, market);
         let cores = match self.name.as_str() {
             "f1-micro" => return rate("Micro with burstable CPU"),
             "g1-small" => return rate("Small with 1 VCPU"),
-            // Each shows two cpus, and is billed for its share of one.
+            // Each of these types shows two cpus, but is billed for this many cores.
             "e2-micro" => 0.25,
             "e2-small" => 0.5,
             "e2-medium" => 1.0,
@@ -179,7 +182,7 @@ impl MachineType {
     }
 }
 
-/// What the SKUs for a type's cores and memory may begin with.
+/// The possible prefixes of the SKUs for a type's cores and memory.
 fn billed_as(machine_type: &str) -> Vec<String> {
     let special = match series(machine_type) {
         "c2" => "Compute optimized",

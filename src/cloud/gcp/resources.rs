@@ -15,7 +15,7 @@ pub(super) struct Zone {
 }
 
 impl Zone {
-    /// `rest` is such as `instances` or `disks/NAME`.
+    /// The path of `rest` in this zone, where `rest` is for example `instances` or `disks/NAME`.
     pub(super) fn path(&self, rest: &str) -> String {
         format!("projects/{}/zones/{}/{rest}", self.project, self.name)
     }
@@ -49,7 +49,7 @@ pub(super) struct Quota {
     pub usage: f64,
 }
 
-/// An instance or a disk, as far as a listing tells.
+/// The fields of an instance or a disk that a listing returns.
 #[derive(Deserialize)]
 pub(super) struct Listed {
     pub name: String,
@@ -72,7 +72,7 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    /// Its launch may yet fail, and it would then vanish.
+    /// Whether the launch is unfinished. It may yet fail, and the instance would then vanish.
     pub(super) fn is_starting(&self) -> bool {
         matches!(self.status.as_str(), "PENDING" | "PROVISIONING" | "STAGING")
     }
@@ -105,7 +105,7 @@ pub(super) struct Disk {
     pub size_gb: u64,
     #[serde(default)]
     pub labels: Labels,
-    /// Links to the instances that it is attached to.
+    /// Links to the instances that the disk is attached to.
     #[serde(default)]
     pub users: Vec<String>,
 }

@@ -28,7 +28,7 @@ impl Kind {
         }
     }
 
-    /// A whole instance would bring its boot script along.
+    /// The fields to ask for in a listing. A whole instance would include its boot script.
     fn fields(self) -> &'static str {
         match self {
             Self::Instance => "nextPageToken,items(name,labels)",
@@ -42,8 +42,9 @@ impl Gcp {
         Ok(self.api.get(&format!("projects/{}/regions/{}", self.project, self.region), deadline)?)
     }
 
-    /// Not only those of the settings, which may have been others when a node was launched. As it
-    /// comes before all else, a wrong project is never taken for one in which nothing is left.
+    /// All of the region's zones, since the configured ones may have been different when a node was
+    /// launched. This is read before any listing, so a wrong project is an error and not an empty
+    /// list.
     pub(super) fn region_zones(&self, deadline: Deadline) -> Result<&[Zone], CloudError> {
         if let Some(zones) = self.region_zones.get() {
             return Ok(zones);
@@ -67,7 +68,8 @@ impl Gcp {
         last_seen.insert(name.to_owned(), zone.name.clone());
     }
 
-    /// By its name, which unlike a listing does not lag. A zone that fails hides only its own.
+    /// Finds a resource by name, which unlike a listing does not lag. If one zone does not answer,
+    /// the others are still searched.
     pub(super) fn find<T: DeserializeOwned>(
         &self,
         kind: Kind,
@@ -78,28 +80,30 @@ impl Gcp {
         let last_seen = self.last_seen.locked();
         zones.sort_by_key(|zone| last_seen.get(name) != Some(&zone.name));
         drop(last_seen);
-        let mut verdict = Ok(None);
+        let mut outcome = Ok(None);
         for zone in zones {
             let path = zone.path(&format!("{}/{name}", kind.collection()));
             match self.api.get_if_there(&path, deadline) {
                 Ok(Some(found)) => return Ok(Some((zone, found))),
                 Ok(None) => {}
-                Err(error @ CloudError::OutcomeUnknown(_)) => verdict = Err(error),
+                Err(error @ CloudError::OutcomeUnknown(_)) => outcome = Err(error),
                 Err(error) => return Err(error),
             }
         }
-        verdict
+        outcome
     }
 
-    /// The zone and name of what is labelled with `id`: this state folder's, or else another's.
+    /// The zone and name of the resource labelled with `id`: this state folder's, or else
+    /// another's.
     pub(super) fn find_labelled(
         &self,
         kind: Kind,
         id: &str,
         deadline: Deadline,
     ) -> Result<Option<(Zone, String)>, CloudError> {
-        let has_id =
-            |it: &Listed| self.owner.id_in(&it.labels) == Some(id) && !self.owner.spares(&it.name);
+        let has_id = |it: &Listed| {
+            self.owner.id_in(&it.labels) == Some(id) && !self.owner.is_foreign(&it.name)
+        };
         let own = self.find::<Listed>(kind, &self.owner.name(id), deadline)?;
         let found = match own.filter(|(_, it)| has_id(it)) {
             None => self.owned(kind, deadline)?.into_iter().find(|(_, it)| has_id(it)),
@@ -108,7 +112,8 @@ impl Gcp {
         Ok(found.map(|(zone, it)| (zone, it.name)))
     }
 
-    /// Zone by zone: an aggregated list fails whenever any zone in the world does.
+    /// Lists the cluster's resources zone by zone. An aggregated list fails whenever any zone in
+    /// the world does.
     pub(super) fn owned(
         &self,
         kind: Kind,
@@ -126,24 +131,24 @@ impl Gcp {
         Ok(owned)
     }
 
-    /// A stopped instance counts, since its disks bill. So does a boot disk that has lost its
-    /// instance, as that node.
-    pub(super) fn holdings(&self, deadline: Deadline) -> Result<Inventory, CloudError> {
+    /// A stopped instance is listed, since its disks are billed. A boot disk that has lost its
+    /// instance is listed as that node.
+    pub(super) fn inventory(&self, deadline: Deadline) -> Result<Inventory, CloudError> {
         let mut owned = self.owned(Kind::Instance, deadline)?;
         owned.extend(self.owned(Kind::Disk, deadline)?);
-        let foreign = owned.extract_if(.., |(_, it)| self.owner.spares(&it.name)).count();
-        let mut held = Inventory { foreign, ..Inventory::default() };
+        let foreign = owned.extract_if(.., |(_, it)| self.owner.is_foreign(&it.name)).count();
+        let mut inventory = Inventory { foreign, ..Inventory::default() };
         for (_, it) in &owned {
             let id = self.owner.id_in(&it.labels).unwrap_or_default();
-            held.nodes.extend(id.parse::<NodeId>().ok().filter(|_| it.users.is_empty()));
-            held.volumes.extend(id.parse::<VolumeId>().ok());
+            inventory.nodes.extend(id.parse::<NodeId>().ok().filter(|_| it.users.is_empty()));
+            inventory.volumes.extend(id.parse::<VolumeId>().ok());
         }
-        held.nodes.sort_unstable();
-        held.nodes.dedup();
-        held.volumes.sort_unstable();
-        held.volumes.dedup();
+        inventory.nodes.sort_unstable();
+        inventory.nodes.dedup();
+        inventory.volumes.sort_unstable();
+        inventory.volumes.dedup();
         let seen = owned.into_iter().map(|(zone, it)| (it.name, zone.name)).collect();
         *self.last_seen.locked() = seen;
-        Ok(held)
+        Ok(inventory)
     }
 }

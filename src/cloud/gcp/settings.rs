@@ -14,7 +14,7 @@ pub(crate) struct GcpSettings {
     /// `cloud.region`.
     pub region: Option<String>,
     pub project: Option<Project>,
-    /// With none, every zone of the region.
+    /// Empty means every zone of the region.
     pub zones: Vec<Name>,
     pub subnet: Subnet,
     pub network_tags: Vec<Name>,
@@ -70,7 +70,7 @@ macro_rules! checked {
         impl FromStr for $name {
             type Err = String;
             fn from_str(text: &str) -> Result<Self, String> {
-                // What gcloud and the console print is a path with this before it.
+                // gcloud and the console print a path with this prefix.
                 let path = text.trim_start_matches("https://www.googleapis.com/compute/v1/");
                 match $is_valid(path) {
                     true => Ok(Self(path.to_owned())),
@@ -88,7 +88,7 @@ macro_rules! checked {
 }
 
 checked!(
-    /// Of a region, a zone or a network tag.
+    /// The name of a region, a zone or a network tag.
     Name,
     is_name,
     "a name of up to 63 lower-case letters, digits and hyphens, starting with a letter"

@@ -52,7 +52,8 @@ struct Money {
 }
 
 impl Sku {
-    /// Its description without the place, the market and the word "Instance", which comes and goes.
+    /// What the SKU is for, and its market. The subject is the description without the place, the
+    /// market and the word "Instance", which only some descriptions have.
     fn subject(&self) -> Option<(String, Market)> {
         if !matches!(self.category.usage_type.as_str(), "OnDemand" | "Preemptible") {
             return None;
@@ -65,7 +66,8 @@ impl Sku {
         Some((subject.replace(" Instance", ""), market))
     }
 
-    /// Dollars an hour, for one or for a GiB. The first tier can be a free allowance.
+    /// Dollars an hour, for one unit or one GiB. The last tier is used, since the first can be a
+    /// free allowance.
     fn hourly(&self) -> Option<f64> {
         let expression = &self.pricing_info.last()?.pricing_expression;
         let Money { units, nanos } = expression.tiered_rates.last()?.unit_price;
@@ -80,12 +82,12 @@ impl Sku {
     }
 }
 
-/// One region's hourly rates. Subjects match whole, so custom, sole-tenant, reserved and regional
-/// variants are never taken for the plain one.
+/// One region's hourly rates. Subjects must match exactly, so custom, sole-tenant, reserved and
+/// regional variants are never taken for the plain one.
 pub(super) struct Rates(FxHashMap<(String, Market), f64>);
 
 impl Rates {
-    /// Of two SKUs for one thing, the dearer.
+    /// Where two SKUs have the same subject, the higher rate is used.
     pub(super) fn new(skus: &[Sku]) -> Self {
         let mut rates = FxHashMap::<_, f64>::default();
         for (subject, rate) in skus.iter().filter_map(|sku| sku.subject().zip(sku.hourly())) {

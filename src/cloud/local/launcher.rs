@@ -1,4 +1,5 @@
-//! Nodes that a command of the user's starts on this machine, from the boot script of any cloud.
+//! Nodes that a command of the user's, the launcher, starts on this machine from the same boot
+//! script as a cloud's nodes.
 
 use std::{
     collections::BTreeSet,
@@ -11,7 +12,7 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use super::{LocalCloud, LocalCloudSettings, LocalHardware, refused, unfinished};
+use super::{LocalCloud, LocalCloudSettings, LocalHardware, outcome_unknown, refused};
 use crate::{
     catalog::Catalog,
     cloud::{BootScript, Cloud, Inventory},
@@ -21,28 +22,30 @@ use crate::{
     units::Bytes,
 };
 
-/// In seconds. The step repeats a call that is unanswered after 60.
-const TIME_LIMIT: &str = "45";
+/// The launcher's timeout in seconds. The control step repeats a call that is unanswered after 60.
+const TIMEOUT: &str = "45";
 /// The statuses of `timeout` for a command that it ended, and that it had to kill.
 const TIMED_OUT: [i32; 2] = [124, 137];
-/// `EX_TEMPFAIL`, by which a launcher says that it has no room now.
+/// `EX_TEMPFAIL`, by which a launcher says that it has no capacity now.
 const NO_CAPACITY: i32 = 75;
 const LAUNCHERS_AT_ONCE: usize = 8;
-const LONGEST_COMPLAINT: usize = 500;
+const MAX_STDERR_BYTES: usize = 500;
 
-/// The local cloud's books and volumes, with a machine of the launcher's for each node.
+/// The local cloud's state and volumes, with a machine started by the launcher for each node.
 pub(crate) struct LaunchedCloud {
     cloud: LocalCloud,
     launcher: String,
     script: BootScript,
     folder: PathBuf,
-    /// A node always has the same one, so that its `up` cannot overtake its `down`. Each holds
-    /// those of its nodes that are up, since launches that queue here are repeated meanwhile.
-    turns: [Mutex<BTreeSet<NodeId>>; LAUNCHERS_AT_ONCE],
+    /// A node always uses the same lock, so that its `up` and `down` cannot overlap. Each lock
+    /// guards the set of its nodes that are up, since a launch that queues here may be repeated
+    /// meanwhile.
+    locks: [Mutex<BTreeSet<NodeId>>; LAUNCHERS_AT_ONCE],
 }
 
 impl LaunchedCloud {
-    /// It has whatever an earlier one left in `folder`, which must have no symbolic links.
+    /// Opens the cloud, with any nodes that an earlier process left in `folder`. The path must have
+    /// no symbolic links.
     pub(crate) fn open(
         settings: LocalCloudSettings,
         catalog: Catalog,
@@ -52,18 +55,18 @@ impl LaunchedCloud {
         let launcher = settings.launcher.clone();
         let launcher =
             launcher.ok_or_else(|| io::Error::other("cloud.local.launcher is not set"))?;
-        let (books, volumes) = (folder.join("books"), Self::volumes_in(folder));
-        folder::ensure_private(&books).and_then(|()| folder::ensure_private(&volumes))?;
+        let (state, volumes) = (folder.join("books"), Self::volumes_in(folder));
+        folder::ensure_private(&state).and_then(|()| folder::ensure_private(&volumes))?;
         let hardware = LocalHardware {
-            // The launcher knows what its machines take.
+            // Memory is not limited here, since only the launcher knows what its machines use.
             memory: Bytes::new(u64::MAX),
             cgroup: None,
             volumes: settings.isolate.then_some(volumes),
-            state_folder: books,
+            state_folder: state,
             waits_for_space: true,
         };
         let cloud = LocalCloud::new(settings, hardware, catalog);
-        Ok(Self { cloud, launcher, script, folder: folder.to_owned(), turns: Default::default() })
+        Ok(Self { cloud, launcher, script, folder: folder.to_owned(), locks: Default::default() })
     }
 
     /// Where the files behind the nodes' loop devices are.
@@ -71,18 +74,18 @@ impl LaunchedCloud {
         folder.join("volumes")
     }
 
-    fn turn(&self, node: NodeId) -> MutexGuard<'_, BTreeSet<NodeId>> {
-        self.turns[(node.0 % LAUNCHERS_AT_ONCE as u64) as usize].locked()
+    fn lock(&self, node: NodeId) -> MutexGuard<'_, BTreeSet<NodeId>> {
+        self.locks[(node.0 % LAUNCHERS_AT_ONCE as u64) as usize].locked()
     }
 
     fn launch(&self, call: &CloudCall, launch: &Launch) -> Result<(), CloudError> {
-        let mut turn = self.turn(launch.node);
-        if turn.contains(&launch.node) {
+        let mut up_nodes = self.lock(launch.node);
+        if up_nodes.contains(&launch.node) {
             return Ok(());
         }
         self.cloud.call(call)?;
         // A late repeat, for a node that has been deleted since.
-        if !self.cloud.books.locked().has_node(launch.node) {
+        if !self.cloud.state.locked().has_node(launch.node) {
             return Ok(());
         }
         let mut command = self.command("up", launch.node);
@@ -93,22 +96,24 @@ impl LaunchedCloud {
         }
         let volume = launch.scratch.and_then(|scratch| scratch.volume());
         command.env("SNUGFIT_VOLUME_BYTES", volume.map_or(0, |it| it.size.get()).to_string());
-        let mut input = self.nameless_file(launch.node).map_err(unfinished)?;
+        let mut input = self.unlinked_file(launch.node).map_err(outcome_unknown)?;
         let written = input.write_all((self.script)(launch).as_bytes());
-        written.and_then(|()| input.rewind()).map_err(unfinished)?;
+        written.and_then(|()| input.rewind()).map_err(outcome_unknown)?;
         match self.run(command.stdin(input), launch.node) {
             Err(error @ (CloudError::Invalid(_) | CloudError::Capacity(_))) => {
-                // The first error is the one to tell. What cannot be deleted stays in the listing.
+                // The launch error is the one to report. What cannot be deleted stays in the
+                // listing.
                 let _ = self.delete(launch.node);
                 Err(error)
             }
-            outcome => outcome.map(|()| _ = turn.insert(launch.node)),
+            outcome => outcome.map(|()| _ = up_nodes.insert(launch.node)),
         }
     }
 
-    /// The caller has the node's turn. Its volumes must outlast its machine.
+    /// Ends the node's machine first, and then deletes its volumes. The caller holds the node's
+    /// lock.
     fn delete(&self, node: NodeId) -> Result<(), CloudError> {
-        if self.cloud.books.locked().has_node(node) {
+        if self.cloud.state.locked().has_node(node) {
             let ended = self.run(self.command("down", node).stdin(Stdio::null()), node);
             ended.map_err(|error| CloudError::OutcomeUnknown(error.to_string()))?;
         }
@@ -118,23 +123,24 @@ impl LaunchedCloud {
     fn command(&self, verb: &str, node: NodeId) -> Command {
         let mut command = Command::new("timeout");
         let line = format!("{} \"$@\"", self.launcher);
-        command.args(["--kill-after=5", TIME_LIMIT, "sh", "-c", &line, "launcher", verb]);
+        command.args(["--kill-after=5", TIMEOUT, "sh", "-c", &line, "launcher", verb]);
         command.arg(node.to_string()).env_remove(TOKEN_VARIABLE);
         command
     }
 
-    /// Its complaints go to a file, since the machine that it leaves running would keep a pipe open.
+    /// Runs the launcher. Its standard error goes to a file, since the machine that it leaves
+    /// running would keep a pipe open.
     fn run(&self, command: &mut Command, node: NodeId) -> Result<(), CloudError> {
-        let mut complaints = self.nameless_file(node).map_err(unfinished)?;
-        command.stdout(Stdio::null()).stderr(complaints.try_clone().map_err(unfinished)?);
+        let mut stderr = self.unlinked_file(node).map_err(outcome_unknown)?;
+        command.stdout(Stdio::null()).stderr(stderr.try_clone().map_err(outcome_unknown)?);
         let status = command.status().map_err(refused)?;
         if status.success() {
             return Ok(());
         }
-        let said = complaints.rewind().and_then(|()| io::read_to_string(complaints));
-        let said = said.unwrap_or_default();
-        let said = &said[said.ceil_char_boundary(said.len().saturating_sub(LONGEST_COMPLAINT))..];
-        let message = format!("cloud.local.launcher failed ({status}): {}", said.trim());
+        let text = stderr.rewind().and_then(|()| io::read_to_string(stderr));
+        let text = text.unwrap_or_default();
+        let text = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_STDERR_BYTES))..];
+        let message = format!("cloud.local.launcher failed ({status}): {}", text.trim());
         Err(match status.code() {
             Some(NO_CAPACITY) => CloudError::Capacity(message),
             Some(code) if !TIMED_OUT.contains(&code) => CloudError::Invalid(message),
@@ -142,7 +148,7 @@ impl LaunchedCloud {
         })
     }
 
-    fn nameless_file(&self, node: NodeId) -> io::Result<File> {
+    fn unlinked_file(&self, node: NodeId) -> io::Result<File> {
         let path = self.folder.join(format!("{node}.draft"));
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path);
         file.and_then(|file| fs::remove_file(&path).map(|()| file)).map_err(at(&path))
@@ -154,8 +160,8 @@ impl Cloud for LaunchedCloud {
         match call {
             CloudCall::Launch(launch) => self.launch(call, launch),
             CloudCall::DeleteNode(node) => {
-                let mut turn = self.turn(*node);
-                turn.remove(node);
+                let mut up_nodes = self.lock(*node);
+                up_nodes.remove(node);
                 self.delete(*node)
             }
             _ => self.cloud.call(call),
@@ -216,18 +222,18 @@ mod tests {
         let folder = tempdir().unwrap();
         let body = "{ echo $* $SNUGFIT_NODE_TYPE $SNUGFIT_MILLICORES; cat; } >> $log";
         cloud(&folder, body).call(&launch()).unwrap();
-        let successor = cloud(&folder, body);
-        assert_eq!(successor.list().unwrap().nodes, [N1]);
+        let reopened = cloud(&folder, body);
+        assert_eq!(reopened.list().unwrap().nodes, [N1]);
         for call in [CloudCall::DeleteNode(N1), launch(), CloudCall::DeleteNode(N1)] {
-            successor.call(&call).unwrap();
+            reopened.call(&call).unwrap();
         }
         let log = fs::read_to_string(folder.path().join("log")).unwrap();
         assert_eq!(log, "up n1 small 2000\nboot n1\ndown n1\n");
-        assert_eq!(successor.list().unwrap(), Inventory::default());
+        assert_eq!(reopened.list().unwrap(), Inventory::default());
     }
 
     #[test]
-    fn a_refusal_has_the_launchers_words_and_leaves_nothing() {
+    fn a_refusal_quotes_the_launchers_stderr_and_leaves_nothing() {
         let refusal = |status| {
             let folder = tempdir().unwrap();
             let cloud = cloud(&folder, &format!("echo no $1 >&2; [ $1 = down ] || exit {status}"));
@@ -235,12 +241,12 @@ mod tests {
             assert_eq!(cloud.list().unwrap(), Inventory::default());
             error
         };
-        assert!(matches!(refusal(75), CloudError::Capacity(said) if said.ends_with("no up")));
+        assert!(matches!(refusal(75), CloudError::Capacity(text) if text.ends_with("no up")));
         assert!(matches!(refusal(1), CloudError::Invalid(_)));
     }
 
     #[test]
-    fn a_node_stays_on_the_books_until_its_machine_has_gone() {
+    fn a_node_stays_listed_until_its_machine_has_gone() {
         let folder = tempdir().unwrap();
         let cloud = cloud(&folder, "[ $1 = up ]");
         cloud.call(&launch()).unwrap();

@@ -1,7 +1,7 @@
 //! This machine as a cloud: a node is a cgroup, and a volume is a loop device on a sparse file.
 
-mod books;
 mod launcher;
+mod state;
 
 pub(crate) use launcher::LaunchedCloud;
 
@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use self::books::Books;
+use self::state::LocalState;
 use super::{Cloud, Inventory, calls::node_type_of};
 use crate::{
     catalog::{Catalog, EngineKind, Enlarging, VolumeType},
@@ -25,11 +25,11 @@ use crate::{
 /// The `cloud.local.*` settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LocalCloudSettings {
-    /// How long it takes to make, enlarge or delete a volume.
+    /// How long it takes to create, enlarge or delete a volume.
     pub disk_delay: Duration,
     /// Whether volumes can be enlarged.
     pub live_resize: bool,
-    /// Whether to use cgroups and loop devices where they are to be had.
+    /// Whether to use cgroups and loop devices where they are available.
     pub isolate: bool,
     /// The shell command that starts and ends a node's machine.
     pub launcher: Option<String>,
@@ -49,18 +49,19 @@ impl LocalCloudSettings {
     }
 }
 
-/// What nodes and volumes are made of. What is missing is only kept on the books.
+/// What nodes and volumes are made of. Without a `cgroup` or `volumes`, they exist only as records.
 #[derive(Clone, Debug)]
 pub(crate) struct LocalHardware {
-    /// The most that all nodes together may have.
+    /// The most memory that all nodes together may have.
     pub memory: Bytes,
     /// The parent of the nodes' cgroups, each of which is named by its node's id.
     pub cgroup: Option<Cgroup>,
     /// The folder of the volumes' files.
     pub volumes: Option<PathBuf>,
-    /// The folder in which the books are kept.
+    /// The folder in which nodes and volumes are recorded.
     pub state_folder: PathBuf,
-    /// Whether a full disk only puts a call off, since somebody will make room.
+    /// Whether a full disk refuses a call only for now, on the assumption that somebody will free
+    /// space.
     pub waits_for_space: bool,
 }
 
@@ -68,10 +69,10 @@ pub(crate) struct LocalCloud {
     settings: LocalCloudSettings,
     hardware: LocalHardware,
     catalog: Catalog,
-    /// Held throughout a change, so that the books always say what exists.
-    books: Mutex<Books>,
-    is_hurried: Mutex<bool>,
-    hurried: Condvar,
+    /// Locked throughout a change, so that the records always match what exists.
+    state: Mutex<LocalState>,
+    skips_waits: Mutex<bool>,
+    waits_skipped: Condvar,
 }
 
 impl Cloud for LocalCloud {
@@ -79,64 +80,64 @@ impl Cloud for LocalCloud {
         match call {
             CloudCall::Launch(launch) => self.launch(launch),
             CloudCall::DeleteNode(node) => {
-                self.delete_node(&mut self.books.locked(), *node).map_err(unfinished)
+                self.delete_node(&mut self.state.locked(), *node).map_err(outcome_unknown)
             }
             CloudCall::Attach { node, volume } => {
-                self.check_room()?;
+                self.check_disk_space()?;
                 self.delay();
-                self.attach(&mut self.books.locked(), *node, *volume)
+                self.attach(&mut self.state.locked(), *node, *volume)
             }
             CloudCall::Enlarge(volume) => self.enlarge(*volume),
             CloudCall::DeleteVolume(volume) => {
                 self.delay();
-                self.delete_volume(&mut self.books.locked(), *volume).map_err(unfinished)
+                self.delete_volume(&mut self.state.locked(), *volume).map_err(outcome_unknown)
             }
         }
     }
 
     fn list(&self) -> Result<Inventory, CloudError> {
-        Ok(self.books.locked().holdings())
+        Ok(self.state.locked().inventory())
     }
 
     fn skip_waits(&self) {
-        *self.is_hurried.locked() = true;
-        self.hurried.notify_all();
+        *self.skips_waits.locked() = true;
+        self.waits_skipped.notify_all();
     }
 }
 
 impl LocalCloud {
-    /// It has whatever an earlier one left on the books.
+    /// Opens the cloud, with any nodes and volumes that an earlier process recorded.
     pub(crate) fn new(
         settings: LocalCloudSettings,
         hardware: LocalHardware,
         catalog: Catalog,
     ) -> Self {
-        let (is_hurried, hurried) = Default::default();
-        let books = Mutex::new(Books::open(hardware.state_folder.clone()));
-        Self { settings, hardware, catalog, books, is_hurried, hurried }
+        let (skips_waits, waits_skipped) = Default::default();
+        let state = Mutex::new(LocalState::open(hardware.state_folder.clone()));
+        Self { settings, hardware, catalog, state, skips_waits, waits_skipped }
     }
 
     fn launch(&self, launch: &Launch) -> Result<(), CloudError> {
         let memory =
             self.catalog.usable(node_type_of(launch, &self.catalog)?, EngineKind::Local).memory;
         // Refuse before the delay, as a cloud does.
-        self.check_room()?;
-        self.check_quota(&self.books.locked(), launch.node, memory)?;
+        self.check_disk_space()?;
+        self.check_quota(&self.state.locked(), launch.node, memory)?;
         if launch.volumes().next().is_some() {
             self.delay();
         }
-        let mut books = self.books.locked();
-        if books.is_launch_over(launch.node) {
+        let mut state = self.state.locked();
+        if state.is_launch_over(launch.node) {
             return Ok(());
         }
-        self.check_quota(&books, launch.node, memory)?;
-        self.make_node(&mut books, launch, memory).inspect_err(|_| {
-            // The first error is the one to tell. What cannot be deleted stays in the listing.
-            let _ = self.delete_node(&mut books, launch.node);
+        self.check_quota(&state, launch.node, memory)?;
+        self.make_node(&mut state, launch, memory).inspect_err(|_| {
+            // The launch error is the one to report. What cannot be deleted stays in the listing.
+            let _ = self.delete_node(&mut state, launch.node);
         })
     }
 
-    fn check_room(&self) -> Result<(), CloudError> {
+    fn check_disk_space(&self) -> Result<(), CloudError> {
         if self.hardware.waits_for_space && headroom::is_full(&self.hardware.state_folder) {
             let message = "the disk of the state folder is full; free some of it";
             return Err(CloudError::Denied(message.to_owned()));
@@ -144,10 +145,16 @@ impl LocalCloud {
         Ok(())
     }
 
-    /// Cpus are nominal, but memory is real. The first node is allowed whatever its size.
-    fn check_quota(&self, books: &Books, node: NodeId, memory: Bytes) -> Result<(), CloudError> {
-        let (taken, limit) = (books.memory(), self.hardware.memory);
-        if taken == Bytes::ZERO || books.has_node(node) || taken + memory <= limit {
+    /// Only memory is limited, since a local node's cpus are nominal. The first node is allowed
+    /// whatever its size.
+    fn check_quota(
+        &self,
+        state: &LocalState,
+        node: NodeId,
+        memory: Bytes,
+    ) -> Result<(), CloudError> {
+        let (taken, limit) = (state.memory(), self.hardware.memory);
+        if taken == Bytes::ZERO || state.has_node(node) || taken + memory <= limit {
             return Ok(());
         }
         let message =
@@ -157,11 +164,11 @@ impl LocalCloud {
 
     fn make_node(
         &self,
-        books: &mut Books,
+        state: &mut LocalState,
         launch: &Launch,
         memory: Bytes,
     ) -> Result<(), CloudError> {
-        books.begin_node(launch.node).map_err(refused)?;
+        state.begin_node(launch.node).map_err(refused)?;
         if let Some(cgroup) = self.cgroup_of(launch.node) {
             // Each task's own cgroup says whether it may swap.
             cgroup.create().and_then(|()| cgroup.limit_memory(memory, true)).map_err(refused)?;
@@ -173,38 +180,38 @@ impl LocalCloud {
             let size = self.settings.volume_type().round_up(size).unwrap_or(size);
             loop_device::attach(&local_disk_file(folder, launch.node), size).map_err(refused)?;
         }
-        launch.volumes().try_for_each(|volume| self.attach(books, launch.node, volume))?;
-        books.finish_node(launch.node, memory).map_err(refused)
+        launch.volumes().try_for_each(|volume| self.attach(state, launch.node, volume))?;
+        state.finish_node(launch.node, memory).map_err(refused)
     }
 
-    fn delete_node(&self, books: &mut Books, node: NodeId) -> io::Result<()> {
-        books.bar_node(node);
+    fn delete_node(&self, state: &mut LocalState, node: NodeId) -> io::Result<()> {
+        state.mark_node_deleted(node);
         if let Some(cgroup) = self.cgroup_of(node) {
             cgroup.remove()?;
         }
-        for volume in books.volumes_of(node) {
-            self.delete_volume(books, volume)?;
+        for volume in state.volumes_of(node) {
+            self.delete_volume(state, volume)?;
         }
         if let Some(folder) = &self.hardware.volumes {
             loop_device::delete(&local_disk_file(folder, node))?;
         }
-        books.remove_node(node)
+        state.remove_node(node)
     }
 
     fn attach(
         &self,
-        books: &mut Books,
+        state: &mut LocalState,
         node: NodeId,
         volume: VolumeSpec,
     ) -> Result<(), CloudError> {
-        if !books.has_node(node) || books.is_barred(volume.id) {
+        if !state.has_node(node) || state.is_deleted(volume.id) {
             return Err(CloudError::NotFound);
         }
-        books.add_volume(volume.id, node).map_err(refused)?;
+        state.add_volume(volume.id, node).map_err(refused)?;
         let Some(file) = self.file_of(volume.id) else { return Ok(()) };
         loop_device::attach(&file, volume.size).map(drop).map_err(|error| {
-            // As with a launch, the first error is the one to tell.
-            let _ = self.delete_volume(books, volume.id);
+            // As with a launch, the first error is the one to report.
+            let _ = self.delete_volume(state, volume.id);
             refused(error)
         })
     }
@@ -214,25 +221,27 @@ impl LocalCloud {
             return Err(CloudError::Unsupported);
         }
         self.delay();
-        let books = self.books.locked();
-        if !books.has_volume(volume.id) {
+        let state = self.state.locked();
+        if !state.has_volume(volume.id) {
             return Err(CloudError::NotFound);
         }
         let file = self.file_of(volume.id);
         file.map_or(Ok(()), |file| loop_device::enlarge(&file, volume.size).map_err(refused))
     }
 
-    fn delete_volume(&self, books: &mut Books, volume: VolumeId) -> io::Result<()> {
-        books.bar_volume(volume);
+    fn delete_volume(&self, state: &mut LocalState, volume: VolumeId) -> io::Result<()> {
+        state.mark_volume_deleted(volume);
         if let Some(file) = self.file_of(volume) {
             loop_device::delete(&file)?;
         }
-        books.remove_volume(volume)
+        state.remove_volume(volume)
     }
 
     fn delay(&self) {
-        let (is_hurried, delay) = (self.is_hurried.locked(), self.settings.disk_delay);
-        drop(self.hurried.wait_timeout_while(is_hurried, delay, |is_hurried| !*is_hurried));
+        let (skips_waits, delay) = (self.skips_waits.locked(), self.settings.disk_delay);
+        drop(
+            self.waits_skipped.wait_timeout_while(skips_waits, delay, |skips_waits| !*skips_waits),
+        );
     }
 
     fn cgroup_of(&self, node: NodeId) -> Option<Cgroup> {
@@ -248,7 +257,7 @@ fn refused(error: io::Error) -> CloudError {
     CloudError::Invalid(error.to_string())
 }
 
-fn unfinished(error: io::Error) -> CloudError {
+fn outcome_unknown(error: io::Error) -> CloudError {
     CloudError::OutcomeUnknown(error.to_string())
 }
 

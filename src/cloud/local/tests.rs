@@ -9,14 +9,14 @@ use crate::{
 
 const VOLUME: VolumeSpec = VolumeSpec { id: VolumeId(1), size: Bytes::gib(1) };
 
-fn cloud(books: &TempDir, machine_gib: u64, settings: LocalCloudSettings) -> LocalCloud {
+fn cloud(state: &TempDir, machine_gib: u64, settings: LocalCloudSettings) -> LocalCloud {
     let mut node_type = NodeType::new("four", Millicores::cpus(64), Bytes::gib(4), Dollars::ZERO);
     node_type.usable_memory = Some(Bytes::gib(4));
     let hardware = LocalHardware {
         memory: Bytes::gib(machine_gib),
         cgroup: None,
         volumes: None,
-        state_folder: books.path().to_owned(),
+        state_folder: state.path().to_owned(),
         waits_for_space: false,
     };
     LocalCloud::new(settings, hardware, Catalog::new(vec![node_type]))
@@ -36,8 +36,8 @@ fn launch(node: u64) -> CloudCall {
 
 #[test]
 fn nodes_share_the_machines_memory() {
-    let books = tempdir().unwrap();
-    let cloud = cloud(&books, 9, LocalCloudSettings::default());
+    let state = tempdir().unwrap();
+    let cloud = cloud(&state, 9, LocalCloudSettings::default());
     for node in [1, 2, 2] {
         assert_eq!(cloud.call(&launch(node)), Ok(()));
     }
@@ -49,14 +49,14 @@ fn nodes_share_the_machines_memory() {
 
 #[test]
 fn the_first_node_may_be_larger_than_the_machine() {
-    let books = tempdir().unwrap();
-    assert_eq!(cloud(&books, 1, LocalCloudSettings::default()).call(&launch(1)), Ok(()));
+    let state = tempdir().unwrap();
+    assert_eq!(cloud(&state, 1, LocalCloudSettings::default()).call(&launch(1)), Ok(()));
 }
 
 #[test]
 fn volumes_go_with_their_node_and_late_calls_bring_nothing_back() {
-    let books = tempdir().unwrap();
-    let cloud = cloud(&books, 9, LocalCloudSettings::default());
+    let state = tempdir().unwrap();
+    let cloud = cloud(&state, 9, LocalCloudSettings::default());
     let attach = CloudCall::Attach { node: NodeId(1), volume: VOLUME };
     let delete = CloudCall::DeleteNode(NodeId(1));
     for call in [&launch(1), &attach, &attach, &delete, &delete, &launch(1)] {
@@ -69,33 +69,33 @@ fn volumes_go_with_their_node_and_late_calls_bring_nothing_back() {
 
 #[test]
 fn without_live_resize_volumes_cannot_be_enlarged() {
-    let books = tempdir().unwrap();
+    let state = tempdir().unwrap();
     let settings = LocalCloudSettings { live_resize: false, ..LocalCloudSettings::default() };
     assert_eq!(settings.volume_type().enlarging, Enlarging::Never);
     let enlarge = CloudCall::Enlarge(VOLUME);
-    assert_eq!(cloud(&books, 9, settings).call(&enlarge), Err(CloudError::Unsupported));
+    assert_eq!(cloud(&state, 9, settings).call(&enlarge), Err(CloudError::Unsupported));
 }
 
 #[test]
-fn a_successor_has_the_nodes_the_volumes_and_the_memory_that_they_take() {
-    let books = tempdir().unwrap();
-    let first = cloud(&books, 9, LocalCloudSettings::default());
+fn a_reopened_cloud_has_the_same_nodes_volumes_and_used_memory() {
+    let state = tempdir().unwrap();
+    let first = cloud(&state, 9, LocalCloudSettings::default());
     let attach = CloudCall::Attach { node: NodeId(2), volume: VOLUME };
     for call in [launch(1), launch(2), attach, CloudCall::DeleteNode(NodeId(1)), launch(3)] {
         first.call(&call).unwrap();
     }
-    let second = cloud(&books, 9, LocalCloudSettings::default());
-    let held =
+    let second = cloud(&state, 9, LocalCloudSettings::default());
+    let expected =
         Inventory { nodes: vec![NodeId(2), NodeId(3)], volumes: vec![VOLUME.id], foreign: 0 };
-    assert_eq!(second.list(), Ok(held));
+    assert_eq!(second.list(), Ok(expected));
     assert!(matches!(second.call(&launch(4)), Err(CloudError::Quota { .. })));
 }
 
 #[test]
 fn a_launch_that_was_cut_short_is_listed_and_finished_by_its_repeat() {
-    let books = tempdir().unwrap();
-    Books::open(books.path().to_owned()).begin_node(NodeId(1)).unwrap();
-    let cloud = cloud(&books, 9, LocalCloudSettings::default());
+    let state = tempdir().unwrap();
+    LocalState::open(state.path().to_owned()).begin_node(NodeId(1)).unwrap();
+    let cloud = cloud(&state, 9, LocalCloudSettings::default());
     assert_eq!(cloud.list().unwrap().nodes, [NodeId(1)]);
     let CloudCall::Launch(plain) = launch(1) else { unreachable!() };
     cloud.call(&CloudCall::Launch(Launch { swap: Some(VOLUME), ..plain })).unwrap();

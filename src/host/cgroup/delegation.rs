@@ -1,7 +1,8 @@
 //! Cgroup v2's rule that a cgroup has either processes or limited children, never both.
 //!
-//! A login session's cgroup holds the shell as well as snugfit. Its processes step down into a
-//! leaf, where they stay under the same limits, and return when the last other child has gone.
+//! A login session's cgroup holds the shell as well as snugfit. Its processes are moved into a leaf
+//! cgroup, where they stay under the same limits, and are moved back when the last other child
+//! cgroup has been removed.
 
 use std::{fs::File, io, path::Path};
 
@@ -31,7 +32,7 @@ pub(super) fn create(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// Puts back what [`create`] changed above `folder`, if nothing else needs it.
+/// Undoes what [`create`] changed in the parent of `folder`, unless another child still needs it.
 pub(super) fn restore_parent(folder: &Path) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|parent| parent.join(LEAF).exists()) else {
         return Ok(());
@@ -58,11 +59,12 @@ fn controllers(folder: &Path, sign: char) -> io::Result<String> {
     Ok(wanted.map(|name| format!("{sign}{name} ")).collect())
 }
 
-/// Empties `from` until `then`, which needs it empty, succeeds.
+/// Moves every process from `from` to `to`, repeatedly, until `then` succeeds. `then` is an
+/// operation that needs `from` to be empty.
 fn move_processes(from: &Path, to: &Path, then: impl Fn() -> io::Result<()>) -> io::Result<()> {
     for _ in 0..ROUNDS {
         for process in processes_in(from) {
-            // It may have ended. One that cannot be moved makes `then` fail.
+            // The process may have ended. One that cannot be moved makes `then` fail.
             let _ = write(to, "cgroup.procs", &process.as_raw_nonzero().to_string());
         }
         if then().is_ok() {

@@ -26,9 +26,9 @@ use crate::{
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// A killed process can take this long to leave a write to a slow disk.
-const EXIT_PATIENCE: Duration = Duration::from_secs(60);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The path of a cgroup, which need not exist. Another process can read it back and use it.
+/// The path of a cgroup, which need not exist. It can be serialised for another process to use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Cgroup {
     V1 { memory: PathBuf, cpu: PathBuf, freezer: PathBuf },
@@ -48,7 +48,7 @@ impl Cgroup {
         }
     }
 
-    /// Makes it, unless it exists. Its parent must exist.
+    /// Creates the cgroup, unless it exists. Its parent must exist.
     pub(crate) fn create(&self) -> io::Result<()> {
         match self {
             Self::V1 { .. } => self.folders().into_iter().try_for_each(make_folder),
@@ -59,7 +59,7 @@ impl Cgroup {
     /// Limits a new cgroup's memory. With `may_swap`, what is over the limit goes to swap.
     pub(crate) fn limit_memory(&self, limit: Bytes, may_swap: bool) -> io::Result<()> {
         let limit = limit.get().to_string();
-        // The swap files are missing where the kernel does not account for swap.
+        // The swap limit files are missing where the kernel does not account for swap.
         match self {
             Self::V1 { memory, .. } => {
                 write(memory, "memory.limit_in_bytes", &limit)?;
@@ -82,7 +82,8 @@ impl Cgroup {
         }
     }
 
-    /// Limits processor time, to no less than the kernel's least: a hundredth of a cpu.
+    /// Limits cpu time. A limit below the kernel's minimum, a hundredth of a cpu, is raised to
+    /// that.
     pub(crate) fn limit_cpus(&self, cpus: Millicores) -> io::Result<()> {
         let quota = cpus.get().max(10).saturating_mul(CPU_PERIOD_MICROS / 1000);
         let result = match self {
@@ -91,7 +92,8 @@ impl Cgroup {
             Self::V2(folder) => write(folder, "cpu.max", &format!("{quota} {CPU_PERIOD_MICROS}")),
         };
         match result {
-            // The quota is above an ancestor's or the kernel's greatest, so it would limit nothing.
+            // The quota is above an ancestor's quota or the kernel's maximum, so it would limit
+            // nothing.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
             result => result,
         }
@@ -107,11 +109,11 @@ impl Cgroup {
         Some(Millicores::new(quota / (CPU_PERIOD_MICROS / 1000)))
     }
 
-    /// How many processes in it or below it the kernel has killed for lack of memory.
+    /// How many processes in this cgroup or below it the kernel has killed for lack of memory.
     pub(crate) fn oom_kills(&self) -> io::Result<u64> {
         let count = |folder, file| Ok(keyed_number(&read(folder, file)?, "oom_kill").unwrap_or(0));
         match self {
-            // Under v1 a cgroup counts only its own, and the count goes with it.
+            // Under v1 a cgroup counts only its own kills, and the count is lost with the cgroup.
             Self::V1 { memory, .. } => {
                 let children = subfolders(memory).into_iter().map(|name| self.child(&name));
                 let below: u64 = children.flat_map(|child| child.oom_kills()).sum();
@@ -121,13 +123,13 @@ impl Cgroup {
         }
     }
 
-    /// A count that cannot be read is taken for none.
+    /// False if the count cannot be read.
     pub(crate) fn has_oom_kills(&self) -> bool {
         self.oom_kills().is_ok_and(|kills| kills > 0)
     }
 
-    /// The most memory that it has had, page cache included. Before Linux 5.19, v2 gives only what
-    /// it has now.
+    /// The cgroup's peak memory use, page cache included. Before Linux 5.19, v2 gives only the
+    /// current use.
     pub(crate) fn peak_memory(&self) -> Option<Bytes> {
         match self {
             Self::V1 { memory, .. } => size(memory, "memory.max_usage_in_bytes"),
@@ -137,7 +139,7 @@ impl Cgroup {
         }
     }
 
-    /// The most swap that it has had, where the kernel keeps that, and otherwise what it has now.
+    /// The cgroup's peak swap use where the kernel records that, and otherwise its current use.
     pub(crate) fn peak_swap(&self) -> Option<Bytes> {
         size(self.main_folder(), "memory.swap.peak").or_else(|| swap::used_by(self.main_folder()))
     }
@@ -150,12 +152,12 @@ impl Cgroup {
         super::process::activity(self.tree().iter().flat_map(Self::processes))
     }
 
-    /// Whether any process is in it or below it.
+    /// Whether any process is in this cgroup or below it.
     pub(crate) fn is_populated(&self) -> bool {
         self.tree().iter().any(|cgroup| !cgroup.processes().is_empty())
     }
 
-    /// Starts to pause its processes and those below it, and does not wait for them.
+    /// Starts to pause the processes in this cgroup and below it, and does not wait for them.
     pub(crate) fn freeze(&self) -> io::Result<()> {
         match self {
             Self::V1 { freezer, .. } => write(freezer, "freezer.state", "FROZEN"),
@@ -171,7 +173,7 @@ impl Cgroup {
         })
     }
 
-    /// Has `command` join it before its program starts.
+    /// Makes the process of `command` join this cgroup before its program starts.
     #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
     pub(crate) fn admit(&self, command: &mut Command) -> io::Result<()> {
         let open = |folder: &Path| {
@@ -184,7 +186,8 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Those directly below it that have `prefix`, no process, and at least this `age`.
+    /// The child cgroups whose names start with `prefix`, that have no process, and that are at
+    /// least `age` old.
     pub(crate) fn empty_children(&self, prefix: &str, age: Duration) -> Vec<Self> {
         let is_old = |child: &Self| {
             let made = child.main_folder().metadata().and_then(|folder| folder.modified());
@@ -194,28 +197,28 @@ impl Cgroup {
         names.map(|name| self.child(&name)).filter(|it| is_old(it) && !it.is_populated()).collect()
     }
 
-    /// Those in it or below it.
+    /// The processes in this cgroup or below it.
     pub(crate) fn all_processes(&self) -> Vec<Pid> {
         self.tree().iter().flat_map(Self::processes).collect()
     }
 
-    /// Sends `signal` to every process in it or below it, and says whether there was any.
+    /// Sends `signal` to every process in this cgroup or below it. Returns whether there was any.
     pub(crate) fn signal_all(&self, signal: Signal) -> bool {
         let processes = self.all_processes();
         for &process in &processes {
-            // It may have ended by itself.
+            // The process may have ended by itself.
             let _ = kill_process(process, signal);
         }
         !processes.is_empty()
     }
 
-    /// Kills every process in it or below it, frozen or not, and waits until they are gone.
+    /// Kills every process in this cgroup or below it, frozen or not, and waits until all are gone.
     pub(crate) fn kill_all(&self) -> io::Result<()> {
         if let Self::V2(folder) = self {
-            // Since Linux 5.14, this outruns any fork.
+            // `cgroup.kill` (Linux 5.14 and later) also kills processes that are forked meanwhile.
             unless_gone(write(folder, "cgroup.kill", "1"))?;
         }
-        let deadline = Instant::now() + EXIT_PATIENCE;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         while self.signal_all(Signal::KILL) {
             // Under v1, a frozen process does not die until it is thawed.
             self.tree().iter().try_for_each(Self::thaw)?;
@@ -227,7 +230,7 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Kills its processes, then removes it and all below it. It may be gone already.
+    /// Kills the cgroup's processes, then removes it and its descendants. It may be gone already.
     pub(crate) fn remove(&self) -> io::Result<()> {
         self.kill_all()?;
         for cgroup in self.tree().iter().rev() {
@@ -243,7 +246,7 @@ impl Cgroup {
         processes_in(self.main_folder())
     }
 
-    /// Itself and all below it, parents first.
+    /// This cgroup and its descendants, parents first.
     fn tree(&self) -> Vec<Self> {
         let mut names: Vec<String> = self.folders().into_iter().flat_map(subfolders).collect();
         names.sort();
@@ -285,9 +288,9 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// A cgroup stays busy for a moment after its last process has left the list.
+/// Retries, because a cgroup stays busy for a moment after its last process has exited.
 fn remove_folder(folder: &Path) -> io::Result<()> {
-    let deadline = Instant::now() + EXIT_PATIENCE;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     while folder.exists() {
         match fs::remove_dir(folder) {
             Err(error)

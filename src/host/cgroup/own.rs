@@ -12,18 +12,19 @@ use crate::{
     units::Bytes,
 };
 
-const HANDED_DOWN: &str = "SNUGFIT_TASK_CGROUP";
+const TASK_CGROUP_VARIABLE: &str = "SNUGFIT_TASK_CGROUP";
 
 impl Cgroup {
-    /// Tells the runner that `command` starts which cgroup, if any, holds its task and no more.
+    /// Passes the task's own cgroup, if it has one, to the runner that `command` starts. The cgroup
+    /// must hold nothing but that task.
     pub(crate) fn pass_to_runner(cgroup: Option<&Self>, command: &mut Command) -> io::Result<()> {
-        command.env(HANDED_DOWN, serde_json::to_string(&cgroup)?);
+        command.env(TASK_CGROUP_VARIABLE, serde_json::to_string(&cgroup)?);
         Ok(())
     }
 
-    /// The one that this process was told of by [`Self::pass_to_runner`].
+    /// The task's cgroup, as passed to this process by [`Self::pass_to_runner`].
     pub(crate) fn of_task() -> Option<Self> {
-        serde_json::from_str(&env::var(HANDED_DOWN).ok()?).ok()?
+        serde_json::from_str(&env::var(TASK_CGROUP_VARIABLE).ok()?).ok()?
     }
 
     /// The cgroup that this process was started in.
@@ -33,7 +34,7 @@ impl Cgroup {
         })
     }
 
-    /// The lowest memory limit on it or on any ancestor in sight.
+    /// The lowest memory limit on this cgroup or on any visible ancestor.
     pub(in crate::host) fn effective_memory_limit(&self) -> Option<Bytes> {
         let name = match self {
             Self::V1 { .. } => "memory.limit_in_bytes",
@@ -43,22 +44,26 @@ impl Cgroup {
         self.main_folder().ancestors().filter_map(limit).min().map(Bytes::new)
     }
 
-    /// The least that any of those limits leaves, beside the memory that cannot be reclaimed.
+    /// The least memory left under the limit of this cgroup or any visible ancestor. Only memory
+    /// that cannot be reclaimed counts as used.
     pub(in crate::host) fn memory_left(&self) -> Option<Bytes> {
-        let (name, kept) = match self {
+        let (name, unreclaimable) = match self {
             Self::V1 { .. } => ("memory.limit_in_bytes", ["total_rss", "total_shmem"]),
             Self::V2(_) => ("memory.max", ["anon", "shmem"]),
         };
         let left = |folder| {
             let limit: u64 = read(folder, name).ok()?.trim().parse().ok()?;
             let stat = read(folder, "memory.stat").ok()?;
-            Some(limit.saturating_sub(kept.iter().filter_map(|it| keyed_number(&stat, it)).sum()))
+            Some(limit.saturating_sub(
+                unreclaimable.iter().filter_map(|it| keyed_number(&stat, it)).sum(),
+            ))
         };
         self.main_folder().ancestors().filter_map(left).min().map(Bytes::new)
     }
 }
 
-/// Where both versions are mounted, the one that has the memory controller counts.
+/// Finds the cgroup that `membership`, the text of `/proc/PID/cgroup`, names. Where both versions
+/// are mounted, the one with the memory controller is used.
 fn locate(membership: &str, mounts: &[Mount]) -> Option<Cgroup> {
     let has = |list: &str, controller: &str| list.split(',').any(|name| name == controller);
     let path_of = |controller: &str| {

@@ -1,7 +1,7 @@
 //! Btrfs, whose free space has to be worked out from the kernel's allocation counters.
 //!
-//! `statvfs` leaves out data that is not written back yet, and says that nothing is free when
-//! metadata is short, so it can go from empty to full between two looks.
+//! `statvfs` leaves out data that is not written back yet, and reports no free space when metadata
+//! is short, so it can go from empty to full between two readings.
 
 use std::{
     ffi::{CStr, OsStr},
@@ -20,20 +20,22 @@ use crate::{
     units::Bytes,
 };
 
-/// Scratch need not survive its machine, hence no barriers. Without copy-on-write, overwriting a
-/// file takes no more space. Deleted files count as used until the next commit, hence short ones.
+/// Barriers are off, because a scratch need not survive its machine. Without copy-on-write,
+/// overwriting a file takes no more space. The commit interval is short, because deleted files
+/// count as used until the next commit.
 const MOUNT_OPTIONS: &CStr = c"nodatacow,nobarrier,commit=1,discard=async";
 const CHANGE_TRIES: usize = 4;
 const SYSTEM_CHUNK_END: Bytes = Bytes::mib(5);
 
-/// Mounts `device` on `folder`, after formatting it if it is blank. Otherwise it must bear `uuid`.
+/// Mounts `device` on `folder`. A blank device is formatted first, and any other must have `uuid`.
 pub(crate) fn make(device: &Path, uuid: &Uuid, folder: &Path) -> io::Result<()> {
     if mounts::all()?.iter().all(|mount| mount.point != folder) {
         let is_new = device::is_blank(device, uuid)?;
         if is_new {
-            // Duplicated metadata takes space in leaps that no hold is in time for.
+            // Duplicated metadata takes space in jumps too large for a hold to come in time.
             let (data, metadata) = ("--data=single", "--metadata=single");
-            // Each write in flight reserves metadata by the node, and a small scratch has little.
+            // Each write in flight reserves metadata in proportion to the node size, and a small
+            // scratch has little metadata space.
             let (node, sector) = ("--nodesize=4096", "--sectorsize=4096");
             let uuid = format!("--uuid={}", uuid.as_str());
             tool::run(
@@ -45,22 +47,23 @@ pub(crate) fn make(device: &Path, uuid: &Uuid, folder: &Path) -> io::Result<()> 
         system::mount_btrfs(device, folder, MOUNT_OPTIONS)
             .map_err(|error| io::Error::other(format!("cannot mount btrfs: {error}")))?;
         if is_new {
-            // The scratch is usable without it.
-            let _ = set_aside_metadata(folder);
+            // The scratch is usable even if this fails.
+            let _ = allocate_metadata_chunk(folder);
         }
     }
     fs::set_permissions(folder, Permissions::from_mode(0o1777)).map_err(at(folder))
 }
 
-/// A new btrfs has 8 MiB for metadata, and a fast writer can claim every other chunk with space
-/// still free, after which no file can be made. Moving the metadata gives it a full-sized chunk.
-fn set_aside_metadata(mount: &Path) -> io::Result<()> {
-    // The range leaves out the system chunk, which would grow too and has no need to.
+/// A new btrfs has 8 MiB for metadata. A fast writer can get all remaining chunks allocated to data
+/// while space is still free, after which no file can be created. Balancing the metadata gives it a
+/// full-sized chunk.
+fn allocate_metadata_chunk(mount: &Path) -> io::Result<()> {
+    // The range leaves out the system chunk, which would otherwise grow needlessly.
     let filter = format!("-mvrange={}..", SYSTEM_CHUNK_END.get());
     tool::run("btrfs", &[&"balance", &"start", &filter, &mount]).map(drop)
 }
 
-/// Whether the kernel would let a btrfs be mounted on `folder`, as shown with a `blank` device.
+/// Checks that the kernel allows mounting a btrfs on `folder`, by trying it with a `blank` device.
 pub(crate) fn try_mounting(blank: &Path, folder: &Path) -> io::Result<()> {
     let Err(error) = system::mount_btrfs(blank, folder, c"ro") else {
         return mounts::detach_below(folder);
@@ -74,12 +77,13 @@ pub(crate) fn try_mounting(blank: &Path, folder: &Path) -> io::Result<()> {
 }
 
 pub(super) fn add_device(mount: &Path, device: &Path, uuid: &Uuid) -> io::Result<()> {
-    // One that is not blank bears the signature of an addition that was cut short.
+    // This refuses foreign data. A device that already has `uuid` is from an interrupted addition.
     device::is_blank(device, uuid)?;
     change(mount, &[&"device", &"add", &"--force", &"--nodiscard", &device, &mount])
 }
 
-/// Resizes only the devices that have room, since btrfs refuses to resize a small one at all.
+/// Resizes only the devices that have unused space, since btrfs refuses to resize a small one at
+/// all.
 pub(super) fn fill_devices(mount: &Path) -> io::Result<()> {
     for line in tool::run("btrfs", &[&"filesystem", &"show", &"--raw", &mount])?.lines() {
         let words: Vec<&str> = line.split_whitespace().collect();
@@ -92,8 +96,9 @@ pub(super) fn fill_devices(mount: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Growing takes metadata too. With every chunk handed out, unwritten data may have reserved all
-/// of that, and gives it back once it is written.
+/// Runs a `btrfs` command that grows the filesystem, and syncs between tries. Growing needs
+/// metadata space. When every chunk is allocated, unwritten data may have reserved all of that
+/// space, and releases it once it is written.
 fn change(mount: &Path, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<()> {
     for _ in 1..CHANGE_TRIES {
         if tool::run("btrfs", arguments).is_ok() {
@@ -106,12 +111,12 @@ fn change(mount: &Path, arguments: &[&dyn AsRef<OsStr>]) -> io::Result<()> {
 
 #[derive(Debug)]
 pub(super) struct Btrfs {
-    /// Its folder under `/sys/fs/btrfs`.
+    /// The filesystem's folder under `/sys/fs/btrfs`.
     folder: PathBuf,
     data: Chunks,
     metadata: Chunks,
-    /// Data that tasks have written and that has no place on a device yet.
-    unplaced: Counter,
+    /// Data that tasks have written and that has no blocks on a device yet (delayed allocation).
+    delayed: Counter,
     system_on_disk: Counter,
     /// Metadata that is kept back so that files can still be deleted.
     reserve: Counter,
@@ -121,7 +126,7 @@ pub(super) struct Btrfs {
 #[derive(Debug)]
 struct Chunks {
     total: Counter,
-    /// More than the total, where there are several copies.
+    /// The space taken on devices, which is more than `total` where there are several copies.
     on_disk: Counter,
     in_flight: Counter,
     used: Counter,
@@ -153,21 +158,22 @@ impl Btrfs {
         Ok(Self {
             data: chunks("data")?,
             metadata: chunks("metadata")?,
-            unplaced: counter("data/bytes_may_use")?,
+            delayed: counter("data/bytes_may_use")?,
             system_on_disk: counter("system/disk_total")?,
             reserve: counter("global_rsv_size")?,
             folder,
         })
     }
 
-    /// `capacity` is that of `statvfs`: the size of the devices, over the number of copies of data.
+    /// `capacity` comes from `statvfs`: the size of the devices, divided by the number of data
+    /// copies.
     pub(super) fn read(&self, capacity: Bytes) -> io::Result<Reading> {
         let data_used = self.data_used()?;
         let metadata_used = self.metadata.in_flight.read()? + self.metadata.used.read()?;
         let (data, metadata) = (self.data.extent()?, self.metadata.extent()?);
         let others_on_disk = metadata.on_disk + self.system_on_disk.read()?;
-        let unclaimed = capacity * data.copies() - data.on_disk - others_on_disk;
-        let metadata_room = metadata.total + Bytes::new(unclaimed.get() / metadata.copies());
+        let unallocated = capacity * data.copies() - data.on_disk - others_on_disk;
+        let metadata_space = metadata.total + Bytes::new(unallocated.get() / metadata.copies());
         Ok(Reading {
             capacity,
             used: data_used + metadata_used,
@@ -176,16 +182,16 @@ impl Btrfs {
             elsewhere: Bytes::ZERO,
             bookkeeping: Some(Bookkeeping::Metadata {
                 used: metadata_used,
-                free: metadata_room - metadata_used - self.reserve.read()?,
+                free: metadata_space - metadata_used - self.reserve.read()?,
             }),
         })
     }
 
     /// Data moves through the three counters in the order in which they are read, so it may be
-    /// counted twice but is never missed. While it moves, the lower of two counts is the better.
+    /// counted twice but is never missed. While data is moving, the lower of two readings is used.
     fn data_used(&self) -> io::Result<Bytes> {
         let count = || {
-            let moving = self.unplaced.read()? + self.data.in_flight.read()?;
+            let moving = self.delayed.read()? + self.data.in_flight.read()?;
             io::Result::Ok((moving, moving + self.data.used.read()?))
         };
         match count()? {
@@ -216,7 +222,8 @@ impl Chunks {
 }
 
 impl Extent {
-    /// A chunk that is added between the two reads raises only the total, so this is never too high.
+    /// How many copies are stored. A chunk that is added between the two reads raises only `total`,
+    /// so the result is never too high.
     fn copies(self) -> u64 {
         self.on_disk.get().checked_div(self.total.get()).unwrap_or(1).max(1)
     }

@@ -21,10 +21,10 @@ use crate::{
     units::Bytes,
 };
 
-/// Btrfs never uses a device's first MiB, and refuses a write with up to another MiB left.
+/// Btrfs never uses a device's first MiB, and can refuse a write while up to another MiB is free.
 const UNUSABLE_OF_A_DEVICE: Bytes = Bytes::mib(2);
 
-/// A mounted btrfs, XFS or ext4. It keeps nothing open there, so it never blocks an unmount.
+/// A mounted btrfs, XFS or ext4. No file on it is kept open, so this never blocks an unmount.
 #[derive(Debug)]
 pub(crate) struct Filesystem {
     mount: PathBuf,
@@ -69,12 +69,12 @@ impl Filesystem {
         }
     }
 
-    /// With less than this free, it refuses to take more data.
+    /// The free space below which the filesystem refuses more data.
     pub(crate) fn unusable(&self) -> io::Result<Bytes> {
         Ok(UNUSABLE_OF_A_DEVICE * self.devices()?.len() as u64)
     }
 
-    /// Spreads it over the whole of its devices.
+    /// Grows the filesystem to the full size of its devices.
     pub(crate) fn fill_devices(&self) -> io::Result<()> {
         match &self.kind {
             Kind::Btrfs(_) => btrfs::fill_devices(&self.mount),
@@ -87,18 +87,18 @@ impl Filesystem {
         matches!(self.kind, Kind::Btrfs(_))
     }
 
-    /// Sets it apart from the machine's other filesystems. That of a btrfs outlasts a reboot.
+    /// An id that is unique among the machine's filesystems. A btrfs keeps its id across a reboot.
     pub(crate) fn id(&self) -> io::Result<u64> {
         Ok(statvfs(&self.mount).map_err(io::Error::from).map_err(at(&self.mount))?.f_fsid)
     }
 
-    /// Adds `device` to a btrfs. It must be blank or bear the filesystem's `uuid`.
+    /// Adds `device` to a btrfs. The device must be blank or have the filesystem's `uuid`.
     pub(crate) fn add_device(&self, device: &Path, uuid: &Uuid) -> io::Result<()> {
         btrfs::add_device(&self.mount, device, uuid)
     }
 }
 
-/// What is reserved for root does not count, as in `df`.
+/// Blocks that are reserved for root do not count, as in `df`.
 fn plain_reading(statistics: &StatVfs) -> Reading {
     let block = Bytes::new(statistics.f_frsize);
     let used = block * statistics.f_blocks - block * statistics.f_bfree;
@@ -117,7 +117,7 @@ fn device_under(mount: &Path) -> io::Result<PathBuf> {
     Ok(Path::new("/dev").join(target.file_name().unwrap_or_default()))
 }
 
-/// Unmounts `folder`, if anything is mounted there. One that is busy goes with its last user.
+/// Unmounts `folder`, if anything is mounted there. A busy mount is detached lazily.
 pub(crate) fn unmount(folder: &Path) -> io::Result<()> {
     let Err(error) = system::unmount(folder) else { return Ok(()) };
     match Errno::from_io_error(&error) {

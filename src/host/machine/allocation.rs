@@ -1,16 +1,17 @@
-//! What a batch system has granted to the job that this process runs in. Many enforce none of it.
+//! What a batch system has granted to the job that this process runs in. Many batch systems do not
+//! enforce the grant.
 
 use crate::units::Bytes;
 
-/// On this machine. A figure is missing where nothing states it.
+/// The job's grant on this machine. A field is `None` where no variable states it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Allocation {
     pub cpus: Option<u64>,
     pub memory: Option<Bytes>,
 }
 
-/// A variable that marks a system's jobs, and one that has their cpus: PBS, Torque, LSF and Grid
-/// Engine. None of them has a variable for memory.
+/// For PBS, Torque, LSF and Grid Engine: a variable that is set in each job, and the variable that
+/// holds the job's cpu count. None of these systems has a variable for memory.
 const CPU_VARIABLES: [(&str, &str); 4] = [
     ("PBS_JOBID", "NCPUS"),
     ("PBS_JOBID", "PBS_NUM_PPN"),
@@ -19,10 +20,10 @@ const CPU_VARIABLES: [(&str, &str); 4] = [
 ];
 
 impl Allocation {
-    /// `variable` looks one up in the environment.
+    /// `variable` looks up an environment variable.
     pub(super) fn of(variable: impl Fn(&str) -> Option<String>) -> Self {
-        // Slurm lists the nodes, as in `4(x2),2`, and a batch script runs on the first.
-        // Its `--mem=0` means all that there is.
+        // Slurm gives a value for each node, as in `4(x2),2`, and a batch script runs on the first.
+        // Zero is ignored, because Slurm's `--mem=0` means all of the node's memory.
         let number = |name: &str| {
             let first = variable(name)?.split(['(', ',']).next()?.trim().parse::<u32>().ok();
             first.filter(|&number| number > 0).map(u64::from)
@@ -40,7 +41,7 @@ impl Allocation {
         let mib = number("SLURM_MEM_PER_NODE")
             .or_else(|| Some(number("SLURM_MEM_PER_CPU")? * cpus.unwrap_or(1)))
             .or_else(|| Some(number("SLURM_MEM_PER_GPU")? * number("SLURM_GPUS_ON_NODE")?));
-        // `srun` starts a copy of the program for each task, and they share the node's part.
+        // `srun` starts a copy of the program for each task, and the copies share the node's grant.
         let copies = number("SLURM_STEP_TASKS_PER_NODE").unwrap_or(1);
         Self {
             cpus: cpus.map(|cpus| (cpus / copies).max(1)),

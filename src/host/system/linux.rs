@@ -1,4 +1,4 @@
-//! Each function here has its twin in `other.rs`.
+//! The calls that only Linux has. Each has a stub of the same name in `other.rs`.
 
 use std::{
     ffi::CStr,
@@ -29,7 +29,8 @@ use rustix::{
 };
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-/// The kernel gives up on `..` in a link when anything on the machine is renamed meanwhile.
+/// `openat2` fails on `..` in a link if anything on the machine is renamed meanwhile, so it is
+/// retried.
 const LOOKUP_TRIES: usize = 100;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
@@ -40,23 +41,23 @@ pub(crate) fn require_linux(_what: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Unlike `Instant`, it counts the time for which the machine has slept.
+/// The time since boot. Unlike `Instant`, it includes the time for which the machine was suspended.
 pub(crate) fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
-/// A hold on whatever `path` leads to, which is not opened for use.
+/// An `O_PATH` handle to `path`, which identifies the file without opening it for I/O.
 pub(crate) fn handle(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, HANDLE, Mode::empty())?.into())
 }
 
-/// As [`handle`], but of a link itself.
+/// Like [`handle`], but a final symbolic link is not followed.
 pub(crate) fn handle_unfollowed(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, HANDLE | OFlags::NOFOLLOW, Mode::empty())?.into())
 }
 
-/// As [`handle`], but never through the links of `/proc`. With a `root`, the path and its links
-/// start there and cannot leave it.
+/// Like [`handle`], but the magic links of `/proc` are refused. With a `root`, the path and its
+/// links are resolved from there and cannot leave it.
 pub(crate) fn handle_within(root: Option<&File>, path: &Path) -> io::Result<File> {
     let (start, rules) = match root {
         Some(root) => (rustix::fd::AsFd::as_fd(root), ResolveFlags::IN_ROOT),
@@ -73,24 +74,25 @@ pub(crate) fn handle_within(root: Option<&File>, path: &Path) -> io::Result<File
     Err(Errno::AGAIN.into())
 }
 
-/// The first stretch from `offset` on that is no hole. It moves the file's position.
+/// The first range of data at or after `offset`, skipping holes. This moves the file's position.
 pub(crate) fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     match rustix::fs::seek(file, SeekFrom::Data(offset)) {
         Ok(start) => Ok(Some(start..rustix::fs::seek(file, SeekFrom::Hole(start))?)),
         Err(Errno::NXIO) => Ok(None),
-        // The filesystem does not tell of holes.
+        // The filesystem does not report holes.
         Err(Errno::INVAL | Errno::NOTSUP) => Ok(Some(offset..u64::MAX)),
         Err(error) => Err(error.into()),
     }
 }
 
-/// A new file on the filesystem of `folder`, which goes when it is closed unless it has been named.
+/// A new `O_TMPFILE` file on the filesystem of `folder`. It is deleted on close unless it was
+/// named.
 pub(crate) fn unnamed_file(folder: &Path, mode: u32) -> io::Result<File> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     Ok(rustix::fs::open(folder, flags, Mode::from_raw_mode(mode))?.into())
 }
 
-/// Fails if something has the name.
+/// Links a file from [`unnamed_file`] at `path`. Fails if `path` exists.
 pub(crate) fn name_file(file: &File, path: &Path) -> io::Result<()> {
     let own = format!("/proc/self/fd/{}", file.as_raw_fd());
     Ok(rustix::fs::linkat(CWD, own, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
@@ -121,7 +123,7 @@ pub(crate) fn sync_filesystem(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::syncfs(File::open(folder)?)?)
 }
 
-/// Set-user-ID bits and device files have no effect on it.
+/// Mounts a btrfs so that set-user-ID bits and device files have no effect on it.
 pub(crate) fn mount_btrfs(device: &Path, folder: &Path, options: &CStr) -> io::Result<()> {
     let flags = MountFlags::NOATIME | MountFlags::NOSUID | MountFlags::NODEV;
     Ok(rustix::mount::mount(device, folder, "btrfs", flags, options)?)
@@ -132,7 +134,8 @@ pub(crate) fn unmount(folder: &Path) -> io::Result<()> {
     Ok(rustix::mount::unmount(folder, UnmountFlags::NOFOLLOW)?)
 }
 
-/// Takes a mount and those on top of it out of sight. What is in use goes with its last user.
+/// Lazily unmounts `folder` and the mounts on top of it. A busy one is freed when its last user
+/// ends.
 pub(crate) fn detach(folder: &Path) -> io::Result<()> {
     // Otherwise, unmounting the copy of a shared mount would unmount the original as well.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
@@ -140,7 +143,7 @@ pub(crate) fn detach(folder: &Path) -> io::Result<()> {
     Ok(rustix::mount::unmount(folder, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?)
 }
 
-/// Makes this process the parent of every descendant that loses its own.
+/// Makes this process a subreaper: the new parent of every descendant whose own parent ends.
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(process::getpid()))?)
 }
@@ -150,17 +153,18 @@ pub(crate) fn signal_at_parents_death(signal: Signal) -> io::Result<()> {
     Ok(process::set_parent_process_death_signal(Some(signal))?)
 }
 
-/// Signals the process that has `id` now, if `is_meant` then holds, and never a later one.
-pub(crate) fn signal_if(id: Pid, signal: Signal, is_meant: impl Fn() -> bool) -> io::Result<()> {
-    Ok(match (process::pidfd_open(id, PidfdFlags::empty()), is_meant()) {
+/// Signals the process `id`, if `is_target` confirms it. A pidfd is opened before the check, so a
+/// later process that reuses the id is not signalled.
+pub(crate) fn signal_if(id: Pid, signal: Signal, is_target: impl Fn() -> bool) -> io::Result<()> {
+    Ok(match (process::pidfd_open(id, PidfdFlags::empty()), is_target()) {
         (Ok(handle), true) => process::pidfd_send_signal(handle, signal),
-        // Before Linux 5.3, and in some sandboxes, there are no such descriptors.
+        // Before Linux 5.3, and in some sandboxes, there are no pidfds.
         (Err(_), true) => process::kill_process(id, signal),
         (_, false) => Err(Errno::SRCH),
     }?)
 }
 
-/// That of the main thread is what `ps` lists.
+/// Names the current thread. The main thread's name is the one that `ps` lists.
 pub(crate) fn name_thread(name: &CStr) -> io::Result<()> {
     Ok(rustix::thread::set_name(name)?)
 }
@@ -176,7 +180,7 @@ pub(crate) fn affinity() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
 }
 
-/// Of `thread`, or else of this one.
+/// Sets the cpus on which `thread` may run. `None` means the current thread.
 pub(crate) fn set_affinity(thread: Option<Pid>, cpus: &[usize]) -> io::Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|&cpu| set.set(cpu));
@@ -187,20 +191,21 @@ pub(crate) fn current_cpu() -> usize {
     rustix::thread::sched_getcpu()
 }
 
-/// Takes a name that only one process of the machine can have, until the descriptor is closed.
-/// It is that of an abstract socket, which needs no file and no privilege.
-pub(crate) fn take_name(name: &str) -> io::Result<OwnedFd> {
+/// Takes a machine-wide lock on `name`, until the descriptor is closed. The lock is an abstract
+/// socket, which needs no file and no privilege.
+pub(crate) fn lock_name(name: &str) -> io::Result<OwnedFd> {
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     socket.shutdown(std::net::Shutdown::Read)?;
     Ok(socket.into())
 }
 
-/// Has the allocator give large blocks back to the kernel. By default glibc learns to keep them,
-/// apart for each thread.
+/// Makes the allocator return large freed blocks to the kernel. By default glibc raises its
+/// threshold over time and keeps them, separately for each thread.
 pub(crate) fn release_large_blocks() {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code, reason = "only the C library can be told this")]
-    // SAFETY: it takes the allocator's own lock, and changes only how later blocks are made.
+    // SAFETY: `mallopt` takes the allocator's lock, and changes only how later blocks are
+    // allocated.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }

@@ -1,4 +1,4 @@
-//! The functions of `linux.rs`, for a system on which no task runs.
+//! Stubs for the functions of `linux.rs`, for a system on which no task runs.
 
 use std::{ffi::CStr, fs::File, io, ops::Range, path::Path, time::Duration};
 
@@ -107,7 +107,7 @@ pub(crate) fn current_cpu() -> usize {
     0
 }
 
-pub(crate) fn take_name(_: &str) -> io::Result<std::os::fd::OwnedFd> {
+pub(crate) fn lock_name(_: &str) -> io::Result<std::os::fd::OwnedFd> {
     unsupported("sharing out cpus")
 }
 

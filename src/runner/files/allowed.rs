@@ -6,21 +6,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Entry, Space, unless_there};
+use super::{Entry, PathScope, unless_exists};
 use crate::{host::system, protocol::RunnerSettings};
 
-/// A link may lead from one allowed folder to another, and nowhere else.
-pub(in crate::runner) struct Allowed {
+/// The folders that tasks may use. A link may lead from one allowed folder to another, and nowhere
+/// else.
+pub(in crate::runner) struct AllowedFolders {
     folders: Vec<PathBuf>,
     hidden: Vec<PathBuf>,
 }
 
-impl Allowed {
+impl AllowedFolders {
     pub(in crate::runner) fn new(settings: &RunnerSettings, also_hidden: &[&Path]) -> Self {
         let hidden = settings.hidden_paths.iter().map(PathBuf::as_path);
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         Self {
-            // They are not resolved again: one inside another may have been replaced by a link.
+            // These paths are not resolved again: a nested one may have been replaced by a link.
             folders: settings.allowed_paths.clone(),
             hidden: hidden.chain(also_hidden.iter().copied()).map(real).collect(),
         }
@@ -31,8 +32,9 @@ impl Allowed {
         &self.hidden
     }
 
-    /// Passes a folder that a task may have whole, with nothing to check what it does there.
-    pub(in crate::runner) fn lend(&self, entry: Entry) -> io::Result<Entry> {
+    /// Checks that `entry` is a folder that can be mounted whole into a task, where its use is
+    /// unchecked. Such a folder must hold no hidden path.
+    pub(in crate::runner) fn check_mountable(&self, entry: Entry) -> io::Result<Entry> {
         let real = entry.real_path()?;
         if self.hidden.iter().any(|hidden| hidden.starts_with(&real)) {
             return Err(io::Error::other(
@@ -42,9 +44,10 @@ impl Allowed {
         if entry.metadata.is_dir() { Ok(entry) } else { Err(io::ErrorKind::NotADirectory.into()) }
     }
 
-    /// Passes a lent folder whose path no task can lead elsewhere, for a runtime that mounts by path.
-    /// It is directly in an allowed folder and holds none, so none of its parents is ever lent.
-    pub(in crate::runner) fn check_fixed(&self, entry: &Entry) -> io::Result<()> {
+    /// Checks that no task can redirect the path of a mounted folder, for a runtime that mounts by
+    /// path. The folder must be directly in an allowed folder and hold none, so that none of its
+    /// parents is ever mounted into a task.
+    pub(in crate::runner) fn check_stable_path(&self, entry: &Entry) -> io::Result<()> {
         let real = entry.real_path()?;
         let is_child = self.folders.iter().any(|folder| real.parent() == Some(folder.as_path()));
         if is_child && !self.folders.iter().any(|folder| folder.starts_with(&real)) {
@@ -56,8 +59,9 @@ impl Allowed {
         ))
     }
 
-    /// What is hidden counts as missing, so a copy of the folder round it leaves it out.
-    pub(super) fn admit(&self, real: &Path) -> io::Result<()> {
+    /// Checks a real path. A hidden path counts as missing, so a copy of its parent folder skips
+    /// it.
+    pub(super) fn check_access(&self, real: &Path) -> io::Result<()> {
         let is_hidden = self.hidden.iter().any(|hidden| real.starts_with(hidden));
         check_allowed(real, &self.folders, &self.hidden).map_err(|fault| match is_hidden {
             true => io::Error::new(io::ErrorKind::NotFound, fault),
@@ -66,19 +70,19 @@ impl Allowed {
     }
 }
 
-impl Space for Allowed {
+impl PathScope for AllowedFolders {
     fn find(&self, path: &Path) -> io::Result<Entry> {
         let entry = Entry::new(system::handle_within(None, path)?)?;
-        self.admit(&entry.real_path()?).map(|()| entry)
+        self.check_access(&entry.real_path()?).map(|()| entry)
     }
 
     fn make_in(&self, parent: &Entry, name: &OsStr) -> io::Result<()> {
-        self.admit(&parent.real_path()?.join(name))?;
-        unless_there(fs::create_dir(parent.pinned().join(name)))
+        self.check_access(&parent.real_path()?.join(name))?;
+        unless_exists(fs::create_dir(parent.fd_path().join(name)))
     }
 }
 
-/// Judges a path as it is written.
+/// Checks a path as it is written, without following links.
 pub(in crate::runner) fn check_allowed(
     path: &Path,
     allowed: &[PathBuf],

@@ -1,5 +1,5 @@
-//! Files at paths that a task chose. Each is opened first and judged by what was opened, so no
-//! link, and no change between the check and the use, leads anywhere else.
+//! Files at paths that a task chose. Each is opened first and then checked through its handle, so
+//! neither a link nor a change between the check and the use can redirect it.
 
 mod allowed;
 mod replace;
@@ -7,7 +7,7 @@ mod set_id;
 mod tree;
 mod walk;
 
-pub(super) use allowed::{Allowed, check_allowed};
+pub(super) use allowed::{AllowedFolders, check_allowed};
 pub(super) use replace::OWN_PREFIX;
 pub(super) use set_id::clear_set_id;
 pub(super) use tree::Tree;
@@ -26,18 +26,18 @@ use std::{
 use super::stop;
 use crate::{host::system, tes::FileType};
 
-/// How much is copied between two looks at whether to stop.
+/// How much is copied between two checks for a stop signal.
 const CHUNK_BYTES: u64 = 8 << 20;
 
 /// Where paths are looked up: in a task's tree, or in the allowed folders.
-pub(super) trait Space {
-    /// Follows links, as far as they stay in this space.
+pub(super) trait PathScope {
+    /// Opens `path`. Links are followed only while they stay in this scope.
     fn find(&self, path: &Path) -> io::Result<Entry>;
 
-    /// Makes one folder, unless something has its name.
+    /// Creates one folder in `parent`, unless something has that name.
     fn make_in(&self, parent: &Entry, name: &OsStr) -> io::Result<()>;
 
-    /// Finds a folder, or makes it and its parents.
+    /// Finds a folder, or creates it and its parents.
     fn folder(&self, path: &Path) -> io::Result<Entry> {
         let entry = match self.find(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -51,14 +51,15 @@ pub(super) trait Space {
     }
 }
 
-/// A hold on something, which has not been opened for use: a FIFO would block, and a device act.
+/// A handle to a file or folder that has not been opened for I/O. Opening a FIFO would block, and
+/// opening a device could have side effects.
 pub(super) struct Entry {
     pub handle: File,
     pub metadata: Metadata,
 }
 
 impl Entry {
-    /// With no check at all.
+    /// Opens `path` without any access check.
     pub(super) fn at(path: &Path) -> io::Result<Self> {
         Self::new(system::handle(path)?)
     }
@@ -67,14 +68,14 @@ impl Entry {
         Ok(Self { metadata: handle.metadata()?, handle })
     }
 
-    /// A path that leads to this very entry, in this process.
-    pub(super) fn pinned(&self) -> PathBuf {
+    /// A path under `/proc/self/fd` that leads to this very entry, in this process.
+    pub(super) fn fd_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into()
     }
 
-    /// Where it is on this machine, with no link on the way.
+    /// The entry's path on this machine, with all links resolved.
     pub(super) fn real_path(&self) -> io::Result<PathBuf> {
-        fs::read_link(self.pinned())
+        fs::read_link(self.fd_path())
     }
 
     pub(super) fn identity(&self) -> (u64, u64) {
@@ -91,13 +92,14 @@ impl Entry {
 
     pub(super) fn read(&self) -> io::Result<File> {
         match self.metadata.file_type() {
-            file_type if file_type.is_file() => File::open(self.pinned()),
+            file_type if file_type.is_file() => File::open(self.fd_path()),
             file_type if file_type.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             _ => Err(io::Error::other(walk::SPECIAL)),
         }
     }
 
-    /// Copies its content, its holes and its time, by which tools judge whether an index is stale.
+    /// Copies the file's content, holes and modification time. Tools use the time to judge whether
+    /// an index is stale.
     pub(super) fn copy_to(&self, to: &mut File) -> io::Result<u64> {
         let (mut from, mut size) = (self.read()?, 0);
         'file: while let Some(data) = system::next_data(&from, size)? {
@@ -116,7 +118,7 @@ impl Entry {
         }
         let length = from.metadata()?.len();
         if size < length {
-            // It ends in a hole.
+            // The file ends in a hole.
             to.set_len(length)?;
             size = length;
         }
@@ -126,7 +128,7 @@ impl Entry {
     }
 
     fn names(&self) -> io::Result<Vec<OsString>> {
-        let names = fs::read_dir(self.pinned())?.take(MAX_ENTRIES + 1);
+        let names = fs::read_dir(self.fd_path())?.take(MAX_ENTRIES + 1);
         let mut names: Vec<_> = names.map(|one| Ok(one?.file_name())).collect::<io::Result<_>>()?;
         names.sort();
         Ok(names)
@@ -146,7 +148,7 @@ fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| io::ErrorKind::IsADirectory.into())
 }
 
-fn unless_there(made: io::Result<()>) -> io::Result<()> {
+fn unless_exists(made: io::Result<()>) -> io::Result<()> {
     made.or_else(
         |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) },
     )

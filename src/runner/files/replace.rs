@@ -1,4 +1,4 @@
-//! Putting a file in an allowed folder, where it appears whole or not at all, and taking it back.
+//! Writing a file atomically in an allowed folder, and rolling the write back.
 
 use std::{
     fs,
@@ -10,41 +10,46 @@ use std::{
 
 use uuid::Uuid;
 
-use super::{Allowed, Entry, Space, is_missing, split};
+use super::{AllowedFolders, Entry, PathScope, is_missing, split};
 use crate::host::{system, unless_gone};
 
-/// How the names of snugfit's own files among a task's outputs begin.
+/// The prefix of the names of snugfit's own files among a task's outputs.
 pub(in crate::runner) const OWN_PREFIX: &str = ".snugfit-";
 
-/// A name in an allowed folder, with those that a task uses beside it while it replaces the file.
-pub(in crate::runner) struct Slot {
-    /// The paths lead through this handle.
+/// A file in an allowed folder, with the temporary and backup files that a task keeps beside it
+/// while replacing it.
+pub(in crate::runner) struct Replacement {
+    /// The paths below go through this handle, so it must stay open.
     _folder: Entry,
     path: PathBuf,
-    draft: PathBuf,
-    former: PathBuf,
+    temporary: PathBuf,
+    backup: PathBuf,
 }
 
-impl Allowed {
-    /// Nothing if the folder is missing.
-    pub(in crate::runner) fn slot(&self, path: &Path, task: &str) -> io::Result<Option<Slot>> {
+impl AllowedFolders {
+    /// The files that `task` uses to replace `path`. `None` if the parent folder is missing.
+    pub(in crate::runner) fn replacement(
+        &self,
+        path: &Path,
+        task: &str,
+    ) -> io::Result<Option<Replacement>> {
         match self.find(split(path)?.0) {
             Err(error) if is_missing(&error) => Ok(None),
-            folder => self.slot_in(folder?, path, task).map(Some),
+            folder => self.replacement_in(folder?, path, task).map(Some),
         }
     }
 
-    fn slot_in(&self, folder: Entry, path: &Path, task: &str) -> io::Result<Slot> {
+    fn replacement_in(&self, folder: Entry, path: &Path, task: &str) -> io::Result<Replacement> {
         let name = split(path)?.1;
-        self.admit(&folder.real_path()?.join(name))?;
+        self.check_access(&folder.real_path()?.join(name))?;
         let id = Uuid::new_v5(&Uuid::nil(), &[task.as_bytes(), b"/", name.as_bytes()].concat());
-        let draft = folder.pinned().join(format!("{OWN_PREFIX}{}.new", id.simple()));
-        let (path, former) = (folder.pinned().join(name), draft.with_extension("old"));
-        Ok(Slot { _folder: folder, path, draft, former })
+        let temporary = folder.fd_path().join(format!("{OWN_PREFIX}{}.new", id.simple()));
+        let (path, backup) = (folder.fd_path().join(name), temporary.with_extension("old"));
+        Ok(Replacement { _folder: folder, path, temporary, backup })
     }
 
-    /// Has `fill` write a new file for `path`. A link there is replaced. With a `task`, what was
-    /// there is kept until [`Slot::settle`] or [`Slot::take_back`].
+    /// Writes a new file at `path` with `fill`. A link there is replaced. With a `task`, the old
+    /// file is kept as a backup until [`Replacement::commit`] or [`Replacement::roll_back`].
     pub(in crate::runner) fn write<T>(
         &self,
         path: &Path,
@@ -53,64 +58,70 @@ impl Allowed {
         fill: impl FnOnce(&mut File) -> io::Result<T>,
     ) -> io::Result<T> {
         let writer = task.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
-        let open = || self.slot_in(self.folder(split(path)?.0)?, path, &writer);
-        let slot = open()?;
-        unless_gone(fs::remove_file(&slot.draft))?;
-        // A file with no name goes with a runner that is killed. NFS has no such files.
-        let unnamed = system::unnamed_file(split(&slot.path)?.0, mode).ok();
+        let open = || self.replacement_in(self.folder(split(path)?.0)?, path, &writer);
+        let replacement = open()?;
+        unless_gone(fs::remove_file(&replacement.temporary))?;
+        // An unnamed file leaves nothing behind if the runner is killed. NFS has no such files.
+        let unnamed = system::unnamed_file(split(&replacement.path)?.0, mode).ok();
         let is_unnamed = unnamed.is_some();
-        let named = || File::options().write(true).create_new(true).mode(mode).open(&slot.draft);
+        let named =
+            || File::options().write(true).create_new(true).mode(mode).open(&replacement.temporary);
         let mut file = unnamed.map_or_else(named, Ok)?;
         let written = fill(&mut file).and_then(|result| {
             file.sync_data()?;
-            // Another task that takes back its outputs may have removed the folder, if it was empty.
-            let slot = open()?;
+            // Another task that rolls back its outputs may have removed the folder, if it was
+            // empty.
+            let replacement = open()?;
             if is_unnamed {
-                match system::name_file(&file, &slot.path) {
+                match system::name_file(&file, &replacement.path) {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                     named => return named.map(|()| result),
                 }
-                system::name_file(&file, &slot.draft)?;
+                system::name_file(&file, &replacement.temporary)?;
             }
             if task.is_some() {
-                slot.keep_former();
+                replacement.back_up();
             }
-            let put_back = |_: &io::Error| drop(fs::rename(&slot.former, &slot.path));
-            fs::rename(&slot.draft, &slot.path).inspect_err(put_back).map(|()| result)
+            let restore = |_: &io::Error| drop(fs::rename(&replacement.backup, &replacement.path));
+            fs::rename(&replacement.temporary, &replacement.path)
+                .inspect_err(restore)
+                .map(|()| result)
         });
-        written.inspect_err(|_| drop(fs::remove_file(&slot.draft)))
+        written.inspect_err(|_| drop(fs::remove_file(&replacement.temporary)))
     }
 }
 
-impl Slot {
-    /// Of a link itself.
+impl Replacement {
+    /// The file's metadata. A link is not followed.
     pub(in crate::runner) fn metadata(&self) -> Option<Metadata> {
         self.path.symlink_metadata().ok()
     }
 
-    /// Where no link can be made, as on SMB or to another user's file, it is moved aside.
-    fn keep_former(&self) {
-        let linked = fs::hard_link(&self.path, &self.former);
+    /// Backs the file up with a hard link. Where that fails, as on SMB or for another user's file,
+    /// the file is renamed instead.
+    fn back_up(&self) {
+        let linked = fs::hard_link(&self.path, &self.backup);
         if linked.is_err_and(|error| error.kind() != io::ErrorKind::AlreadyExists)
             && self.metadata().is_some_and(|it| !it.is_dir())
         {
-            // Then the new file cannot take its place either, and that is reported.
-            let _ = fs::rename(&self.path, &self.former);
+            // If this fails, so does renaming the new file into place, and that error is reported.
+            let _ = fs::rename(&self.path, &self.backup);
         }
     }
 
-    /// Lets go of the file that was replaced.
-    pub(in crate::runner) fn settle(&self) -> io::Result<()> {
-        unless_gone(fs::remove_file(&self.draft)).and(unless_gone(fs::remove_file(&self.former)))
+    /// Removes the temporary file and the backup, which makes the replacement final.
+    pub(in crate::runner) fn commit(&self) -> io::Result<()> {
+        unless_gone(fs::remove_file(&self.temporary))
+            .and(unless_gone(fs::remove_file(&self.backup)))
     }
 
-    /// Puts back the file that was replaced. If none is kept, it removes the new one if it `may`.
-    pub(in crate::runner) fn take_back(&self, may: bool) -> io::Result<()> {
-        match fs::rename(&self.former, &self.path) {
-            Err(error) if is_missing(&error) && may => self.remove()?,
+    /// Restores the backup. If there is none and `may_remove` is set, removes the new file.
+    pub(in crate::runner) fn roll_back(&self, may_remove: bool) -> io::Result<()> {
+        match fs::rename(&self.backup, &self.path) {
+            Err(error) if is_missing(&error) && may_remove => self.remove()?,
             restored => unless_gone(restored)?,
         }
-        self.settle()
+        self.commit()
     }
 
     pub(in crate::runner) fn remove(&self) -> io::Result<()> {
@@ -118,7 +129,7 @@ impl Slot {
     }
 
     pub(in crate::runner) fn remove_if_empty(&self) {
-        // It may hold what others have stored.
+        // This fails if the folder holds files that others have stored.
         let _ = fs::remove_dir(&self.path);
     }
 }

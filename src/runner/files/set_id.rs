@@ -1,4 +1,5 @@
-//! Set-user-ID and set-group-ID files, with which a task could lend its rights to anyone here.
+//! Clearing set-user-ID and set-group-ID bits, with which a task could give its rights to any user
+//! of this machine.
 
 use std::{
     fs,
@@ -19,33 +20,33 @@ use crate::{
 
 const SET_ID: u32 = 0o6000;
 
-/// Takes both bits from the files below `folder` that have changed `since`, and tells of each.
-/// It follows no link, even one that a neighbour makes meanwhile.
+/// Clears both bits on the files below `folder` that have changed `since`, and reports each file.
+/// No link is followed, even one that another task creates meanwhile.
 pub(in crate::runner) fn clear_set_id(
     folder: &Entry,
     since: Timestamp,
-    tell: &mut dyn FnMut(String),
+    report: &mut dyn FnMut(String),
 ) {
     if !fstatvfs(&folder.handle).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOSUID)) {
-        // A file's time comes from a coarser clock.
-        Sweep { since: since.as_second() - 1, tell }.enter(folder, 0);
+        // File times come from a coarser clock, so allow one second.
+        Scan { since: since.as_second() - 1, report }.enter(folder, 0);
     }
 }
 
-struct Sweep<'a> {
+struct Scan<'a> {
     since: i64,
-    tell: &'a mut dyn FnMut(String),
+    report: &'a mut dyn FnMut(String),
 }
 
-impl Sweep<'_> {
+impl Scan<'_> {
     fn enter(&mut self, folder: &Entry, depth: usize) {
-        for path in entries(&folder.pinned()) {
+        for path in entries(&folder.fd_path()) {
             let is_of_interest = |it: Metadata| it.is_dir() || self.is_new_set_id(&it);
             if path.symlink_metadata().is_ok_and(is_of_interest)
                 && let Err(error) = self.visit(&path, depth)
                 && error.kind() != io::ErrorKind::NotFound
             {
-                (self.tell)(format!("a set-ID file may be left: {error}"));
+                (self.report)(format!("a set-ID file may be left: {error}"));
             }
         }
     }
@@ -55,8 +56,8 @@ impl Sweep<'_> {
         let real = entry.real_path()?;
         if self.is_new_set_id(&entry.metadata) {
             let plain = Permissions::from_mode(entry.metadata.mode() & !SET_ID);
-            fs::set_permissions(entry.pinned(), plain).map_err(at(&real))?;
-            (self.tell)(format!("`{}` has lost its set-ID bits", real.display()));
+            fs::set_permissions(entry.fd_path(), plain).map_err(at(&real))?;
+            (self.report)(format!("`{}` has lost its set-ID bits", real.display()));
         } else if entry.metadata.is_dir() {
             if depth == MAX_DEPTH {
                 return Err(at(&real)(io::Error::other("it is too deep to look into")));
@@ -78,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn older_files_folders_and_what_links_lead_to_keep_their_bits() {
+    fn older_files_folders_and_link_targets_keep_their_bits() {
         let top = tempfile::tempdir().unwrap();
         let paths = ["lent/deep", "lent/deep/tool", "outside"].map(|name| top.path().join(name));
         fs::create_dir_all(&paths[0]).unwrap();
@@ -91,8 +92,8 @@ mod tests {
         symlink(top.path(), paths[0].join("up")).unwrap();
         symlink(&paths[2], paths[0].join("alias")).unwrap();
         let modes_after = |since: Timestamp| {
-            let lent = Entry::at(&top.path().join("lent")).unwrap();
-            Sweep { since: since.as_second(), tell: &mut drop }.enter(&lent, 0);
+            let mounted = Entry::at(&top.path().join("lent")).unwrap();
+            Scan { since: since.as_second(), report: &mut drop }.enter(&mounted, 0);
             paths.each_ref().map(|path| path.metadata().unwrap().mode() & 0o7777)
         };
         let minute = Duration::from_mins(1);

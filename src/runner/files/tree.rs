@@ -11,14 +11,14 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Entry, Space, join, split, unless_there};
+use super::{Entry, PathScope, join, split, unless_exists};
 use crate::host::{system, unless_gone};
 
-/// Any user may write in a task's folders, since its image says who runs it.
+/// Any user may write in a task's folders, since the image chooses the user that runs the task.
 const OPEN_TO_ALL: u32 = 0o777;
 
-/// Links are followed as the task saw them, so an absolute one starts again at the tree's top.
-/// It is used only while no executor runs.
+/// A task's file tree. Links are followed as the task saw them, so an absolute link is resolved
+/// from the tree's top. The runner uses the tree only while no executor runs.
 pub(in crate::runner) struct Tree {
     top: Entry,
     path: PathBuf,
@@ -26,10 +26,10 @@ pub(in crate::runner) struct Tree {
 
 impl Tree {
     pub(in crate::runner) fn make(path: &Path) -> io::Result<Self> {
-        unless_there(fs::create_dir(path))?;
+        unless_exists(fs::create_dir(path))?;
         let tree = Self::open(path)?;
         let sticky = Permissions::from_mode(OPEN_TO_ALL | 0o1000);
-        fs::set_permissions(tree.folder(Path::new("/tmp"))?.pinned(), sticky).map(|()| tree)
+        fs::set_permissions(tree.folder(Path::new("/tmp"))?.fd_path(), sticky).map(|()| tree)
     }
 
     pub(in crate::runner) fn open(path: &Path) -> io::Result<Self> {
@@ -37,7 +37,7 @@ impl Tree {
         Ok(Self { path: top.real_path()?, top })
     }
 
-    /// Where it is on this machine.
+    /// The tree's path on this machine.
     pub(in crate::runner) fn path(&self) -> &Path {
         &self.path
     }
@@ -48,37 +48,37 @@ impl Tree {
         Ok(join(Path::new("/"), real.strip_prefix(&self.path).map_err(io::Error::other)?))
     }
 
-    /// A new, empty file in place of whatever file, link or FIFO was there.
+    /// Creates an empty file, in place of any file, link or FIFO at `path`.
     pub(in crate::runner) fn create(&self, path: &Path, is_executable: bool) -> io::Result<File> {
         let (parent, name) = split(path)?;
         let parent = self.folder(parent)?;
-        let path = parent.pinned().join(name);
+        let path = parent.fd_path().join(name);
         unless_gone(fs::remove_file(&path))?;
         let file = File::create_new(path)?;
         let mode = if is_executable { OPEN_TO_ALL } else { OPEN_TO_ALL & !0o111 };
         file.set_permissions(Permissions::from_mode(mode)).map(|()| file)
     }
 
-    /// Makes a link, unless something has its name.
+    /// Creates a symbolic link, unless something has its name.
     pub(in crate::runner) fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
         let (parent, name) = split(path)?;
         let parent = self.folder(parent)?;
-        unless_there(symlink(target, parent.pinned().join(name)))
+        unless_exists(symlink(target, parent.fd_path().join(name)))
     }
 }
 
-impl Space for Tree {
+impl PathScope for Tree {
     fn find(&self, path: &Path) -> io::Result<Entry> {
         Entry::new(system::handle_within(Some(&self.top.handle), path)?)
     }
 
     fn make_in(&self, parent: &Entry, name: &OsStr) -> io::Result<()> {
-        let path = parent.pinned().join(name);
+        let path = parent.fd_path().join(name);
         let open_up = |()| {
             let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let folder = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
             folder.set_permissions(Permissions::from_mode(OPEN_TO_ALL))
         };
-        unless_there(fs::create_dir(&path).and_then(open_up))
+        unless_exists(fs::create_dir(&path).and_then(open_up))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{Entry, Space, is_missing, join};
+use super::{Entry, PathScope, is_missing, join};
 use crate::{
     host::at,
     runner::{
@@ -19,7 +19,8 @@ use crate::{
     tes::FileType,
 };
 
-/// The most that one input or output may hold. Links to folders can multiply a few into billions.
+/// The most entries that one input or output may hold. Links to folders can multiply a few entries
+/// into billions.
 pub(in crate::runner) const MAX_ENTRIES: usize = 1_000_000;
 pub(super) const SPECIAL: &str = "it is a FIFO, socket or device, not a file";
 
@@ -27,14 +28,18 @@ pub(super) const SPECIAL: &str = "it is a FIFO, socket or device, not a file";
 pub(in crate::runner) enum Found {
     File,
     Folder,
-    /// With the reason.
-    LeftOut(&'static str),
+    /// An entry that is not staged, with the reason.
+    Skipped(&'static str),
 }
 
-/// `top` and all that is below it, parents first, by their paths from `top`. Links are followed.
-pub(in crate::runner) fn walk(space: &dyn Space, top: &Path) -> io::Result<Vec<(PathBuf, Found)>> {
-    let mut walk = Walk { space, top, ancestors: Vec::new(), found: Vec::new() };
-    match space.find(top)? {
+/// Lists `top` and everything below it, parents first, with paths relative to `top`. Links are
+/// followed.
+pub(in crate::runner) fn walk(
+    scope: &dyn PathScope,
+    top: &Path,
+) -> io::Result<Vec<(PathBuf, Found)>> {
+    let mut walk = Walk { scope, top, ancestors: Vec::new(), found: Vec::new() };
+    match scope.find(top)? {
         entry if entry.metadata.is_dir() => walk.enter(entry, Path::new(""))?,
         entry if entry.metadata.is_file() => walk.found.push((PathBuf::new(), Found::File)),
         _ => return Err(io::Error::other(SPECIAL)),
@@ -43,7 +48,7 @@ pub(in crate::runner) fn walk(space: &dyn Space, top: &Path) -> io::Result<Vec<(
 }
 
 struct Walk<'a> {
-    space: &'a dyn Space,
+    scope: &'a dyn PathScope,
     top: &'a Path,
     ancestors: Vec<(u64, u64)>,
     found: Vec<(PathBuf, Found)>,
@@ -57,18 +62,18 @@ impl Walk<'_> {
             check_limits(self.found.len(), self.ancestors.len())?;
             let relative = relative.join(name);
             let path = self.top.join(&relative);
-            let found = match self.space.find(&path) {
+            let found = match self.scope.find(&path) {
                 Ok(entry) if entry.metadata.is_file() => Found::File,
-                Ok(entry) if !entry.metadata.is_dir() => Found::LeftOut(SPECIAL),
+                Ok(entry) if !entry.metadata.is_dir() => Found::Skipped(SPECIAL),
                 Ok(entry) if self.ancestors.contains(&entry.identity()) => {
-                    Found::LeftOut("it is a link to a folder above it")
+                    Found::Skipped("it is a link to a folder above it")
                 }
                 Ok(entry) => {
                     self.enter(entry, &relative)?;
                     continue;
                 }
-                Err(error) if leads_nowhere(&error) => {
-                    Found::LeftOut("it leads to nothing that the task may use")
+                Err(error) if is_dangling(&error) => {
+                    Found::Skipped("it leads to nothing that the task may use")
                 }
                 Err(error) => return Err(at(&path)(error)),
             };
@@ -79,8 +84,11 @@ impl Walk<'_> {
     }
 }
 
-/// The paths that match, in order.
-pub(in crate::runner) fn matches(space: &dyn Space, pattern: &Pattern) -> io::Result<Vec<PathBuf>> {
+/// The paths that match `pattern`, sorted.
+pub(in crate::runner) fn matches(
+    scope: &dyn PathScope,
+    pattern: &Pattern,
+) -> io::Result<Vec<PathBuf>> {
     let (mut seen, mut matched) = (BTreeSet::new(), BTreeSet::new());
     let mut pending = vec![(pattern.base.clone(), 0)];
     while let Some((path, position)) = pending.pop() {
@@ -88,8 +96,8 @@ pub(in crate::runner) fn matches(space: &dyn Space, pattern: &Pattern) -> io::Re
             continue;
         }
         check_limits(seen.len() + pending.len(), path.iter().skip(1).count())?;
-        let entry = match space.find(&path) {
-            Err(error) if leads_nowhere(&error) => continue,
+        let entry = match scope.find(&path) {
+            Err(error) if is_dangling(&error) => continue,
             found => found.map_err(at(&path))?,
         };
         let Some(part) = pattern.parts.get(position) else {
@@ -105,20 +113,20 @@ pub(in crate::runner) fn matches(space: &dyn Space, pattern: &Pattern) -> io::Re
     Ok(matched.into_iter().collect())
 }
 
-/// The files and folders below `top` that match, parents first, by their paths from it. Links are
-/// followed, as Nextflow follows them.
+/// The files and folders below `top` that match `glob`, parents first, with paths relative to
+/// `top`. Links are followed, as Nextflow follows them.
 pub(in crate::runner) fn glob_matches(
-    space: &dyn Space,
+    scope: &dyn PathScope,
     top: &Path,
     glob: &Glob,
 ) -> io::Result<Vec<(PathBuf, FileType)>> {
-    let mut search = Search { space, top, ancestors: Vec::new(), seen: 0, found: Vec::new() };
-    search.enter(&space.find(top)?, Path::new(""), &glob.start())?;
+    let mut search = Search { scope, top, ancestors: Vec::new(), seen: 0, found: Vec::new() };
+    search.enter(&scope.find(top)?, Path::new(""), &glob.start())?;
     Ok(search.found)
 }
 
 struct Search<'a> {
-    space: &'a dyn Space,
+    scope: &'a dyn PathScope,
     top: &'a Path,
     ancestors: Vec<(u64, u64)>,
     seen: usize,
@@ -137,8 +145,8 @@ impl Search<'_> {
                 continue;
             }
             let path = self.top.join(&relative);
-            let entry = match self.space.find(&path) {
-                Err(error) if leads_nowhere(&error) => continue,
+            let entry = match self.scope.find(&path) {
+                Err(error) if is_dangling(&error) => continue,
                 Ok(entry) if self.ancestors.contains(&entry.identity()) => continue,
                 found => found.map_err(at(&path))?,
             };
@@ -154,7 +162,7 @@ impl Search<'_> {
     }
 }
 
-fn leads_nowhere(error: &io::Error) -> bool {
+fn is_dangling(error: &io::Error) -> bool {
     is_missing(error) || Errno::from_io_error(error) == Some(Errno::LOOP)
 }
 

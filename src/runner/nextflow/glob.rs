@@ -28,10 +28,10 @@ pub(in crate::runner) struct Progress<'a> {
 }
 
 impl Glob {
-    /// Nothing if a bracket is not closed.
+    /// `None` if a bracket or brace is not closed.
     pub(in crate::runner) fn parse(text: &str) -> Option<Self> {
         let (mut tokens, mut characters) = (Vec::new(), text.chars().peekable());
-        // For each open brace, where its fork is and where its finished choices end.
+        // For each open brace: the position of its fork, and the end of each finished alternative.
         let mut braces: Vec<(usize, Vec<usize>)> = Vec::new();
         while let Some(character) = characters.next() {
             let here = tokens.len();
@@ -72,7 +72,7 @@ impl Glob {
         Progress::at(&self.0, vec![0])
     }
 
-    /// Whether all that is in a folder matches if the folder does.
+    /// Whether the glob ends in `**`, so that everything inside a matching folder matches too.
     pub(in crate::runner) fn is_open_ended(&self) -> bool {
         matches!(self.0.last(), Some(Token::Run { spans_folders: true }))
     }
@@ -101,7 +101,8 @@ impl Token {
 }
 
 impl<'a> Progress<'a> {
-    /// With the positions that follow from `pending` without a character.
+    /// The positions in `pending`, and all that can be reached from them without reading a
+    /// character.
     fn at(tokens: &'a [Token], mut pending: Vec<usize>) -> Self {
         let mut positions = BTreeSet::new();
         while let Some(position) = pending.pop() {

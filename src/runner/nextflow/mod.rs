@@ -1,7 +1,8 @@
 //! What Nextflow means by a task's outputs. Nothing here touches a file.
 //!
-//! Its plugin sends each `path` of a process as it is written, and none of its options. Nextflow
-//! then matches the same text against what was stored, so storing too much costs only time.
+//! Nextflow's TES plugin sends each `path` output of a process as it is written, without its
+//! options. Nextflow then matches the same text against what was stored, so storing too much costs
+//! only time.
 
 mod glob;
 
@@ -15,26 +16,27 @@ use super::paths;
 use crate::tes;
 
 pub(super) const STATUS_FILE: &str = ".exitcode";
-/// Nextflow reads `env` and `eval` outputs from the first, and a task's use of resources from the
-/// second. Its plugin declares neither.
+/// Files that Nextflow needs but its plugin does not declare as outputs. The first holds `env` and
+/// `eval` outputs, and the second holds the task's use of resources.
 pub(super) const UNDECLARED: [&str; 2] = [".command.env", ".command.trace"];
 /// The wrapper's copy of a pipeline's `bin`, which other executors keep out of the work folder.
 pub(super) const BIN_FOLDER: &str = "nextflow-bin";
-/// It names the processes whose globs have `includeInputs`, or is `true` for all.
+/// The tag that lists the processes whose globs have `includeInputs`. `true` means all processes.
 pub(super) const INPUTS_TAG: &str = "include_inputs";
 const SPECIAL: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
-/// An output's name with special characters.
+/// An output name that has glob characters in it.
 #[derive(Debug)]
 pub(super) struct Selection {
-    /// There is none if it is malformed, and so only a name.
+    /// `None` if the glob is malformed, in which case the text is only a literal name.
     pub glob: Option<Glob>,
-    /// The name as it is written, which `glob: false` means, and without its escapes.
+    /// The literal names that it may mean: as written (for `glob: false`), and with escapes
+    /// removed.
     pub names: Vec<PathBuf>,
 }
 
 impl Selection {
-    /// Nothing for a plain name.
+    /// `None` for a name without glob characters.
     pub(super) fn of(name: &str) -> Option<Self> {
         let mut unescaped = name.to_owned();
         for special in SPECIAL {
@@ -64,7 +66,7 @@ pub(super) fn name_in(work: &Path, path: &str) -> Option<String> {
     name.into_os_string().into_string().ok()
 }
 
-/// The URL of the work folder, from that of what has this `name` in it.
+/// The URL of the work folder, given the `url` of the file at the relative path `name` in it.
 pub(super) fn folder_url<'a>(url: &'a str, name: &str) -> Option<&'a str> {
     let trimmed = |mut url: &'a str| {
         while let Some(rest) = url.strip_suffix("/.").or_else(|| url.strip_suffix('/')) {

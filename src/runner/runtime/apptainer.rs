@@ -10,22 +10,23 @@ use std::{
 };
 
 use super::{
-    Launcher, Setting, image,
+    Launcher, TaskContext, image,
     image::Cache,
     mounts,
-    share::{Share, TaskGpus},
-    tool::{Tool, last_words},
+    resources::{TaskGpus, TaskResources},
+    tool::{Tool, error_line},
 };
 use crate::{
     host::{folder, gpus},
-    runner::{files::Space, paths, plan::Step, report::Reporter},
+    runner::{files::PathScope, paths, plan::Step, report::Reporter},
 };
 
 const KERNEL_FOLDERS: [&str; 5] =
     ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/sys/devices"];
 const OWN_FAILURE: i32 = 255;
-/// A site may set these to mount more, or to pass variables in.
-const WIDENING: [&str; 6] = [
+/// Prefixes of variables that a site may set to add mounts, or to pass variables into the
+/// container.
+const BLOCKED_PREFIXES: [&str; 6] = [
     "APPTAINER_BIND",
     "APPTAINER_MOUNT",
     "APPTAINERENV_",
@@ -36,43 +37,45 @@ const WIDENING: [&str; 6] = [
 
 pub(super) struct Apptainer {
     tool: Tool,
-    share: Share,
+    resources: TaskResources,
     /// Each image's file on the scratch.
     images: BTreeMap<String, PathBuf>,
-    images_workdirs: Vec<PathBuf>,
+    image_workdirs: Vec<PathBuf>,
 }
 
 impl Apptainer {
     pub(super) fn new(
         tool: Tool,
-        share: Share,
-        setting: &Setting<'_>,
+        resources: TaskResources,
+        context: &TaskContext<'_>,
         reporter: &mut Reporter,
     ) -> Result<Self, String> {
-        let images = image::get_all(setting.plan, |index, name| {
-            let file = setting.scratch.join(format!("{index}.sif"));
+        let images = image::get_all(context.plan, |index, name| {
+            let file = context.scratch.join(format!("{index}.sif"));
             if name.starts_with('/') {
-                copy(setting, &paths::absolute(name)?, &file).map_err(|error| error.to_string())?;
+                copy(context, &paths::absolute(name)?, &file).map_err(|error| error.to_string())?;
             } else {
                 pull(&tool, name, &file, reporter)?;
             }
             Ok(file)
         })?;
-        let images_workdirs = mounts::images_workdirs(setting, reporter, |step, words| {
-            Ok(tool.look(exec(&tool, setting.scratch).arg(&images[step.image]).args(words)).ok())
+        let image_workdirs = mounts::image_workdirs(context, reporter, |step, words| {
+            Ok(tool
+                .output_in_image(exec(&tool, context.scratch).arg(&images[step.image]).args(words))
+                .ok())
         })?;
-        Ok(Self { tool, share, images, images_workdirs })
+        Ok(Self { tool, resources, images, image_workdirs })
     }
 }
 
 /// Apptainer keeps what it has fetched in a cache, and copies the image from there to `file`.
 fn pull(tool: &Tool, name: &str, file: &Path, reporter: &mut Reporter) -> Result<(), String> {
     let (full, mut cache) = (image::in_registry(name)?, Cache::of_this_node());
-    cache.keep(&full).map_err(|error| error.to_string())?;
+    cache.pin(&full).map_err(|error| error.to_string())?;
     let remove = |name: &str| {
         cache.folder_for(name).is_none_or(|it| !it.exists() || folder::remove(&it).is_ok())
     };
-    cache.make_room(&full, remove).map_err(|error| error.to_string())?;
+    cache.evict_for(&full, remove).map_err(|error| error.to_string())?;
     image::pull(tool, name, reporter, || {
         let mut command = tool.command();
         command.envs(cache.folder_for(&full).map(|folder| ("APPTAINER_CACHEDIR", folder)));
@@ -84,14 +87,15 @@ fn pull(tool: &Tool, name: &str, file: &Path, reporter: &mut Reporter) -> Result
 pub(super) fn exec(tool: &Tool, scratch: &Path) -> Command {
     let mut command = tool.command();
     for (name, _) in env::vars_os() {
-        if WIDENING.iter().any(|start| name.to_string_lossy().starts_with(start)) {
+        if BLOCKED_PREFIXES.iter().any(|start| name.to_string_lossy().starts_with(start)) {
             command.env_remove(name);
         }
     }
     command.args(["--silent", "exec", "--containall", "--no-eval", "--no-privs"]);
     command.args(["--no-mount=hostfs,cwd", "--workdir"]).arg(scratch);
     if rustix::process::geteuid().is_root() {
-        // Root needs no capability to write these. All of /sys would bring its cgroups, writable.
+        // Root needs no capability to write the kernel's folders, so they are mounted read-only.
+        // Mounting all of /sys would include its cgroups, writable.
         command.arg("--no-mount=sys");
         for folder in KERNEL_FOLDERS.into_iter().filter(|folder| Path::new(folder).exists()) {
             command.arg(format!("--mount=type=bind,src={folder},dst={folder},ro"));
@@ -100,33 +104,35 @@ pub(super) fn exec(tool: &Tool, scratch: &Path) -> Command {
     command
 }
 
-/// Apptainer would look the path up again, when it may lead somewhere else.
-fn copy(setting: &Setting<'_>, from: &Path, to: &Path) -> io::Result<u64> {
-    setting.allowed.find(from)?.copy_to(&mut File::create_new(to)?)
+/// Copies a local image to the scratch. Given the original path, apptainer would resolve it again,
+/// by when it may lead somewhere else.
+fn copy(context: &TaskContext<'_>, from: &Path, to: &Path) -> io::Result<u64> {
+    context.allowed.find(from)?.copy_to(&mut File::create_new(to)?)
 }
 
 impl Launcher for Apptainer {
-    fn command(&mut self, setting: &Setting<'_>, step: &Step<'_>) -> io::Result<Command> {
-        let mut command = exec(&self.tool, setting.scratch);
-        if !matches!(self.share.gpus, TaskGpus::None) {
+    fn command(&mut self, context: &TaskContext<'_>, step: &Step<'_>) -> io::Result<Command> {
+        let mut command = exec(&self.tool, context.scratch);
+        if !matches!(self.resources.gpus, TaskGpus::None) {
             command.arg("--nv");
         }
         if let Some(workdir) = &step.workdir {
             command.arg("--pwd").arg(workdir);
         }
-        command.args(mounts::of(setting, &self.images_workdirs)?.iter().map(mounts::Mount::option));
-        command.args(self.share.mounts.iter().map(mounts::Mount::read_only_option));
+        command.args(mounts::of(context, &self.image_workdirs)?.iter().map(mounts::Mount::option));
+        command.args(self.resources.mounts.iter().map(mounts::Mount::read_only_option));
         let inside = |(name, value): (&str, String)| (format!("APPTAINERENV_{name}"), value);
-        command.envs(self.share.defaults(step).into_iter().map(inside));
+        command.envs(self.resources.defaults(step).into_iter().map(inside));
         for (name, value) in &step.env {
             match *name {
-                // It takes this one in no other way.
-                "HOME" => command.arg("--home").arg(home(setting, value)?),
+                // Apptainer accepts HOME only through `--home`.
+                "HOME" => command.arg("--home").arg(home(context, value)?),
                 _ => command.env(format!("APPTAINERENV_{name}"), value),
             };
         }
-        // Apptainer shows every GPU, so an executor's own choice could be another task's.
-        if let TaskGpus::These(gpus) = &self.share.gpus {
+        // Apptainer exposes every GPU, so the task's assignment overrides an executor's own choice,
+        // which could be another task's GPU.
+        if let TaskGpus::Assigned(gpus) = &self.resources.gpus {
             command.envs(gpus::cuda_variables(gpus).map(inside));
         }
         command.arg(&self.images[step.image]).args(step.command);
@@ -134,27 +140,27 @@ impl Launcher for Apptainer {
     }
 
     fn exit_code(&mut self, status: i32, stderr: &str) -> io::Result<i32> {
-        let complaint = last_words(stderr);
-        match complaint.strip_prefix("FATAL:").filter(|_| status == OWN_FAILURE) {
+        let message = error_line(stderr);
+        match message.strip_prefix("FATAL:").filter(|_| status == OWN_FAILURE) {
             None => Ok(status),
             Some(fault) if fault.contains("executable file not found") => Ok(127),
             Some(fault) => Err(io::Error::other(format!("apptainer: {}", fault.trim()))),
         }
     }
 
-    fn clear(&mut self, setting: &Setting<'_>) -> io::Result<()> {
-        mounts::withdraw(setting.plan, setting.tree)
+    fn clear(&mut self, context: &TaskContext<'_>) -> io::Result<()> {
+        mounts::remove_placeholders(context.plan, context.tree)
     }
 }
 
 /// The value of `--home`: a folder of the tree, and where it is mounted.
-fn home(setting: &Setting<'_>, value: &str) -> io::Result<String> {
+fn home(context: &TaskContext<'_>, value: &str) -> io::Result<String> {
     let refuse =
         |fault: &str| io::Error::other(format!("apptainer cannot take this HOME: {fault}"));
     if value.contains(':') {
         return Err(refuse("it has a colon in it"));
     }
     let path = paths::in_container(value).map_err(|fault| refuse(&fault))?;
-    let source = setting.tree.folder(&path)?.real_path()?;
+    let source = context.tree.folder(&path)?.real_path()?;
     Ok(format!("{}:{}", source.display(), path.display()))
 }

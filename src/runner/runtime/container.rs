@@ -1,4 +1,4 @@
-//! A container of podman's or docker's, which is written down for as long as it may exist.
+//! A podman or docker container. It is recorded in the job's folder for as long as it may exist.
 
 use std::{
     fs, io,
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{
     oci::parent,
-    tool::{CALL_LIMIT, Tool},
+    tool::{CALL_TIMEOUT, Tool},
 };
 use crate::{
     host,
@@ -22,7 +22,8 @@ use crate::{
 pub(super) struct Container {
     pub runtime: Runtime,
     pub name: String,
-    /// The cgroups at this path that were made for it go with it.
+    /// The `--cgroup-parent` path. The cgroups that were created there are removed with the
+    /// container.
     #[serde(default)]
     pub cgroup_parent: Option<PathBuf>,
 }
@@ -32,12 +33,12 @@ impl Container {
         Self { runtime, name: format!("snugfit-{}", Uuid::new_v4().simple()), cgroup_parent: None }
     }
 
-    pub(super) fn write_down(&self, folder: &Path) -> io::Result<()> {
+    pub(super) fn save(&self, folder: &Path) -> io::Result<()> {
         let file = Job::container_file(folder);
         fs::write(&file, serde_json::to_vec(self)?).map_err(at(&file))
     }
 
-    /// It need not exist.
+    /// Removes the container, if it exists, and its record.
     pub(super) fn remove(&self, tool: &Tool, folder: &Path) -> io::Result<()> {
         let Self { runtime, name, cgroup_parent } = self;
         let mut command = tool.command();
@@ -45,7 +46,7 @@ impl Container {
         if *runtime == Runtime::Podman {
             command.args(["--time=0", "--ignore"]);
         }
-        match tool.ask(command.arg(name), CALL_LIMIT) {
+        match tool.output(command.arg(name), CALL_TIMEOUT) {
             Err(fault) if !fault.contains("No such container") => {
                 Err(io::Error::other(format!("cannot remove the container {name}: {fault}")))
             }
@@ -56,10 +57,10 @@ impl Container {
         }
     }
 
-    /// Runc or crun, and the id that it knows the container by.
-    fn beneath_podman(&self, tool: &Tool) -> Option<(String, String)> {
+    /// The OCI runtime under podman (runc or crun), and the id that it knows the container by.
+    fn oci_runtime(&self, tool: &Tool) -> Option<(String, String)> {
         let inspect = ["container", "inspect", "--format={{.OCIRuntime}} {{.Id}}", &self.name];
-        let answer = tool.ask(tool.command().args(inspect), CALL_LIMIT).ok()?;
+        let answer = tool.output(tool.command().args(inspect), CALL_TIMEOUT).ok()?;
         answer.rsplit_once(' ').map(|(program, id)| (program.to_owned(), id.to_owned()))
     }
 }
@@ -72,12 +73,12 @@ pub(crate) fn remove_leftover(folder: &Path) -> io::Result<()> {
     };
     let tool = Tool::find(container.runtime).map_err(io::Error::other)?;
     let is_podman = container.runtime == Runtime::Podman;
-    let beneath = if is_podman { container.beneath_podman(&tool) } else { None };
+    let oci_runtime = if is_podman { container.oci_runtime(&tool) } else { None };
     let removed = container.remove(&tool, folder);
     // Once its monitor is dead, podman leaves runc's or crun's record, and with it the cgroups.
-    if let Some((program, id)) = beneath {
+    if let Some((program, id)) = oci_runtime {
         let _ = host::tool::run(&program, &[&"delete", &"--force", &id]);
     }
-    // A podman that finds the monitor dead may only note that, and fail.
+    // A podman that finds the container's monitor dead may only record that and fail, so try again.
     removed.or_else(|_| container.remove(&tool, folder))
 }

@@ -9,10 +9,10 @@ use std::{fmt, time::Duration};
 use super::tool::Tool;
 use crate::protocol::{RunnerSettings, Runtime};
 
-const PROBE_LIMIT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONTAINER_RUNTIMES: [Runtime; 3] = [Runtime::Podman, Runtime::Docker, Runtime::Apptainer];
 
-/// A runtime that answered. It is shown as a phrase for a start-up line.
+/// A runtime that works. It is displayed as a phrase for the start-up message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Detected {
     pub runtime: Runtime,
@@ -30,7 +30,7 @@ impl fmt::Display for Detected {
 }
 
 /// The runtime that the settings name, or else the first container runtime that works.
-/// It starts programs, so call it once and put the answer in the settings.
+/// This starts programs, so call it once and put the result in the settings.
 pub(crate) fn detect(settings: &RunnerSettings) -> Result<Detected, String> {
     if let Some(runtime) = settings.runtime {
         let cure = "install or mend it, or choose another with --runtime";
@@ -53,19 +53,19 @@ pub(crate) fn detect(settings: &RunnerSettings) -> Result<Detected, String> {
 
 fn probe(runtime: Runtime) -> Result<Detected, String> {
     let tool = Tool::find(runtime)?;
-    let ask = |arguments: &[&str]| {
-        let answer = tool.ask(tool.command().args(arguments), PROBE_LIMIT);
+    let output = |arguments: &[&str]| {
+        let answer = tool.output(tool.command().args(arguments), PROBE_TIMEOUT);
         answer.map_err(|fault| format!("{}: {fault}", tool.name()))
     };
     let version = match runtime {
-        // Unlike `--version`, these need the image store and the engine.
-        Runtime::Podman => ask(&["version", "--format", "{{.Client.Version}}"])?,
-        Runtime::Docker => ask(&["version", "--format", "{{.Server.Version}}"])?,
-        Runtime::Apptainer => ask(&["--version"])?,
+        // Unlike `--version`, these commands fail unless the image store and the engine work.
+        Runtime::Podman => output(&["version", "--format", "{{.Client.Version}}"])?,
+        Runtime::Docker => output(&["version", "--format", "{{.Server.Version}}"])?,
+        Runtime::Apptainer => output(&["--version"])?,
         Runtime::Host => {
             let trial = ["--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh"];
-            ask(&[&trial[..], &["-c", ":"]].concat())?;
-            ask(&["--version"])?
+            output(&[&trial[..], &["-c", ":"]].concat())?;
+            output(&["--version"])?
         }
     };
     let version = version.split_whitespace().next_back().unwrap_or_default().to_owned();

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use crate::runner::plan::Plan;
 
-/// Gets each image once, and gives what `get` made of each name.
+/// Calls `get` once for each distinct image, and returns the results by image name.
 pub(super) fn get_all<T>(
     plan: &Plan<'_>,
     mut get: impl FnMut(usize, &str) -> Result<T, String>,
@@ -27,19 +27,19 @@ pub(super) fn get_all<T>(
     Ok(images)
 }
 
-/// The name with its registry, which is Docker Hub where it has none. Runtimes also take forms such
-/// as `oci-archive:/path`, which would read this machine's files.
+/// The image's full name with its registry, Docker Hub by default. Other forms that runtimes
+/// accept, such as `oci-archive:/path`, are refused because they would read this machine's files.
 pub(super) fn in_registry(image: &str) -> Result<String, String> {
     let name = image.strip_prefix("docker://").unwrap_or(image);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
     let is_part = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric());
     let first = name.split_once('/').map(|(first, _)| first);
     let port = first.and_then(|first| first.split_once(':')).map(|(_, port)| port);
-    let is_sound = name.chars().all(is_plain)
+    let is_valid = name.chars().all(is_plain)
         && name.split('/').all(is_part)
         && port.is_none_or(|port| port.parse::<u16>().is_ok());
     match first {
-        _ if !is_sound => Err("it is not a name in a registry, such as ubuntu:24.04".to_owned()),
+        _ if !is_valid => Err("it is not a name in a registry, such as ubuntu:24.04".to_owned()),
         Some(host) if host.contains(['.', ':']) || host == "localhost" => Ok(name.to_owned()),
         Some(_) => Ok(format!("docker.io/{name}")),
         None => Ok(format!("docker.io/library/{name}")),
@@ -51,7 +51,7 @@ mod tests {
     use super::in_registry;
 
     #[test]
-    fn a_short_name_is_docker_hubs() {
+    fn a_short_name_means_docker_hub() {
         for (short, full) in [
             ("ubuntu:24.04", "docker.io/library/ubuntu:24.04"),
             ("docker://broad/gatk@sha256:ab", "docker.io/broad/gatk@sha256:ab"),

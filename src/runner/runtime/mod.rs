@@ -1,4 +1,4 @@
-//! What runs an executor.
+//! The runtimes that run an executor: podman, docker, apptainer, bubblewrap and Kubernetes pods.
 
 mod apptainer;
 mod container;
@@ -8,7 +8,7 @@ mod image;
 mod mounts;
 mod oci;
 pub(super) mod pod;
-mod share;
+mod resources;
 mod streams;
 mod tool;
 
@@ -22,64 +22,65 @@ use std::{
     process::Command,
 };
 
-use self::{apptainer::Apptainer, host::Host, oci::Oci, share::Share, tool::Tool};
+use self::{apptainer::Apptainer, host::Host, oci::Oci, resources::TaskResources, tool::Tool};
 use super::{
-    files::{Allowed, Entry, Tree},
+    files::{AllowedFolders, Entry, Tree},
     plan::{Plan, Step},
     report::Reporter,
 };
 use crate::protocol::{Job, Runtime};
 
 /// What the executors of one task have in common.
-pub(super) struct Setting<'a> {
+pub(super) struct TaskContext<'a> {
     pub job: &'a Job,
     /// The job's own folder.
     pub folder: &'a Path,
     pub plan: &'a Plan<'a>,
     pub tree: &'a Tree,
-    pub allowed: &'a Allowed,
+    pub allowed: &'a AllowedFolders,
     /// The private folder that holds the tree.
     pub scratch: &'a Path,
-    /// Folders of this machine, by their paths in the container.
+    /// Folders of this machine that are mounted in place, each with its path in the container.
     pub in_place: Vec<(PathBuf, Entry)>,
 }
 
 pub(super) trait Launcher {
-    fn command(&mut self, setting: &Setting<'_>, step: &Step<'_>) -> io::Result<Command>;
+    fn command(&mut self, context: &TaskContext<'_>, step: &Step<'_>) -> io::Result<Command>;
 
     /// The executor's exit code, given the command's. A failure of the runtime is an error.
     fn exit_code(&mut self, status: i32, stderr: &str) -> io::Result<i32>;
 
     /// Whether the runtime saw a process of the executor that has just ended run out of memory.
-    fn was_out_of_memory(&self, _setting: &Setting<'_>) -> bool {
+    fn was_out_of_memory(&self, _context: &TaskContext<'_>) -> bool {
         false
     }
 
-    /// Follows every command, however that ended. After it no process of the executor is left.
-    fn clear(&mut self, setting: &Setting<'_>) -> io::Result<()>;
+    /// Cleans up after every command, however it ended. Afterwards no process of the executor is
+    /// left.
+    fn clear(&mut self, context: &TaskContext<'_>) -> io::Result<()>;
 }
 
 /// Finds the runtime and the images, so that a wrong name fails before any input is fetched.
 pub(super) fn prepare(
-    setting: &Setting<'_>,
+    context: &TaskContext<'_>,
     reporter: &mut Reporter,
 ) -> Result<Box<dyn Launcher>, String> {
-    let settings = &setting.job.settings;
+    let settings = &context.job.settings;
     let runtime = match settings.runtime {
         Some(runtime) => runtime,
         None => detect(settings)?.runtime,
     };
     let tool = Tool::find(runtime)?;
     if runtime != Runtime::Host {
-        mounts::check(setting)?;
+        mounts::check(context)?;
     }
-    let share =
-        Share::take(setting).map_err(|error| format!("cannot show it its cpus: {error}"))?;
+    let resources = TaskResources::take(context)
+        .map_err(|error| format!("cannot show it its cpus: {error}"))?;
     Ok(match runtime {
-        Runtime::Host => Box::new(Host::new(tool, share, setting, reporter)),
-        Runtime::Apptainer => Box::new(Apptainer::new(tool, share, setting, reporter)?),
+        Runtime::Host => Box::new(Host::new(tool, resources, context, reporter)),
+        Runtime::Apptainer => Box::new(Apptainer::new(tool, resources, context, reporter)?),
         Runtime::Podman | Runtime::Docker => {
-            Box::new(Oci::new(runtime, tool, share, setting, reporter)?)
+            Box::new(Oci::new(runtime, tool, resources, context, reporter)?)
         }
     })
 }

@@ -8,17 +8,17 @@ use std::{
     time::SystemTime,
 };
 
-use super::Setting;
+use super::TaskContext;
 use crate::{
     host::at,
     runner::{
-        files::{Space, Tree, is_missing},
+        files::{PathScope, Tree, is_missing},
         plan::{Output, Plan, Step},
         report::Reporter,
     },
 };
 
-/// An image does not work with one of these covered.
+/// Folders that a mount must not cover, because the image would not work.
 const SYSTEM_FOLDERS: [&str; 15] = [
     "/",
     "/bin",
@@ -36,9 +36,10 @@ const SYSTEM_FOLDERS: [&str; 15] = [
     "/usr/sbin",
     "/var",
 ];
-/// Beyond this, inputs are mounted by their folders: each mount slows a container's start.
+/// With more mounts than this, the inputs' folders are mounted instead: each mount slows a
+/// container's start.
 const MAX_MOUNTS: usize = 200;
-/// The time of an empty file that is mounted for an output, until the task writes to it.
+/// The modification time of an output's empty placeholder file, until the task writes to it.
 const UNWRITTEN: SystemTime = SystemTime::UNIX_EPOCH;
 
 pub(super) struct Mount {
@@ -51,35 +52,36 @@ fn is_system(folder: &Path) -> bool {
 }
 
 /// Refuses what would cover a folder that the image needs, or could not be mounted safely.
-pub(super) fn check(setting: &Setting<'_>) -> Result<(), String> {
+pub(super) fn check(context: &TaskContext<'_>) -> Result<(), String> {
     let needs_folder = |one: &&Output| {
         is_system(&one.folder) && (one.wildcards.is_some() || one.folder == one.path)
     };
-    if let Some(output) = setting.plan.outputs.iter().find(needs_folder) {
+    if let Some(output) = context.plan.outputs.iter().find(needs_folder) {
         return Err(format!(
             "the output `{}` would hide the image's `{}`; put it in a folder such as /outputs",
             output.path.display(),
             output.folder.display()
         ));
     }
-    for (path, entry) in setting.in_place.iter().filter(|_| setting.job.attached_to.is_none()) {
+    for (path, entry) in context.in_place.iter().filter(|_| context.job.attached_to.is_none()) {
         let refuse = |error| format!("cannot mount the input `{}`: {error}", path.display());
-        setting.allowed.check_fixed(entry).map_err(refuse)?;
+        context.allowed.check_stable_path(entry).map_err(refuse)?;
     }
     Ok(())
 }
 
 /// The workdirs in which an image has files of its own, which a mount would hide. `list` runs a
-/// command in an executor's image. A workdir among the task's volumes and outputs is not asked about.
-pub(super) fn images_workdirs(
-    setting: &Setting<'_>,
+/// command in an executor's image. A workdir inside the task's volumes or output folders is not
+/// checked.
+pub(super) fn image_workdirs(
+    context: &TaskContext<'_>,
     reporter: &mut Reporter,
     mut list: impl FnMut(&Step<'_>, [&OsStr; 3]) -> io::Result<Option<String>>,
 ) -> Result<Vec<PathBuf>, String> {
-    let plan = setting.plan;
+    let plan = context.plan;
     let outputs = plan.outputs.iter().map(|one| &one.folder).filter(|folder| !is_system(folder));
-    let lent = setting.in_place.iter().map(|(path, _)| path);
-    let declared = plan.volumes.iter().chain(outputs).chain(lent).map(PathBuf::as_path);
+    let in_place_paths = context.in_place.iter().map(|(path, _)| path);
+    let declared = plan.volumes.iter().chain(outputs).chain(in_place_paths).map(PathBuf::as_path);
     let declared: Vec<_> = declared.chain([Path::new("/tmp")]).collect();
     let (mut asked, mut found) = (BTreeSet::new(), Vec::new());
     for step in &plan.steps {
@@ -99,18 +101,18 @@ pub(super) fn images_workdirs(
     Ok(found)
 }
 
-/// The outputs whose folders cannot be mounted.
-fn lone_outputs<'a>(plan: &'a Plan<'_>) -> impl Iterator<Item = &'a Path> {
+/// The outputs that are mounted as single files, because their folders are system folders.
+fn file_mounted_outputs<'a>(plan: &'a Plan<'_>) -> impl Iterator<Item = &'a Path> {
     plan.outputs.iter().filter(|one| is_system(&one.folder)).map(|one| one.path.as_path())
 }
 
 /// The paths to mount, none of them inside another.
-pub(super) fn targets<'a>(plan: &'a Plan<'_>, images_own: &[PathBuf]) -> Vec<&'a Path> {
+pub(super) fn targets<'a>(plan: &'a Plan<'_>, image_workdirs: &[PathBuf]) -> Vec<&'a Path> {
     let may_cover =
-        |folder: &&Path| !is_system(folder) && !images_own.iter().any(|it| it == folder);
+        |folder: &&Path| !is_system(folder) && !image_workdirs.iter().any(|it| it == folder);
     let folders = plan.folders().filter(may_cover);
     let volumes = plan.volumes.iter().map(PathBuf::as_path);
-    let all = folders.chain(volumes).chain(plan.files()).chain(lone_outputs(plan));
+    let all = folders.chain(volumes).chain(plan.files()).chain(file_mounted_outputs(plan));
     let mut targets = outermost(all.chain([Path::new("/tmp")]));
     while targets.len() > MAX_MOUNTS {
         let parent = |path: &'a Path| path.parent().filter(may_cover);
@@ -129,18 +131,18 @@ pub(super) fn outermost<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<&'a Pa
 }
 
 /// The mounts for the next executor, parents first.
-pub(super) fn of(setting: &Setting<'_>, images_own: &[PathBuf]) -> io::Result<Vec<Mount>> {
-    let Setting { plan, tree, in_place, .. } = setting;
-    for path in lone_outputs(plan).filter(|path| tree.find(path).is_err()) {
-        make_stand_in(tree, path)?;
+pub(super) fn of(context: &TaskContext<'_>, image_workdirs: &[PathBuf]) -> io::Result<Vec<Mount>> {
+    let TaskContext { plan, tree, in_place, .. } = context;
+    for path in file_mounted_outputs(plan).filter(|path| tree.find(path).is_err()) {
+        make_placeholder(tree, path)?;
     }
     let mut mounts = Vec::new();
-    for target in targets(plan, images_own) {
+    for target in targets(plan, image_workdirs) {
         if in_place.iter().any(|(folder, _)| target.starts_with(folder)) {
             continue;
         }
         match tree.find(target) {
-            // A later executor's stream.
+            // The path is a later executor's stream file, which does not exist yet.
             Err(error) if is_missing(&error) => {}
             found => {
                 let source = found.map_err(at(target))?.real_path()?;
@@ -154,16 +156,16 @@ pub(super) fn of(setting: &Setting<'_>, images_own: &[PathBuf]) -> io::Result<Ve
     Ok(mounts)
 }
 
-pub(super) fn make_stand_in(tree: &Tree, path: &Path) -> io::Result<()> {
+pub(super) fn make_placeholder(tree: &Tree, path: &Path) -> io::Result<()> {
     tree.create(path, false)?.set_modified(UNWRITTEN)
 }
 
-/// Removes the stand-ins that were not written, so that those outputs count as missing.
-pub(super) fn withdraw(plan: &Plan<'_>, tree: &Tree) -> io::Result<()> {
-    withdraw_all(lone_outputs(plan), tree)
+/// Removes the placeholders that were not written, so that those outputs count as missing.
+pub(super) fn remove_placeholders(plan: &Plan<'_>, tree: &Tree) -> io::Result<()> {
+    remove_placeholders_at(file_mounted_outputs(plan), tree)
 }
 
-pub(super) fn withdraw_all<'a>(
+pub(super) fn remove_placeholders_at<'a>(
     paths: impl Iterator<Item = &'a Path>,
     tree: &Tree,
 ) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Executors that Kubernetes has started beside the runner, each waiting in its own container.
 //!
-//! Each has a folder of pipes, which it cannot change: for its turn, its streams and its status.
+//! Each executor has a read-only folder of named pipes: for its start signal, its streams and its
+//! status.
 
 use std::{
     fs,
@@ -18,30 +19,30 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Launcher, Setting, image, mounts, share, streams::wait_until};
+use super::{Launcher, TaskContext, image, mounts, resources, streams::wait_until};
 use crate::{
     host::{at, cpus, system, tool, unless_gone},
     protocol::{Job, PodLayout, registry::LONGEST_PULL},
     runner::{
         TASK_FOLDER, TREE_FOLDER,
-        files::{Space, is_missing},
+        files::{PathScope, is_missing},
         plan::{Plan, Step},
         stop,
     },
     units::{Elapsed, Millicores},
 };
 
-/// It is linked statically, so it runs in any image.
+/// The shell for executors' containers. It is linked statically, so it runs in any image.
 const SHELL: &str = "busybox";
-const TURN: &str = "turn";
-const PIPES: [&str; 5] = [TURN, "in", "out", "err", "status"];
+const START_PIPE: &str = "turn";
+const PIPES: [&str; 5] = [START_PIPE, "in", "out", "err", "status"];
 /// Made by `relay.sh` if the kernel has killed one of the executor's processes.
 const OUT_OF_MEMORY: &str = "out-of-memory";
 const WAIT: &str = include_str!("pod/wait.sh");
 const RELAY: &str = include_str!("pod/relay.sh");
 const RUN: &str = include_str!("pod/run.sh");
 
-/// The containers and mounts that a job needs. It touches no file.
+/// The containers and mounts that a job needs. No file is touched.
 pub(crate) fn pod_layout(job: &Job) -> Result<PodLayout, String> {
     let mut plan = Plan::new(&job.document, &job.settings)?;
     let in_place = plan.take_in_place();
@@ -54,19 +55,20 @@ pub(crate) fn pod_layout(job: &Job) -> Result<PodLayout, String> {
     let tree = Path::new(TASK_FOLDER).join(TREE_FOLDER);
     let mount =
         |target: &Path| (tree.join(target.strip_prefix("/").unwrap_or(target)), target.to_owned());
-    let cpu_files =
-        share::CPU_FILES.map(|(target, name)| (Path::new(TASK_FOLDER).join(name), target.into()));
+    let cpu_files = resources::CPU_FILES
+        .map(|(target, name)| (Path::new(TASK_FOLDER).join(name), target.into()));
     let mounts = targets(&plan, in_place.iter()).into_iter().map(mount).chain(cpu_files).collect();
     Ok(PodLayout { executors, mounts, in_place })
 }
 
-/// No image can be looked into beforehand, so a workdir that holds no output is left as it is.
+/// The paths to mount. A pod's images cannot be inspected beforehand, so a workdir that holds no
+/// output is not mounted over.
 fn targets<'a, 'b>(
     plan: &'a Plan<'_>,
-    lent: impl Iterator<Item = &'b PathBuf> + Clone,
+    in_place: impl Iterator<Item = &'b PathBuf> + Clone,
 ) -> Vec<&'a Path> {
     let workdirs = plan.steps.iter().filter_map(|step| step.workdir.clone());
-    let images_own: Vec<_> =
+    let image_workdirs: Vec<_> =
         workdirs.filter(|it| plan.outputs.iter().all(|one| one.folder != *it)).collect();
     // A missing standard input must stay missing.
     let is_only_read = |path: &Path| {
@@ -75,32 +77,34 @@ fn targets<'a, 'b>(
             && plan.files().any(|file| file == path)
             && plan.outputs.iter().all(|one| one.path != path)
     };
-    let mut targets = mounts::targets(plan, &images_own);
-    targets
-        .retain(|target| !is_only_read(target) && !lent.clone().any(|it| target.starts_with(it)));
+    let mut targets = mounts::targets(plan, &image_workdirs);
+    targets.retain(|target| {
+        !is_only_read(target) && !in_place.clone().any(|it| target.starts_with(it))
+    });
     targets
 }
 
-fn targets_of<'a>(setting: &Setting<'a>) -> Vec<&'a Path> {
-    targets(setting.plan, setting.in_place.iter().map(|(path, _)| path))
+fn targets_of<'a>(context: &TaskContext<'a>) -> Vec<&'a Path> {
+    targets(context.plan, context.in_place.iter().map(|(path, _)| path))
 }
 
-/// Makes all that the executors' containers mount. The kubelet would make a folder of what is missing.
-pub(in crate::runner) fn furnish(setting: &Setting<'_>) -> Result<(), String> {
-    mounts::check(setting)?;
-    let furnish = || -> io::Result<()> {
-        for target in targets_of(setting) {
-            if setting.tree.find(target).is_err_and(|error| is_missing(&error)) {
-                mounts::make_stand_in(setting.tree, target).map_err(at(target))?;
+/// Creates everything that the executors' containers mount. The kubelet would create any missing
+/// path as a folder.
+pub(in crate::runner) fn prepare(context: &TaskContext<'_>) -> Result<(), String> {
+    mounts::check(context)?;
+    let prepare = || -> io::Result<()> {
+        for target in targets_of(context) {
+            if context.tree.find(target).is_err_and(|error| is_missing(&error)) {
+                mounts::make_placeholder(context.tree, target).map_err(at(target))?;
             }
         }
-        let cpus = setting.job.request.cpus;
-        share::write_cpu_files(cpus, setting.scratch)?;
+        let cpus = context.job.request.cpus;
+        resources::write_cpu_files(cpus, context.scratch)?;
         let shell = tool::find(SHELL)?;
         let mut first: Option<PathBuf> = None;
-        for (index, step) in setting.plan.steps.iter().enumerate() {
-            let folder = setting.folder.join(PodLayout::step_folder(index));
-            furnish_step(&folder, step, cpus).map_err(at(&folder))?;
+        for (index, step) in context.plan.steps.iter().enumerate() {
+            let folder = context.folder.join(PodLayout::step_folder(index));
+            prepare_step(&folder, step, cpus).map_err(at(&folder))?;
             match &first {
                 Some(first) => fs::hard_link(first, folder.join(SHELL))?,
                 None => drop(fs::copy(&shell, first.insert(folder.join(SHELL)))?),
@@ -108,10 +112,10 @@ pub(in crate::runner) fn furnish(setting: &Setting<'_>) -> Result<(), String> {
         }
         Ok(())
     };
-    furnish().map_err(|error| format!("cannot ready the pod: {error}"))
+    prepare().map_err(|error| format!("cannot ready the pod: {error}"))
 }
 
-fn furnish_step(folder: &Path, step: &Step<'_>, cpus: Millicores) -> io::Result<()> {
+fn prepare_step(folder: &Path, step: &Step<'_>, cpus: Millicores) -> io::Result<()> {
     // The kubelet runs an init container again if the pod's sandbox has to be made anew.
     unless_gone(fs::remove_dir_all(folder))?;
     fs::create_dir_all(folder)?;
@@ -120,7 +124,7 @@ fn furnish_step(folder: &Path, step: &Step<'_>, cpus: Millicores) -> io::Result<
         fs::set_permissions(pipe, Permissions::from_mode(0o666))?;
     }
     fs::write(folder.join("wait"), WAIT)?;
-    // The image's variables come before these, and the executor's before both.
+    // These are defaults: the image's variables override them, and the executor's override both.
     let default = |(name, count)| format!("export {name}=\"${{{name}:-{count}}}\"\n");
     fs::write(
         folder.join("run"),
@@ -128,7 +132,7 @@ fn furnish_step(folder: &Path, step: &Step<'_>, cpus: Millicores) -> io::Result<
     )
 }
 
-/// Sets the values that `run.sh` works with.
+/// The executor's start script: the values that `run.sh` needs, followed by `run.sh` itself.
 fn script(step: &Step<'_>) -> io::Result<String> {
     let line = |words: Vec<&str>| shlex::try_join(words).map_err(io::Error::other);
     let variables: Vec<_> =
@@ -145,27 +149,29 @@ fn script(step: &Step<'_>) -> io::Result<String> {
 }
 
 pub(in crate::runner) struct Pod {
-    /// The folder and the pipe `turn` of each executor to come. Closing that pipe ends its container.
+    /// The folder and start pipe of each executor that has yet to run. Closing the pipe ends its
+    /// container.
     waiting: vec::IntoIter<(PathBuf, File)>,
     running: Option<(PathBuf, File)>,
-    /// Files that are mounted by themselves, which the runner replaces when it opens a stream.
+    /// Stream files that are mounted singly. The runner replaces such a file when it opens the
+    /// stream, so the content is copied back to the mounted file for later executors.
     stale: Vec<(PathBuf, File)>,
 }
 
 impl Pod {
-    /// Waits until every image has been pulled and started.
-    pub(in crate::runner) fn gather(setting: &Setting<'_>) -> io::Result<Self> {
+    /// Waits until every executor's image has been pulled and its container has started.
+    pub(in crate::runner) fn connect(context: &TaskContext<'_>) -> io::Result<Self> {
         let mut waiting = Vec::new();
-        for index in 0..setting.plan.steps.len() {
-            let folder = setting.folder.join(PodLayout::step_folder(index));
+        for index in 0..context.plan.steps.len() {
+            let folder = context.folder.join(PodLayout::step_folder(index));
             let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let mut opened = Err(Errno::NXIO);
-            let has_come = wait_until(LONGEST_PULL, || {
-                opened = rustix::fs::open(folder.join(TURN), flags, Mode::empty());
+            let has_started = wait_until(LONGEST_PULL, || {
+                opened = rustix::fs::open(folder.join(START_PIPE), flags, Mode::empty());
                 !matches!(opened, Err(Errno::NXIO)) || stop::status().is_some()
             });
             stop::check()?;
-            if !has_come {
+            if !has_started {
                 let time = Elapsed(LONGEST_PULL);
                 return Err(io::Error::other(format!(
                     "executors[{index}] had no image after {time}"
@@ -175,29 +181,29 @@ impl Pod {
         }
         let mut stale = Vec::new();
         let streams =
-            setting.plan.steps.iter().flat_map(|step| [&step.stdout, &step.stderr]).flatten();
-        let mounted = targets_of(setting);
+            context.plan.steps.iter().flat_map(|step| [&step.stdout, &step.stderr]).flatten();
+        let mounted = targets_of(context);
         for path in streams.filter(|path| mounted.contains(&path.as_path())) {
-            let entry = setting.tree.find(path)?;
+            let entry = context.tree.find(path)?;
             if entry.metadata.is_file() {
-                stale.push((path.clone(), File::options().append(true).open(entry.pinned())?));
+                stale.push((path.clone(), File::options().append(true).open(entry.fd_path())?));
             }
         }
         Ok(Self { waiting: waiting.into_iter(), running: None, stale })
     }
 
-    /// Ends the containers, and removes the stand-ins that nobody has written.
-    pub(in crate::runner) fn disband(self, setting: &Setting<'_>) -> io::Result<()> {
+    /// Ends the containers, and removes the placeholders that were not written.
+    pub(in crate::runner) fn close(self, context: &TaskContext<'_>) -> io::Result<()> {
         drop(self);
-        mounts::withdraw_all(targets_of(setting).into_iter(), setting.tree)
+        mounts::remove_placeholders_at(targets_of(context).into_iter(), context.tree)
     }
 }
 
 impl Launcher for Pod {
-    fn command(&mut self, _: &Setting<'_>, _: &Step<'_>) -> io::Result<Command> {
-        let (folder, turn) = self.waiting.next().ok_or(io::ErrorKind::NotFound)?;
-        let told = self.running.insert((folder.clone(), turn)).1.write_all(b"\n");
-        told.map_err(|_| io::Error::other("its container ended before its turn"))?;
+    fn command(&mut self, _: &TaskContext<'_>, _: &Step<'_>) -> io::Result<Command> {
+        let (folder, start_pipe) = self.waiting.next().ok_or(io::ErrorKind::NotFound)?;
+        let written = self.running.insert((folder.clone(), start_pipe)).1.write_all(b"\n");
+        written.map_err(|_| io::Error::other("its container ended before its turn"))?;
         let mut command = Command::new(folder.join(SHELL));
         command.args(["sh", "-c", RELAY]).current_dir(folder);
         Ok(command)
@@ -207,15 +213,15 @@ impl Launcher for Pod {
         Ok(status)
     }
 
-    fn was_out_of_memory(&self, _: &Setting<'_>) -> bool {
+    fn was_out_of_memory(&self, _: &TaskContext<'_>) -> bool {
         self.running.as_ref().is_some_and(|(folder, _)| folder.join(OUT_OF_MEMORY).exists())
     }
 
-    fn clear(&mut self, setting: &Setting<'_>) -> io::Result<()> {
+    fn clear(&mut self, context: &TaskContext<'_>) -> io::Result<()> {
         self.running = None;
         let is_last = self.waiting.len() == 0;
         for (path, mounted) in self.stale.iter_mut().filter(|_| !is_last) {
-            let Ok(entry) = setting.tree.find(path) else { continue };
+            let Ok(entry) = context.tree.find(path) else { continue };
             if entry.metadata.ino() != mounted.metadata()?.ino() {
                 mounted.set_len(0)?;
                 io::copy(&mut entry.read()?, mounted)?;

@@ -20,7 +20,7 @@ use crate::{
     host::{Locked, at, keeper::shell_status},
     protocol::Complaint,
     runner::{
-        files::{Space, Tree},
+        files::{PathScope, Tree},
         plan::Step,
         stop,
     },

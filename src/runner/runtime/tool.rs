@@ -19,20 +19,21 @@ use crate::{
     runner::stop,
 };
 
-/// For calls that fetch and run nothing.
-pub(super) const CALL_LIMIT: Duration = Duration::from_secs(120);
-/// For a call that starts a container, which a stop ends.
-const LOOK_LIMIT: Duration = Duration::from_mins(10);
-const MAX_COMPLAINT_CHARACTERS: usize = 600;
-/// For a program that is given up to remove its temporary files.
+/// The timeout for calls that pull no image and run no container.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// The timeout for a call that starts a container to inspect an image. A stop signal ends it
+/// sooner.
+const IMAGE_CALL_TIMEOUT: Duration = Duration::from_mins(10);
+const MAX_ERROR_CHARACTERS: usize = 600;
+/// The time that an aborted program gets to remove its temporary files.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) enum Finished {
-    /// With what it printed.
+    /// Holds the program's standard output.
     Success(String),
-    /// With its complaint.
+    /// Holds the program's standard error.
     Failure(String),
-    GivenUp,
+    Aborted,
 }
 
 #[derive(Clone)]
@@ -55,25 +56,26 @@ impl Tool {
         self.name
     }
 
-    /// It keeps the environment, in which a registry's credential helper may need cloud keys.
+    /// A command for the program. It inherits the environment, in which a registry's credential
+    /// helper may need cloud keys, except for snugfit's token.
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(&self.file);
         command.env_remove(TOKEN_VARIABLE);
         command
     }
 
-    /// What `command` prints, or the last line of its complaint. A stop does not end it, since it
-    /// may be the call that tidies up after one.
-    pub(super) fn ask(&self, command: &mut Command, limit: Duration) -> Result<String, String> {
-        self.ask_unless(command, limit, || false)
+    /// Runs `command`, and returns its standard output or else its error line. A stop signal does
+    /// not end the call, since it may be part of the clean-up after that signal.
+    pub(super) fn output(&self, command: &mut Command, limit: Duration) -> Result<String, String> {
+        self.output_unless(command, limit, || false)
     }
 
-    /// Like [`Self::ask`], for a short command in an image.
-    pub(super) fn look(&self, command: &mut Command) -> Result<String, String> {
-        self.ask_unless(command, LOOK_LIMIT, || stop::status().is_some())
+    /// Like [`Self::output`], for a short command in an image. A stop signal ends the call.
+    pub(super) fn output_in_image(&self, command: &mut Command) -> Result<String, String> {
+        self.output_unless(command, IMAGE_CALL_TIMEOUT, || stop::status().is_some())
     }
 
-    fn ask_unless(
+    fn output_unless(
         &self,
         command: &mut Command,
         limit: Duration,
@@ -82,20 +84,21 @@ impl Tool {
         let began = Instant::now();
         match self.run_unless(command, |_| began.elapsed() >= limit || is_stopped())? {
             Finished::Success(answer) => Ok(answer.trim().to_owned()),
-            Finished::Failure(complaint) => Err(last_words(&complaint)),
-            Finished::GivenUp => {
+            Finished::Failure(stderr) => Err(error_line(&stderr)),
+            Finished::Aborted => {
                 Err(self.cannot_run(format!("no answer in {} s", limit.as_secs())))
             }
         }
     }
 
-    /// `give_up` is asked again and again, with the program's id.
+    /// Runs `command` until it ends or `should_abort`, which is polled with its process id, returns
+    /// true.
     pub(super) fn run_unless(
         &self,
         command: &mut Command,
-        give_up: impl FnMut(Pid) -> bool,
+        should_abort: impl FnMut(Pid) -> bool,
     ) -> Result<Finished, String> {
-        finish(command, give_up).map_err(|error| self.cannot_run(error))
+        finish(command, should_abort).map_err(|error| self.cannot_run(error))
     }
 
     fn cannot_run(&self, cause: impl std::fmt::Display) -> String {
@@ -103,13 +106,16 @@ impl Tool {
     }
 }
 
-/// Its streams go to files, since a helper that it leaves behind would hold a pipe open.
-fn finish(command: &mut Command, mut give_up: impl FnMut(Pid) -> bool) -> io::Result<Finished> {
+/// The program's streams go to files, since a helper that it leaves running would hold a pipe open.
+fn finish(
+    command: &mut Command,
+    mut should_abort: impl FnMut(Pid) -> bool,
+) -> io::Result<Finished> {
     let (output, errors) = (memory_file()?, memory_file()?);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(errors.try_clone()?);
     let mut child = command.spawn()?;
     let id = Pid::from_child(&child);
-    wait_until(Duration::MAX, || !matches!(child.try_wait(), Ok(None)) || give_up(id));
+    wait_until(Duration::MAX, || !matches!(child.try_wait(), Ok(None)) || should_abort(id));
     match child.try_wait()? {
         Some(status) if status.success() => return read_back(output).map(Finished::Success),
         Some(_) => return read_back(errors).map(Finished::Failure),
@@ -121,7 +127,7 @@ fn finish(command: &mut Command, mut give_up: impl FnMut(Pid) -> bool) -> io::Re
     }
     wait_until(GRACE, || !matches!(child.try_wait(), Ok(None)));
     child.kill()?;
-    child.wait().map(|_| Finished::GivenUp)
+    child.wait().map(|_| Finished::Aborted)
 }
 
 pub(super) fn read_back(mut file: File) -> io::Result<String> {
@@ -132,22 +138,22 @@ pub(super) fn read_back(mut file: File) -> io::Result<String> {
 }
 
 /// The line in which a program says why it failed.
-pub(super) fn last_words(complaint: &str) -> String {
+pub(super) fn error_line(stderr: &str) -> String {
     // Docker's client sometimes adds that it has stopped waiting, after the cause.
-    let afterwords = ["--help'", "error waiting for container: context canceled"];
-    let is_advice = |line: &&str| line.is_empty() || afterwords.iter().any(|it| line.contains(it));
-    let line = complaint.lines().map(str::trim).rfind(|line| !is_advice(line));
-    line.unwrap_or("it failed without a word").chars().take(MAX_COMPLAINT_CHARACTERS).collect()
+    let trailers = ["--help'", "error waiting for container: context canceled"];
+    let is_advice = |line: &&str| line.is_empty() || trailers.iter().any(|it| line.contains(it));
+    let line = stderr.lines().map(str::trim).rfind(|line| !is_advice(line));
+    line.unwrap_or("it failed without a word").chars().take(MAX_ERROR_CHARACTERS).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::last_words;
+    use super::error_line;
 
     #[test]
-    fn what_docker_adds_after_the_cause_is_passed_over() {
-        let complaint = "docker: executable file not found\nSee 'docker run --help'.\n\
+    fn what_docker_adds_after_the_cause_is_skipped() {
+        let stderr = "docker: executable file not found\nSee 'docker run --help'.\n\
                          level=error msg=\"error waiting for container: context canceled\"\n";
-        assert_eq!(last_words(complaint), "docker: executable file not found");
+        assert_eq!(error_line(stderr), "docker: executable file not found");
     }
 }

@@ -1,4 +1,4 @@
-//! Which files and folders of a task's tree its outputs stand for.
+//! Listing the files and folders of a task's tree that its outputs name.
 
 use std::{
     collections::BTreeMap,
@@ -11,20 +11,20 @@ use std::{
 use crate::{
     protocol::FileTime,
     runner::{
-        files::{Found, Space, Tree, glob_matches, is_missing, join, matches, walk},
+        files::{Found, PathScope, Tree, glob_matches, is_missing, join, matches, walk},
         location::Location,
         nextflow::{BIN_FOLDER, INPUTS_TAG, Selection},
         plan::{FILE_TO_FOLDER, Output, Plan, Wildcards},
         report::Reporter,
-        unchanged::Staged,
+        unchanged::StagedInputs,
     },
     tes::FileType,
 };
 
 pub(super) struct Transfer {
-    /// The position of its output in the plan.
+    /// The position in the plan of the output that this transfer is part of.
     pub output: usize,
-    /// Its path from that output's URL.
+    /// The destination's path, relative to that output's URL.
     pub below: PathBuf,
     pub path: PathBuf,
     pub to: Location,
@@ -37,18 +37,18 @@ pub(super) enum Content {
     Folder { is_empty: bool },
 }
 
-/// Why an output was not stored, with its position.
+/// For each output that was not stored: its position in the plan, and the reason.
 pub(super) type Faults = Vec<(usize, String)>;
 
 pub(super) struct Lister<'a> {
     pub plan: &'a Plan<'a>,
     pub tree: &'a Tree,
-    pub staged: &'a Staged,
+    pub staged: &'a StagedInputs,
     pub reporter: &'a mut Reporter,
 }
 
 impl Lister<'_> {
-    /// Gives one transfer for each destination.
+    /// Lists all outputs, with one transfer for each destination.
     pub(super) fn list_all(&mut self, may_be_missing: bool) -> (Vec<Transfer>, Faults) {
         let (mut all, mut faults) = (Vec::new(), Vec::new());
         for (index, output) in self.plan.outputs.iter().enumerate() {
@@ -68,11 +68,12 @@ impl Lister<'_> {
                 Err(_) => faults.push((index, absent)),
             }
         }
-        (self.once_each(all), faults)
+        (self.deduplicate(all), faults)
     }
 
-    /// A file may be listed both by itself and with its folder.
-    fn once_each(&mut self, transfers: Vec<Transfer>) -> Vec<Transfer> {
+    /// Keeps one transfer for each destination. A file may be listed both by itself and with its
+    /// folder.
+    fn deduplicate(&mut self, transfers: Vec<Transfer>) -> Vec<Transfer> {
         let (mut positions, mut kept) = (BTreeMap::new(), Vec::<Transfer>::new());
         for transfer in transfers {
             let position = *positions.entry(transfer.to.place.clone()).or_insert(kept.len());
@@ -96,7 +97,8 @@ impl Lister<'_> {
         let tops = match &output.wildcards {
             None => vec![(output.path.clone(), PathBuf::new())],
             Some(Wildcards::Posix { pattern, prefix }) => {
-                let placed = |path: PathBuf| Ok((path.clone(), pruned(&path, prefix)?.to_owned()));
+                let placed =
+                    |path: PathBuf| Ok((path.clone(), without_prefix(&path, prefix)?.to_owned()));
                 matches(self.tree, pattern)?.into_iter().map(placed).collect::<io::Result<_>>()?
             }
             Some(Wildcards::Nextflow(selection)) => {
@@ -121,7 +123,7 @@ impl Lister<'_> {
             for (relative, found) in walk(self.tree, &top)? {
                 let (path, below) = (join(&top, &relative), join(&top_below, &relative));
                 let content = match found {
-                    Found::LeftOut(why) => {
+                    Found::Skipped(why) => {
                         self.reporter.note(format!("`{}` is left out: {why}", path.display()));
                         continue;
                     }
@@ -134,7 +136,7 @@ impl Lister<'_> {
                         }
                     }
                 };
-                // What a folder holds comes right after it.
+                // A folder's contents come right after it in the walk.
                 if let Some(Transfer {
                     path: last, content: Content::Folder { is_empty }, ..
                 }) = transfers[start..].last_mut()
@@ -149,7 +151,7 @@ impl Lister<'_> {
         Ok(transfers)
     }
 
-    /// What Nextflow could take for this output, by paths from the work folder.
+    /// The paths, relative to the work folder, that Nextflow could collect for this output.
     fn select(&mut self, output: &Output, selection: &Selection) -> io::Result<Vec<PathBuf>> {
         let (tree, work) = (self.tree, &output.folder);
         let mut names = selection.names.clone();
@@ -160,7 +162,7 @@ impl Lister<'_> {
         let matched = glob_matches(tree, work, glob)?;
         for (position, (name, file_type)) in matched.iter().enumerate() {
             let is_folder = *file_type == FileType::Directory;
-            // Its files match by themselves, and some of them may be inputs.
+            // With `**`, a folder's files match by themselves, and some of them may be inputs.
             let is_covered = glob.is_open_ended()
                 && matched.get(position + 1).is_some_and(|(next, _)| next.starts_with(name));
             let is_wanted = if wants_folders { is_folder } else { !is_covered };
@@ -183,8 +185,9 @@ impl Lister<'_> {
     }
 }
 
-/// A prefix may end in the middle of a name, and could leave `..` of the name `x..`.
-fn pruned<'a>(path: &'a Path, prefix: &str) -> io::Result<&'a Path> {
+/// Removes `prefix` from `path`. A prefix may end in the middle of a name, so the rest is checked:
+/// the name `x..` could become `..`.
+fn without_prefix<'a>(path: &'a Path, prefix: &str) -> io::Result<&'a Path> {
     let whole = path.as_os_str().as_bytes();
     let rest = whole.strip_prefix(prefix.as_bytes()).unwrap_or(whole);
     let rest = rest.strip_prefix(b"/").unwrap_or(rest);

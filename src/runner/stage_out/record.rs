@@ -1,7 +1,7 @@
-//! The record of what an attempt is about to store, from which a retry takes it back.
+//! The record of what an attempt is about to store, from which a retry rolls it back.
 //!
-//! The report carries it to the next attempt. A machine that is lost sends no report, so while the
-//! outputs are being stored, a copy lies beside them.
+//! The report carries the record to the next attempt. A machine that is lost sends no report, so a
+//! copy is kept beside the outputs while they are being stored.
 
 use std::{
     cell::Cell,
@@ -16,20 +16,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     list::{Content, Transfer},
-    undo::{Destinations, Home, is_copy},
+    undo::{Destinations, Sidecar, is_copy},
 };
 use crate::{
     host::write_whole,
     protocol::{Job, RunnerSettings, Stored, StoredKind},
-    runner::{files::Space, location::Place, report::Shared, storage::is_marked},
+    runner::{files::PathScope, location::Place, report::SharedReporter, storage::is_marked},
     tes,
 };
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-/// It goes into the next attempt's job, for which Kubernetes and Azure Batch have 1 MiB.
-const LARGEST_IN_REPORT_BYTES: usize = 256 << 10;
+/// The record goes into the next attempt's job, which Kubernetes and Azure Batch limit to 1 MiB.
+const MAX_IN_REPORT_BYTES: usize = 256 << 10;
 
-/// What clean-up needs of the job, which the keeper removes when the runner ends.
+/// The parts of the job that clean-up needs. The keeper removes the job file when the runner ends.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Unfinished {
     pub task: String,
@@ -39,23 +39,24 @@ pub(super) struct Unfinished {
 
 pub(super) struct Record<'a> {
     destinations: &'a Destinations<'a>,
-    reporter: &'a Shared,
+    reporter: &'a SharedReporter,
     stored: Vec<Stored>,
     is_in_report: bool,
-    /// There is none if no copy could be kept.
-    home: Option<Home>,
+    /// Where the record's copy is kept. `None` if no copy could be written.
+    sidecar: Option<Sidecar>,
     has_upload: Cell<bool>,
     unfinished: PathBuf,
 }
 
 impl<'a> Record<'a> {
-    /// Each transfer comes with whether it replaces one of the task's inputs.
+    /// Writes the record. Each transfer comes with a flag: whether it replaces one of the task's
+    /// inputs.
     pub(super) async fn begin(
         destinations: &'a Destinations<'a>,
         (job, folder): (&Job, &Path),
-        home: Option<Home>,
+        sidecar: Option<Sidecar>,
         transfers: impl Iterator<Item = (&Transfer, bool)>,
-        reporter: &'a Shared,
+        reporter: &'a SharedReporter,
     ) -> Self {
         let (mut stored, mut folders) = (Vec::new(), BTreeSet::new());
         for (transfer, is_input) in transfers {
@@ -64,7 +65,7 @@ impl<'a> Record<'a> {
             stored.extend(kind.map(|kind| entry(transfer.output, &transfer.below, kind)));
         }
         let is_in_report =
-            serde_json::to_vec(&stored).is_ok_and(|text| text.len() <= LARGEST_IN_REPORT_BYTES);
+            serde_json::to_vec(&stored).is_ok_and(|text| text.len() <= MAX_IN_REPORT_BYTES);
         if is_in_report {
             reporter.borrow_mut().report.stored.clone_from(&stored);
             reporter.borrow().publish();
@@ -77,13 +78,13 @@ impl<'a> Record<'a> {
             outputs: outputs.unwrap_or_default(),
             settings,
         });
-        // Without it, the retry does the cleaning up.
+        // If this file cannot be written, the retry does the clean-up instead.
         let _ = text.map(|text| write_whole(&unfinished, &text));
         let has_upload = Cell::new(false);
         let mut record =
-            Self { destinations, reporter, stored, is_in_report, home, has_upload, unfinished };
-        if let Err(error) = record.put_home().await {
-            record.home = None;
+            Self { destinations, reporter, stored, is_in_report, sidecar, has_upload, unfinished };
+        if let Err(error) = record.write_sidecar().await {
+            record.sidecar = None;
             reporter.borrow_mut().note(format!(
                 "no record of the outputs can be kept beside them, so a retry would not remove \
                  them if this machine were lost now: {error}"
@@ -96,21 +97,22 @@ impl<'a> Record<'a> {
         self.destinations.task
     }
 
-    async fn put_home(&self) -> io::Result<()> {
-        let Some(home) = &self.home else { return Ok(()) };
-        // Credentials that may write and not delete would leave it there for ever.
-        self.destinations.leave(home, false).await?;
-        self.destinations.write(&home.record, &self.stored).await
+    async fn write_sidecar(&self) -> io::Result<()> {
+        let Some(sidecar) = &self.sidecar else { return Ok(()) };
+        // Try a deletion first: credentials that may write but not delete would leave the record
+        // for ever.
+        self.destinations.remove_sidecar(sidecar, false).await?;
+        self.destinations.write(&sidecar.record, &self.stored).await
     }
 
     pub(super) async fn add_upload(&self, transfer: &Transfer, id: &str) {
         let upload = entry(transfer.output, &transfer.below, StoredKind::Upload(id.to_owned()));
         self.report_upload(Some(upload.clone()));
         self.reporter.borrow().publish();
-        if let Some(home) = &self.home {
+        if let Some(sidecar) = &self.sidecar {
             self.has_upload.set(true);
-            // The report has it too.
-            let _ = self.destinations.write(&home.upload, &[upload]).await;
+            // An error is ignored, since the report also holds the upload's id.
+            let _ = self.destinations.write(&sidecar.upload, &[upload]).await;
         }
     }
 
@@ -120,36 +122,41 @@ impl<'a> Record<'a> {
         stored.extend(upload);
     }
 
-    /// The outputs stand, unless a retry `may_follow` and does.
-    pub(super) async fn finish(&self, transfers: &[Transfer], may_follow: bool) -> io::Result<()> {
-        // From here on, clean-up must not take the outputs back.
+    /// Commits the outputs. With `may_be_retried`, enough is kept for a retry to roll them back.
+    pub(super) async fn finish(
+        &self,
+        transfers: &[Transfer],
+        may_be_retried: bool,
+    ) -> io::Result<()> {
+        // From here on, clean-up must not roll the outputs back.
         let _ = fs::remove_file(&self.unfinished);
-        let (Destinations { allowed, task, .. }, mut settled) = (self.destinations, Ok(()));
+        let (Destinations { allowed, task, .. }, mut committed) = (self.destinations, Ok(()));
         for transfer in transfers.iter().filter(|it| matches!(it.content, Content::File { .. })) {
             if let Place::Local(path) = &transfer.to.place
-                && let Ok(Some(slot)) = allowed.slot(path, task)
+                && let Ok(Some(replacement)) = allowed.replacement(path, task)
             {
-                settled = settled.and(slot.settle());
+                committed = committed.and(replacement.commit());
             }
         }
-        let left = match &self.home {
-            Some(_) if may_follow && !self.is_in_report => {
+        let removed = match &self.sidecar {
+            Some(_) if may_be_retried && !self.is_in_report => {
                 let note = format!(
                     "the record `.snugfit-{task}.record` stays among the outputs, for a retry"
                 );
                 self.reporter.borrow_mut().note(note);
                 Ok(())
             }
-            Some(home) => self.destinations.leave(home, self.has_upload.get()).await,
+            Some(sidecar) => self.destinations.remove_sidecar(sidecar, self.has_upload.get()).await,
             None => Ok(()),
         };
-        settled.and(left)
+        committed.and(removed)
     }
 
-    /// What is not done by the time that the runner must end is left to clean-up.
-    pub(super) async fn take_back(&self) -> io::Result<()> {
-        let homes = self.home.iter().cloned().collect();
-        if self.destinations.take_back(&self.stored, homes).await?.is_empty() {
+    /// Rolls back this attempt's outputs. What is not done by the time that the runner must exit is
+    /// left to clean-up.
+    pub(super) async fn roll_back(&self) -> io::Result<()> {
+        let sidecars = self.sidecar.iter().cloned().collect();
+        if self.destinations.roll_back(&self.stored, sidecars).await?.is_empty() {
             self.reporter.borrow_mut().report.outputs.clear();
             fs::remove_file(&self.unfinished)?;
         }
@@ -165,7 +172,7 @@ fn entry(output: usize, below: &Path, kind: StoredKind) -> Stored {
     }
 }
 
-/// The local folders that a transfer will make, from its output's URL down.
+/// The local folders that a transfer will create, from its output's URL down.
 fn new_folders(
     Destinations { outputs, allowed, .. }: &Destinations<'_>,
     transfer: &Transfer,
@@ -180,7 +187,7 @@ fn new_folders(
     new.into_iter().rev().map(|below| entry(transfer.output, below, StoredKind::Folder)).collect()
 }
 
-/// Nothing if there will be nothing to take back.
+/// How to record a transfer. `None` if there will be nothing to roll back.
 async fn kind_of(
     Destinations { allowed, storage, task, .. }: &Destinations<'_>,
     transfer: &Transfer,
@@ -188,13 +195,17 @@ async fn kind_of(
 ) -> Option<StoredKind> {
     match (&transfer.to.place, transfer.content) {
         (Place::Local(path), Content::File { size, modified }) => {
-            let former = allowed.slot(path, task).ok().flatten().and_then(|slot| slot.metadata());
+            let former = allowed
+                .replacement(path, task)
+                .ok()
+                .flatten()
+                .and_then(|replacement| replacement.metadata());
             let is_needed = is_input || former.is_some_and(|it| is_copy(&it, size, modified));
             Some(StoredKind::File { size, modified, is_needed })
         }
         (Place::Object { .. }, _) if is_input => None,
         (Place::Object { bucket, key }, Content::File { size, .. }) if !is_marked(bucket, size) => {
-            let former = storage.look_at(bucket, key).await.ok()?.and_then(|object| object.tag);
+            let former = storage.head(bucket, key).await.ok()?.and_then(|object| object.tag);
             Some(StoredKind::Unmarked { size, former })
         }
         (Place::Object { .. }, Content::File { .. }) => Some(StoredKind::Object),

@@ -9,19 +9,19 @@ use super::{
     record::Record,
 };
 use crate::runner::{
-    files::{Allowed, Space, Tree},
+    files::{AllowedFolders, PathScope, Tree},
     location::Place,
     stop,
-    storage::{Storage, Uploads},
+    storage::{Storage, UploadTracker},
 };
 
 const UPLOADS_AT_ONCE: usize = 4;
-/// More files with one stem are a series, and not a file with its indexes.
-const MOST_RELATED: usize = 16;
+/// More files than this with one stem are taken as a series, and not as a file with its indexes.
+const MAX_RELATED: usize = 16;
 
 pub(super) struct Sender<'a> {
     pub tree: &'a Tree,
-    pub allowed: &'a Allowed,
+    pub allowed: &'a AllowedFolders,
     pub storage: &'a Storage<'a>,
     pub record: Option<&'a Record<'a>>,
     pub faults: RefCell<Faults>,
@@ -30,9 +30,10 @@ pub(super) struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    /// After a fault no more of that output is started, and what is under way ends in good order.
+    /// Makes the transfers. After an error, no more of that output is started, but transfers that
+    /// are under way finish.
     pub(super) async fn send_all(&self, transfers: Vec<&Transfer>) {
-        let send_in_turn = async |related: Vec<&Transfer>| {
+        let send_in_order = async |related: Vec<&Transfer>| {
             for transfer @ Transfer { output, path, to, .. } in related {
                 if self.faults.borrow().iter().any(|(failed, _)| failed == output) {
                     continue;
@@ -48,11 +49,11 @@ impl Sender<'_> {
                 }
             }
         };
-        let sends = stream::iter(in_order(transfers)).map(send_in_turn);
+        let sends = stream::iter(in_order(transfers)).map(send_in_order);
         sends.buffer_unordered(UPLOADS_AT_ONCE).collect::<()>().await;
     }
 
-    /// Gives a file's size.
+    /// Makes one transfer. Returns the size of a file, and `None` for a folder.
     async fn send(&self, transfer: &Transfer) -> io::Result<Option<u64>> {
         stop::check()?;
         let (Self { tree, allowed, storage, .. }, path) = (self, &transfer.path);
@@ -94,8 +95,9 @@ fn in_order(transfers: Vec<&Transfer>) -> Vec<Vec<&Transfer>> {
     let mut groups = Vec::new();
     for mut related in stems.into_values() {
         related.sort_by_key(age);
-        // Of a series, such as `s.chr1.bam`, the names that go on from another's stay with it.
-        let is_series = related.len() > MOST_RELATED;
+        // A series, such as `s.chr1.bam` and `s.chr2.bam`, is split by the first two parts of each
+        // name, so that `s.chr1.bam.bai` stays with `s.chr1.bam`.
+        let is_series = related.len() > MAX_RELATED;
         let mut parts = indexmap::IndexMap::<_, Vec<_>>::new();
         for transfer in related {
             let name = transfer.path.file_name().unwrap_or_default().as_bytes();
@@ -112,7 +114,7 @@ struct Upload<'a> {
     transfer: &'a Transfer,
 }
 
-impl Uploads for Upload<'_> {
+impl UploadTracker for Upload<'_> {
     fn task(&self) -> Option<&str> {
         self.record.map(Record::task)
     }

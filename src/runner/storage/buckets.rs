@@ -28,15 +28,16 @@ use tokio::sync::Mutex;
 
 use super::{
     connector::Connector,
-    fault::{Fault, Kind, Trouble},
+    error::{Kind, RequestError, TransientError},
 };
 use crate::runner::location::Bucket;
 
-/// A large object may take days, so long as it keeps coming. Plain http is used only where the
-/// operator has set such an endpoint.
+/// Options for every client. A large object may take days, as long as data keeps coming. Plain http
+/// is used only where the operator has set such an endpoint.
 const CLIENT: [(ClientConfigKey, &str); 2] =
     [(ClientConfigKey::Timeout, "7d"), (ClientConfigKey::AllowHttp, "true")];
-/// Who this machine is in Azure. Unlike a key or a signature, these are not for one account.
+/// The settings that give this machine's identity in Azure. Unlike a key or a signature, they apply
+/// to any storage account.
 const AZURE_IDENTITY: [AzureKey; 8] = [
     AzureKey::ClientId,
     AzureKey::ClientSecret,
@@ -61,7 +62,7 @@ pub(super) enum Access {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Identity {
     Machine,
-    Nobody,
+    Anonymous,
 }
 
 pub(super) trait Store: ObjectStore + MultipartStore + PaginatedListStore {}
@@ -71,14 +72,14 @@ impl<T: ObjectStore + MultipartStore + PaginatedListStore> Store for T {}
 #[derive(Clone)]
 struct Client {
     store: Arc<dyn Store>,
-    /// S3 could not be asked for the bucket's region.
+    /// Whether the region is a guess, because S3 could not be asked for it.
     is_guessed: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Buckets {
     clients: Mutex<BTreeMap<(Bucket, Identity), Client>>,
-    /// Those that could be read only without credentials.
+    /// The buckets that could be read only without credentials.
     public: RefCell<BTreeSet<Bucket>>,
     /// Accounts and containers that `az://` URLs seemed to name, and that do not exist.
     misread: RefCell<BTreeSet<Bucket>>,
@@ -86,19 +87,19 @@ pub(super) struct Buckets {
 
 impl Buckets {
     /// Makes one try at a request.
-    pub(super) async fn ask<T>(
+    pub(super) async fn try_request<T>(
         &self,
         bucket: &Bucket,
         key: &Key,
         access: Access,
         request: impl AsyncFn(&dyn Store, &Key) -> Result<T>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, RequestError> {
         let own = azure_account();
         let named = bucket.with_account_first(key, own.as_deref());
         if let Some((named, key)) = named.filter(|(it, _)| !self.misread.borrow().contains(it)) {
-            match self.ask_anyone(&named, &key, access, &request).await {
+            match self.try_identities(&named, &key, access, &request).await {
                 // A container may have its account's name.
-                Err(Fault::Definite(error))
+                Err(RequestError::Permanent(error))
                     if own.is_some() && error.to_string().contains("ContainerNotFound") =>
                 {
                     self.misread.borrow_mut().insert(named);
@@ -106,36 +107,36 @@ impl Buckets {
                 answer => return answer,
             }
         }
-        self.ask_anyone(bucket, key, access, &request).await
+        self.try_identities(bucket, key, access, &request).await
     }
 
-    async fn ask_anyone<T>(
+    async fn try_identities<T>(
         &self,
         bucket: &Bucket,
         key: &Key,
         access: Access,
         request: impl AsyncFn(&dyn Store, &Key) -> Result<T>,
-    ) -> Result<T, Fault> {
-        let ask_as = async |identity| {
+    ) -> Result<T, RequestError> {
+        let try_as = async |identity| {
             let client = self.open(bucket, identity).await?;
-            let answer = request(client.store.as_ref(), key).await.map_err(Fault::from);
-            if client.is_guessed && matches!(answer, Err(Fault::Passing(_))) {
-                // The same trouble may have hidden the region.
+            let answer = request(client.store.as_ref(), key).await.map_err(RequestError::from);
+            if client.is_guessed && matches!(answer, Err(RequestError::Transient(_))) {
+                // The same failure may have broken the region lookup, so the client is made anew.
                 self.clients.lock().await.remove(&(bucket.clone(), identity));
             }
             answer
         };
         if access == Access::Public && self.public.borrow().contains(bucket) {
-            return ask_as(Identity::Nobody).await;
+            return try_as(Identity::Anonymous).await;
         }
-        let refusal = match ask_as(Identity::Machine).await {
-            Err(Fault::Passing(trouble)) if trouble.kind != Kind::Doubtful => {
-                return Err(Fault::Passing(trouble));
+        let refusal = match try_as(Identity::Machine).await {
+            Err(RequestError::Transient(transient)) if transient.kind != Kind::LikelyPermanent => {
+                return Err(RequestError::Transient(transient));
             }
             Err(fault) if access == Access::Public && !fault.is_missing() => fault,
             answer => return answer,
         };
-        match ask_as(Identity::Nobody).await {
+        match try_as(Identity::Anonymous).await {
             Ok(answer) => {
                 self.public.borrow_mut().insert(bucket.clone());
                 Ok(answer)
@@ -143,9 +144,10 @@ impl Buckets {
             Err(fault) if fault.is_missing() && !matches!(bucket, Bucket::Azure { .. }) => {
                 Err(fault)
             }
-            // Azure tells a stranger that a private blob is missing.
-            Err(Fault::Definite(_)) => Err(refusal),
-            Err(passing) => Err(passing),
+            // Azure tells an anonymous caller that a private blob is missing, so report the first
+            // error.
+            Err(RequestError::Permanent(_)) => Err(refusal),
+            Err(transient) => Err(transient),
         }
     }
 
@@ -154,7 +156,7 @@ impl Buckets {
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
-        let is_unsigned = identity == Identity::Nobody;
+        let is_unsigned = identity == Identity::Anonymous;
         let sure = |store| Client { store, is_guessed: false };
         let client = match bucket {
             Bucket::S3 { name, region } => s3(name, region.clone(), is_unsigned).await?,
@@ -167,7 +169,8 @@ impl Buckets {
     }
 }
 
-/// The client's own retries would reuse a signature that expires, and tell the task's user nothing.
+/// Turns off the client's own retries, which would reuse a signature that expires and add no note
+/// to the task's report.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }
@@ -177,12 +180,13 @@ async fn s3(name: &str, mut region: Option<String>, is_unsigned: bool) -> Result
         .with_bucket_name(name)
         .with_retry(no_retries())
         .with_http_connector(Connector)
-        // Not every store that speaks S3 has it.
+        // Not every S3-compatible store has bulk delete.
         .with_disable_bulk_delete(true);
     let has = |key| builder.get_config_value(&key).is_some();
     let (has_keys, mut is_guessed) = (has(S3Key::AccessKeyId), false);
     if region.is_none() && !has(S3Key::Endpoint) && !has(S3Key::S3Endpoint) {
-        // S3 does not forward a request to the right region. Failing this, AWS_REGION is tried.
+        // S3 does not forward a request to the right region. If the lookup fails, AWS_REGION is
+        // used.
         region = resolve_bucket_region(name, &ClientOptions::new()).await.ok();
         is_guessed = region.is_none();
     }
@@ -260,7 +264,7 @@ fn generic(
     object_store::Error::Generic { store, source: fault.into() }
 }
 
-/// AWS's own search for credentials, which also knows profiles and single sign-on.
+/// AWS's default credential chain, which also supports profiles and single sign-on.
 #[derive(Debug)]
 struct AwsChain {
     chain: SharedCredentialsProvider,
@@ -279,7 +283,7 @@ impl AwsChain {
                 match error {
                     CredentialsError::CredentialsNotLoaded(_)
                     | CredentialsError::InvalidConfiguration(_) => generic("S3", fault),
-                    _ => generic("S3", Trouble::new(Kind::Doubtful, fault)),
+                    _ => generic("S3", TransientError::new(Kind::LikelyPermanent, fault)),
                 }
             })?,
         };

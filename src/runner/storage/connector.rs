@@ -1,5 +1,5 @@
 //! The HTTP client of the object stores. Their own errors hide an answer's status and headers, so
-//! an answer that may pass is turned into a [`Trouble`] here.
+//! an answer that is worth retrying is turned into a [`TransientError`] here.
 
 use futures_util::future::BoxFuture;
 use object_store::{
@@ -10,9 +10,9 @@ use object_store::{
     },
 };
 
-use super::fault::{Kind, Trouble};
+use super::error::{Kind, TransientError};
 
-/// Google's and Azure's metadata services each require one of these.
+/// Google's and Azure's metadata services each require one of these headers.
 const METADATA_HEADERS: [&str; 2] = ["metadata-flavor", "metadata"];
 
 #[derive(Debug)]
@@ -30,19 +30,19 @@ struct Client(HttpClient);
 impl Client {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let is_for_identity = METADATA_HEADERS.iter().any(|it| request.headers().contains_key(*it));
-        let trouble = match self.0.execute(request).await {
-            Ok(answer) => match Trouble::of_answer(answer.status(), answer.headers()) {
-                Some(trouble) => trouble,
+        let transient = match self.0.execute(request).await {
+            Ok(answer) => match TransientError::of_answer(answer.status(), answer.headers()) {
+                Some(transient) => transient,
                 None => return Ok(answer),
             },
-            // Only a machine in that cloud has the service.
-            Err(_) if is_for_identity => Trouble::new(
-                Kind::Doubtful,
+            // Only a machine in that cloud has its metadata service.
+            Err(_) if is_for_identity => TransientError::new(
+                Kind::LikelyPermanent,
                 "no credentials are set, and the machine's metadata service does not answer",
             ),
             Err(error) => return Err(error),
         };
-        Err(HttpError::new(HttpErrorKind::Unknown, trouble))
+        Err(HttpError::new(HttpErrorKind::Unknown, transient))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A download that goes on where it broke off, unless its source has changed.
+//! A download that resumes where it broke off, unless its source has changed.
 
 use std::{fs::File, io, os::unix::fs::FileExt, time::SystemTime};
 
@@ -6,15 +6,16 @@ use futures_util::{TryStreamExt, stream::LocalBoxStream};
 
 use super::{
     Storage, Try,
-    fault::{Fault, Kind},
+    error::{Kind, RequestError},
 };
 
-/// So much is fetched again and compared, where a source has neither a tag nor a time.
+/// How much is fetched again and compared on resuming, where a source has no ETag or modification
+/// time.
 const OVERLAP_BYTES: u64 = 1024;
 /// Pieces of up to this size become holes if they are all zeros.
 static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
 
-/// What tells one content of a source from another.
+/// The metadata that shows whether a source has changed.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Version {
     pub tag: Option<String>,
@@ -22,17 +23,17 @@ pub(super) struct Version {
     pub size: Option<u64>,
 }
 
-/// A request for what has not come yet.
-pub(super) struct Rest {
+/// A request for the part that has not been downloaded yet.
+pub(super) struct Resume {
     pub from: u64,
     pub tag: Option<String>,
 }
 
 pub(super) struct Answer<B> {
     pub version: Version,
-    /// Where in the source its bytes begin.
+    /// The offset in the source at which `chunks` begins.
     pub from: u64,
-    pub chunks: LocalBoxStream<'static, Result<B, Fault>>,
+    pub chunks: LocalBoxStream<'static, Result<B, RequestError>>,
 }
 
 struct Download {
@@ -42,21 +43,23 @@ struct Download {
 }
 
 impl Storage<'_> {
-    /// Says whether `ask` gave an answer. Only then is the file made, and anew for each version.
+    /// Downloads with retries. Returns false if `try_request` finds no file. Otherwise the file is
+    /// created, and created again whenever the source changes.
     pub(super) async fn receive<B: AsRef<[u8]>>(
         &self,
         server: &str,
-        ask: impl AsyncFn(Option<Rest>) -> Result<Option<Answer<B>>, Fault>,
+        try_request: impl AsyncFn(Option<Resume>) -> Result<Option<Answer<B>>, RequestError>,
         create: impl Fn() -> io::Result<File>,
     ) -> io::Result<bool> {
         let (mut begun, mut furthest) = (None::<Download>, 0);
-        self.persist(server, async |this: &Try| {
+        self.retry(server, async |this_try: &Try| {
             loop {
-                let rest = begun.as_ref().and_then(Download::rest);
-                let asked_from = rest.as_ref().map(|rest| rest.from);
-                let answer = match this.hear(ask(rest)).await {
-                    // The source may have shrunk, or take no ranges. A request for the whole tells.
-                    Err(Fault::Definite(_)) if asked_from.is_some() => {
+                let resume = begun.as_ref().and_then(Download::resume);
+                let asked_from = resume.as_ref().map(|resume| resume.from);
+                let answer = match this_try.with_timeout(try_request(resume)).await {
+                    // The source may have shrunk, or may not support ranges. Ask for the whole
+                    // file.
+                    Err(RequestError::Permanent(_)) if asked_from.is_some() => {
                         begun = None;
                         continue;
                     }
@@ -64,7 +67,7 @@ impl Storage<'_> {
                 };
                 let Some(answer) = answer else { return Ok(false) };
                 let download = match begun.take() {
-                    Some(download) if asked_from > Some(0) && download.goes_on_in(&answer) => {
+                    Some(download) if asked_from > Some(0) && download.is_continued_by(&answer) => {
                         download
                     }
                     _ if answer.from == 0 => {
@@ -74,20 +77,23 @@ impl Storage<'_> {
                 };
                 let download = begun.insert(download);
                 let before = download.written;
-                let taken = download.take(answer, this).await;
+                let taken = download.take(answer, this_try).await;
                 if download.written > furthest {
                     furthest = download.written;
-                    this.has_advanced.set(true);
+                    this_try.has_advanced.set(true);
                 }
                 if !taken? {
                     begun = None;
                     return Err(changed());
                 }
                 match download.version.size {
-                    // Some servers give only so much of a range at a time.
+                    // Some servers return only part of a range at a time.
                     Some(size) if (before + 1..size).contains(&download.written) => {}
                     Some(size) if download.written != size => {
-                        return Err(Fault::passing(Kind::Broken, "the answer was cut short"));
+                        return Err(RequestError::transient(
+                            Kind::Broken,
+                            "the answer was cut short",
+                        ));
                     }
                     _ => return Ok(download.finish(self.began).map(|()| true)?),
                 }
@@ -97,31 +103,36 @@ impl Storage<'_> {
     }
 }
 
-fn changed() -> Fault {
-    Fault::passing(Kind::Broken, "the source changed during its download")
+fn changed() -> RequestError {
+    RequestError::transient(Kind::Broken, "the source changed during its download")
 }
 
 impl Download {
-    fn rest(&self) -> Option<Rest> {
+    fn resume(&self) -> Option<Resume> {
         let Version { tag, modified, .. } = &self.version;
         let overlap = if tag.is_none() && modified.is_none() { OVERLAP_BYTES } else { 0 };
         let from = self.written - overlap.min(self.written / 2);
-        (from > 0).then(|| Rest { from, tag: tag.clone() })
+        (from > 0).then(|| Resume { from, tag: tag.clone() })
     }
 
-    fn goes_on_in<B>(&self, Answer { version, from, .. }: &Answer<B>) -> bool {
+    fn is_continued_by<B>(&self, Answer { version, from, .. }: &Answer<B>) -> bool {
         let own = &self.version;
         // An answer to a range may leave out the time if it has the tag.
-        let is_as_old =
+        let has_same_time =
             own.modified == version.modified || (own.tag.is_some() && version.modified.is_none());
         (1..=self.written).contains(from)
             && own.tag == version.tag
-            && is_as_old
+            && has_same_time
             && own.size.zip(version.size).is_none_or(|(own, theirs)| own == theirs)
     }
 
-    /// Says whether the bytes that came a second time were the same.
-    async fn take<B: AsRef<[u8]>>(&mut self, answer: Answer<B>, this: &Try) -> Result<bool, Fault> {
+    /// Writes the answer's bytes to the file. Returns false if bytes that came a second time
+    /// differ.
+    async fn take<B: AsRef<[u8]>>(
+        &mut self,
+        answer: Answer<B>,
+        this_try: &Try,
+    ) -> Result<bool, RequestError> {
         let Answer { version, from: mut at, mut chunks } = answer;
         let Version { modified, size, .. } = self.version;
         self.version = Version {
@@ -129,7 +140,7 @@ impl Download {
             modified: version.modified.or(modified),
             size: version.size.or(size),
         };
-        while let Some(chunk) = this.hear(chunks.try_next()).await? {
+        while let Some(chunk) = this_try.with_timeout(chunks.try_next()).await? {
             let chunk = chunk.as_ref();
             let (again, new) = chunk.split_at(chunk.len().min((self.written - at) as usize));
             let mut earlier = vec![0; again.len()];
@@ -155,7 +166,7 @@ impl Download {
         Ok(())
     }
 
-    /// Tools judge by the files' times whether an index is stale.
+    /// Sets the file's modification time, by which tools judge whether an index is stale.
     fn finish(&self, otherwise: SystemTime) -> io::Result<()> {
         self.file.set_modified(self.version.modified.unwrap_or(otherwise))
     }

@@ -11,20 +11,20 @@ use object_store::{
 use super::{
     Storage, Try,
     buckets::{Access, Store},
-    download::{Answer, Rest, Version},
-    fault::Fault,
+    download::{Answer, Resume, Version},
+    error::RequestError,
 };
 use crate::runner::{files::MAX_ENTRIES, location::Bucket};
 
-/// The metadata that holds the id of the task that stored an object.
+/// The metadata key that holds the id of the task that stored an object.
 pub(super) const TASK_MARK: &str = "snugfit";
-/// The metadata by which Azure knows that a blob stands for a folder.
+/// The metadata key by which Azure knows that a blob stands for a folder.
 pub(super) const FOLDER_MARK: &str = "hdi_isfolder";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::runner) enum Fetched {
     File,
-    /// The object only marks one.
+    /// The object is only a folder marker.
     Folder,
     Missing,
 }
@@ -33,44 +33,44 @@ pub(in crate::runner) enum Fetched {
 pub(in crate::runner) struct Object {
     pub size: u64,
     pub tag: Option<String>,
-    /// The task that stored it, if it is marked.
+    /// The task that stored the object, if its metadata names one.
     pub task: Option<String>,
 }
 
 impl Storage<'_> {
-    /// The file is made only for [`Fetched::File`].
+    /// Downloads an object. `create` is called only if the result is [`Fetched::File`].
     pub(in crate::runner) async fn download(
         &self,
         bucket: &Bucket,
         key: &Key,
         create: impl Fn() -> io::Result<File>,
     ) -> io::Result<Fetched> {
-        let ask = async |rest: Option<Rest>| {
-            let range = rest.map(|rest| GetRange::Offset(rest.from));
+        let try_request = async |resume: Option<Resume>| {
+            let range = resume.map(|resume| GetRange::Offset(resume.from));
             let get = async |store: &dyn Store, key: &Key| {
                 let options = GetOptions { range: range.clone(), ..GetOptions::default() };
                 store.get_opts(key, options).await
             };
-            let object = self.buckets.ask(bucket, key, Access::Public, get).await?;
+            let object = self.buckets.try_request(bucket, key, Access::Public, get).await?;
             let is_folder = object.meta.size == 0 && metadata(&object, FOLDER_MARK).is_some();
-            // The client gives 1970 where the store tells no time.
+            // The client gives 1970 where the store reports no time.
             let modified = Some(object.meta.last_modified.into());
             let modified = modified.filter(|&time| time != SystemTime::UNIX_EPOCH);
             let (tag, size) = (object.meta.e_tag.clone(), Some(object.meta.size));
             Ok((!is_folder).then(|| Answer {
                 version: Version { tag, modified, size },
                 from: object.range.start,
-                chunks: object.into_stream().map_err(Fault::from).boxed_local(),
+                chunks: object.into_stream().map_err(RequestError::from).boxed_local(),
             }))
         };
-        Ok(match unless_missing(self.receive(&bucket.to_string(), ask, create).await)? {
+        Ok(match unless_missing(self.receive(&bucket.to_string(), try_request, create).await)? {
             Some(true) => Fetched::File,
             Some(false) => Fetched::Folder,
             None => Fetched::Missing,
         })
     }
 
-    /// The size of each object in a folder, with its path from there.
+    /// The objects below `folder`, each with its relative path and its size.
     pub(in crate::runner) async fn list(
         &self,
         bucket: &Bucket,
@@ -102,7 +102,7 @@ impl Storage<'_> {
         Err(io::Error::other(format!("it has over {MAX_ENTRIES} objects; name a smaller folder")))
     }
 
-    pub(in crate::runner) async fn look_at(
+    pub(in crate::runner) async fn head(
         &self,
         bucket: &Bucket,
         key: &Key,
@@ -116,15 +116,15 @@ impl Storage<'_> {
         unless_missing(self.call(bucket, key, Access::Own, head).await)
     }
 
-    /// An object of over `most_bytes` counts as missing.
+    /// Reads a small object into memory. One of over `max_bytes` counts as missing.
     pub(in crate::runner) async fn read(
         &self,
         bucket: &Bucket,
         key: &Key,
-        most_bytes: u64,
+        max_bytes: u64,
     ) -> io::Result<Option<Vec<u8>>> {
         let get = async |store: &dyn Store, key: &Key| match store.get(key).await? {
-            object if object.meta.size > most_bytes => Ok(None),
+            object if object.meta.size > max_bytes => Ok(None),
             object => Ok(Some(object.bytes().await?.into())),
         };
         unless_missing(self.call(bucket, key, Access::Own, get).await).map(Option::flatten)
@@ -135,7 +135,7 @@ impl Storage<'_> {
         unless_missing(self.call(bucket, key, Access::Own, delete).await).map(drop)
     }
 
-    /// Makes a short request until it is answered.
+    /// Makes a short request, with retries.
     pub(super) async fn call<T>(
         &self,
         bucket: &Bucket,
@@ -143,9 +143,10 @@ impl Storage<'_> {
         access: Access,
         request: impl AsyncFn(&dyn Store, &Key) -> object_store::Result<T>,
     ) -> io::Result<T> {
-        let ask =
-            async |this: &Try| this.hear(self.buckets.ask(bucket, key, access, &request)).await;
-        self.persist(&bucket.to_string(), ask).await
+        let try_request = async |this_try: &Try| {
+            this_try.with_timeout(self.buckets.try_request(bucket, key, access, &request)).await
+        };
+        self.retry(&bucket.to_string(), try_request).await
     }
 }
 

@@ -19,74 +19,77 @@ use crate::runner::{location::Bucket, stop};
 /// Parts are held in memory, which counts against the task's request.
 const PART_BYTES: u64 = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
-/// S3 takes no more for one object.
+/// S3's limit on the parts of one object.
 const MAX_PARTS: u64 = 10_000;
-/// A server says nothing while a request is on its way, so that is given time at this rate.
-const SLOWEST_BYTES_A_SECOND: u64 = 128 << 10;
-/// For a store to join the parts of a large object.
-const JOINING: Duration = Duration::from_mins(2);
-/// A stopped runner has 5 seconds in all.
-const ABORT_WHEN_STOPPED: Duration = Duration::from_secs(2);
+/// A server sends nothing while a request is being uploaded, so the timeout allows for an upload at
+/// this rate.
+const MIN_BYTES_PER_SECOND: u64 = 128 << 10;
+/// The time that a store gets to join the parts of a large object.
+const COMPLETE_TIMEOUT: Duration = Duration::from_mins(2);
+/// The time for aborting an upload after a stop signal. A stopped runner has 5 seconds in all.
+const STOP_ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Keeps track of the uploads in parts, of which one at a time is under way.
-pub(in crate::runner) trait Uploads {
+/// Keeps track of multipart uploads, of which one at a time is under way.
+pub(in crate::runner) trait UploadTracker {
     /// The task with whose id objects are marked.
     fn task(&self) -> Option<&str>;
 
-    /// It is called before the first part is sent.
+    /// Called with the upload's id before the first part is sent.
     async fn has_begun(&self, upload: &str);
 }
 
-fn is_sent_in_parts(size: u64) -> bool {
+fn is_multipart(size: u64) -> bool {
     size > PART_BYTES
 }
 
-/// Azure's client cannot give metadata to a blob whose parts it retries one by one.
+/// Whether an object can be marked with its task's id. Azure's client cannot add metadata to a blob
+/// whose parts it retries one by one.
 pub(in crate::runner) fn is_marked(bucket: &Bucket, size: u64) -> bool {
-    !(is_sent_in_parts(size) && matches!(bucket, Bucket::Azure { .. }))
+    !(is_multipart(size) && matches!(bucket, Bucket::Azure { .. }))
 }
 
 impl Storage<'_> {
-    /// Gives the size. An upload that fails or is stopped leaves no parts to be billed for.
+    /// Uploads `file`, and returns its size. An upload that fails or is stopped leaves no parts to
+    /// be billed for.
     pub(in crate::runner) async fn upload(
         &self,
         bucket: &Bucket,
         key: &Key,
         file: &File,
-        uploads: &impl Uploads,
+        uploads: &impl UploadTracker,
     ) -> io::Result<u64> {
         if key.is_root() {
             return Err(io::Error::other("it names a bucket; add the object's key"));
         }
         let size = file.metadata()?.len();
         let marks = marks(uploads.task().filter(|_| is_marked(bucket, size)));
-        if !is_sent_in_parts(size) {
+        if !is_multipart(size) {
             let put = self.put(bucket, key, read_part(file, 0, size)?, marks.into());
             return stop::or_stopped(put).await.map(|()| size);
         }
-        let _alone = self.in_parts.lock().await;
+        let _guard = self.multipart_lock.lock().await;
         stop::check()?;
         let begin = async |store: &dyn Store, key: &Key| {
             store.create_multipart_opts(key, marks.clone().into()).await
         };
-        // Only the answer tells which upload to abort, so a stop waits a little for it.
+        // Only the answer gives the id of the upload to abort, so a stop waits a little for it.
         let begun = self.call(bucket, key, Access::Own, begin);
-        let upload = stop::or_stopped_after(ABORT_WHEN_STOPPED / 2, begun).await?;
+        let upload = stop::or_stopped_after(STOP_ABORT_TIMEOUT / 2, begun).await?;
         let send = async {
             uploads.has_begun(&upload).await;
             self.send_parts(bucket, key, &upload, file, uploads.task()).await
         };
         let sent = stop::or_stopped(send).await;
         if sent.is_err() {
-            // The first fault is the one to tell.
+            // The upload's own error is the one to report, so the abort's result is ignored.
             let abort =
-                stop::or_stopped_after(ABORT_WHEN_STOPPED, self.abort(bucket, key, &upload));
-            let _ = timeout(JOINING, abort).await;
+                stop::or_stopped_after(STOP_ABORT_TIMEOUT, self.abort(bucket, key, &upload));
+            let _ = timeout(COMPLETE_TIMEOUT, abort).await;
         }
         sent.map(|()| size)
     }
 
-    /// Drops the parts of an upload, unless it has ended.
+    /// Aborts a multipart upload and deletes its parts, unless it has ended.
     pub(in crate::runner) async fn abort(
         &self,
         bucket: &Bucket,
@@ -171,10 +174,10 @@ impl Storage<'_> {
             let parts = parts.iter().map(|(_, part)| part.clone()).collect();
             store.complete_multipart(key, upload, parts).await
         };
-        match self.send(bucket, key, JOINING, complete).await {
-            // The upload is also unknown once it is complete, and the answer to that was lost.
+        match self.send(bucket, key, COMPLETE_TIMEOUT, complete).await {
+            // The upload is also not found if an earlier try completed it and the answer was lost.
             Err(error) if error.kind() == io::ErrorKind::NotFound && task.is_some() => {
-                let object = self.look_at(bucket, key).await.ok().flatten();
+                let object = self.head(bucket, key).await.ok().flatten();
                 let is_there =
                     object.is_some_and(|it| it.size == size && it.task.as_deref() == task);
                 if is_there { Ok(()) } else { Err(error) }
@@ -183,7 +186,7 @@ impl Storage<'_> {
         }
     }
 
-    /// Makes a request that takes some `time` until it is answered.
+    /// Makes a request with retries, and allows it `time` more than usual to be answered.
     async fn send<T>(
         &self,
         bucket: &Bucket,
@@ -191,10 +194,15 @@ impl Storage<'_> {
         time: Duration,
         request: impl AsyncFn(&dyn Store, &Key) -> object_store::Result<T>,
     ) -> io::Result<T> {
-        let ask = async |this: &Try| {
-            this.hear_within(time, self.buckets.ask(bucket, key, Access::Own, &request)).await
+        let try_request = async |this_try: &Try| {
+            this_try
+                .with_extra_timeout(
+                    time,
+                    self.buckets.try_request(bucket, key, Access::Own, &request),
+                )
+                .await
         };
-        self.persist(&bucket.to_string(), ask).await
+        self.retry(&bucket.to_string(), try_request).await
     }
 }
 
@@ -203,7 +211,7 @@ fn marks(task: Option<&str>) -> Attributes {
 }
 
 fn time_for(content: &PutPayload) -> Duration {
-    Duration::from_secs(content.content_length() as u64 / SLOWEST_BYTES_A_SECOND)
+    Duration::from_secs(content.content_length() as u64 / MIN_BYTES_PER_SECOND)
 }
 
 fn read_part(file: &File, start: u64, length: u64) -> io::Result<PutPayload> {

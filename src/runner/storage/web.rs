@@ -16,8 +16,8 @@ use url::Url;
 
 use super::{
     Storage,
-    download::{Answer, Rest, Version},
-    fault::{Fault, Trouble, without_secrets},
+    download::{Answer, Resume, Version},
+    error::{RequestError, TransientError, without_secrets},
 };
 
 static DATES: DateTimeParser = DateTimeParser::new().relaxed_weekday(true);
@@ -29,8 +29,8 @@ impl Storage<'_> {
         create: impl Fn() -> io::Result<File>,
     ) -> io::Result<()> {
         let client = self.client()?;
-        let ask = async |rest| ask(client, url, rest).await.map(Some);
-        self.receive(url.host_str().unwrap_or_default(), ask, create).await.map(drop)
+        let try_request = async |resume| try_request(client, url, resume).await.map(Some);
+        self.receive(url.host_str().unwrap_or_default(), try_request, create).await.map(drop)
     }
 
     fn client(&self) -> io::Result<&Client> {
@@ -39,7 +39,7 @@ impl Storage<'_> {
         }
         let builder = Client::builder()
             .user_agent(concat!("snugfit/", env!("CARGO_PKG_VERSION")))
-            // After a redirect, it would pass a signed query on to the next host.
+            // After a redirect, a Referer header would pass a signed query on to the next host.
             .referer(false);
         let client = builder
             .build()
@@ -48,23 +48,23 @@ impl Storage<'_> {
     }
 }
 
-async fn ask(
+async fn try_request(
     client: &Client,
     url: &Url,
-    rest: Option<Rest>,
-) -> Result<Answer<impl AsRef<[u8]> + use<>>, Fault> {
+    resume: Option<Resume>,
+) -> Result<Answer<impl AsRef<[u8]> + use<>>, RequestError> {
     let mut request = client.get(url.clone());
-    if let Some(Rest { from, tag }) = rest {
+    if let Some(Resume { from, tag }) = resume {
         request = request.header(RANGE, format!("bytes={from}-"));
-        // A weak tag never matches here, but it is still compared with the answer's.
+        // A weak ETag never matches in If-Range, but it is still compared with the answer's.
         if let Some(tag) = tag.filter(|tag| !tag.starts_with("W/")) {
             request = request.header(IF_RANGE, tag);
         }
     }
     let response = request.send().await?;
     let status = response.status();
-    if let Some(trouble) = Trouble::of_answer(status, response.headers()) {
-        return Err(Fault::Passing(trouble));
+    if let Some(transient) = TransientError::of_answer(status, response.headers()) {
+        return Err(RequestError::Transient(transient));
     }
     let header = |name| response.headers().get(name)?.to_str().ok();
     let range = match status {
@@ -79,7 +79,7 @@ async fn ask(
     let version =
         Version { tag, modified: since_1970.map(|it| UNIX_EPOCH + Duration::from_secs(it)), size };
     let next = async |mut response: Response| {
-        Ok::<_, Fault>(response.chunk().await?.map(|chunk| (chunk, response)))
+        Ok::<_, RequestError>(response.chunk().await?.map(|chunk| (chunk, response)))
     };
     Ok(Answer { version, from, chunks: stream::try_unfold(response, next).boxed_local() })
 }

@@ -1,4 +1,4 @@
-//! From `DescribeInstanceTypes` to a row of the catalog.
+//! Converting an entry of `DescribeInstanceTypes` to a row of the catalog.
 
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -50,7 +50,7 @@ struct Memory {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Storage {
-    /// Decimal, unlike every other size here.
+    /// In decimal gigabytes, unlike every other size here.
     #[serde(rename = "totalSizeInGB")]
     gb: u64,
     nvme_support: Option<String>,
@@ -59,7 +59,7 @@ struct Storage {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volumes {
-    /// With the boot disk. One network interface and the local disks are taken off already.
+    /// Includes the boot disk. One network interface and the local disks are subtracted already.
     maximum_ebs_attachments: Option<u32>,
 }
 

@@ -22,7 +22,7 @@ use crate::{
     units::Dollars,
 };
 
-const TIME_ALLOWED: Duration = Duration::from_mins(10);
+const FETCH_TIMEOUT: Duration = Duration::from_mins(10);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +40,7 @@ struct SpotPrice {
 }
 
 pub(super) fn fetch(aws: &Aws) -> Result<Prices, CloudError> {
-    let (deadline, ec2) = (Deadline::after(TIME_ALLOWED), &aws.ebs.ec2);
+    let (deadline, ec2) = (Deadline::after(FETCH_TIMEOUT), &aws.ebs.ec2);
     let price_list = PriceList::new(aws)?;
     let subnets = aws.subnets(deadline)?.into_iter();
     let zones: BTreeSet<String> = subnets.map(|subnet| subnet.availability_zone).collect();
@@ -53,11 +53,11 @@ pub(super) fn fetch(aws: &Aws) -> Result<Prices, CloudError> {
         Query::new("DescribeInstanceTypeOfferings").with("LocationType", "availability-zone");
     let offerings: Vec<Offering> = ec2.describe(&in_zones(query, "location"), deadline)?;
     let offered: BTreeSet<String> = offerings.into_iter().map(|it| it.instance_type).collect();
-    // A start of now asks for just the prices in force.
+    // With the current time as the start, only the prices in force are returned.
     let query = Query::new("DescribeSpotPriceHistory")
         .with("StartTime", humantime::format_rfc3339_seconds(SystemTime::now()))
         .list("ProductDescription", ["Linux/UNIX"]);
-    let spot = dearest_now(ec2.describe(&in_zones(query, "availability-zone"), deadline)?);
+    let spot = highest_current(ec2.describe(&in_zones(query, "availability-zone"), deadline)?);
     let on_demand = price_list.instances(deadline)?;
     let query = Query::new("DescribeInstanceTypes").with("MaxResults", 100);
     let hardware: Vec<Hardware> = ec2.describe(&query, deadline)?;
@@ -83,17 +83,18 @@ pub(super) fn fetch(aws: &Aws) -> Result<Prices, CloudError> {
     Ok(Prices { node_types, volume_types })
 }
 
-/// A node may land in any of the zones, so the hourly limit holds only if the dearest is assumed.
-fn dearest_now(mut history: Vec<SpotPrice>) -> BTreeMap<String, Dollars> {
+/// The highest current spot price of each type over the zones. A node may be launched in any of
+/// them, so the hourly spending limit holds only if the highest is assumed.
+fn highest_current(mut history: Vec<SpotPrice>) -> BTreeMap<String, Dollars> {
     history.sort_by(|a, b| a.timestamp.cmp(&b.timestamp));
     let by_zone =
         history.into_iter().map(|it| ((it.instance_type, it.availability_zone), it.spot_price));
     let latest: BTreeMap<_, _> = by_zone.collect();
-    let mut dearest = BTreeMap::new();
+    let mut highest = BTreeMap::new();
     for ((name, _), price) in latest {
         let Ok(price) = price.parse::<Dollars>() else { continue };
-        let known = dearest.entry(name).or_insert(price);
+        let known = highest.entry(name).or_insert(price);
         *known = price.max(*known);
     }
-    dearest
+    highest
 }

@@ -16,10 +16,10 @@ use crate::{
     units::Dollars,
 };
 
-/// It is served from few regions, and each has the prices of all.
+/// The Price List is served from few regions, and each of those has the prices of all regions.
 const SERVED_FROM: &str = "us-east-1";
 
-/// Without each of these a type has several prices. There is none for the product family, since
+/// Filters that leave one price for each instance type. The product family is not filtered, since
 /// bare metal has its own.
 const PLAIN_LINUX: &[(&str, &str)] = &[
     ("operatingSystem", "Linux"),
@@ -38,7 +38,7 @@ pub(in crate::cloud::aws) struct PriceList<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Page {
-    /// Each is JSON again.
+    /// Each string is itself a JSON document.
     price_list: Vec<String>,
     next_token: Option<String>,
 }
@@ -86,7 +86,7 @@ impl<'a> PriceList<'a> {
         Ok(Self { service: aws.service(PRICING, SERVED_FROM)?, region })
     }
 
-    /// For an hour, by type.
+    /// The hourly price of each instance type.
     pub(super) fn instances(
         &self,
         deadline: Deadline,
@@ -94,17 +94,18 @@ impl<'a> PriceList<'a> {
         self.prices(PLAIN_LINUX, "instanceType", "Hrs", deadline)
     }
 
-    /// For a GiB-month, by type.
+    /// The price of a GiB-month of each volume type.
     pub(super) fn volumes(&self, deadline: Deadline) -> Result<BTreeMap<String, Dollars>, Failure> {
         self.prices(STORAGE, "volumeApiName", "GB-Mo", deadline)
     }
 
-    /// Reads one page, since this service has no dry run.
-    pub(in crate::cloud::aws) fn try_out(&self, deadline: Deadline) -> Result<(), Failure> {
+    /// Tests the permission by reading one page, since this service has no dry run.
+    pub(in crate::cloud::aws) fn probe(&self, deadline: Deadline) -> Result<(), Failure> {
         self.page(STORAGE, None, deadline).map(drop)
     }
 
-    /// By the attribute `name`. Where one still has several, the highest counts.
+    /// The prices by the value of the attribute `name`. Where a value has several, the highest is
+    /// used.
     fn prices(
         &self,
         filters: &[(&str, &str)],
@@ -145,14 +146,15 @@ impl<'a> PriceList<'a> {
         if let Some(token) = token {
             body["NextToken"] = token.into();
         }
-        self.service.ask_in_json("GetProducts", &body, deadline)
+        self.service.call_json("GetProducts", &body, deadline)
     }
 }
 
 impl Item {
-    /// A price of zero stands for something that is paid for in another way.
+    /// The item's on-demand price. A price of zero is ignored: it marks something that is paid for
+    /// in another way.
     fn price(&self, unit: &str) -> Option<Dollars> {
-        // Outposts share their region's code.
+        // Leave out Outposts, which share their region's code.
         self.product.attributes.get("locationType").filter(|kind| *kind == "AWS Region")?;
         let dimensions = self.terms.on_demand.values().flat_map(|it| it.price_dimensions.values());
         let in_unit = dimensions.filter(|it| it.unit.eq_ignore_ascii_case(unit));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use self::{retail::PriceList, sizes::Sku};
 use super::{
     arm::Arm,
-    need::{REGION, Required},
+    required::{REGION, Required},
     settings::AzureSettings,
 };
 use crate::{
@@ -19,10 +19,10 @@ use crate::{
     units::excerpt,
 };
 
-const FETCH_TIME: Duration = Duration::from_mins(10);
+const FETCH_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub(super) fn fetch(arm: &Arm, settings: &AzureSettings) -> Result<Prices, CloudError> {
-    let (region, deadline) = (settings.region.required(REGION)?, Deadline::after(FETCH_TIME));
+    let (region, deadline) = (settings.region.required(REGION)?, Deadline::after(FETCH_TIMEOUT));
     let nothing_sold = || {
         CloudError::Invalid(format!(
             "Azure sells this subscription no machine in `{}`; see that cloud.region is a name \
@@ -30,7 +30,7 @@ pub(super) fn fetch(arm: &Arm, settings: &AzureSettings) -> Result<Prices, Cloud
             excerpt(region)
         ))
     };
-    // The name goes into filters.
+    // The region's name goes into OData filters, so it must be plain.
     if !region.chars().all(|c| c.is_ascii_alphanumeric()) {
         return Err(nothing_sold());
     }

@@ -22,7 +22,7 @@ pub(super) struct PriceList<'a> {
     pub deadline: Deadline,
 }
 
-/// For an hour of Linux.
+/// A size's hourly prices with Linux.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Rates {
     pub on_demand: Option<Dollars>,
@@ -43,11 +43,12 @@ struct Meter {
 }
 
 impl PriceList<'_> {
-    /// By the size's name in lower case.
+    /// The prices of machines, by the size's name in lower case.
     pub(super) fn machines(&self) -> Result<BTreeMap<String, Rates>, CloudError> {
         let mut rates = BTreeMap::<String, Rates>::new();
         for meter in self.meters("serviceName eq 'Virtual Machines'")? {
-            // These all share the size's name. Low priority is sold only through Batch.
+            // Skip other products that share the size's name. Low priority is sold only through
+            // Batch.
             let product = meter.product_name.replace(' ', "");
             let is_other = ["Windows", "CloudServices", "DedicatedHost"]
                 .iter()
@@ -66,7 +67,7 @@ impl PriceList<'_> {
         Ok(rates)
     }
 
-    /// `known` at today's prices, unless the region does not sell it.
+    /// The volume type `known` at today's prices. `None` if the region does not sell it.
     pub(super) fn disks(&self, known: VolumeType) -> Result<Option<VolumeType>, CloudError> {
         let (product, letter) = match known.name.as_str() {
             "StandardSSD_LRS" => ("Standard SSD Managed Disks", 'E'),
@@ -76,12 +77,13 @@ impl PriceList<'_> {
         };
         let meters =
             self.meters(&format!("serviceName eq 'Storage' and productName eq '{product}'"))?;
-        // A tier's SKU also has meters for operations, bursting and mounts, and a twin in ZRS.
+        // A tier also has meters for operations, bursting and mounts, and a ZRS variant, so match
+        // exactly.
         let price = |sku: &str, name: &str, unit: &str| {
-            let is_it = |it: &&Meter| {
+            let is_match = |it: &&Meter| {
                 (&*it.sku_name, &*it.meter_name, &*it.unit_of_measure) == (sku, name, unit)
             };
-            meters.iter().rfind(is_it).map(|meter| meter.retail_price)
+            meters.iter().rfind(is_match).map(|meter| meter.retail_price)
         };
         let tariff = match &known.tariff {
             Tariff::Tiers(tiers) => {
@@ -102,7 +104,8 @@ impl PriceList<'_> {
         Ok(tariff.map(|tariff| VolumeType { tariff, ..known }))
     }
 
-    /// Those in force, oldest first. The list also has past and future prices, and placeholders of 0.
+    /// The meters in force, oldest first. The list also has past and future prices, and
+    /// placeholders of 0.
     fn meters(&self, filter: &str) -> Result<Vec<Meter>, CloudError> {
         let region = self.region;
         let filter =

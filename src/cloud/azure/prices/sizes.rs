@@ -1,4 +1,4 @@
-//! Resource SKUs: the shapes of the sizes, and where this subscription may have them.
+//! Resource SKUs: the hardware of each machine size, and where this subscription may launch it.
 
 use serde::Deserialize;
 use serde_with::{DefaultOnNull, serde_as};
@@ -52,7 +52,10 @@ impl Sku {
     pub(super) fn is_on_sale(&self, zones: &[String]) -> bool {
         let is_open = |zone: &String| {
             self.location_info.iter().any(|offered| offered.has(zone))
-                && !self.restrictions.iter().any(|barred| barred.restriction_info.has(zone))
+                && !self
+                    .restrictions
+                    .iter()
+                    .any(|restriction| restriction.restriction_info.has(zone))
         };
         self.resource_type == "virtualMachines"
             && !self.restrictions.iter().any(|restriction| restriction.r#type == "Location")
@@ -68,7 +71,8 @@ impl Sku {
         let local_mib = ["MaxResourceVolumeMB", "NvmeDiskSizeInMiB"].map(|name| self.count(name));
         let base = NodeType::new(&self.name, Millicores::cpus(cpus), memory, rates.on_demand?);
 
-        // Azure tells neither a GPU's model nor what share of it a size has, and counts FPGAs too.
+        // Azure reports neither a GPU's model nor a size's fraction of it, and counts FPGAs as
+        // GPUs, so the built-in catalog is preferred.
         let same = built_in.node_type(&self.name);
         let is_sibling = |it: &&NodeType| AzureSize::of(&it.name) == Some(size);
         let sibling = same.or_else(|| built_in.node_types().iter().find(is_sibling));

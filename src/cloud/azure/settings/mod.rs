@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{
     model::ResourceId,
-    need::{Need, RESOURCE_GROUP, Required, SUBNET, SUBSCRIPTION, ZONES},
+    required::{RESOURCE_GROUP, Required, RequiredSetting, SUBNET, SUBSCRIPTION, ZONES},
 };
 use crate::{
     catalog::{AzureSize, NodeType},
@@ -29,7 +29,7 @@ pub(crate) struct AzureSettings {
     pub zones: Vec<Zone>,
     pub image_x86_64: Option<Image>,
     pub image_arm64: Option<Image>,
-    /// For the older sizes that boot only generation 1 images.
+    /// The image for the older sizes that boot only generation 1 images.
     pub image_gen1: Option<Image>,
     pub boot_disk: Bytes,
     pub ssh_public_key: Option<PublicKey>,
@@ -70,16 +70,16 @@ impl Default for AzureSettings {
 }
 
 impl AzureSettings {
-    pub(super) fn subscription(&self) -> Result<ResourceId, Need> {
+    pub(super) fn subscription(&self) -> Result<ResourceId, RequiredSetting> {
         Ok(ResourceId::subscription(self.subscription.required(SUBSCRIPTION)?.0))
     }
 
-    pub(super) fn group(&self) -> Result<ResourceId, Need> {
+    pub(super) fn group(&self) -> Result<ResourceId, RequiredSetting> {
         let subscription = self.subscription()?.child("resourceGroups");
         Ok(subscription.child(&self.resource_group.required(RESOURCE_GROUP)?.0))
     }
 
-    pub(super) fn subnet(&self) -> Result<ResourceId, Need> {
+    pub(super) fn subnet(&self) -> Result<ResourceId, RequiredSetting> {
         self.resolve(self.subnet.required(SUBNET)?, "Microsoft.Network/virtualNetworks")
     }
 
@@ -87,7 +87,8 @@ impl AzureSettings {
         Ok(self.subnet.as_ref().map(|_| self.subnet()).transpose()?)
     }
 
-    /// Ubuntu stands in for no image of the user's: that one may hold what their nodes need.
+    /// The image for a node type. Ubuntu is used only where the user has set no image for the
+    /// architecture, since their image may hold what their nodes need.
     pub(crate) fn image_for(&self, node_type: &NodeType) -> Image {
         let is_gen1 = AzureSize::of(&node_type.name).is_some_and(|size| size.needs_gen1_image());
         let (own, ubuntu) = match node_type.arch {
@@ -100,25 +101,30 @@ impl AzureSettings {
         own.cloned().unwrap_or_else(|| Image::ubuntu(ubuntu))
     }
 
-    pub(super) fn security_group(&self) -> Result<Option<ResourceId>, Need> {
+    pub(super) fn security_group(&self) -> Result<Option<ResourceId>, RequiredSetting> {
         let kind = "Microsoft.Network/networkSecurityGroups";
         self.security_group.as_ref().map(|group| self.resolve(group, kind)).transpose()
     }
 
-    pub(super) fn identity(&self) -> Result<Option<ResourceId>, Need> {
+    pub(super) fn identity(&self) -> Result<Option<ResourceId>, RequiredSetting> {
         let kind = "Microsoft.ManagedIdentity/userAssignedIdentities";
         self.identity.as_ref().map(|identity| self.resolve(identity, kind)).transpose()
     }
 
-    fn resolve(&self, reference: &Reference, kind: &str) -> Result<ResourceId, Need> {
+    fn resolve(&self, reference: &Reference, kind: &str) -> Result<ResourceId, RequiredSetting> {
         Ok(match reference {
             Reference::Id(id) => id.clone(),
             Reference::InGroup(path) => self.group()?.child("providers").child(kind).child(path),
         })
     }
 
-    /// The one that the launch names, or else none unless the disks need one.
-    pub(super) fn zone(&self, asked: Option<&str>, is_needed: bool) -> Result<Vec<String>, Need> {
+    /// The zone that the launch names. Otherwise none, unless the disks need one, in which case the
+    /// first configured zone.
+    pub(super) fn zone(
+        &self,
+        asked: Option<&str>,
+        is_needed: bool,
+    ) -> Result<Vec<String>, RequiredSetting> {
         Ok(match asked {
             Some(zone) => vec![zone.to_owned()],
             None if is_needed => vec![self.zones.first().ok_or(ZONES)?.to_string()],

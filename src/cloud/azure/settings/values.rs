@@ -106,7 +106,7 @@ impl fmt::Display for Zone {
     }
 }
 
-/// As a machine's `imageReference`.
+/// An image, in the form of a machine's `imageReference`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Image(pub Value);
 

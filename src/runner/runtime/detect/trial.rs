@@ -1,4 +1,4 @@
-//! Starting one container as a task would. A runtime can answer and still be unable to.
+//! Starting one container as a task would. A runtime can report its version and still fail at this.
 //!
 //! No registry is needed: the image is empty, and this machine's own shell is mounted into it.
 
@@ -17,7 +17,7 @@ use crate::{
         container::Container,
         mounts::Mount,
         oci,
-        tool::{CALL_LIMIT, Tool},
+        tool::{CALL_TIMEOUT, Tool},
     },
     task::Request,
     units::{Bytes, Millicores},
@@ -28,13 +28,13 @@ const COMMAND: [&str; 3] = ["/bin/sh", "-c", ":"];
 /// A tar archive with no entry.
 const EMPTY_ARCHIVE: [u8; 1024] = [0; 1024];
 
-/// Leaves no container, image or file behind.
+/// Runs a trial container. No container, image or file is left behind.
 pub(crate) fn try_container(runtime: Runtime) -> Result<(), String> {
     let tool = Tool::find(runtime)?;
     let place = env::temp_dir().join(format!("snugfit-trial-{}", Uuid::new_v4().simple()));
     folder::make_private(&place).map_err(|error| error.to_string())?;
     let tried = match runtime {
-        // Detecting it has started a sandbox already.
+        // Detecting this runtime has already started a sandbox.
         Runtime::Host => Ok(()),
         Runtime::Apptainer => with_apptainer(&tool, &place),
         Runtime::Podman | Runtime::Docker => with_oci(runtime, &tool, &place),
@@ -50,20 +50,20 @@ fn programs() -> impl Iterator<Item = String> {
 fn with_apptainer(tool: &Tool, place: &Path) -> Result<(), String> {
     let (empty, image) = (place.join("empty"), place.join("empty.sif"));
     fs::create_dir(&empty).map_err(|error| error.to_string())?;
-    tool.ask(tool.command().args(["--silent", "build"]).arg(&image).arg(empty), CALL_LIMIT)?;
+    tool.output(tool.command().args(["--silent", "build"]).arg(&image).arg(empty), CALL_TIMEOUT)?;
     let mut exec = apptainer::exec(tool, place);
-    tool.ask(exec.args(programs()).arg(image).args(COMMAND), CALL_LIMIT).map(drop)
+    tool.output(exec.args(programs()).arg(image).args(COMMAND), CALL_TIMEOUT).map(drop)
 }
 
 fn with_oci(runtime: Runtime, tool: &Tool, place: &Path) -> Result<(), String> {
     let (archive, container) = (place.join("empty.tar"), Container::new(runtime));
     let image = format!("localhost/{}", container.name);
     fs::write(&archive, EMPTY_ARCHIVE).map_err(|error| error.to_string())?;
-    tool.ask(tool.command().arg("import").arg(archive).arg(&image), CALL_LIMIT)?;
+    tool.output(tool.command().arg("import").arg(archive).arg(&image), CALL_TIMEOUT)?;
     let request = Request::new(Millicores::cpus(1), Bytes::mib(256), Bytes::ZERO);
     let mut run = oci::run_command(tool, &container, &request, place);
-    let ran = tool.ask(run.args(programs()).arg(&image).args(COMMAND), CALL_LIMIT);
+    let ran = tool.output(run.args(programs()).arg(&image).args(COMMAND), CALL_TIMEOUT);
     let removed = container.remove(tool, place).map_err(|error| error.to_string());
-    let untagged = tool.ask(tool.command().args(["rmi", &image]), CALL_LIMIT);
+    let untagged = tool.output(tool.command().args(["rmi", &image]), CALL_TIMEOUT);
     ran.and(removed).and(untagged.map(drop))
 }

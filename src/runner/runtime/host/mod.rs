@@ -19,15 +19,15 @@ use rustix::process::geteuid;
 
 use self::view::View;
 use super::{
-    Launcher, Setting,
-    share::Share,
+    Launcher, TaskContext,
+    resources::TaskResources,
     streams::wait_until,
-    tool::{Tool, last_words, read_back},
+    tool::{Tool, error_line, read_back},
 };
 use crate::{
     host::{at, system::memory_file},
     runner::{
-        files::{Space, Tree},
+        files::{PathScope, Tree},
         plan::Step,
         report::Reporter,
     },
@@ -45,15 +45,15 @@ const ISOLATION: [&str; 7] = [
 /// The only variables of the runner's that an executor gets. The others may hold credentials.
 const PASSED_ON: [&str; 4] = ["PATH", "LANG", "LC_ALL", "TZ"];
 const KERNEL_SETTINGS: &str = "/proc/sys";
-const END_PATIENCE: Duration = Duration::from_secs(60);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Host {
     tool: Tool,
     view: View,
-    share: Share,
-    /// Where bubblewrap says how far it got.
+    resources: TaskResources,
+    /// The file to which bubblewrap writes its JSON status.
     status: Option<File>,
-    lent: Vec<OwnedFd>,
+    inherited_fds: Vec<OwnedFd>,
 }
 
 /// Bubblewrap's options, each ended by a NUL.
@@ -72,36 +72,43 @@ impl Options {
 impl Host {
     pub(super) fn new(
         tool: Tool,
-        share: Share,
-        setting: &Setting<'_>,
+        resources: TaskResources,
+        context: &TaskContext<'_>,
         reporter: &mut Reporter,
     ) -> Self {
-        for step in &setting.plan.steps {
+        for step in &context.plan.steps {
             reporter.note(format!(
                 "the image `{}` is not used: the runtime `host` runs this machine's own programs",
                 step.image
             ));
         }
-        Self { tool, view: View::of(setting, &share.gpus), share, status: None, lent: Vec::new() }
+        Self {
+            tool,
+            view: View::of(context, &resources.gpus),
+            resources,
+            status: None,
+            inherited_fds: Vec::new(),
+        }
     }
 
-    /// The number under which the next command inherits `file`.
-    fn lend(&mut self, file: impl AsFd) -> io::Result<String> {
+    /// Lets the next command inherit `file`, and returns the descriptor's number.
+    fn pass_fd(&mut self, file: impl AsFd) -> io::Result<String> {
         let copy = rustix::io::dup(file)?;
         let number = copy.as_raw_fd().to_string();
-        self.lent.push(copy);
+        self.inherited_fds.push(copy);
         Ok(number)
     }
 
-    fn mount(&mut self, options: &mut Options, setting: &Setting<'_>) -> io::Result<()> {
-        let tree = setting.tree;
+    fn mount(&mut self, options: &mut Options, context: &TaskContext<'_>) -> io::Result<()> {
+        let tree = context.tree;
         options.add(&[&"--bind", &tree.path(), &"/"]);
         for (option, path) in [("--proc", "/proc"), ("--dev", "/dev")] {
             make_mount_point(tree, Path::new(path), true)?;
             options.add(&[&option, &path]);
         }
         if geteuid().is_root() {
-            // Root needs no capability to change the kernel's settings, and bubblewrap leaves them.
+            // Root needs no capability to change the kernel's settings, and bubblewrap leaves them
+            // writable.
             options.add(&[&"--ro-bind", &KERNEL_SETTINGS, &KERNEL_SETTINGS]);
         }
         for (path, target) in &self.view.links {
@@ -120,24 +127,25 @@ impl Host {
                 false => options.add(&[&"--ro-bind", &"/dev/null", path]),
             }
         }
-        for mount in &self.share.mounts {
+        for mount in &self.resources.mounts {
             options.add(&[&"--ro-bind", &mount.source, &mount.target]);
         }
-        for (path, entry) in &setting.in_place {
+        for (path, entry) in &context.in_place {
             make_mount_point(tree, path, true)?;
-            options.add(&[&"--bind-fd", &self.lend(&entry.handle)?, path]);
+            options.add(&[&"--bind-fd", &self.pass_fd(&entry.handle)?, path]);
         }
         Ok(())
     }
 
-    fn said(&self, key: &str) -> Option<u64> {
+    fn status_field(&self, key: &str) -> Option<u64> {
         let text = read_back(self.status.as_ref()?.try_clone().ok()?).ok()?;
         let mut lines = serde_json::Deserializer::from_str(&text).into_iter::<serde_json::Value>();
         lines.find_map(|line| line.ok()?.get(key)?.as_u64())
     }
 }
 
-/// Bubblewrap would make it too, but through any link that an earlier executor has left.
+/// Creates a mount point in the tree. Bubblewrap would create it too, but would follow any link
+/// that an earlier executor has left.
 fn make_mount_point(tree: &Tree, path: &Path, is_folder: bool) -> io::Result<()> {
     let made =
         if is_folder { tree.folder(path).map(drop) } else { tree.create(path, false).map(drop) };
@@ -148,15 +156,15 @@ fn make_mount_point(tree: &Tree, path: &Path, is_folder: bool) -> io::Result<()>
 }
 
 impl Launcher for Host {
-    fn command(&mut self, setting: &Setting<'_>, step: &Step<'_>) -> io::Result<Command> {
+    fn command(&mut self, context: &TaskContext<'_>, step: &Step<'_>) -> io::Result<Command> {
         let mut options = Options::default();
         ISOLATION.iter().for_each(|word| options.add(&[word]));
-        self.mount(&mut options, setting)?;
+        self.mount(&mut options, context)?;
         options.add(&[&"--chdir", &step.workdir.as_deref().unwrap_or(Path::new("/"))]);
         let passed_on = PASSED_ON.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
         let own = step.env.iter().map(|(&name, value)| (name, OsString::from(value)));
         let of_text = |(name, value): (&'static str, String)| (name, OsString::from(value));
-        let defaults = self.share.defaults(step).into_iter().map(of_text).chain(passed_on);
+        let defaults = self.resources.defaults(step).into_iter().map(of_text).chain(passed_on);
         // These come last, since an executor's own choice of GPUs could be another task's.
         let gpus = self.view.gpu_variables.iter().cloned().map(of_text);
         let inherited: Vec<(&str, OsString)> = defaults.chain([("HOME", "/tmp".into())]).collect();
@@ -164,25 +172,25 @@ impl Launcher for Host {
             options.add(&[&"--setenv", &name, &value]);
         }
         let status = memory_file()?;
-        options.add(&[&"--json-status-fd", &self.lend(&status)?]);
+        options.add(&[&"--json-status-fd", &self.pass_fd(&status)?]);
         self.status = Some(status);
 
-        // On a command line the variables would be public, and in its own environment they would
-        // act on bubblewrap, outside the sandbox.
+        // The options go through a file. On a command line the variables would be public, and in
+        // bubblewrap's own environment they would affect it outside the sandbox.
         let mut file = memory_file()?;
         file.write_all(&options.0)?;
         file.rewind()?;
         let mut command = self.tool.command();
-        command.env_clear().args(["--args", &self.lend(file)?, "--"]).args(step.command);
+        command.env_clear().args(["--args", &self.pass_fd(file)?, "--"]).args(step.command);
         Ok(command)
     }
 
     fn exit_code(&mut self, status: i32, stderr: &str) -> io::Result<i32> {
-        if status != 1 || self.said("exit-code").is_some() {
+        if status != 1 || self.status_field("exit-code").is_some() {
             return Ok(status);
         }
-        match last_words(stderr) {
-            // An attached job's complaint has gone straight to its user.
+        match error_line(stderr) {
+            // An attached job's standard error goes straight to its user, so it cannot be examined.
             _ if stderr.is_empty() => Ok(127),
             fault if !fault.starts_with("bwrap: execvp") => Err(io::Error::other(fault)),
             fault if fault.ends_with("No such file or directory") => Ok(127),
@@ -190,16 +198,17 @@ impl Launcher for Host {
         }
     }
 
-    /// The sandbox's first process is killed when bubblewrap ends, and is the last one in it to go.
-    fn clear(&mut self, _: &Setting<'_>) -> io::Result<()> {
-        self.lent.clear();
-        let Some(first) = self.said("child-pid") else { return Ok(()) };
+    /// Waits for the sandbox's first process, which is killed when bubblewrap ends and is the last
+    /// to exit.
+    fn clear(&mut self, _: &TaskContext<'_>) -> io::Result<()> {
+        self.inherited_fds.clear();
+        let Some(first) = self.status_field("child-pid") else { return Ok(()) };
         self.status = None;
         let is_gone = || {
             let status = fs::read_to_string(format!("/proc/{first}/stat")).unwrap_or_default();
             !status.contains("(bwrap)") || status.contains("(bwrap) Z")
         };
-        match wait_until(END_PATIENCE, is_gone) {
+        match wait_until(EXIT_TIMEOUT, is_gone) {
             true => Ok(()),
             false => Err(io::Error::other("its processes do not end")),
         }

@@ -10,32 +10,32 @@ use crate::{
     host::{file::entries, gpus},
     runner::{
         paths,
-        runtime::{Setting, mounts::outermost, share::TaskGpus},
+        runtime::{TaskContext, mounts::outermost, resources::TaskGpus},
     },
 };
 
 const SYSTEM: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys"];
-/// It is often a link into /run.
+/// Listed apart from /etc, because it is often a link into /run.
 const RESOLVER: &str = "/etc/resolv.conf";
-/// The programs of a Python or conda environment need the rest of it.
+/// Files that mark a Python or conda environment, whose programs need the whole environment.
 const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 const READABLE_BY_ALL: u32 = 0o004;
 
-/// Each path is the same inside as outside.
+/// What the sandbox sees of this machine. Each path is the same inside as outside.
 #[derive(Default)]
 pub(super) struct View {
     pub shown: Vec<PathBuf>,
-    /// With their targets.
+    /// Symbolic links to recreate, each with its target.
     pub links: Vec<(PathBuf, PathBuf)>,
-    /// Secrets inside what is shown.
+    /// Secret paths inside `shown`, which are covered up.
     pub masked: Vec<PathBuf>,
     pub devices: Vec<PathBuf>,
     pub gpu_variables: Vec<(&'static str, String)>,
 }
 
 impl View {
-    pub(super) fn of(setting: &Setting<'_>, gpus: &TaskGpus) -> Self {
-        let Setting { job, plan, allowed, in_place, .. } = setting;
+    pub(super) fn of(context: &TaskContext<'_>, gpus: &TaskGpus) -> Self {
+        let TaskContext { job, plan, allowed, in_place, .. } = context;
         let mut wanted = Vec::from(SYSTEM.map(PathBuf::from));
         wanted.push(RESOLVER.into());
         wanted.extend(job.settings.host_paths.iter().cloned());
@@ -46,9 +46,10 @@ impl View {
         let tops = outermost(all.filter(|path| !hidden.iter().any(|it| path.starts_with(it))));
 
         let outputs = plan.outputs.iter().map(|output| output.path.as_path());
-        let lent = in_place.iter().map(|(path, _)| path.as_path());
+        let in_place_paths = in_place.iter().map(|(path, _)| path.as_path());
         let kept = ["/tmp", "/proc", "/dev"].map(Path::new);
-        let used = plan.files().chain(plan.folders()).chain(outputs).chain(lent).chain(kept);
+        let used =
+            plan.files().chain(plan.folders()).chain(outputs).chain(in_place_paths).chain(kept);
         let used: Vec<_> = used.collect();
         let mut secrets = private_settings();
         secrets.extend(hidden.iter().filter(|path| path.exists()).cloned());
@@ -66,9 +67,9 @@ impl View {
         if !matches!(of_task, TaskGpus::None) {
             self.devices = gpus::device_files();
         }
-        let TaskGpus::These(own) = of_task else { return };
+        let TaskGpus::Assigned(own) = of_task else { return };
         self.gpu_variables = gpus::cuda_variables(own).into();
-        // CUDA numbers only the devices that it can open, so those that are left go by their UUIDs.
+        // CUDA numbers only the devices that it can open, so the task's GPUs are named by UUID.
         if let Some(own) = gpus::devices(own) {
             let is_own = |minor| own.iter().any(|device| device.minor == minor);
             self.devices.retain(|file| gpus::minor_of(file).is_none_or(is_own));
@@ -79,8 +80,8 @@ impl View {
 
     /// Where the task has paths of its own in a folder, the folder's entries are shown one by one.
     fn show(&mut self, path: &Path, used: &[&Path], secrets: &[PathBuf]) {
-        let is_kernels = path == Path::new("/proc") || path == Path::new("/dev");
-        if is_kernels || secrets.iter().any(|secret| secret == path) {
+        let is_kernel_folder = path == Path::new("/proc") || path == Path::new("/dev");
+        if is_kernel_folder || secrets.iter().any(|secret| secret == path) {
             return;
         }
         let is_used = used.iter().any(|used| used.starts_with(path));
@@ -101,7 +102,8 @@ fn program_folders() -> Vec<PathBuf> {
     folders.map(|it| it.parent().filter(is_environment).unwrap_or(&it).to_owned()).collect()
 }
 
-/// What in /etc is not for everyone, which a task of root's could read as its owner.
+/// The paths in /etc that are not world-readable. A task run by root could read them as their
+/// owner.
 fn private_settings() -> Vec<PathBuf> {
     let (mut found, mut pending) = (Vec::new(), vec![PathBuf::from("/etc")]);
     while let Some(path) = pending.pop() {

@@ -1,7 +1,9 @@
-//! The images that tasks have pulled on a node of snugfit's own, which would otherwise fill its disk.
+//! Evicting the images that tasks have pulled on a node of snugfit's own, which would otherwise
+//! fill its disk.
 //!
-//! Each name has a file. A task locks it, shared, while it needs the image, and writes the name into
-//! it if it pulls. So an image that came with the node, or that a task still needs, is never removed.
+//! Each image has a lock file. A task holds a shared lock on it while it needs the image, and
+//! writes the image's name into it if it pulls. So an image that came with the node, or that a task
+//! still needs, is never removed.
 
 use std::{
     cmp::Reverse,
@@ -23,12 +25,13 @@ use crate::{
     protocol::Job,
 };
 
-/// So many images that no task needs are kept for the tasks to come.
+/// How many unused images are kept for later tasks.
 const SPARE_IMAGES: usize = 3;
 const EXTENSION: &str = "image";
 
 pub(in crate::runner::runtime) struct Cache {
-    /// On a user's own machine there is none, and no image is ever removed.
+    /// The folder of the lock files. `None` on a user's own machine, where no image is ever
+    /// removed.
     folder: Option<PathBuf>,
     needed: Vec<File>,
 }
@@ -38,8 +41,9 @@ impl Cache {
         Self { folder: env::var_os(Job::IMAGES_VARIABLE).map(PathBuf::from), needed: Vec::new() }
     }
 
-    /// Keeps the image, should it be there or come, for as long as this lasts.
-    pub(in crate::runner::runtime) fn keep(&mut self, name: &str) -> io::Result<()> {
+    /// Protects the image from eviction until this cache is dropped. It need not have been pulled
+    /// yet.
+    pub(in crate::runner::runtime) fn pin(&mut self, name: &str) -> io::Result<()> {
         let Some(path) = self.file(name) else { return Ok(()) };
         self.folder.iter().try_for_each(fs::create_dir_all).map_err(at(&path))?;
         let file = File::options().create(true).append(true).open(&path).map_err(at(&path))?;
@@ -49,9 +53,9 @@ impl Cache {
         Ok(())
     }
 
-    /// Records that `name` is about to be pulled, and has `remove` take the least recently used
-    /// away. It says whether the image has gone.
-    pub(in crate::runner::runtime) fn make_room(
+    /// Records that `name` is about to be pulled, and calls `remove` on the least recently used
+    /// images. `remove` returns whether the image is gone.
+    pub(in crate::runner::runtime) fn evict_for(
         &self,
         name: &str,
         remove: impl Fn(&str) -> bool,
@@ -68,7 +72,7 @@ impl Cache {
         Ok(())
     }
 
-    /// For a runtime that keeps its downloads wherever it is told to.
+    /// The image's own folder, for a runtime that can be told where to keep its downloads.
     pub(in crate::runner::runtime) fn folder_for(&self, name: &str) -> Option<PathBuf> {
         let id = Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes());
         Some(self.folder.as_ref()?.join(id.simple().to_string()))
@@ -79,7 +83,8 @@ impl Cache {
     }
 }
 
-/// When it was last needed, its name, and its file, which is locked against new users.
+/// For a pulled image that no task needs: when it was last needed, its name, and its lock file, now
+/// locked against new users.
 fn idle_image(path: &Path) -> Option<(SystemTime, String, File)> {
     path.extension().filter(|&it| it == EXTENSION)?;
     let file = File::options().write(true).open(path).ok()?;

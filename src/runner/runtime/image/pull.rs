@@ -1,4 +1,4 @@
-//! Pulling an image, and waiting out a registry's passing trouble.
+//! Pulling an image, with retries for a registry's transient failures.
 
 use std::{
     process::Command,
@@ -21,13 +21,14 @@ use crate::{
     units::Elapsed,
 };
 
-const UNCLEAR_PATIENCE: Duration = Duration::from_secs(30);
+const UNCLEAR_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const FIRST_SILENCE: Duration = Duration::from_secs(30);
-const LONGEST_SILENCE: Duration = Duration::from_mins(4);
-/// A runtime that waits still moves a few bytes. Docker's client reads only news of its daemon's work.
-const LEAST_PROGRESS_BYTES: u64 = 512;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+const FIRST_STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_STALL_TIMEOUT: Duration = Duration::from_mins(4);
+/// Fewer bytes than this are not progress, since a waiting runtime still moves a few. The number is
+/// small because Docker's client reads only its daemon's progress messages.
+const MIN_PROGRESS_BYTES: u64 = 512;
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 const MAX_CAUSE_CHARACTERS: usize = 600;
 
@@ -41,29 +42,30 @@ pub(in crate::runner::runtime) fn pull(
     let (mut retries, began) = (Retries::default(), Instant::now());
     let mut waiting: Option<(String, String)> = None;
     loop {
-        let (mut progress, tried_at) = (Progress::new(retries.silence()), Instant::now());
-        let give_up = |pid| stop::status().is_some() || progress.has_stopped(pid);
-        let finished = tool.run_unless(&mut command(), give_up)?;
+        let (mut progress, tried_at) = (Progress::new(retries.stall_timeout()), Instant::now());
+        let should_abort = |pid| stop::status().is_some() || progress.has_stalled(pid);
+        let finished = tool.run_unless(&mut command(), should_abort)?;
         let earlier = waiting.take();
         reporter.report.notes.retain(|note| earlier.as_ref().is_none_or(|it| it.0 != *note));
         stop::check().map_err(|error| error.to_string())?;
         let (fault, cause) = match finished {
             Finished::Success(_) => {
                 let waited = Elapsed(tried_at - began);
-                let tell = |(_, cause)| format!("waited {waited} for the image `{name}`: {cause}");
-                earlier.map(tell).into_iter().for_each(|note| reporter.note(note));
+                let describe =
+                    |(_, cause)| format!("waited {waited} for the image `{name}`: {cause}");
+                earlier.map(describe).into_iter().for_each(|note| reporter.note(note));
                 return Ok(());
             }
-            Finished::GivenUp if tried_at.elapsed() >= LONGEST_PULL => {
+            Finished::Aborted if tried_at.elapsed() >= LONGEST_PULL => {
                 return Err(format!("its pull took over {}", Elapsed(LONGEST_PULL)));
             }
-            Finished::GivenUp => {
-                let cause = format!("nothing arrived for {}", Elapsed(retries.silence()));
+            Finished::Aborted => {
+                let cause = format!("nothing arrived for {}", Elapsed(retries.stall_timeout()));
                 retries.stalls += 1;
                 (PullFault::Passing, cause)
             }
-            Finished::Failure(complaint) => {
-                let cause = last_error(&complaint);
+            Finished::Failure(stderr) => {
+                let cause = last_error(&stderr);
                 (PullFault::of(&cause), shortened(&cause))
             }
         };
@@ -75,7 +77,7 @@ pub(in crate::runner::runtime) fn pull(
                 _ => format!("gave up after {}: {cause}", Elapsed(began.elapsed())),
             });
         };
-        let limit = Elapsed(patience(fault));
+        let limit = Elapsed(retry_timeout(fault));
         let note = format!("{WAITING} of `{name}`: {cause}; trying again for up to {limit}");
         reporter.note(note.clone());
         reporter.publish();
@@ -84,40 +86,40 @@ pub(in crate::runner::runtime) fn pull(
     }
 }
 
-fn patience(fault: PullFault) -> Duration {
+fn retry_timeout(fault: PullFault) -> Duration {
     match fault {
         PullFault::Passing => PATIENCE,
-        PullFault::Unclear => UNCLEAR_PATIENCE,
+        PullFault::Unclear => UNCLEAR_RETRY_TIMEOUT,
         PullFault::Refusal => Duration::ZERO,
     }
 }
 
-/// When to try again. It has no clock.
+/// Decides when to try again. It reads no clock.
 #[derive(Default)]
 struct Retries {
     waited: Duration,
-    /// The part of that since the last fault that was clearly passing.
+    /// The part of `waited` since the last failure that was clearly transient.
     unclear_for: Duration,
     failures: u32,
     stalls: u32,
 }
 
 impl Retries {
-    /// How long the next try may get nowhere. It grows, since a runtime is also silent while it
-    /// waits for another task's pull.
-    fn silence(&self) -> Duration {
-        doubled(FIRST_SILENCE, self.stalls).min(LONGEST_SILENCE)
+    /// How long the next try may go without progress. The timeout grows, since a runtime also makes
+    /// no progress while it waits for another task's pull.
+    fn stall_timeout(&self) -> Duration {
+        doubled(FIRST_STALL_TIMEOUT, self.stalls).min(MAX_STALL_TIMEOUT)
     }
 
-    /// The pause after a try that `took` so long and failed, or nothing if it was the last.
+    /// The pause after a failed try that lasted `took`, or `None` if there are to be no more tries.
     fn pause_after(&mut self, fault: PullFault, took: Duration) -> Option<Duration> {
-        let pause = doubled(FIRST_PAUSE, self.failures).min(LONGEST_PAUSE);
+        let pause = doubled(FIRST_PAUSE, self.failures).min(MAX_PAUSE);
         let has_time = match fault {
-            PullFault::Unclear => self.waited < PATIENCE && self.unclear_for < patience(fault),
-            _ => self.waited < patience(fault),
+            PullFault::Unclear => self.waited < PATIENCE && self.unclear_for < retry_timeout(fault),
+            _ => self.waited < retry_timeout(fault),
         };
-        // Most of a long try was spent fetching, or held, and not waiting.
-        let spent = took.min(self.silence()) + pause;
+        // Most of a long try was spent downloading or in a hold, which does not count as waiting.
+        let spent = took.min(self.stall_timeout()) + pause;
         self.unclear_for =
             if fault == PullFault::Unclear { self.unclear_for + spent } else { Duration::ZERO };
         (self.waited, self.failures) = (self.waited + spent, self.failures + 1);
@@ -129,37 +131,40 @@ fn doubled(first: Duration, times: u32) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times))
 }
 
-/// Watches the bytes that a runtime moves, since none of them gives up on a silent registry.
+/// Detects a stalled pull from the bytes that the runtime moves, since no runtime times out on a
+/// silent registry.
 struct Progress {
-    silence: Duration,
+    stall_timeout: Duration,
     began: Instant,
     measured_at: Instant,
-    /// The count when it last got further, and how many measurements ago that was. A hold adds none.
+    /// The byte count at the last progress, and the number of measurements since. None are taken
+    /// during a hold, so a hold does not count as a stall.
     last: (u64, u32),
 }
 
 impl Progress {
-    fn new(silence: Duration) -> Self {
-        Self { silence, began: Instant::now(), measured_at: Instant::now(), last: (0, 0) }
+    fn new(stall_timeout: Duration) -> Self {
+        Self { stall_timeout, began: Instant::now(), measured_at: Instant::now(), last: (0, 0) }
     }
 
-    fn has_stopped(&mut self, runtime: Pid) -> bool {
+    fn has_stalled(&mut self, runtime: Pid) -> bool {
         if self.measured_at.elapsed() < MEASURE_EVERY {
             return false;
         }
         self.measured_at = Instant::now();
         let moved = |process| io_counter(process, "rchar:") + io_counter(process, "wchar:");
         let count: u64 = ProcessTable::snapshot().tree(runtime).into_iter().map(moved).sum();
-        // A kernel that does not count gives 0.
-        let is_further = count == 0 || count.abs_diff(self.last.0) >= LEAST_PROGRESS_BYTES;
+        // A kernel without I/O accounting gives 0, which must not count as a stall.
+        let is_further = count == 0 || count.abs_diff(self.last.0) >= MIN_PROGRESS_BYTES;
         self.last = if is_further { (count, 0) } else { (self.last.0, self.last.1 + 1) };
-        MEASURE_EVERY * self.last.1 >= self.silence || self.began.elapsed() >= LONGEST_PULL
+        MEASURE_EVERY * self.last.1 >= self.stall_timeout || self.began.elapsed() >= LONGEST_PULL
     }
 }
 
-/// The runtime's last error on one line. It can quote a whole page, and URLs that are signed.
-fn last_error(complaint: &str) -> String {
-    let lines: Vec<&str> = complaint.trim().lines().collect();
+/// The runtime's last error, on one line and without URL queries. The raw error can quote a whole
+/// web page, and signed URLs.
+fn last_error(stderr: &str) -> String {
+    let lines: Vec<&str> = stderr.trim().lines().collect();
     let start =
         lines.iter().rposition(|line| line.starts_with("Error") || line.starts_with("FATAL"));
     let lines = &lines[start.unwrap_or(lines.len().saturating_sub(1))..];
@@ -182,8 +187,8 @@ fn shortened(cause: &str) -> String {
 mod tests {
     use super::*;
 
-    /// The seconds from the first of such tries to the last.
-    fn kept_up(retries: &mut Retries, fault: PullFault) -> u64 {
+    /// The seconds from the first try to the last, when every try fails with `fault`.
+    fn seconds_retried(retries: &mut Retries, fault: PullFault) -> u64 {
         std::iter::from_fn(|| retries.pause_after(fault, Duration::ZERO))
             .sum::<Duration>()
             .as_secs()
@@ -192,7 +197,10 @@ mod tests {
     #[test]
     fn each_kind_of_fault_has_its_own_deadline() {
         let faults = [PullFault::Passing, PullFault::Unclear, PullFault::Refusal];
-        assert_eq!(faults.map(|fault| kept_up(&mut Retries::default(), fault)), [601, 31, 0]);
+        assert_eq!(
+            faults.map(|fault| seconds_retried(&mut Retries::default(), fault)),
+            [601, 31, 0]
+        );
     }
 
     #[test]
@@ -201,13 +209,12 @@ mod tests {
         for _ in 0..3 {
             assert!(retries.pause_after(PullFault::Passing, Duration::from_hours(1)).is_some());
         }
-        assert!(kept_up(&mut retries, PullFault::Unclear) >= 30);
+        assert!(seconds_retried(&mut retries, PullFault::Unclear) >= 30);
     }
 
     #[test]
     fn an_error_is_read_whole_and_without_its_signatures() {
-        let complaint =
-            "WARN: retrying\nFATAL: GET https://r.test/a?sig=hush: 503\n<html>\n</html>\n";
-        assert_eq!(last_error(complaint), "FATAL: GET https://r.test/a 503 <html> </html>");
+        let stderr = "WARN: retrying\nFATAL: GET https://r.test/a?sig=hush: 503\n<html>\n</html>\n";
+        assert_eq!(last_error(stderr), "FATAL: GET https://r.test/a 503 <html> </html>");
     }
 }

@@ -1,7 +1,9 @@
-//! Putting a container of Docker's in its task's cgroup, which the daemon that starts it is outside.
+//! Putting a Docker container in its task's cgroup. The daemon that starts it is outside that
+//! cgroup.
 //!
 //! Under cgroup v1 with the `cgroupfs` driver, the container starts below the task's memory cgroup.
-//! Any other way, the daemon cannot be told to, and its processes are moved as soon as they run.
+//! In any other set-up the daemon has no option for that, so the container's processes are moved as
+//! soon as they run.
 
 use std::{
     fs, io,
@@ -21,7 +23,7 @@ use crate::{
     host::{cgroup::Cgroup, cpus, file::entries, process::ProcessTable, system, unless_gone},
     runner::runtime::{
         streams::wait_until,
-        tool::{CALL_LIMIT, Tool},
+        tool::{CALL_TIMEOUT, Tool},
     },
     units::Millicores,
 };
@@ -39,7 +41,7 @@ pub(super) struct Placement {
     bound_to: Option<Vec<usize>>,
 }
 
-/// Stops the thread that waits for the container when it is dropped.
+/// A guard that, when dropped, stops the thread that waits to move the container's processes.
 pub(super) struct Mover(Arc<AtomicBool>);
 
 impl Drop for Mover {
@@ -49,22 +51,28 @@ impl Drop for Mover {
 }
 
 impl Placement {
-    /// There is none for a task with no cgroup of its own, and only root can move the daemon's processes.
+    /// `None` for a task with no cgroup of its own, or without root, which moving the daemon's
+    /// processes needs.
     pub(super) fn find(tool: &Tool, cpus: Millicores) -> Result<Option<Self>, String> {
         let Some(task) = Cgroup::of_task().filter(|_| geteuid().is_root()) else {
             return Ok(None);
         };
         let driver = || {
             let info = ["info", "--format={{.CgroupDriver}}"];
-            tool.ask(tool.command().args(info), CALL_LIMIT)
+            tool.output(tool.command().args(info), CALL_TIMEOUT)
         };
         let takes_path = matches!(task, Cgroup::V1 { .. }) && driver()? != "systemd";
         let parent = takes_path.then(|| membership(Path::new("/proc/self"), "memory")).flatten();
         Ok(Some(Self { task, parent: parent.map(PathBuf::from), bound_to: cpus::bound(cpus) }))
     }
 
-    /// Gives the options of `docker run` for the next container, which it waits for from now on.
-    pub(super) fn expect(&self, tool: &Tool, folder: &Path) -> io::Result<(Vec<String>, Mover)> {
+    /// Returns the `docker run` options for the next container, and starts a thread that moves its
+    /// processes once it runs.
+    pub(super) fn prepare_container(
+        &self,
+        tool: &Tool,
+        folder: &Path,
+    ) -> io::Result<(Vec<String>, Mover)> {
         let id_file = folder.join(ID_FILE);
         unless_gone(fs::remove_file(&id_file))?;
         // The task's cgroup decides how much may be swapped.
@@ -78,7 +86,7 @@ impl Placement {
             }
             // Some JVMs crash in a cgroup that is outside the one that is mounted for them.
             (None, Cgroup::V1 { .. }) => options.push("--cgroupns=private".into()),
-            // Docker's rules for devices stay behind with its cgroup.
+            // Docker's device rules stop applying when a process leaves its cgroup, so drop MKNOD.
             (None, Cgroup::V2(_)) => {
                 options.extend(["--cgroupns=host", "--cap-drop=MKNOD"].map(String::from));
             }
@@ -94,10 +102,11 @@ impl Placement {
         Ok((options, mover))
     }
 
-    /// Says whether the container has started.
+    /// Moves the container's processes into the task's cgroup. Returns false if it has not started
+    /// yet.
     fn try_move(&self, tool: &Tool, id: &str) -> bool {
         let inspect = ["container", "inspect", "--format={{.State.Pid}}", id];
-        let first = tool.ask(tool.command().args(inspect), CALL_LIMIT).ok();
+        let first = tool.output(tool.command().args(inspect), CALL_TIMEOUT).ok();
         let Some(first) =
             first.and_then(|it| it.parse::<u32>().ok()?.try_into().ok()).and_then(Pid::from_raw)
         else {
@@ -108,13 +117,16 @@ impl Placement {
             Cgroup::V1 { memory, freezer, .. } => ("freezer", vec![memory, freezer]),
             Cgroup::V2(folder) => ("", vec![folder]),
         };
-        // The number from a daemon in another namespace would be a stranger's here.
-        let is_in_dockers = |process: &Pid| {
+        // A daemon in another pid namespace gives an id that means an unrelated process here.
+        let is_in_container_cgroup = |process: &Pid| {
             membership(&folder_of(*process), controller).is_some_and(|path| path.contains(id))
         };
         for _ in 0..MOVE_ROUNDS {
-            let left: Vec<Pid> =
-                ProcessTable::snapshot().tree(first).into_iter().filter(is_in_dockers).collect();
+            let left: Vec<Pid> = ProcessTable::snapshot()
+                .tree(first)
+                .into_iter()
+                .filter(is_in_container_cgroup)
+                .collect();
             left.iter().for_each(|&process| self.move_process(process, &folders));
             if left.is_empty() {
                 break;
@@ -123,12 +135,13 @@ impl Placement {
         true
     }
 
-    /// The process may have ended, and one that stays is still under Docker's own limits.
+    /// Errors are ignored: the process may have ended, and one that is not moved is still under
+    /// Docker's own limits.
     fn move_process(&self, process: Pid, folders: &[&PathBuf]) {
         for folder in folders {
             let _ = fs::write(folder.join("cgroup.procs"), process.as_raw_nonzero().to_string());
         }
-        // Under v2 it has left Docker's set of cpus too.
+        // Under v2 the process has also left Docker's cpuset, so its threads are bound again.
         if let (Cgroup::V2(_), Some(cpus)) = (&self.task, &self.bound_to) {
             let id = |path: PathBuf| Pid::from_raw(path.file_name()?.to_str()?.parse().ok()?);
             for thread in entries(&folder_of(process).join("task")).filter_map(id) {
@@ -142,7 +155,8 @@ fn folder_of(process: Pid) -> PathBuf {
     Path::new("/proc").join(process.as_raw_nonzero().to_string())
 }
 
-/// The path of a process's cgroup in the hierarchy that has `controller`. That of v2 is empty.
+/// The path of a process's cgroup in the hierarchy that has `controller`. An empty `controller`
+/// selects v2.
 fn membership(process: &Path, controller: &str) -> Option<String> {
     fs::read_to_string(process.join("cgroup")).ok()?.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

@@ -1,7 +1,7 @@
 //! The cgroups that `--cgroup-parent` needs under v1, where Docker takes one path for all hierarchies.
 //!
-//! Docker would make the missing ones and never remove them. Those made here have the sticky bit, by
-//! which whichever task is the last to need one knows that it may go.
+//! Docker would create the missing cgroups and never remove them. The ones created here have the
+//! sticky bit, which tells the last task that uses one that it may remove it.
 
 use std::{
     fs,
@@ -15,7 +15,7 @@ use std::{
 use crate::host::{at, mounts};
 
 const STICKY: u32 = 0o1000;
-/// Another task may remove an empty ancestor between the making of it and of its child.
+/// Another task may remove an empty ancestor before its child is created, so creation is retried.
 const TRIES: usize = 10;
 
 pub(super) fn make(path: &Path) -> io::Result<()> {
@@ -30,7 +30,8 @@ pub(super) fn make(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// One that is still in use refuses, and goes with its last user.
+/// Removes the cgroups that [`make`] created. One that is still in use is left for its last user to
+/// remove.
 pub(in crate::runner::runtime) fn remove(path: &Path) -> io::Result<()> {
     for folder in folders(path)? {
         let is_made_here = |it: &&Path| it.metadata().is_ok_and(|it| it.mode() & 0o7022 == STICKY);
@@ -43,7 +44,7 @@ pub(in crate::runner::runtime) fn remove(path: &Path) -> io::Result<()> {
 fn folders(path: &Path) -> io::Result<Vec<PathBuf>> {
     let hierarchies =
         mounts::all()?.into_iter().filter(|mount| mount.fs_type.starts_with("cgroup"));
-    let is_the_systems = |mount: &mounts::Mount| mount.point.starts_with("/sys/fs/cgroup");
+    let is_system_mount = |mount: &mounts::Mount| mount.point.starts_with("/sys/fs/cgroup");
     let below = |mount: mounts::Mount| Some(mount.point.join(path.strip_prefix(mount.root).ok()?));
-    Ok(hierarchies.filter(is_the_systems).filter_map(below).collect())
+    Ok(hierarchies.filter(is_system_mount).filter_map(below).collect())
 }

@@ -1,11 +1,11 @@
-# Stands for an executor in the runner's container: it has the same streams and status.
+# Runs in the runner's container as a proxy for an executor, and relays its streams and exit status.
 # shellcheck shell=sh
 exec 3<&0 4> in 5< out 6< err 7< status
 ./busybox cat <&3 >&4 2> /dev/null &
 exec 4>&-
 ./busybox cat <&5 &
 ./busybox cat <&6 >&2 &
-# With no status, the whole container was killed.
+# If no status arrives, the executor's whole container was killed.
 read -r status shortage <&7 || status=137
 [ "$shortage" != out-of-memory ] || : > out-of-memory
 wait

@@ -1,4 +1,4 @@
-# Finds the program in the image. By a bare name, this shell would prefer one of its own.
+# Finds the program on the image's PATH. Given a bare name, busybox would prefer its own applet.
 # shellcheck shell=sh disable=SC2154
 case $snugfit_program in */*) start "$snugfit_program" ;; esac
 set -f

@@ -1,17 +1,19 @@
-# The first process of an executor's container. All others end with it.
+# Process 1 of an executor's container. It waits for the runner's start signal on the pipe `turn`,
+# runs the executor, and reports its status. All other processes in the container end with it.
 # shellcheck shell=sh
 snugfit=/.snugfit
 [ $$ = 1 ] || exit 125
 exec 8< $snugfit/turn
 read -r _ <&8 || exit 0
-# The runner closes that pipe if it is stopped, or dies.
+# End the executor when `turn` is closed, which happens if the runner is stopped or dies.
 (
     read -r _ <&8
     kill -TERM -1
     $snugfit/busybox sleep 2
     kill -KILL -1
 ) &
-# The runner is in another container, and cannot see this one's cgroup, of either version.
+# OOM kills are checked here, under cgroup v2 or v1, because the runner is in another container and
+# cannot see this one's cgroup.
 has_oom_kills() {
     for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
         [ -r $file ] || continue

@@ -1,4 +1,4 @@
-//! Why a request failed, and whether waiting can mend that.
+//! Why a request failed, and whether a retry can help.
 
 use std::{env, error::Error, fmt::Display, io, iter, time::Duration};
 
@@ -10,110 +10,111 @@ use reqwest::{
 
 use crate::runner::redact;
 
-/// S3 sends these with a status of 200 or 400.
-const PASSING_CODES: [&str; 3] = ["InternalError", "SlowDown", "RequestTimeout"];
-/// What a failed TLS handshake says when the fault is in the server's set-up.
+/// Error codes of transient failures, which S3 sends with a status of 200 or 400.
+const TRANSIENT_CODES: [&str; 3] = ["InternalError", "SlowDown", "RequestTimeout"];
+/// Phrases in the error of a TLS handshake that failed because of the server's set-up.
 const BAD_TLS: [&str; 2] = ["certificate", "corrupt message"];
 /// How glibc and musl say that the name server has answered, and knows no such host.
 const NO_SUCH_HOST: [&str; 2] = ["Name or service not known", "Name does not resolve"];
 
 #[derive(Debug)]
-pub(super) enum Fault {
-    Passing(Trouble),
-    Definite(io::Error),
+pub(super) enum RequestError {
+    Transient(TransientError),
+    Permanent(io::Error),
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
-pub(super) struct Trouble {
-    /// It holds no secret.
+pub(super) struct TransientError {
+    /// The message, with secrets removed.
     pub cause: String,
     pub kind: Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// With the pause that the server has asked for.
+    /// The server refused for now. Holds the pause that it asked for, if any.
     Refused(Option<Duration>),
     Broken,
-    Silent,
-    /// It is more likely to be a mistake than to pass, as a host's name that is not known.
-    Doubtful,
+    Stalled,
+    /// More likely a mistake than an outage, such as an unknown host name.
+    LikelyPermanent,
 }
 
-impl Trouble {
+impl TransientError {
     pub(super) fn new(kind: Kind, cause: impl Display) -> Self {
         Self { cause: without_secrets(cause).to_string(), kind }
     }
 
-    /// Nothing if this answer would be the same later.
+    /// `None` if a retry would get the same answer.
     pub(super) fn of_answer(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
-        // Of the server's errors, these two say that it lacks a feature.
-        let is_passing = matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 506..);
+        // 501 and 505 are left out, because they mean that the server lacks a feature.
+        let is_transient = matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 506..);
         let seconds = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
         let kind = Kind::Refused(seconds.map(Duration::from_secs));
-        is_passing.then(|| Self::new(kind, format!("the server answered {status}")))
+        is_transient.then(|| Self::new(kind, format!("the server answered {status}")))
     }
 }
 
-impl Fault {
-    pub(super) fn passing(kind: Kind, cause: impl Display) -> Self {
-        Self::Passing(Trouble::new(kind, cause))
+impl RequestError {
+    pub(super) fn transient(kind: Kind, cause: impl Display) -> Self {
+        Self::Transient(TransientError::new(kind, cause))
     }
 
-    /// Of a request that got no answer, or not the whole of one.
+    /// Classifies the error of a request that got no answer, or an incomplete one.
     fn of_connection(error: &(dyn Error + 'static)) -> Self {
         let cause = causes(error).last().unwrap_or(error).to_string();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| cause.contains(phrase));
         let mut requests = causes(error).filter_map(|it| it.downcast_ref::<reqwest::Error>());
         if says(&BAD_TLS) || requests.any(|it| it.is_builder() || it.is_redirect()) {
-            return Self::Definite(without_secrets(cause));
+            return Self::Permanent(without_secrets(cause));
         }
-        let kind = if says(&NO_SUCH_HOST) { Kind::Doubtful } else { Kind::Broken };
-        Self::passing(kind, format!("the connection failed: {cause}"))
+        let kind = if says(&NO_SUCH_HOST) { Kind::LikelyPermanent } else { Kind::Broken };
+        Self::transient(kind, format!("the connection failed: {cause}"))
     }
 
     pub(super) fn is_missing(&self) -> bool {
-        matches!(self, Self::Definite(error) if error.kind() == io::ErrorKind::NotFound)
+        matches!(self, Self::Permanent(error) if error.kind() == io::ErrorKind::NotFound)
     }
 }
 
-/// The disk's errors, which another try would not mend.
-impl From<io::Error> for Fault {
+/// An I/O error comes from the local disk, so a retry would not help.
+impl From<io::Error> for RequestError {
     fn from(error: io::Error) -> Self {
-        Self::Definite(error)
+        Self::Permanent(error)
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
         Self::of_connection(&error.without_url())
     }
 }
 
-impl From<object_store::Error> for Fault {
+impl From<object_store::Error> for RequestError {
     fn from(error: object_store::Error) -> Self {
-        if let Some(trouble) = causes(&error).find_map(|it| it.downcast_ref::<Trouble>()) {
-            return Self::Passing(trouble.clone());
+        if let Some(transient) = causes(&error).find_map(|it| it.downcast_ref::<TransientError>()) {
+            return Self::Transient(transient.clone());
         }
         if let Some(failure) = causes(&error).find(|it| it.is::<HttpError>()) {
             return Self::of_connection(failure);
         }
         let text = error.to_string();
-        if let Some(code) = PASSING_CODES.iter().find(|it| text.contains(&format!("<Code>{it}<"))) {
-            return Self::passing(Kind::Refused(None), format!("the server answered {code}"));
+        if let Some(code) = TRANSIENT_CODES.iter().find(|it| text.contains(&format!("<Code>{it}<")))
+        {
+            return Self::transient(Kind::Refused(None), format!("the server answered {code}"));
         }
         // Azure deletes through a batch, and puts each status inside its answer.
         if let Some(code) = ["500", "503"].iter().find(|it| text.contains(&format!("(code: {it})")))
         {
-            return Self::passing(Kind::Refused(None), format!("the server answered {code}"));
+            return Self::transient(Kind::Refused(None), format!("the server answered {code}"));
         }
         let kind = match error {
             object_store::Error::NotFound { .. } => io::ErrorKind::NotFound,
             object_store::Error::AlreadyExists { .. } => io::ErrorKind::AlreadyExists,
             _ => io::ErrorKind::Other,
         };
-        Self::Definite(io::Error::new(kind, without_secrets(text).to_string()))
+        Self::Permanent(io::Error::new(kind, without_secrets(text).to_string()))
     }
 }
 

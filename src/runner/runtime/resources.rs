@@ -1,4 +1,4 @@
-//! A task's share of the machine's cpus and GPUs, and how its executors are shown no more than that.
+//! A task's cpus and GPUs, and how its executors are kept from seeing the machine's others.
 
 use std::{
     fs,
@@ -8,44 +8,44 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Setting, mounts::Mount};
+use super::{TaskContext, mounts::Mount};
 use crate::{
-    host::{at, cgroup::Cgroup, claim::Claim, cpus, gpus, gpus::Gpu},
+    host::{at, cgroup::Cgroup, cpus, device_lock::DeviceLock, gpus, gpus::Gpu},
     runner::plan::Step,
     task::Request,
     units::{Gpus, Millicores},
 };
 
-/// The files in which programs count cpus, each with the name of its stand-in on the scratch.
+/// The files from which programs count cpus, each with the name of its substitute on the scratch.
 pub(super) const CPU_FILES: [(&str, &str); 2] =
     [(cpus::ONLINE, "cpus-online"), (cpus::INFO, "cpuinfo")];
 
-pub(super) struct Share {
+pub(super) struct TaskResources {
     cpus: Millicores,
     pub gpus: TaskGpus,
-    /// Over [`CPU_FILES`], unless the task has the whole machine.
+    /// The substitutes to mount over [`CPU_FILES`]. Empty if the task has the whole machine.
     pub mounts: Vec<Mount>,
-    _claims: [Option<Claim>; 2],
+    _locks: [Option<DeviceLock>; 2],
 }
 
 #[derive(Debug)]
 pub(super) enum TaskGpus {
     None,
-    These(Vec<Gpu>),
-    /// So many, of a machine whose GPUs cannot be told apart from here.
+    Assigned(Vec<Gpu>),
+    /// Any GPUs up to this count, on a machine whose GPUs the runner cannot identify.
     Any(usize),
 }
 
-impl Share {
-    pub(super) fn take(setting: &Setting<'_>) -> io::Result<Self> {
-        let request = &setting.job.request;
+impl TaskResources {
+    pub(super) fn take(context: &TaskContext<'_>) -> io::Result<Self> {
+        let request = &context.job.request;
         // A task with no cgroup has no limits, and may use cpus that are idle.
-        let cpu_claim = Cgroup::of_task().and_then(|_| cpus::bind(request.cpus));
-        let (gpus, gpu_claim) = find_gpus(request);
-        let mut mounts = write_cpu_files(request.cpus, setting.scratch)?;
+        let cpu_lock = Cgroup::of_task().and_then(|_| cpus::bind(request.cpus));
+        let (gpus, gpu_lock) = find_gpus(request);
+        let mut mounts = write_cpu_files(request.cpus, context.scratch)?;
         let has_all = cpus::count(request.cpus) >= cpus::installed()?;
         mounts.retain(|mount| !has_all && mount.target.exists());
-        Ok(Self { cpus: request.cpus, gpus, mounts, _claims: [cpu_claim, gpu_claim] })
+        Ok(Self { cpus: request.cpus, gpus, mounts, _locks: [cpu_lock, gpu_lock] })
     }
 
     /// The variables that say how many cpus there are, except those that `step` sets itself.
@@ -54,17 +54,18 @@ impl Share {
     }
 }
 
-/// An engine that does not say which, as Azure Batch does not, leaves its tasks to share them out.
-fn find_gpus(request: &Request) -> (TaskGpus, Option<Claim>) {
+/// Finds the task's GPUs. If the engine assigns none, as with Azure Batch, the task locks free
+/// ones.
+fn find_gpus(request: &Request) -> (TaskGpus, Option<DeviceLock>) {
     let count = request.gpus.get().div_ceil(Gpus::whole(1).get()) as usize;
     match gpus::given() {
         _ if count == 0 => (TaskGpus::None, None),
-        Some(given) => (TaskGpus::These(given), None),
+        Some(given) => (TaskGpus::Assigned(given), None),
         None => {
-            let claim = Claim::first_free("gpu", 0..gpus::installed(), count);
-            let these =
-                |claim: &Claim| claim.numbers().iter().copied().map(Gpu::numbered).collect();
-            (claim.as_ref().map(these).map_or(TaskGpus::Any(count), TaskGpus::These), claim)
+            let lock = DeviceLock::first_free("gpu", 0..gpus::installed(), count);
+            let assigned =
+                |lock: &DeviceLock| lock.numbers().iter().copied().map(Gpu::numbered).collect();
+            (lock.as_ref().map(assigned).map_or(TaskGpus::Any(count), TaskGpus::Assigned), lock)
         }
     }
 }
@@ -73,7 +74,7 @@ pub(super) fn write_cpu_files(cpus: Millicores, scratch: &Path) -> io::Result<Ve
     let write = |((target, name), text): ((&str, &str), String)| {
         let source = scratch.join(name);
         fs::write(&source, text).map_err(at(&source))?;
-        // An image may name any user.
+        // The file must be readable by whichever user the image names.
         fs::set_permissions(&source, Permissions::from_mode(0o644))?;
         Ok(Mount { source, target: PathBuf::from(target) })
     };

@@ -1,4 +1,5 @@
-//! One change at a time to each resource: on Azure, a machine's next change pre-empts its last.
+//! A lock for each resource, so that its changes are made one at a time. On Azure, a new change to
+//! a machine pre-empts the one under way.
 
 use std::{
     collections::BTreeSet,
@@ -9,33 +10,37 @@ use super::model::ResourceId;
 use crate::{host::Locked, model::CloudError, rest::Deadline};
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct ResourceLocks {
     taken: Mutex<BTreeSet<String>>,
     freed: Condvar,
 }
 
 #[must_use]
-pub(super) struct Turn<'a> {
-    turns: &'a Turns,
+pub(super) struct ResourceGuard<'a> {
+    locks: &'a ResourceLocks,
     name: String,
 }
 
-impl Turns {
-    pub(super) fn take(&self, id: &ResourceId, deadline: Deadline) -> Result<Turn<'_>, CloudError> {
+impl ResourceLocks {
+    pub(super) fn lock(
+        &self,
+        id: &ResourceId,
+        deadline: Deadline,
+    ) -> Result<ResourceGuard<'_>, CloudError> {
         let name = id.name().to_lowercase();
         let taken = self.taken.locked();
         let waited = self.freed.wait_timeout_while(taken, deadline.left(), |it| it.contains(&name));
         let (mut taken, _) = waited.unwrap_or_else(PoisonError::into_inner);
         match taken.insert(name.clone()) {
-            true => Ok(Turn { turns: self, name }),
+            true => Ok(ResourceGuard { locks: self, name }),
             false => Err(CloudError::OutcomeUnknown(format!("{name} is busy with another change"))),
         }
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for ResourceGuard<'_> {
     fn drop(&mut self) {
-        self.turns.taken.locked().remove(&self.name);
-        self.turns.freed.notify_all();
+        self.locks.taken.locked().remove(&self.name);
+        self.locks.freed.notify_all();
     }
 }

@@ -18,24 +18,25 @@ use crate::{
     rest::Deadline,
 };
 
-/// How long EC2 may deny knowing an instance that it has launched.
-const LONGEST_LAG: Duration = Duration::from_mins(5);
+/// How long a new instance can be missing from EC2's listings.
+const MAX_LISTING_LAG: Duration = Duration::from_mins(5);
 
 impl Aws {
-    pub(super) fn holdings(&self, deadline: Deadline) -> Result<Inventory, CloudError> {
+    pub(super) fn inventory(&self, deadline: Deadline) -> Result<Inventory, CloudError> {
         let (ebs, billed) = (&self.ebs, ["pending", "running", "stopping", "stopped"]);
         let query = ebs.owner.all("DescribeInstances").filter("instance-state-name", billed);
         let node_id = |instance: &Instance| instance.tag_set.get(Ownership::ID_TAG)?.parse().ok();
         let mut instances = ebs.instances(&query, deadline)?;
         let mut volumes = ebs.volumes(&ebs.owner.all("DescribeVolumes"), deadline)?;
-        let foreign = instances.extract_if(.., |it| ebs.owner.spares(&it.tag_set)).count()
-            + volumes.extract_if(.., |it| ebs.owner.spares(&it.tag_set)).count();
+        let foreign = instances.extract_if(.., |it| ebs.owner.is_foreign(&it.tag_set)).count()
+            + volumes.extract_if(.., |it| ebs.owner.is_foreign(&it.tag_set)).count();
         let nodes: BTreeSet<_> = instances.iter().filter_map(node_id).collect();
         let volumes: BTreeSet<_> = volumes.iter().filter_map(volume_id).collect();
         Ok(Inventory { nodes: Vec::from_iter(nodes), volumes: Vec::from_iter(volumes), foreign })
     }
 
-    /// Those that have ended too, which EC2 shows for about an hour.
+    /// The instances tagged with `node`, including terminated ones, which EC2 lists for about an
+    /// hour.
     pub(super) fn instances_of(
         &self,
         node: NodeId,
@@ -46,11 +47,12 @@ impl Aws {
 
     pub(super) fn note_launch(&self, node: NodeId) {
         let mut launches = self.recent_launches.locked();
-        launches.retain(|_, at| at.elapsed() < LONGEST_LAG);
+        launches.retain(|_, at| at.elapsed() < MAX_LISTING_LAG);
         launches.insert(node, Instant::now());
     }
 
-    /// What the id refers to, as far as EC2 shows it yet.
+    /// Like [`Self::instances_of`], but fails with `OutcomeUnknown` if a recent launch is not
+    /// listed yet.
     pub(super) fn known_instances(
         &self,
         node: NodeId,
@@ -58,7 +60,7 @@ impl Aws {
     ) -> Result<Vec<Instance>, CloudError> {
         let found = self.instances_of(node, deadline)?;
         let launches = self.recent_launches.locked();
-        let is_fresh = launches.get(&node).is_some_and(|at| at.elapsed() < LONGEST_LAG);
+        let is_fresh = launches.get(&node).is_some_and(|at| at.elapsed() < MAX_LISTING_LAG);
         if is_fresh && !found.iter().any(|one| self.ebs.owner.has_issued(&one.tag_set)) {
             return Err(CloudError::OutcomeUnknown(format!("EC2 does not show {node} yet")));
         }
@@ -70,8 +72,9 @@ impl Aws {
         node: NodeId,
         deadline: Deadline,
     ) -> Result<Instance, CloudError> {
-        let meant = self.ebs.owner.meant(self.known_instances(node, deadline)?, |one| &one.tag_set);
-        meant.into_iter().find(|instance| !instance.has_ended()).ok_or(CloudError::NotFound)
+        let found =
+            self.ebs.owner.prefer_own(self.known_instances(node, deadline)?, |one| &one.tag_set);
+        found.into_iter().find(|instance| !instance.has_ended()).ok_or(CloudError::NotFound)
     }
 
     pub(super) fn volumes_of(
@@ -86,7 +89,7 @@ impl Aws {
             let siblings = ebs.volumes(&query, deadline)?.into_iter();
             found.extend(siblings.filter(|volume| volume_id(volume) == Some(id)));
         }
-        Ok(owner.meant(found, |volume| &volume.tag_set))
+        Ok(owner.prefer_own(found, |volume| &volume.tag_set))
     }
 
     pub(super) fn device_of(

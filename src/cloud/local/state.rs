@@ -1,8 +1,8 @@
-//! What the local cloud holds, kept on disk so that a successor has it too.
+//! The local cloud's nodes and volumes, recorded on disk so that they are known after a restart.
 //!
-//! A node is a folder, and a volume an empty file in it. Each is entered before the thing is made
-//! and struck out after it is undone, which takes no space. Nothing is synced: nodes and volumes do
-//! not survive their machine either.
+//! A node is recorded as a folder, and a volume as an empty file in it. Each record is written
+//! before the resource is created, and removed after it is deleted, which needs no disk space.
+//! Nothing is synced: nodes and volumes do not survive a reboot either.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,35 +18,37 @@ use crate::{
     units::Bytes,
 };
 
-/// Written last, so it also says that the launch was finished.
+/// The file that holds a node's memory size. It is written last, so it also marks a finished
+/// launch.
 const MEMORY_FILE: &str = "memory";
-/// Only a call that is still on its way can be late, so the oldest bars are lifted.
-const MOST_BARRED: usize = 4096;
+/// How many deleted ids are remembered. Only a call that is still in flight can be late, so the
+/// oldest are forgotten.
+const MAX_TOMBSTONES: usize = 4096;
 
-pub(super) struct Books {
+pub(super) struct LocalState {
     folder: PathBuf,
-    /// With the memory of each whose launch was finished.
+    /// Each node, with its memory size once its launch has finished.
     nodes: BTreeMap<NodeId, Option<Bytes>>,
     volumes: BTreeMap<VolumeId, NodeId>,
-    /// Deleted, so that a late repeat of a call must not bring them back.
-    barred_nodes: BTreeSet<NodeId>,
-    barred_volumes: BTreeSet<VolumeId>,
+    /// The ids of deleted nodes and volumes, which a late repeat of a call must not create again.
+    deleted_nodes: BTreeSet<NodeId>,
+    deleted_volumes: BTreeSet<VolumeId>,
 }
 
-impl Books {
+impl LocalState {
     pub(super) fn open(folder: PathBuf) -> Self {
-        let (nodes, volumes, barred_nodes, barred_volumes) = Default::default();
-        let mut books = Self { folder, nodes, volumes, barred_nodes, barred_volumes };
-        for node in folder::ids_in(&books.folder) {
-            let entry = node_folder(&books.folder, node);
+        let (nodes, volumes, deleted_nodes, deleted_volumes) = Default::default();
+        let mut state = Self { folder, nodes, volumes, deleted_nodes, deleted_volumes };
+        for node in folder::ids_in(&state.folder) {
+            let entry = node_folder(&state.folder, node);
             let memory = fs::read_to_string(entry.join(MEMORY_FILE)).unwrap_or_default();
-            books.nodes.insert(node, memory.parse().ok().map(Bytes::new));
-            books.volumes.extend(folder::ids_in(&entry).into_iter().map(|id: VolumeId| (id, node)));
+            state.nodes.insert(node, memory.parse().ok().map(Bytes::new));
+            state.volumes.extend(folder::ids_in(&entry).into_iter().map(|id: VolumeId| (id, node)));
         }
-        books
+        state
     }
 
-    pub(super) fn holdings(&self) -> Inventory {
+    pub(super) fn inventory(&self) -> Inventory {
         Inventory {
             nodes: self.nodes.keys().copied().collect(),
             volumes: self.volumes.keys().copied().collect(),
@@ -63,7 +65,7 @@ impl Books {
     }
 
     pub(super) fn is_launch_over(&self, node: NodeId) -> bool {
-        matches!(self.nodes.get(&node), Some(Some(_))) || self.barred_nodes.contains(&node)
+        matches!(self.nodes.get(&node), Some(Some(_))) || self.deleted_nodes.contains(&node)
     }
 
     pub(super) fn begin_node(&mut self, node: NodeId) -> io::Result<()> {
@@ -79,8 +81,8 @@ impl Books {
         Ok(())
     }
 
-    pub(super) fn bar_node(&mut self, node: NodeId) {
-        bar(&mut self.barred_nodes, node);
+    pub(super) fn mark_node_deleted(&mut self, node: NodeId) {
+        add_tombstone(&mut self.deleted_nodes, node);
     }
 
     pub(super) fn remove_node(&mut self, node: NodeId) -> io::Result<()> {
@@ -94,8 +96,8 @@ impl Books {
         self.volumes.contains_key(&volume)
     }
 
-    pub(super) fn is_barred(&self, volume: VolumeId) -> bool {
-        self.barred_volumes.contains(&volume)
+    pub(super) fn is_deleted(&self, volume: VolumeId) -> bool {
+        self.deleted_volumes.contains(&volume)
     }
 
     pub(super) fn volumes_of(&self, node: NodeId) -> Vec<VolumeId> {
@@ -109,8 +111,8 @@ impl Books {
         Ok(())
     }
 
-    pub(super) fn bar_volume(&mut self, volume: VolumeId) {
-        bar(&mut self.barred_volumes, volume);
+    pub(super) fn mark_volume_deleted(&mut self, volume: VolumeId) {
+        add_tombstone(&mut self.deleted_volumes, volume);
     }
 
     pub(super) fn remove_volume(&mut self, volume: VolumeId) -> io::Result<()> {
@@ -126,9 +128,9 @@ impl Books {
     }
 }
 
-fn bar<Id: Ord>(barred: &mut BTreeSet<Id>, id: Id) {
-    if barred.len() >= MOST_BARRED {
-        barred.pop_first();
+fn add_tombstone<Id: Ord>(tombstones: &mut BTreeSet<Id>, id: Id) {
+    if tombstones.len() >= MAX_TOMBSTONES {
+        tombstones.pop_first();
     }
-    barred.insert(id);
+    tombstones.insert(id);
 }
