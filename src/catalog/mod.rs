@@ -2,6 +2,7 @@
 
 mod azure_size;
 mod csv;
+mod engine;
 mod node_type;
 mod overhead;
 mod price_list;
@@ -16,11 +17,11 @@ mod volume_family;
 pub use crate::model::Usable;
 pub(crate) use azure_size::AzureSize;
 pub use csv::CatalogError;
+pub use engine::EngineKind;
+pub(crate) use engine::{NodeSource, SLURM_DAEMONS};
 pub use node_type::{Class, NodeType};
-pub(crate) use overhead::SLURM_DAEMONS;
 pub(crate) use price_list::PriceList;
 pub use provider::Provider;
-pub use usable::EngineKind;
 pub(crate) use volume::{Enlarging, HOURS_IN_MONTH, Tariff, VolumeType};
 pub(crate) use volume_family::{VolumeTypes, google_disk_types};
 

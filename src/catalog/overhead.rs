@@ -3,7 +3,7 @@
 //! An estimate that is too high launches nodes that run nothing, and one that is too low buys twice
 //! the machine. So each loss has a term of its own, which grows as its cause does.
 
-use super::{Class, EngineKind, NodeType, Provider};
+use super::{Class, EngineKind, NodeType, Provider, engine::NodeOverhead};
 use crate::units::{Bytes, Gpus, Millicores};
 
 /// Linux describes each 4 KiB page in 64 bytes.
@@ -19,10 +19,6 @@ const BOUNCE_BUFFERS: Bytes = Bytes::mib(64);
 
 /// Init, the log, time and login services, and snugfit's agent.
 const SYSTEM: Bytes = Bytes::mib(192);
-/// `slurmd`, `munged` and the step daemons.
-pub(crate) const SLURM_DAEMONS: Bytes = Bytes::mib(64);
-/// The Batch node agent and its container runtime.
-const BATCH_AGENT: Bytes = Bytes::mib(256);
 /// The kubelet evicts pods when less than this is free.
 const EVICTION_MARGIN: Bytes = Bytes::mib(100);
 /// What the pods that run on every node ask for: networking, the proxy and snugfit's agent.
@@ -74,11 +70,9 @@ pub(super) fn reserved(
 ) -> Reserved {
     // Small machines run leaner images, with smaller caches.
     let system = SYSTEM.min(Share(1250).of_memory(node_type.memory));
-    let (cpus, memory) = match engine {
-        EngineKind::Local => (Millicores::ZERO, system),
-        EngineKind::Slurm => (Millicores::ZERO, system + SLURM_DAEMONS),
-        EngineKind::AzureBatch => (Millicores::ZERO, system + BATCH_AGENT),
-        EngineKind::Kubernetes => {
+    let (cpus, memory) = match engine.capabilities().node_overhead {
+        NodeOverhead::Daemons(daemons) => (Millicores::ZERO, system + daemons),
+        NodeOverhead::Kubelet => {
             // A user's own catalog is taken to be on AWS, as it is for volumes.
             let kubelet = kubelet(node_type, provider.unwrap_or(Provider::Aws));
             (kubelet.cpus + DAEMON_SETS.cpus, kubelet.memory + DAEMON_SETS.memory)

@@ -18,6 +18,15 @@ pub enum Provider {
 }
 
 impl Provider {
+    /// The cloud's name inside a sentence.
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Aws => "AWS",
+            Self::Gcp => "Google Cloud",
+            Self::Azure => "Azure",
+        }
+    }
+
     pub(super) const ALL: [Self; 3] = [Self::Aws, Self::Gcp, Self::Azure];
 
     /// The node types, as CSV. NOTICE credits the sources.

@@ -1,10 +1,9 @@
-//! Volumes: their sizes and prices, and how much scratch one yields.
+//! Volumes: their sizes and prices.
 
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::EngineKind;
 use crate::units::{Bytes, Dollars};
 
 /// Clouds price storage by a month of this many hours.
@@ -12,12 +11,6 @@ pub(crate) const HOURS_IN_MONTH: u64 = 730;
 
 pub(super) const AZURE_STANDARD: &str = "StandardSSD_LRS";
 pub(super) const AZURE_PREMIUM_V2: &str = "PremiumV2_LRS";
-
-/// A tenth of a volume is set aside for btrfs metadata, up to this. On volumes of 1 to 4 GiB,
-/// that is more than the usual overhead.
-const METADATA_CHUNK: Bytes = Bytes::mib(240);
-/// What a new btrfs has set aside already, and the rounding of that tenth.
-const METADATA_START: Bytes = Bytes::mib(32);
 
 /// A kind of block device that a cloud sells.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,33 +141,5 @@ impl VolumeType {
             }
         };
         Dollars::new(monthly.get().div_ceil(HOURS_IN_MONTH))
-    }
-}
-
-impl EngineKind {
-    /// The percentage and the fixed amount of a volume that tasks cannot have.
-    fn scratch_overhead(self) -> (u64, Bytes) {
-        match self {
-            // The kubelet evicts when a tenth is left, and reserves 1 GiB.
-            Self::Kubernetes => (10, Bytes::gib(1)),
-            // The filesystem's metadata, checksums and reserves.
-            Self::Local | Self::Slurm | Self::AzureBatch => (4, Bytes::mib(96)),
-        }
-    }
-
-    /// The scratch that volumes of this total size yield.
-    pub(crate) fn scratch_on(self, volumes: Bytes) -> Bytes {
-        let (percent, fixed) = self.scratch_overhead();
-        let after_chunk = (Bytes::new(volumes.get() / 100 * 90) - METADATA_START)
-            .max(volumes - METADATA_START - METADATA_CHUNK);
-        (Bytes::new(volumes.get() / 100 * (100 - percent)) - fixed).min(after_chunk)
-    }
-
-    /// The least total size of volumes that yields this much scratch.
-    pub(crate) fn volume_for(self, scratch: Bytes) -> Bytes {
-        let (percent, fixed) = self.scratch_overhead();
-        let with_chunk = (Bytes::new((scratch + METADATA_START).get().div_ceil(90)) * 100)
-            .min(scratch + METADATA_START + METADATA_CHUNK);
-        (Bytes::new((scratch + fixed).get().div_ceil(100 - percent)) * 100).max(with_chunk)
     }
 }

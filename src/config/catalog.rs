@@ -6,7 +6,7 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use super::{CloudKind, ConfigError, Purpose, draft::Draft, source, value};
 use crate::{
-    catalog::{Catalog, EngineKind, Enlarging, Provider, VolumeType},
+    catalog::{Catalog, Enlarging, NodeSource, Provider, VolumeType},
     host,
     host::Machine,
     plan::OptIn,
@@ -42,9 +42,9 @@ impl Draft {
     }
 
     fn default_cloud(&mut self) -> CloudKind {
-        let provider = match (self.purpose, self.policy.engine) {
+        let provider = match (self.purpose, self.policy.engine.capabilities().node_source) {
             (Purpose::Run | Purpose::Serve, _) => return CloudKind::Local,
-            (Purpose::Estimate, EngineKind::AzureBatch) => Provider::Azure,
+            (Purpose::Estimate, NodeSource::ManagedBy(provider)) => provider,
             (Purpose::Estimate, _) => Provider::Aws,
         };
         self.notices.push(format!("using the {provider} catalog; choose another with --catalog"));

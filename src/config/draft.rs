@@ -193,7 +193,8 @@ impl Draft {
 
     /// Nodes on this machine cost nothing real, so a run saves nothing by waiting to share one.
     fn settle_window(&mut self) {
-        let is_run_here = self.purpose == Purpose::Run && self.policy.engine == EngineKind::Local;
+        let is_run_here = self.purpose == Purpose::Run
+            && self.policy.engine.capabilities().runs_on_this_machine();
         if is_run_here && !self.sources.contains_key("scale.batch_window") {
             self.control.batch_window = Duration::ZERO;
         }

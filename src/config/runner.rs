@@ -3,7 +3,7 @@
 use std::{path, path::PathBuf};
 
 use super::{ConfigError, draft::Draft};
-use crate::{catalog::EngineKind, protocol::Runtime, units::Bytes};
+use crate::{protocol::Runtime, units::Bytes};
 
 impl Draft {
     pub(super) fn settle_runner(&mut self) -> Result<(), ConfigError> {
@@ -25,7 +25,8 @@ impl Draft {
                 return Err(refuse("is empty; name a folder"));
             }
             // It is the nodes that must have it.
-            if self.policy.engine != EngineKind::Local && folder.is_absolute() && !folder.exists() {
+            let is_remote = !self.policy.engine.capabilities().runs_on_this_machine();
+            if is_remote && folder.is_absolute() && !folder.exists() {
                 folders.push(folder.clone());
                 continue;
             }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Offer, Planner};
 use crate::{
-    catalog::{EngineKind, NodeType},
+    catalog::NodeType,
     task::Request,
     units::{Bytes, Gpus, Millicores},
 };
@@ -180,21 +180,19 @@ impl Planner {
         self.volume_type().round_up(self.policy().node_storage?)
     }
 
-    /// The first swap volume of a node of `offer`. Kubernetes and Batch cannot make use of one.
+    /// The first swap volume of a node of `offer`, if its engine can use swap.
     pub(crate) fn swap_volume(&self, offer: &Offer) -> Option<Bytes> {
-        let can_swap = matches!(self.policy().engine, EngineKind::Local | EngineKind::Slurm)
-            && offer.node_type.max_data_disks > 1;
+        let can_swap =
+            self.policy().engine.capabilities().can_swap && offer.node_type.max_data_disks > 1;
         self.volume_type().round_up(self.policy().swap.filter(|_| can_swap)?)
     }
 
     /// Attachment slots for scratch.
     fn attachments(&self, offer: &Offer) -> u64 {
-        match self.policy().engine {
-            EngineKind::AzureBatch => 0,
-            _ => u64::from(
-                offer.node_type.max_data_disks - u32::from(self.swap_volume(offer).is_some()),
-            ),
+        if !self.policy().engine.capabilities().can_attach_volumes {
+            return 0;
         }
+        u64::from(offer.node_type.max_data_disks - u32::from(self.swap_volume(offer).is_some()))
     }
 
     /// How many tasks can have a scratch of their own: one slot is for the node's scratch, and up to
@@ -208,17 +206,15 @@ impl Planner {
     }
 
     fn node_slots(&self, offer: &Offer) -> u64 {
-        match self.policy().engine {
-            EngineKind::AzureBatch => {
-                self.policy().batch_slots.unwrap_or_else(|| own_batch_slots(&offer.node_type))
-            }
-            _ => 0,
+        if !self.policy().engine.capabilities().counts_slots {
+            return 0;
         }
+        self.policy().batch_slots.unwrap_or_else(|| own_batch_slots(&offer.node_type))
     }
 
-    /// Kubernetes and Slurm share no GPU between tasks. A node's slice of one counts as a whole.
+    /// Where tasks cannot share a GPU, each takes whole ones. A node's slice of one is a whole.
     fn gpus_for(&self, offer: &Offer, request: &Request) -> Gpus {
-        if !matches!(self.policy().engine, EngineKind::Kubernetes | EngineKind::Slurm) {
+        if self.policy().engine.capabilities().can_share_gpus {
             return request.gpus;
         }
         let whole = Gpus::whole(request.gpus.get().div_ceil(Gpus::whole(1).get()));

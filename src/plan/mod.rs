@@ -27,10 +27,7 @@ pub(crate) use quote::{Group, Quote, Seating};
 use std::{borrow::Cow, sync::Arc};
 
 use self::roster::Roster;
-use crate::{
-    catalog::{Catalog, EngineKind},
-    task::Task,
-};
+use crate::{catalog::Catalog, task::Task};
 
 /// Plans the nodes that run all of `tasks` at once for the lowest hourly cost, volumes included.
 ///
@@ -39,8 +36,8 @@ pub fn plan(catalog: &Catalog, policy: &Policy, tasks: &[Task]) -> Result<Plan, 
     let planner = Planner::new(catalog, policy)?;
     planner.check_minimums()?;
     let mut tasks = Cow::from(tasks);
-    // Only then is it worth copying what may be a million tasks.
-    if policy.engine == EngineKind::Slurm {
+    // There may be a million tasks, so they are copied only if rounding can change them.
+    if policy.engine.capabilities().rounds_requests {
         tasks.to_mut().iter_mut().for_each(|task| policy.round(&mut task.request));
     }
     let (mut groups, mut roster) = Roster::new(&tasks);

@@ -4,7 +4,7 @@ use super::{
     Market, Offer, OfferId, OptIn, Policy, PolicyError, explain::LazySurvey, offer, offer::Barrier,
 };
 use crate::{
-    catalog::{Catalog, EngineKind, NodeType, VolumeType, VolumeTypes},
+    catalog::{Catalog, NodeType, VolumeType, VolumeTypes},
     model::Usable,
     task::{Direct, Feature, Request},
     units::{Arch, Bytes, Dollars, Gpus, Millicores},
@@ -164,9 +164,9 @@ impl Planner {
     }
 }
 
-/// Azure Batch buys no volumes, so there the size does not matter.
+/// The size does not matter under an engine that cannot attach volumes.
 fn check_node_storage(policy: &Policy, volume_type: &VolumeType) -> Result<(), PolicyError> {
-    let size = policy.node_storage.filter(|_| policy.engine != EngineKind::AzureBatch);
+    let size = policy.node_storage.filter(|_| policy.engine.capabilities().can_attach_volumes);
     let Some(size) = size.filter(|&size| volume_type.round_up(size).is_none()) else {
         return Ok(());
     };

@@ -43,9 +43,9 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Raises a request to what the engine will grant for it. Slurm deals in whole cpus and MiB.
+    /// Raises a request to what the engine will grant for it.
     pub(crate) fn round(&self, request: &mut Request) {
-        if self.engine == EngineKind::Slurm {
+        if self.engine.capabilities().rounds_requests {
             request.cpus = Millicores::cpus(request.cpus.get().div_ceil(1000).max(1));
             request.memory = request.memory.round_up_to(Bytes::mib(1));
         }

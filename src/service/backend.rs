@@ -8,7 +8,6 @@ use std::{
 
 use super::{ServiceError, ServiceOptions, check_pair, pairing};
 use crate::{
-    catalog::EngineKind,
     config::Settings,
     control::State,
     engine::{
@@ -58,7 +57,7 @@ impl Backend {
             let adapters = Adapters { cloud, engine: Box::new(batch), agent: Arc::new(NoAgent) };
             return Ok(Self::Batch { adapters, users_pool });
         }
-        if matches!(settings.policy.engine, EngineKind::Kubernetes | EngineKind::Slurm) {
+        if settings.policy.engine.capabilities().has_joining_nodes() {
             let nodes = open_nodes()?;
             let engine = pairing::engine_of(&nodes, settings, store.id(), report)?;
             let Nodes { cloud, agent, roll, zones, .. } = nodes;

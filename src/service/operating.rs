@@ -7,7 +7,6 @@ use toml::Value;
 
 use super::{Backend, Service, ServiceError, ServiceOptions};
 use crate::{
-    catalog::EngineKind,
     config::{Assignment, Recipe, Source},
     model::{Buying, NodeId, NodeSummary},
     protocol::RunnerSettings,
@@ -55,13 +54,17 @@ impl Service {
     ) -> Result<Self, ServiceError> {
         Self::open_with(options, |options, store, settings, report| {
             let started = Selection { states: vec![Initializing, Running], ..Selection::default() };
-            if settings.policy.engine == EngineKind::Slurm
+            let engine = settings.policy.engine.capabilities();
+            if engine.needs_server_for_results
                 && !cancels_tasks
                 && !store.select_ids(&started, None)?.is_empty()
             {
-                let refusal = "tasks are running under Slurm, and only a server can collect their \
-                               results; start it, and run `snugfit down` again";
-                return Err(ServiceError::Invalid(refusal.to_owned()));
+                let refusal = format!(
+                    "tasks are running under {}, and only a server can collect their results; \
+                     start it, and run `snugfit down` again",
+                    engine.title
+                );
+                return Err(ServiceError::Invalid(refusal));
             }
             let backend = Backend::connect(options, store, settings, report)?;
             backend.roll().inspect(|roll| roll.close());

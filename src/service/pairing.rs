@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ServiceError;
 use crate::{
-    catalog::{EngineKind, Provider},
+    catalog::{EngineKind, NodeSource},
     config::{CloudKind, Settings},
     engine::{Engine, Report, kubernetes, kubernetes::KubernetesEngine, slurm, slurm::SlurmEngine},
     gateway::Nodes,
@@ -16,29 +16,29 @@ const PREVIEW: &str = "`snugfit plan` and `snugfit serve --dry-run` show what wo
 /// Whether `run` and `serve` can work with this cloud and this engine.
 pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
     let has_launcher = settings.local_cloud.launcher.is_some();
-    let refusal = match (settings.cloud, settings.policy.engine) {
-        (CloudKind::Local, EngineKind::Local) if has_launcher => {
+    let engine = settings.policy.engine;
+    let refusal = match (settings.cloud, engine.capabilities().node_source) {
+        (CloudKind::Local, NodeSource::ThisMachine) if has_launcher => {
             "the nodes of cloud.local.launcher need Kubernetes or Slurm to start tasks on them; \
              give --engine, or drop the launcher"
                 .to_owned()
         }
-        (CloudKind::Local, EngineKind::Local) => return Ok(()),
-        (CloudKind::Paid(provider), EngineKind::Local) => format!(
+        (CloudKind::Local, NodeSource::ThisMachine) => return Ok(()),
+        (CloudKind::Paid(provider), NodeSource::ThisMachine) => format!(
             "nodes on {provider} need Kubernetes or Slurm to start tasks on them; give --engine, \
              or drop --cloud. {PREVIEW}"
         ),
-        (CloudKind::Local, engine @ (EngineKind::Kubernetes | EngineKind::Slurm))
-            if !has_launcher =>
-        {
+        (CloudKind::Local, NodeSource::Joining) if !has_launcher => {
             format!(
                 "{engine} needs machines that can join it; give --cloud, or set \
                  cloud.local.launcher. {PREVIEW}"
             )
         }
-        (_, EngineKind::Kubernetes | EngineKind::Slurm) => return Ok(()),
-        (CloudKind::Paid(Provider::Azure), EngineKind::AzureBatch) => return Ok(()),
-        (_, EngineKind::AzureBatch) => {
-            "Azure Batch has only Azure's machines; give --cloud azure".to_owned()
+        (_, NodeSource::Joining) => return Ok(()),
+        (cloud, NodeSource::ManagedBy(owner)) if cloud == CloudKind::Paid(owner) => return Ok(()),
+        (_, NodeSource::ManagedBy(owner)) => {
+            let (engine, cloud) = (engine.capabilities().title, owner.title());
+            format!("{engine} has only {cloud}'s machines; give --cloud {owner}")
         }
     };
     Err(ServiceError::Invalid(refusal))

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::world::{Happening, VOLUME_TIME, World};
 use crate::{
-    catalog::EngineKind,
     growth,
     growth::{Bound, Marks, Pace},
     model::{Attempt, Backing, Fact, NodeId, Outcome, ScratchId, Space, Supply},
@@ -208,8 +207,9 @@ impl World<'_> {
         let level = self.level(place, space)?;
         let scratch = self.scratch(place)?;
         let mut facts = Vec::new();
-        if engine == EngineKind::AzureBatch {
-            scratch.refusal = Some("scratch cannot grow on Azure Batch".to_owned());
+        if !engine.capabilities().has_agent {
+            scratch.refusal =
+                Some(format!("scratch cannot grow on {}", engine.capabilities().title));
         } else if !settings.enabled {
             scratch.refusal = Some(Bound::SwitchedOff.to_string());
         } else if scratch.held_since.is_some_and(|since| now >= since + settings.hold_limit) {

@@ -17,7 +17,6 @@ use super::{
     runtime::RuntimeOptions,
 };
 use crate::{
-    catalog::EngineKind,
     config::{Purpose, Settings},
     model::{Event, Summary, TaskState},
     report::RunReport,
@@ -105,8 +104,11 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = recipe.assemble(&BTreeMap::new())?;
     settings.notices.iter().for_each(|notice| output::notice(notice));
     check_pair(&settings)?;
-    let venue =
-        if settings.policy.engine == EngineKind::Local { Venue::Here } else { Venue::Remote };
+    let venue = if settings.policy.engine.capabilities().runs_on_this_machine() {
+        Venue::Here
+    } else {
+        Venue::Remote
+    };
     let batch = args.batch(&settings, venue)?;
     let page = args.html.as_deref().map(Page::create).transpose()?;
     let ran = match venue {

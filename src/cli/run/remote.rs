@@ -12,7 +12,6 @@ use uuid::Uuid;
 
 use super::{Args, Ran, interrupts::Interrupts, price, progress::Progress};
 use crate::{
-    catalog::EngineKind,
     cli::{logging, output, serve},
     config::{Recipe, Settings},
     protocol::state_folder,
@@ -111,7 +110,9 @@ impl RemoteOptions {
         match (self.listen, settings.policy.engine) {
             (Some(address), _) => self.tls.check(address).map(|()| address),
             // Its machines never call, so only the user's own commands do.
-            (None, EngineKind::AzureBatch) => Ok((Ipv4Addr::LOCALHOST, 0).into()),
+            (None, engine) if !engine.capabilities().has_agent => {
+                Ok((Ipv4Addr::LOCALHOST, 0).into())
+            }
             (None, engine) => bail!(
                 "under {engine}, nodes call this run at server.url; give the address that it leads \
                  to, such as --listen 0.0.0.0:8443 --tls-cert chain.pem --tls-key key.pem"

@@ -12,7 +12,6 @@ use anyhow::ensure;
 use self::banner::Banner;
 use super::{fleet::FleetOptions, logging::LogOptions, signals};
 use crate::{
-    catalog::EngineKind,
     config::Settings,
     protocol::RunnerSettings,
     runner,
@@ -136,7 +135,7 @@ impl Args {
         if self.dry_run {
             return Ok("none: a dry run buys nothing and runs nothing".to_owned());
         }
-        if settings.policy.engine != EngineKind::Local {
+        if !settings.policy.engine.capabilities().runs_on_this_machine() {
             return Ok(runner.runtime.map_or("what each node has", |it| it.name()).to_owned());
         }
         match runner::detect(runner) {

@@ -7,7 +7,6 @@ use super::{
     table,
 };
 use crate::{
-    catalog::EngineKind,
     plan::explain::{
         Unfit,
         cure::Cure,
@@ -74,7 +73,8 @@ impl Unfit {
         let asked = need.asked(&self.request);
         let both = [asked, most];
         let (wanted, has) = (self.wanted(need, &both), amount(need, most, &both));
-        let is_batch = self.survey.planner.policy().engine == EngineKind::AzureBatch;
+        let like_nextflow =
+            self.survey.planner.policy().engine.capabilities().uses_nextflow_wording;
         let exceeds = |what| {
             let asked = amount(need, asked, &both);
             format!("Process requirement exceeds available {what} -- req: {asked}; avail: {has}")
@@ -96,11 +96,11 @@ impl Unfit {
                 format!("no GPUs: the task needs {wanted}, and {nothing_has} any")
             }
             Need::Gpus => too_little("not enough GPUs"),
-            Need::Cpus if is_batch => exceeds("CPUs"),
+            Need::Cpus if like_nextflow => exceeds("CPUs"),
             Need::Cpus => too_little("not enough cpus"),
-            Need::Memory if is_batch => exceeds("memory"),
+            Need::Memory if like_nextflow => exceeds("memory"),
             Need::Memory => too_little("not enough memory"),
-            Need::Disk if is_batch => exceeds("storage"),
+            Need::Disk if like_nextflow => exceeds("storage"),
             Need::Disk => too_little("not enough disk"),
         }
     }
@@ -156,8 +156,9 @@ impl Unfit {
         let volume_type = planner.volume_type();
         let overhead = |volume: Bytes| volume - engine.scratch_on(volume);
         Some(match planner.fixed_volume() {
-            _ if engine == EngineKind::AzureBatch => {
-                "Under Azure Batch, scratch is the disk that comes with the machine.".to_owned()
+            _ if !engine.capabilities().can_attach_volumes => {
+                let engine = engine.capabilities().title;
+                format!("Under {engine}, scratch is the disk that comes with the machine.")
             }
             Some(fixed) if scratch == engine.scratch_on(fixed) => format!(
                 "--node-storage fixes each node's disk at {fixed}, of which {} is overhead.",
