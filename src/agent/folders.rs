@@ -6,7 +6,7 @@ use crate::{
     growth::GrowthSettings,
     host::{at, folder, machine},
     model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeSpec},
-    protocol::{Agent, AgentError, Measured, Tenant, Usage},
+    protocol::{Agent, AgentError, Measured, RunningTask, Usage},
 };
 
 /// Each scratch is in its node's folder, so a successor needs no record.
@@ -49,7 +49,7 @@ impl Agent for Folders {
         Ok(paths.find(|path| path.exists()).map_or(Ok(()), |path| folder::remove(&path))?)
     }
 
-    fn enter(&self, _tenant: Tenant) -> Result<(), AgentError> {
+    fn enter(&self, _task: RunningTask) -> Result<(), AgentError> {
         Ok(())
     }
 

@@ -21,7 +21,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use super::{freeze, record::Record, thaw};
 use crate::{
     host::{at, file::try_lock, system},
-    protocol::Tenant,
+    protocol::RunningTask,
 };
 
 /// Not the program's name, so that killing everything called snugfit spares the guard.
@@ -112,10 +112,10 @@ pub(crate) fn guard(folder: &Path, daemon: u32) -> io::Result<()> {
     if holder(&post)? != daemon {
         return Ok(());
     }
-    let tenants = Record::load(folder)?.map(|record| record.tenants).unwrap_or_default();
+    let tasks = Record::load(folder)?.map(|record| record.tasks).unwrap_or_default();
     // A task that cannot be frozen or thawed has ended.
     let for_all =
-        |change: fn(&Tenant) -> io::Result<()>| tenants.iter().for_each(|it| drop(change(it)));
+        |change: fn(&RunningTask) -> io::Result<()>| tasks.iter().for_each(|it| drop(change(it)));
     for_all(freeze);
     let is_relieved = await_successor(&post, daemon);
     if !matches!(is_relieved, Ok(true)) {

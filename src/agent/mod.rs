@@ -31,7 +31,7 @@ use self::record::Record;
 use crate::{
     host::{at, cgroup::Cgroup, filesystem, keeper, swap},
     model::{Fact, ScratchId},
-    protocol::{Agent, AgentError, AgentSettings, Devices, Tenant},
+    protocol::{Agent, AgentError, AgentSettings, Devices, RunningTask},
 };
 
 /// What is expected of a paid cloud's first growth.
@@ -59,7 +59,7 @@ pub(crate) fn sweep(folder: &Path) -> Result<(), AgentError> {
     let _post = guard::vacate(&folder)?;
     let Some(record) = Record::load(&folder)? else { return Ok(()) };
     // One failure must not leave the rest behind.
-    let mut outcome = record.tenants.iter().map(thaw).fold(Ok(()), Result::and);
+    let mut outcome = record.tasks.iter().map(thaw).fold(Ok(()), Result::and);
     for &scratch in record.scratches.keys() {
         outcome = outcome.and(filesystem::unmount(&mount_point(&folder, scratch)));
     }
@@ -94,16 +94,16 @@ fn this_program(name: &str) -> Command {
     command
 }
 
-fn freeze(tenant: &Tenant) -> io::Result<()> {
-    freezer(tenant).as_ref().map_or(Ok(()), Cgroup::freeze)
+fn freeze(task: &RunningTask) -> io::Result<()> {
+    freezer(task).as_ref().map_or(Ok(()), Cgroup::freeze)
 }
 
-fn thaw(tenant: &Tenant) -> io::Result<()> {
-    freezer(tenant).as_ref().map_or(Ok(()), Cgroup::thaw)
+fn thaw(task: &RunningTask) -> io::Result<()> {
+    freezer(task).as_ref().map_or(Ok(()), Cgroup::thaw)
 }
 
-fn freezer(tenant: &Tenant) -> Option<Cgroup> {
-    let folders = tenant.cgroup.as_ref()?;
+fn freezer(task: &RunningTask) -> Option<Cgroup> {
+    let folders = task.cgroup.as_ref()?;
     let (memory, freezer) = (folders.memory.clone(), folders.freezer.clone());
     Some(if memory == freezer {
         Cgroup::V2(freezer)

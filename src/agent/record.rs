@@ -15,7 +15,7 @@ use crate::{
     host::{at, device::Uuid, loop_device, unless_gone, write_whole},
     model::{Backing, NodeId, ScratchId, VolumeId, VolumeSpec},
     protocol,
-    protocol::{DeviceName, Devices, Tenant},
+    protocol::{DeviceName, Devices, RunningTask},
     units::Bytes,
 };
 
@@ -28,7 +28,8 @@ pub(super) struct Record {
     devices: Devices,
     pub scratches: BTreeMap<ScratchId, Scratch>,
     pub swaps: BTreeMap<NodeId, Swap>,
-    pub tenants: Vec<Tenant>,
+    #[serde(rename = "tenants")]
+    pub tasks: Vec<RunningTask>,
     /// What a paid cloud calls its volumes.
     #[serde(default)]
     pub names: BTreeMap<VolumeId, DeviceName>,
@@ -52,8 +53,8 @@ pub(super) struct Swap {
 }
 
 /// Whether the agent with this folder has any task in its care.
-pub(super) fn has_tenants(folder: &Path) -> io::Result<bool> {
-    Ok(Record::load(folder)?.is_some_and(|record| !record.tenants.is_empty()))
+pub(super) fn has_tasks(folder: &Path) -> io::Result<bool> {
+    Ok(Record::load(folder)?.is_some_and(|record| !record.tasks.is_empty()))
 }
 
 impl Scratch {
@@ -73,7 +74,7 @@ impl Scratch {
 impl Record {
     pub(super) fn new(devices: Devices) -> Self {
         let (scratches, swaps, names) = Default::default();
-        Self { version: VERSION, devices, scratches, swaps, tenants: Vec::new(), names }
+        Self { version: VERSION, devices, scratches, swaps, tasks: Vec::new(), names }
     }
 
     pub(super) fn load(folder: &Path) -> io::Result<Option<Self>> {
@@ -153,6 +154,18 @@ mod tests {
         record.scratches.insert(ScratchId(2), scratch);
         record.save(folder.path()).unwrap();
         assert_eq!(Record::load(folder.path()).unwrap(), Some(record));
+    }
+
+    #[test]
+    fn a_record_of_version_1_keeps_its_names() {
+        let text = serde_json::json!({
+            "version": 1, "devices": "Cloud", "scratches": {}, "swaps": {}, "names": {},
+            "tenants": [
+                {"attempt": {"task": 7, "number": 1}, "node": 1, "scratch": 2, "cgroup": null},
+            ],
+        });
+        let record: Record = serde_json::from_value(text.clone()).unwrap();
+        assert_eq!(serde_json::to_value(record).unwrap(), text);
     }
 
     #[test]

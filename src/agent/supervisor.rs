@@ -18,12 +18,12 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::wire::{Answer, Call, Notice, Order, write_line};
+use super::wire::{AgentCommand, AgentReply, Notice, PipedCommand, write_line};
 use crate::{
     growth::GrowthSettings,
     host::Locked,
     model::{Attempt, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, TaskId, VolumeSpec},
-    protocol::{Agent, AgentError, AgentSettings, Measured, Tenant, Usage},
+    protocol::{Agent, AgentError, AgentSettings, Measured, RunningTask, Usage},
 };
 
 /// After so many daemons in a row that each lived less than [`SHORT_LIFE`], their callers are told, and
@@ -38,15 +38,15 @@ const MOST_MISSED_PROBES: u32 = 3;
 /// Both the time between probes and the time for an answer.
 const PROBE_TIME: Duration = Duration::from_secs(4);
 /// Time for a daemon to be replaced, and for the next to answer.
-const QUICK_ORDER: Duration = Duration::from_mins(1);
+const QUICK_COMMAND: Duration = Duration::from_mins(1);
 /// For one that formats, unmounts or turns swap off.
-const SLOW_ORDER: Duration = Duration::from_mins(30);
+const SLOW_COMMAND: Duration = Duration::from_mins(30);
 /// For a daemon to end once its pipe is closed.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(20);
 
 const LOG_FILE: &str = "errors.log";
 
-type Reply = Result<Answer, AgentError>;
+type CommandResult = Result<AgentReply, AgentError>;
 
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
@@ -62,12 +62,12 @@ struct Shared {
 #[derive(Default)]
 struct Line {
     /// A thread writes these to the daemon's pipe, so a daemon that does not read blocks no caller.
-    to_daemon: Option<mpsc::Sender<Call>>,
+    to_daemon: Option<mpsc::Sender<PipedCommand>>,
     /// It is taken before the daemon is waited for, so it is never another process's.
     pid: Option<Pid>,
     /// Why no more orders are taken.
     closed: Option<AgentError>,
-    unanswered: BTreeMap<u64, (Call, mpsc::Sender<Reply>)>,
+    unanswered: BTreeMap<u64, (PipedCommand, mpsc::Sender<CommandResult>)>,
     calls: u64,
 }
 
@@ -88,26 +88,26 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    fn send(&self, order: Order) -> Result<(), AgentError> {
-        self.shared.line.locked().send(order).map(drop)
+    fn send(&self, command: AgentCommand) -> Result<(), AgentError> {
+        self.shared.line.locked().send(command).map(drop)
     }
 
-    pub(super) fn ask(&self, order: Order) -> Reply {
-        let limit = if order.is_quick() { QUICK_ORDER } else { SLOW_ORDER };
+    pub(super) fn ask(&self, command: AgentCommand) -> CommandResult {
+        let limit = if command.is_quick() { QUICK_COMMAND } else { SLOW_COMMAND };
         let silent = || Err(AgentError("the agent does not answer".to_owned()));
-        self.shared.ask_within(order, limit).unwrap_or_else(silent)
+        self.shared.ask_within(command, limit).unwrap_or_else(silent)
     }
 }
 
 /// Kills a daemon that has hung or been stopped. Returns once the line is closed.
 fn probe(shared: &Weak<Shared>) {
-    let (order, mut misses) = (Order::Usage(Attempt { task: TaskId(0), number: 0 }), 0);
+    let (command, mut misses) = (AgentCommand::Usage(Attempt { task: TaskId(0), number: 0 }), 0);
     loop {
         thread::sleep(PROBE_TIME);
         let Some(shared) = shared.upgrade().filter(|it| it.line.locked().closed.is_none()) else {
             return;
         };
-        misses = shared.ask_within(order.clone(), PROBE_TIME).map_or(misses + 1, |_| 0);
+        misses = shared.ask_within(command.clone(), PROBE_TIME).map_or(misses + 1, |_| 0);
         if misses >= MOST_MISSED_PROBES {
             tracing::warn!("the agent does not answer, so it is replaced");
             shared.line.locked().kill();
@@ -123,12 +123,15 @@ impl Drop for Supervisor {
 }
 
 impl Line {
-    fn send(&mut self, order: Order) -> Result<(u64, mpsc::Receiver<Reply>), AgentError> {
+    fn send(
+        &mut self,
+        command: AgentCommand,
+    ) -> Result<(u64, mpsc::Receiver<CommandResult>), AgentError> {
         if let Some(reason) = &self.closed {
             return Err(reason.clone());
         }
         self.calls += 1;
-        let call = Call { id: self.calls, order };
+        let call = PipedCommand { id: self.calls, command };
         // If the daemon has just died, the next one gets the order.
         self.to_daemon.iter().for_each(|daemon| _ = daemon.send(call.clone()));
         let (sender, receiver) = mpsc::channel();
@@ -157,8 +160,8 @@ impl Line {
 
 impl Shared {
     /// Gives nothing if no answer comes in time. The next daemon then does not get the order.
-    fn ask_within(&self, order: Order, limit: Duration) -> Option<Reply> {
-        let sent = self.line.locked().send(order);
+    fn ask_within(&self, command: AgentCommand, limit: Duration) -> Option<CommandResult> {
+        let sent = self.line.locked().send(command);
         let (id, reply) = match sent {
             Ok(sent) => sent,
             Err(closed) => return Some(Err(closed)),
@@ -181,7 +184,8 @@ impl Shared {
         } else {
             Stdio::inherit()
         };
-        let ((input, mut pipe), (to_daemon, calls)) = (io::pipe()?, mpsc::channel::<Call>());
+        let ((input, mut pipe), (to_daemon, calls)) =
+            (io::pipe()?, mpsc::channel::<PipedCommand>());
         // A daemon that dies already is noticed like any other.
         thread::Builder::new().spawn(move || {
             write_line(&mut pipe, &settings)?;
@@ -242,8 +246,8 @@ impl Shared {
         // A daemon that is killed can leave half a line.
         for notice in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
             match notice {
-                Notice::News { node, space, news } => report(news.into_fact(node, space)),
-                Notice::Answer { id, result } => {
+                Notice::Update { node, space, update } => report(update.into_fact(node, space)),
+                Notice::Reply { id, result } => {
                     if let Some((_, caller)) = self.line.locked().unanswered.remove(&id) {
                         // Nobody waits for the answer to a supply.
                         let _ = caller.send(result);
@@ -261,52 +265,52 @@ impl Agent for Supervisor {
         scratch: Option<ScratchSpec>,
         swap: Option<VolumeSpec>,
     ) -> Result<Measured, AgentError> {
-        match self.ask(Order::SetUpNode { node, scratch, swap })? {
-            Answer::Measured(measured) => Ok(measured),
+        match self.ask(AgentCommand::SetUpNode { node, scratch, swap })? {
+            AgentReply::Measured(measured) => Ok(measured),
             other => Err(other.unexpected()),
         }
     }
 
     fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError> {
-        self.ask(Order::TearDownNode(node)).map(drop)
+        self.ask(AgentCommand::TearDownNode(node)).map(drop)
     }
 
     fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
-        match self.ask(Order::MakeScratch { node, scratch })? {
-            Answer::Mounted(folder) => Ok(folder),
+        match self.ask(AgentCommand::MakeScratch { node, scratch })? {
+            AgentReply::Mounted(folder) => Ok(folder),
             other => Err(other.unexpected()),
         }
     }
 
     fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
-        self.ask(Order::RemoveScratch(scratch)).map(drop)
+        self.ask(AgentCommand::RemoveScratch(scratch)).map(drop)
     }
 
-    fn enter(&self, tenant: Tenant) -> Result<(), AgentError> {
-        self.ask(Order::Enter(tenant)).map(drop)
+    fn enter(&self, task: RunningTask) -> Result<(), AgentError> {
+        self.ask(AgentCommand::Enter(task)).map(drop)
     }
 
     fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        match self.ask(Order::Leave(attempt))? {
-            Answer::Usage(usage) => Ok(usage),
+        match self.ask(AgentCommand::Leave(attempt))? {
+            AgentReply::Usage(usage) => Ok(usage),
             other => Err(other.unexpected()),
         }
     }
 
     fn supply(&self, node: NodeId, space: Space, supply: Supply) {
         // With no daemon left, nobody is waiting for it.
-        let _ = self.send(Order::Supply { node, space, supply });
+        let _ = self.send(AgentCommand::Supply { node, space, supply });
     }
 
     fn set_growth(&self, growth: GrowthSettings) {
         self.shared.settings.locked().growth = growth.clone();
         // With no daemon left, nothing grows.
-        let _ = self.send(Order::SetGrowth(growth));
+        let _ = self.send(AgentCommand::SetGrowth(growth));
     }
 
     fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        match self.ask(Order::Usage(attempt))? {
-            Answer::Usage(usage) => Ok(usage),
+        match self.ask(AgentCommand::Usage(attempt))? {
+            AgentReply::Usage(usage) => Ok(usage),
             other => Err(other.unexpected()),
         }
     }

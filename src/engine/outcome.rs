@@ -58,7 +58,7 @@ pub(super) fn shortage(
 ) -> Option<Outcome> {
     let failure = (status != 0).then_some(status).or_else(|| report.failing_status());
     let was_nearly_full = usage.out_of_disk.is_some();
-    let complaint = report.complaint.as_ref();
+    let complaint = report.shortage_message.as_ref();
     let resource = match complaint.map(|complaint| complaint.resource) {
         _ if has_oom_kills || report.was_out_of_memory => Resource::Memory,
         _ if usage.was_denied_disk || report.was_out_of_disk => Resource::Disk,
@@ -90,7 +90,7 @@ pub(super) fn runner_fault(status: i32, report: &JobReport, complaints: &str) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{protocol::Complaint, tes::ExecutorLog};
+    use crate::{protocol::ShortageMessage, tes::ExecutorLog};
 
     fn full() -> Usage {
         Usage { out_of_disk: Some("growth is off".to_owned()), ..Usage::default() }
@@ -119,8 +119,12 @@ mod tests {
     }
 
     fn saying(output: &str, exit_code: i32) -> JobReport {
-        let complaint = Complaint::find(output.as_bytes());
-        JobReport { complaint, executors: vec![executor(exit_code)], ..JobReport::default() }
+        let complaint = ShortageMessage::find(output.as_bytes());
+        JobReport {
+            shortage_message: complaint,
+            executors: vec![executor(exit_code)],
+            ..JobReport::default()
+        }
     }
 
     #[test]

@@ -24,7 +24,7 @@ use crate::{
         Attempt, Fact, Launch, Measurements, NodeId, Outcome, ScratchSpec, Start, TaskScratch,
         Usable,
     },
-    protocol::{Agent, AttemptLog, Tenant},
+    protocol::{Agent, AttemptLog, RunningTask},
 };
 
 /// Names the folder, and so puts this engine in the place of whichever the settings name.
@@ -68,7 +68,13 @@ impl SimulatedEngine {
             };
             let folder = spec.map(|spec| self.agent.make_scratch(node, spec)).transpose()?;
             let scratch = spec.map(|spec| spec.id);
-            self.agent.enter(Tenant { attempt, node, scratch, cgroup: None, allotment: None })?;
+            self.agent.enter(RunningTask {
+                attempt,
+                node,
+                scratch,
+                cgroup: None,
+                allocation: None,
+            })?;
             let place = json!({"node": node.to_string(), "scratch": folder});
             write_whole(&started, place.to_string().as_bytes())?;
         }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Link, NodeRegistry, link::Reply};
+use super::{Link, NodeRegistry, link::CommandResult};
 use crate::{
     cloud::PaidCloud,
     growth::GrowthSettings,
@@ -17,7 +17,8 @@ use crate::{
         VolumeSpec,
     },
     protocol::{
-        Agent, AgentError, Answer, Contact, DeviceName, Measured, Order, Tenant, Usage,
+        Agent, AgentCommand, AgentError, AgentReply, Contact, DeviceName, Measured, RunningTask,
+        Usage,
         slurm::{Chore, Lodger, Stewards},
     },
     rest::Deadline,
@@ -45,19 +46,19 @@ impl Agents {
         self.roll.change(link, change).map(drop).map_err(|error| AgentError(error.to_string()))
     }
 
-    fn ask(&self, link: &Link, order: Order) -> Reply {
-        let devices = self.locate_all(link, &order)?;
-        link.ask(order, devices, self.boot_deadline)
+    fn ask(&self, link: &Link, command: AgentCommand) -> CommandResult {
+        let devices = self.locate_all(link, &command)?;
+        link.ask(command, devices, self.boot_deadline)
     }
 
     fn locate_all(
         &self,
         link: &Link,
-        order: &Order,
+        command: &AgentCommand,
     ) -> Result<Vec<(VolumeId, DeviceName)>, AgentError> {
         let Some(cloud) = &self.cloud else { return Ok(Vec::new()) };
         let named = |VolumeSpec { id, .. }| Ok((id, Self::locate(&**cloud, link, id)?));
-        order.volumes().into_iter().map(named).collect()
+        command.volumes().into_iter().map(named).collect()
     }
 
     fn locate(
@@ -89,9 +90,9 @@ impl Agents {
         Ok(name)
     }
 
-    fn usage_by(&self, link: &Link, order: Order) -> Result<Usage, AgentError> {
-        match self.ask(link, order)? {
-            Answer::Usage(usage) => Ok(usage),
+    fn usage_by(&self, link: &Link, command: AgentCommand) -> Result<Usage, AgentError> {
+        match self.ask(link, command)? {
+            AgentReply::Usage(usage) => Ok(usage),
             other => Err(other.unexpected()),
         }
     }
@@ -104,8 +105,8 @@ impl Agent for Agents {
         scratch: Option<ScratchSpec>,
         swap: Option<VolumeSpec>,
     ) -> Result<Measured, AgentError> {
-        match self.ask(&*self.link(node)?, Order::SetUpNode { node, scratch, swap })? {
-            Answer::Measured(measured) => Ok(measured),
+        match self.ask(&*self.link(node)?, AgentCommand::SetUpNode { node, scratch, swap })? {
+            AgentReply::Measured(measured) => Ok(measured),
             other => Err(other.unexpected()),
         }
     }
@@ -118,8 +119,8 @@ impl Agent for Agents {
     fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
         let link = self.link(node)?;
         self.note(&link, |record| _ = record.scratches.insert(scratch.id))?;
-        match self.ask(&link, Order::MakeScratch { node, scratch })? {
-            Answer::Mounted(folder) => Ok(folder),
+        match self.ask(&link, AgentCommand::MakeScratch { node, scratch })? {
+            AgentReply::Mounted(folder) => Ok(folder),
             other => Err(other.unexpected()),
         }
     }
@@ -127,39 +128,39 @@ impl Agent for Agents {
     fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
         let link = self.roll.link_with(|record| record.scratches.contains(&scratch));
         let Some(link) = link else { return Ok(()) };
-        self.ask(&link, Order::RemoveScratch(scratch))?;
+        self.ask(&link, AgentCommand::RemoveScratch(scratch))?;
         self.note(&link, |record| {
             record.scratches.remove(&scratch);
             record.held.remove(&Space::Scratch(scratch));
         })
     }
 
-    fn enter(&self, tenant: Tenant) -> Result<(), AgentError> {
-        let link = self.link(tenant.node)?;
-        self.note(&link, |record| _ = record.attempts.insert(tenant.attempt))?;
-        self.ask(&link, Order::Enter(tenant)).map(drop)
+    fn enter(&self, task: RunningTask) -> Result<(), AgentError> {
+        let link = self.link(task.node)?;
+        self.note(&link, |record| _ = record.attempts.insert(task.attempt))?;
+        self.ask(&link, AgentCommand::Enter(task)).map(drop)
     }
 
-    fn enter_pod(&self, tenant: Tenant, uid: &str) -> Result<(), AgentError> {
-        let link = self.link(tenant.node)?;
-        self.note(&link, |record| _ = record.attempts.insert(tenant.attempt))?;
-        self.ask(&link, Order::EnterPod { tenant, uid: uid.to_owned() }).map(drop)
+    fn enter_pod(&self, task: RunningTask, uid: &str) -> Result<(), AgentError> {
+        let link = self.link(task.node)?;
+        self.note(&link, |record| _ = record.attempts.insert(task.attempt))?;
+        self.ask(&link, AgentCommand::EnterPod { task, uid: uid.to_owned() }).map(drop)
     }
 
     fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
         let link = self.roll.link_with(|record| record.attempts.contains(&attempt));
         let Some(link) = link else { return Ok(Usage::default()) };
-        let usage = self.usage_by(&link, Order::Leave(attempt))?;
+        let usage = self.usage_by(&link, AgentCommand::Leave(attempt))?;
         self.note(&link, |record| _ = record.attempts.remove(&attempt))?;
         Ok(usage)
     }
 
     fn supply(&self, node: NodeId, space: Space, supply: Supply) {
         let Some(link) = self.roll.link(node) else { return };
-        let (agents, order) = (self.clone(), Order::Supply { node, space, supply });
+        let (agents, command) = (self.clone(), AgentCommand::Supply { node, space, supply });
         // With no thread to be had, the agent asks again.
-        let _ = thread::Builder::new().spawn(move || match agents.locate_all(&link, &order) {
-            Ok(devices) => drop(link.send(order, devices)),
+        let _ = thread::Builder::new().spawn(move || match agents.locate_all(&link, &command) {
+            Ok(devices) => drop(link.send(command, devices)),
             Err(AgentError(reason)) => {
                 (agents.roll.report)(Fact::SpaceStuck { node, space, reason });
             }
@@ -174,7 +175,7 @@ impl Agent for Agents {
         let link = self.roll.link_with(|record| record.attempts.contains(&attempt));
         link.map_or_else(
             || Ok(Usage::default()),
-            |link| self.usage_by(&link, Order::Usage(attempt)),
+            |link| self.usage_by(&link, AgentCommand::Usage(attempt)),
         )
     }
 
@@ -190,8 +191,8 @@ impl Agent for Agents {
 
 impl Stewards for Agents {
     fn ask(&self, node: NodeId, chore: Chore) -> Result<Option<Lodger>, AgentError> {
-        match self.ask(&*self.link(node)?, Order::Slurm(chore))? {
-            Answer::Lodger(lodger) => Ok(lodger.map(|lodger| *lodger)),
+        match self.ask(&*self.link(node)?, AgentCommand::Slurm(chore))? {
+            AgentReply::Lodger(lodger) => Ok(lodger.map(|lodger| *lodger)),
             other => Err(other.unexpected()),
         }
     }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     host::Locked,
     model::{NodeId, VolumeId},
-    protocol::{AgentError, Answer, Contact, DeviceName, Order, node::Errand},
+    protocol::{AgentCommand, AgentError, AgentReply, Contact, DeviceName, node::CommandEnvelope},
     store::LinkRecord,
 };
 
@@ -25,7 +25,7 @@ const MOST_MESSAGES_A_SECOND: usize = 200;
 /// How often a caller looks whether its order is overdue.
 const ROUND: Duration = Duration::from_secs(1);
 
-pub(super) type Reply = Result<Answer, AgentError>;
+pub(super) type CommandResult = Result<AgentReply, AgentError>;
 
 pub(crate) struct Link {
     pub(super) node: NodeId,
@@ -38,7 +38,7 @@ pub(crate) struct Link {
 }
 
 struct Queue {
-    unanswered: BTreeMap<u64, (Errand, Vec<mpsc::Sender<Reply>>)>,
+    unanswered: BTreeMap<u64, (CommandEnvelope, Vec<mpsc::Sender<CommandResult>>)>,
     last_id: u64,
     /// Why no more orders are taken.
     closed: Option<AgentError>,
@@ -76,21 +76,21 @@ impl Link {
     /// An order that is unanswered already is not given twice: both callers get its answer.
     pub(super) fn send(
         &self,
-        order: Order,
+        command: AgentCommand,
         devices: Vec<(VolumeId, DeviceName)>,
-    ) -> mpsc::Receiver<Reply> {
+    ) -> mpsc::Receiver<CommandResult> {
         let (caller, reply) = mpsc::channel();
         let queue = &mut *self.queue.locked();
-        let same = queue.unanswered.values_mut().find(|(errand, _)| errand.order == order);
+        let same = queue.unanswered.values_mut().find(|(envelope, _)| envelope.command == command);
         if let Some(reason) = &queue.closed {
             let _ = caller.send(Err(reason.clone()));
         } else if let Some((_, callers)) = same {
             callers.push(caller);
         } else {
-            queue.silence.note_order(Instant::now());
+            queue.silence.note_command(Instant::now());
             queue.last_id += 1;
-            let errand = Errand { id: queue.last_id, order, devices };
-            queue.unanswered.insert(errand.id, (errand, vec![caller]));
+            let envelope = CommandEnvelope { id: queue.last_id, command, devices };
+            queue.unanswered.insert(envelope.id, (envelope, vec![caller]));
             self.ring();
         }
         reply
@@ -99,11 +99,11 @@ impl Link {
     /// An order that is overdue is taken back, so that an agent which returns does no stale work.
     pub(super) fn ask(
         &self,
-        order: Order,
+        command: AgentCommand,
         devices: Vec<(VolumeId, DeviceName)>,
         boot_deadline: Duration,
-    ) -> Reply {
-        let (given_at, reply) = (Instant::now(), self.send(order.clone(), devices));
+    ) -> CommandResult {
+        let (given_at, reply) = (Instant::now(), self.send(command.clone(), devices));
         loop {
             match reply.recv_timeout(ROUND) {
                 Ok(reply) => return reply,
@@ -113,8 +113,8 @@ impl Link {
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     let mut queue = self.queue.locked();
-                    if queue.silence.is_overdue(&order, given_at, boot_deadline, Instant::now()) {
-                        queue.unanswered.retain(|_, (errand, _)| errand.order != order);
+                    if queue.silence.is_overdue(&command, given_at, boot_deadline, Instant::now()) {
+                        queue.unanswered.retain(|_, (envelope, _)| envelope.command != command);
                     }
                 }
             }
@@ -139,16 +139,19 @@ impl Link {
         }
     }
 
-    pub(super) fn answer(&self, id: u64, reply: &Reply) {
+    pub(super) fn answer(&self, id: u64, reply: &CommandResult) {
         let callers = self.queue.locked().unanswered.remove(&id).map(|(_, callers)| callers);
         // Nobody waits for the answer to a supply.
         callers.into_iter().flatten().for_each(|caller| _ = caller.send(reply.clone()));
     }
 
-    pub(super) fn errands_but(&self, taken: &[u64]) -> Result<Vec<Errand>, AgentError> {
+    pub(super) fn commands_except(
+        &self,
+        taken: &[u64],
+    ) -> Result<Vec<CommandEnvelope>, AgentError> {
         let queue = self.queue.locked();
-        let errands = queue.unanswered.values().map(|(errand, _)| errand);
-        let new = errands.filter(|errand| !taken.contains(&errand.id)).cloned();
+        let envelopes = queue.unanswered.values().map(|(envelope, _)| envelope);
+        let new = envelopes.filter(|envelope| !taken.contains(&envelope.id)).cloned();
         queue.closed.clone().map_or_else(|| Ok(new.collect()), Err)
     }
 

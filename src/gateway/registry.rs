@@ -13,8 +13,8 @@ use crate::{
     host::Locked,
     model::{Fact, Launch, Market, NodeId, Space},
     protocol::{
-        AgentError, Answer, News,
-        node::{Delivery, LONGEST_TEXT, MOST_MESSAGES, Message, Poll, Relief, token},
+        AgentError, AgentReply, SpaceUpdate,
+        node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, PollResponse, Takeover, token},
     },
     store::{LinkRecord, Store, StoreError},
     units::Bytes,
@@ -176,7 +176,7 @@ impl NodeRegistry {
     }
 
     /// Gives the node a new token, for an agent that the engine has vouched for.
-    pub(crate) fn relieve(&self, node: NodeId) -> Result<Relief, Refusal> {
+    pub(crate) fn relieve(&self, node: NodeId) -> Result<Takeover, Refusal> {
         let link = self.link(node).ok_or(Refusal::Stranger)?;
         link.count(1)?;
         let token = token::draw(node).map_err(|error| Refusal::Closed(error.into()))?;
@@ -184,15 +184,19 @@ impl NodeRegistry {
             record.token_hash = Some(token::hash(&token));
             record.is_spot
         })?;
-        Ok(Relief { token, is_spot: is_spot.ok_or(Refusal::Stranger)? })
+        Ok(Takeover { token, is_spot: is_spot.ok_or(Refusal::Stranger)? })
     }
 
     /// What the node has yet to get, and whether that is anything at all.
-    pub(crate) fn deliver(&self, link: &Link, poll: &Poll) -> Result<(Delivery, bool), Refusal> {
-        let errands = link.errands_but(&poll.taken).map_err(Refusal::Closed)?;
-        let (edition, growth) = self.growth.locked().clone();
-        let is_news = !errands.is_empty() || poll.edition != Some(edition);
-        Ok((Delivery { edition, growth, errands }, is_news))
+    pub(crate) fn deliver(
+        &self,
+        link: &Link,
+        poll: &Poll,
+    ) -> Result<(PollResponse, bool), Refusal> {
+        let envelopes = link.commands_except(&poll.taken).map_err(Refusal::Closed)?;
+        let (settings_version, growth) = self.growth.locked().clone();
+        let is_news = !envelopes.is_empty() || poll.settings_version != Some(settings_version);
+        Ok((PollResponse { settings_version, growth, envelopes }, is_news))
     }
 
     /// It matters only if the agent then goes, so a failure to store it stops nothing.
@@ -213,15 +217,17 @@ impl NodeRegistry {
         link.count(messages.len())?;
         let record = link.record.locked().clone().ok_or(Refusal::Stranger)?;
         for message in messages {
-            if let Message::News { space, news: News::Held(is_held) } = message {
+            if let Message::Update { space, update: SpaceUpdate::Held(is_held) } = message {
                 self.note_hold(link, space, is_held);
             }
             match message {
-                Message::Answer { id, result } => link.answer(id, &result),
+                Message::Reply { id, result } => link.answer(id, &result),
                 // News of a scratch that has just been removed is late, not wrong.
-                Message::News { space: Space::Scratch(id), .. }
+                Message::Update { space: Space::Scratch(id), .. }
                     if !record.scratches.contains(&id) => {}
-                Message::News { space, news } => (self.report)(news.into_fact(link.node, space)),
+                Message::Update { space, update } => {
+                    (self.report)(update.into_fact(link.node, space))
+                }
                 Message::Interrupted if record.is_spot => {
                     (self.report)(Fact::Interrupted(link.node));
                 }
@@ -234,12 +240,14 @@ impl NodeRegistry {
 
 fn check(message: &mut Message) -> Result<(), Refusal> {
     let (size, path) = match &*message {
-        Message::News { news: News::Wanted(size) | News::Usable(size), .. } => (Some(*size), None),
-        Message::Answer { result: Ok(answer), .. } => match answer {
-            Answer::Measured(measured) => (Some(measured.memory), measured.mount.as_ref()),
-            Answer::Mounted(folder) => (None, Some(folder)),
-            Answer::Usage(it) => (it.peak_scratch.max(it.peak_memory).max(it.peak_swap), None),
-            Answer::Done | Answer::Lodger(_) => (None, None),
+        Message::Update {
+            update: SpaceUpdate::Wanted(size) | SpaceUpdate::Usable(size), ..
+        } => (Some(*size), None),
+        Message::Reply { result: Ok(reply), .. } => match reply {
+            AgentReply::Measured(measured) => (Some(measured.memory), measured.mount.as_ref()),
+            AgentReply::Mounted(folder) => (None, Some(folder)),
+            AgentReply::Usage(it) => (it.peak_scratch.max(it.peak_memory).max(it.peak_swap), None),
+            AgentReply::Done | AgentReply::Lodger(_) => (None, None),
         },
         _ => (None, None),
     };

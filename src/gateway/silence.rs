@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::protocol::{Order, node::LONGEST_POLL, slurm::Chore};
+use crate::protocol::{AgentCommand, node::LONGEST_POLL, slurm::Chore};
 
 /// An agent that takes an order asks for the next at once.
 const LONGEST_DELIVERY: Duration = Duration::from_secs(15);
@@ -16,25 +16,25 @@ const LONGEST_HOLD: Duration = Duration::from_mins(20);
 /// An engine asks after each agent every few seconds. After a longer gap the server itself was away.
 pub(super) const LONGEST_INATTENTION: Duration = Duration::from_mins(2);
 /// Time for the node to replace its daemon, and for that one to answer.
-const QUICK_ORDER: Duration = Duration::from_mins(1);
+const QUICK_COMMAND: Duration = Duration::from_mins(1);
 /// For one that formats, unmounts or deletes.
-const SLOW_ORDER: Duration = Duration::from_mins(30);
+const SLOW_COMMAND: Duration = Duration::from_mins(30);
 
 /// When one node's agent was last heard from.
 #[derive(Clone, Copy)]
 pub(super) struct Silence {
     since: Instant,
     /// When the first order since then was given.
-    ordered_at: Option<Instant>,
+    sent_at: Option<Instant>,
 }
 
 impl Silence {
     pub(super) fn since(heard_at: Instant) -> Self {
-        Self { since: heard_at, ordered_at: None }
+        Self { since: heard_at, sent_at: None }
     }
 
-    pub(super) fn note_order(&mut self, now: Instant) {
-        self.ordered_at.get_or_insert(now);
+    pub(super) fn note_command(&mut self, now: Instant) {
+        self.sent_at.get_or_insert(now);
     }
 
     pub(super) fn is_agent_lost(self, now: Instant) -> bool {
@@ -45,24 +45,24 @@ impl Silence {
         now - self.since > LONGEST_HOLD
     }
 
-    /// Whether to stop waiting for an `order` that was given at `given_at`.
+    /// Whether to stop waiting for an `command` that was given at `given_at`.
     pub(super) fn is_overdue(
         self,
-        order: &Order,
+        command: &AgentCommand,
         given_at: Instant,
         boot_deadline: Duration,
         now: Instant,
     ) -> bool {
-        let is_silent = self.ordered_at.is_some_and(|at| now - at > LONGEST_DELIVERY)
+        let is_silent = self.sent_at.is_some_and(|at| now - at > LONGEST_DELIVERY)
             || (now - self.since > LONGEST_GAP && now - given_at > LONGEST_DELIVERY);
-        match order {
+        match command {
             // These are given before the node has booted.
-            Order::SetUpNode { .. } | Order::Slurm(Chore::Enlist(_)) => {
+            AgentCommand::SetUpNode { .. } | AgentCommand::Slurm(Chore::Enlist(_)) => {
                 now - given_at > boot_deadline
             }
-            Order::Slurm(Chore::Look(_)) => is_silent || now - given_at > QUICK_ORDER,
-            order if order.is_quick() => is_silent || now - given_at > QUICK_ORDER,
-            _ => is_silent || now - given_at > SLOW_ORDER,
+            AgentCommand::Slurm(Chore::Look(_)) => is_silent || now - given_at > QUICK_COMMAND,
+            command if command.is_quick() => is_silent || now - given_at > QUICK_COMMAND,
+            _ => is_silent || now - given_at > SLOW_COMMAND,
         }
     }
 }
@@ -76,17 +76,17 @@ mod tests {
     fn an_order_is_waited_for_only_while_its_agent_is_heard_and_within_its_own_limit() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let quick = Order::Leave(Attempt { task: TaskId(1), number: 1 });
-        let slow = Order::RemoveScratch(ScratchId(1));
-        let set_up = Order::SetUpNode { node: NodeId(1), scratch: None, swap: None };
+        let quick = AgentCommand::Leave(Attempt { task: TaskId(1), number: 1 });
+        let slow = AgentCommand::RemoveScratch(ScratchId(1));
+        let set_up = AgentCommand::SetUpNode { node: NodeId(1), scratch: None, swap: None };
         let overdue = |silence: Silence, given_at, now| {
             let boot_deadline = Duration::from_mins(10);
             [&quick, &slow, &set_up]
-                .map(|order| silence.is_overdue(order, at(given_at), boot_deadline, at(now)))
+                .map(|command| silence.is_overdue(command, at(given_at), boot_deadline, at(now)))
         };
 
         let mut unheard = Silence::since(at(0));
-        unheard.note_order(at(1));
+        unheard.note_command(at(1));
         assert_eq!(overdue(unheard, 1, 10), [false; 3]);
         assert_eq!(overdue(unheard, 1, 17), [true, true, false]);
         assert_eq!(overdue(unheard, 20, 21), [true, true, false], "it is known to be silent");

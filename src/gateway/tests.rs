@@ -11,7 +11,7 @@ use crate::{
     host::Locked,
     model::{Backing, Fact, Market, NodeId, ScratchId, ScratchSpec, Space},
     protocol::{
-        Answer, Contact, News, Order,
+        AgentCommand, AgentReply, Contact, SpaceUpdate,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, token},
     },
     units::Bytes,
@@ -75,7 +75,10 @@ impl Rig {
 }
 
 fn wanted(scratch: u64) -> Message {
-    Message::News { space: Space::Scratch(ScratchId(scratch)), news: News::Wanted(Bytes::gib(2)) }
+    Message::Update {
+        space: Space::Scratch(ScratchId(scratch)),
+        update: SpaceUpdate::Wanted(Bytes::gib(2)),
+    }
 }
 
 #[test]
@@ -110,14 +113,16 @@ fn a_node_hears_and_speaks_for_itself_alone() {
     let ((one, own), (two, _)) = (rig.joined(ONE, Market::OnDemand), rig.joined(TWO, Market::Spot));
     assert!(rig.roll.by_token(&own.replace("n1.", "n2.")).is_err());
 
-    let reply = two.send(Order::RemoveScratch(ScratchId(2)), Vec::new());
-    let errands = |link| rig.roll.deliver(link, &Poll::default()).unwrap().0.errands;
-    assert!(errands(&one).is_empty());
-    let answer = Message::Answer { id: errands(&two)[0].id, result: Ok(Answer::Done) };
-    rig.roll.hear(&one, vec![answer.clone(), wanted(2), wanted(1), Message::Interrupted]).unwrap();
+    let reply = two.send(AgentCommand::RemoveScratch(ScratchId(2)), Vec::new());
+    let envelopes = |link| rig.roll.deliver(link, &Poll::default()).unwrap().0.envelopes;
+    assert!(envelopes(&one).is_empty());
+    let reply_message = Message::Reply { id: envelopes(&two)[0].id, result: Ok(AgentReply::Done) };
+    rig.roll
+        .hear(&one, vec![reply_message.clone(), wanted(2), wanted(1), Message::Interrupted])
+        .unwrap();
     assert_eq!(reply.try_recv(), Err(mpsc::TryRecvError::Empty));
-    rig.roll.hear(&two, vec![answer, Message::Interrupted]).unwrap();
-    assert_eq!(reply.try_recv(), Ok(Ok(Answer::Done)));
+    rig.roll.hear(&two, vec![reply_message, Message::Interrupted]).unwrap();
+    assert_eq!(reply.try_recv(), Ok(Ok(AgentReply::Done)));
 
     let space = Space::Scratch(ScratchId(1));
     let own_wish = Fact::SpaceWanted { node: ONE, space, size: Bytes::gib(2) };
@@ -128,7 +133,7 @@ fn a_node_hears_and_speaks_for_itself_alone() {
 fn a_node_that_has_gone_loses_its_token_and_nobody_waits_for_it() {
     let rig = Rig::new();
     let (link, own) = rig.joined(ONE, Market::OnDemand);
-    let reply = link.send(Order::RemoveScratch(ScratchId(1)), Vec::new());
+    let reply = link.send(AgentCommand::RemoveScratch(ScratchId(1)), Vec::new());
     rig.roll.dismiss(ONE);
     assert_eq!(reply.try_recv().unwrap().unwrap_err().0, "n1 has gone");
     assert!(rig.roll.hear(&link, vec![wanted(1)]).is_err());
@@ -139,17 +144,18 @@ fn a_node_that_has_gone_loses_its_token_and_nobody_waits_for_it() {
 fn an_overdue_order_fails_and_is_taken_back() {
     let rig = Rig::new();
     let (link, _) = rig.joined(ONE, Market::OnDemand);
-    let order = Order::SetUpNode { node: ONE, scratch: None, swap: None };
-    let reply = link.ask(order, Vec::new(), Duration::ZERO);
+    let command = AgentCommand::SetUpNode { node: ONE, scratch: None, swap: None };
+    let reply = link.ask(command, Vec::new(), Duration::ZERO);
     assert_eq!(reply.unwrap_err().0, "the agent of n1 does not answer");
-    assert!(rig.roll.deliver(&link, &Poll::default()).unwrap().0.errands.is_empty());
+    assert!(rig.roll.deliver(&link, &Poll::default()).unwrap().0.envelopes.is_empty());
 }
 
 #[test]
 fn a_hold_is_remembered_across_a_restart_for_when_its_agent_is_lost() {
     let rig = Rig::new();
     let (link, own) = rig.joined(ONE, Market::OnDemand);
-    let held = |is_held| vec![Message::News { space: Space::Swap, news: News::Held(is_held) }];
+    let held =
+        |is_held| vec![Message::Update { space: Space::Swap, update: SpaceUpdate::Held(is_held) }];
     rig.roll.hear(&link, held(true)).unwrap();
     let rig = rig.restart();
     let link = rig.roll.by_token(&own).unwrap();
@@ -165,14 +171,16 @@ fn a_poll_waits_unless_there_is_a_new_order_or_new_settings() {
     let rig = Rig::new();
     let (link, _) = rig.joined(ONE, Market::OnDemand);
     let is_news = |poll: &Poll| rig.roll.deliver(&link, poll).unwrap().1;
-    let edition = Some(rig.roll.deliver(&link, &Poll::default()).unwrap().0.edition);
-    let mut poll = Poll { taken: Vec::new(), edition };
+    let settings_version =
+        Some(rig.roll.deliver(&link, &Poll::default()).unwrap().0.settings_version);
+    let mut poll = Poll { taken: Vec::new(), settings_version };
     assert!(!is_news(&poll));
 
-    let _replies = [1, 1].map(|id| link.send(Order::RemoveScratch(ScratchId(id)), Vec::new()));
-    let errands = rig.roll.deliver(&link, &poll).unwrap().0.errands;
-    assert_eq!(errands.len(), 1);
-    poll.taken.push(errands[0].id);
+    let _replies =
+        [1, 1].map(|id| link.send(AgentCommand::RemoveScratch(ScratchId(id)), Vec::new()));
+    let envelopes = rig.roll.deliver(&link, &poll).unwrap().0.envelopes;
+    assert_eq!(envelopes.len(), 1);
+    poll.taken.push(envelopes[0].id);
     assert!(!is_news(&poll));
     rig.roll.set_growth(GrowthSettings::default());
     assert!(is_news(&poll));
@@ -182,12 +190,12 @@ fn a_poll_waits_unless_there_is_a_new_order_or_new_settings() {
 fn messages_past_a_limit_are_refused_whole() {
     let rig = Rig::new();
     let (link, _) = rig.joined(ONE, Market::OnDemand);
-    let swap = |news| Message::News { space: Space::Swap, news };
+    let swap = |update| Message::Update { space: Space::Swap, update };
     for batch in [
         vec![wanted(1); MOST_MESSAGES + 1],
-        vec![wanted(1), swap(News::Wanted(Bytes::new(u64::MAX)))],
-        vec![wanted(1), swap(News::Stuck("x".repeat(LONGEST_TEXT + 1)))],
-        vec![Message::Answer { id: 1, result: Ok(Answer::Mounted("relative".into())) }],
+        vec![wanted(1), swap(SpaceUpdate::Wanted(Bytes::new(u64::MAX)))],
+        vec![wanted(1), swap(SpaceUpdate::Stuck("x".repeat(LONGEST_TEXT + 1)))],
+        vec![Message::Reply { id: 1, result: Ok(AgentReply::Mounted("relative".into())) }],
     ] {
         assert!(matches!(rig.roll.hear(&link, batch), Err(Refusal::Invalid(_))));
     }

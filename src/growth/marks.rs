@@ -19,7 +19,7 @@ const LEAD: f64 = 1.25;
 
 /// What a filesystem needs besides room for data. It can run out with most bytes free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bookkeeping {
+pub(crate) enum FilesystemMetadata {
     Inodes {
         used: u64,
         free: u64,
@@ -65,7 +65,7 @@ pub(crate) fn marks(
     Marks { grow: headroom.max(in_time), in_time, hold: floor + hold }
 }
 
-impl Bookkeeping {
+impl FilesystemMetadata {
     /// Whether so little is left that the space must grow, and that its tasks must be held.
     pub(super) fn is_short(self, capacity: Bytes, settings: &GrowthSettings) -> (bool, bool) {
         let (used, free) = self.used_and_free();

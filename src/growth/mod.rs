@@ -7,7 +7,7 @@ mod settings;
 mod shares;
 mod watch;
 
-pub(crate) use marks::{Bookkeeping, Marks, marks, size_to_ask};
+pub(crate) use marks::{FilesystemMetadata, Marks, marks, size_to_ask};
 pub(crate) use moves::{Bound, Growable, GrowableVolume, Move, Refusal, next_move, requested_move};
 pub(crate) use pace::Pace;
 pub(crate) use settings::GrowthSettings;

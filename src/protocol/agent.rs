@@ -42,10 +42,10 @@ pub(crate) trait Agent: Send + Sync {
     ///
     /// The agent may freeze the task's cgroup at any time until [`Agent::leave`]. Under cgroup v1 a
     /// frozen process does not die, so whoever kills the task thaws it too.
-    fn enter(&self, tenant: Tenant) -> Result<(), AgentError>;
+    fn enter(&self, task: RunningTask) -> Result<(), AgentError>;
 
     /// As [`Agent::enter`], for a task whose cgroup is that of the pod with this uid.
-    fn enter_pod(&self, _tenant: Tenant, _uid: &str) -> Result<(), AgentError> {
+    fn enter_pod(&self, _task: RunningTask, _uid: &str) -> Result<(), AgentError> {
         Err(AgentError("this agent's machine runs no pods".to_owned()))
     }
 
@@ -134,20 +134,20 @@ pub(crate) struct Measured {
 
 /// A running task, as the agent knows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tenant {
+pub(crate) struct RunningTask {
     pub attempt: Attempt,
     pub node: NodeId,
     pub scratch: Option<ScratchId>,
     /// A task that has none cannot be held.
     pub cgroup: Option<CgroupFolders>,
     /// A job that was submitted straight to its engine has none, and is never ended by the agent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub allotment: Option<Allotment>,
+    #[serde(default, rename = "allotment", skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<ScratchAllocation>,
 }
 
 /// A task's part of its scratch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Allotment {
+pub(crate) struct ScratchAllocation {
     /// What it has asked for.
     pub disk: Bytes,
     /// Where its files are, from the top of the scratch.

@@ -8,7 +8,7 @@ use std::{
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Complaint, Resource, Retries, Stored, Usage};
+use super::{Resource, Retries, ShortageMessage, Stored, Usage};
 use crate::{model::Measurements, task::Request, tes};
 
 /// One attempt's work. It holds inline content, so it is a secret.
@@ -148,7 +148,8 @@ pub(crate) struct JobReport {
     /// The runner ended an executor at the task's time limit.
     pub was_out_of_time: bool,
     /// From the end of the last executor's output, or that of a failed one before it.
-    pub complaint: Option<Complaint>,
+    #[serde(rename = "complaint")]
+    pub shortage_message: Option<ShortageMessage>,
     /// The status of a command that failed inside Cromwell's script, which exits with 0.
     pub wrapped_status: Option<i32>,
 }
@@ -167,11 +168,13 @@ impl JobReport {
 
     /// What the attempt has run out of, if the runner can tell without the engine.
     pub(crate) fn sure_shortage(&self) -> Option<Resource> {
-        match &self.complaint {
+        match &self.shortage_message {
             _ if self.was_out_of_memory => Some(Resource::Memory),
             _ if self.was_out_of_disk => Some(Resource::Disk),
             _ if self.was_out_of_time => None,
-            complaint => self.failing_status().and(complaint.as_ref()).map(|it| it.resource),
+            shortage_message => {
+                self.failing_status().and(shortage_message.as_ref()).map(|it| it.resource)
+            }
         }
     }
 

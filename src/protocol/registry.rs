@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 /// How long a registry's passing trouble is waited out.
-pub(crate) const PATIENCE: Duration = Duration::from_mins(10);
+pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_mins(10);
 /// How the note begins that an attempt has while it waits.
 pub(crate) const WAITING: &str = "waiting for the registry";
 /// No pull may take longer, however steadily it goes.
 pub(crate) const LONGEST_PULL: Duration = Duration::from_hours(6);
 
 /// These come first, since a busy registry's token service can also say `unauthorized`.
-const PASSING: [&str; 32] = [
+const TRANSIENT: [&str; 32] = [
     "toomanyrequests",
     "too many requests",
     "rate limit",
@@ -44,7 +44,7 @@ const PASSING: [&str; 32] = [
     "error verifying",
     "database is locked",
 ];
-const REFUSALS: [&str; 22] = [
+const PERMANENT: [&str; 22] = [
     "manifest unknown",
     "manifest_unknown",
     "name unknown",
@@ -70,19 +70,19 @@ const REFUSALS: [&str; 22] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum PullFault {
+pub(crate) enum PullFailure {
     /// The registry, or the way to it, is busy or broken.
-    Passing,
+    Transient,
     /// Asking again would change nothing.
-    Refusal,
+    Permanent,
     /// Such as a host name that is not known, which may be a slip or a name server's bad moment.
-    Unclear,
+    Unknown,
 }
 
-impl PullFault {
-    pub(crate) fn of(complaint: &str) -> Self {
+impl PullFailure {
+    pub(crate) fn of(message: &str) -> Self {
         // Names, tags, addresses and digests can hold any word or number.
-        let all: Vec<&str> = complaint.split_whitespace().collect();
+        let all: Vec<&str> = message.split_whitespace().collect();
         let is_name =
             |(index, word): (usize, &&str)| match (all[..index].last(), all.get(index + 1)) {
                 (Some(&"manifest"), Some(&"in")) => true,
@@ -97,39 +97,45 @@ impl PullFault {
             .filter_map(|word| word.trim_matches(|c: char| "():,.\"".contains(c)).parse().ok())
             .collect();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| prose.contains(phrase));
-        if says(&PASSING) || statuses.iter().any(|it| matches!(it, 408 | 429 | 500..600)) {
-            Self::Passing
-        } else if says(&REFUSALS) || statuses.iter().any(|it| matches!(it, 400..500)) {
-            Self::Refusal
+        if says(&TRANSIENT) || statuses.iter().any(|it| matches!(it, 408 | 429 | 500..600)) {
+            Self::Transient
+        } else if says(&PERMANENT) || statuses.iter().any(|it| matches!(it, 400..500)) {
+            Self::Permanent
         } else {
-            Self::Unclear
+            Self::Unknown
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{PullFault, PullFault::*};
+    use super::{PullFailure, PullFailure::*};
 
     #[test]
     fn a_complaint_is_judged_by_its_words_and_not_by_the_names_in_it() {
-        for (complaint, expected) in [
-            ("reading manifest 1 in r.test/a: received unexpected HTTP status: 503 Busy", Passing),
-            ("pinging container registry r.test: invalid status code from registry 520", Passing),
-            ("Error response from daemon: toomanyrequests: You have reached your limit", Passing),
-            ("read tcp 10.0.0.1:404->10.0.0.2:443: read: connection reset by peer", Passing),
-            ("GET https://r.test/v2/denied/blobs/sha256:404: unexpected EOF", Passing),
-            ("Get \"https://r.test/v2/\": net/http: TLS handshake timeout", Passing),
-            ("reading manifest 503 in r.test/timeout: manifest unknown", Refusal),
-            ("reading manifest 1 in r.test/a: requested access to the resource is denied", Refusal),
-            ("pull access denied for timeout, repository does not exist", Refusal),
-            ("failed to resolve reference \"r.test/eof:1\": r.test/eof:1: not found", Refusal),
-            ("unexpected status code 401", Refusal),
-            ("x509: certificate signed by unknown authority", Refusal),
-            ("dial tcp: lookup r.test on 10.0.0.2:53: no such host", Unclear),
-            ("Back-off pulling image \"r.test/a:1\"", Unclear),
+        for (message, expected) in [
+            (
+                "reading manifest 1 in r.test/a: received unexpected HTTP status: 503 Busy",
+                Transient,
+            ),
+            ("pinging container registry r.test: invalid status code from registry 520", Transient),
+            ("Error response from daemon: toomanyrequests: You have reached your limit", Transient),
+            ("read tcp 10.0.0.1:404->10.0.0.2:443: read: connection reset by peer", Transient),
+            ("GET https://r.test/v2/denied/blobs/sha256:404: unexpected EOF", Transient),
+            ("Get \"https://r.test/v2/\": net/http: TLS handshake timeout", Transient),
+            ("reading manifest 503 in r.test/timeout: manifest unknown", Permanent),
+            (
+                "reading manifest 1 in r.test/a: requested access to the resource is denied",
+                Permanent,
+            ),
+            ("pull access denied for timeout, repository does not exist", Permanent),
+            ("failed to resolve reference \"r.test/eof:1\": r.test/eof:1: not found", Permanent),
+            ("unexpected status code 401", Permanent),
+            ("x509: certificate signed by unknown authority", Permanent),
+            ("dial tcp: lookup r.test on 10.0.0.2:53: no such host", Unknown),
+            ("Back-off pulling image \"r.test/a:1\"", Unknown),
         ] {
-            assert_eq!(PullFault::of(complaint), expected, "{complaint}");
+            assert_eq!(PullFailure::of(message), expected, "{message}");
         }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) fn launched(folder: &Path) -> PathBuf {
 }
 
 /// Where the nodes, volumes and attempts on this machine are kept.
-pub(crate) fn site(folder: &Path) -> PathBuf {
+pub(crate) fn local_host(folder: &Path) -> PathBuf {
     folder.join("site")
 }
 

@@ -40,8 +40,11 @@ pub(super) fn execute(
     };
     let mut command = launcher.command(context, step)?;
     prefer_for_oom_kill(&mut command);
-    let earlier_complaint =
-        reporter.report.complaint.take().filter(|_| reporter.report.failing_status().is_some());
+    let earlier_complaint = reporter
+        .report
+        .shortage_message
+        .take()
+        .filter(|_| reporter.report.failing_status().is_some());
     let (start_time, (stdout, stderr)) = (Timestamp::now(), Default::default());
     let log = ExecutorLog { start_time, end_time: None, stdout, stderr, exit_code: None };
     reporter.report.executors.push(log);
@@ -71,7 +74,7 @@ pub(super) fn execute(
         report.was_out_of_disk = shortage.is_out_of_disk();
         report.was_out_of_time = is_overdue.get();
     }
-    report.complaint = tails.complaint.take().or(earlier_complaint);
+    report.shortage_message = tails.complaint.take().or(earlier_complaint);
     let shown = exit_code.as_ref().map_or(FAILED.into(), |&code| reported_exit_code(code, report));
     record(reporter, tails, Some(shown));
     // The wall clock may have jumped since the start.
@@ -113,9 +116,9 @@ fn apply_wrapper_status(
         let _ = wrapper.record_failure(tree, exit_code);
         return exit_code;
     }
-    report.complaint = wrapper.complaint(tree).or(report.complaint.take());
+    report.shortage_message = wrapper.complaint(tree).or(report.shortage_message.take());
     report.wrapped_status = wrapper.hidden_failure(tree).filter(|_| exit_code == 0);
-    let (Some(status), Some(_)) = (report.wrapped_status, &report.complaint) else {
+    let (Some(status), Some(_)) = (report.wrapped_status, &report.shortage_message) else {
         return exit_code;
     };
     report.executors.last_mut().into_iter().for_each(|log| log.exit_code = Some(status));

@@ -11,7 +11,7 @@ use super::{
     plan::Client,
     runtime::end_of,
 };
-use crate::{protocol::Complaint, tes::Document};
+use crate::{protocol::ShortageMessage, tes::Document};
 
 /// How much of a status file is read, which is more than any status takes.
 const STATUS_BYTES: u64 = 32;
@@ -45,10 +45,10 @@ impl Wrapper {
         text.trim().parse().ok().filter(|&status| status != 0)
     }
 
-    pub(super) fn complaint(&self, tree: &Tree) -> Option<Complaint> {
+    pub(super) fn complaint(&self, tree: &Tree) -> Option<ShortageMessage> {
         self.stream_files.iter().find_map(|path| {
             let file = tree.find(path).ok()?.read().ok()?;
-            Complaint::find(&end_of(&file, Complaint::SEARCHED_BYTES).ok()?)
+            ShortageMessage::find(&end_of(&file, ShortageMessage::SEARCHED_BYTES).ok()?)
         })
     }
 

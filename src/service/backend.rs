@@ -63,7 +63,7 @@ impl Backend {
             let Nodes { cloud, agent, roll, zones, .. } = nodes;
             return Ok(Self::Paid { adapters: Adapters { cloud, engine, agent }, roll, zones });
         }
-        let folder = state_folder::site(&options.state_dir);
+        let folder = state_folder::local_host(&options.state_dir);
         let notice = |message: &str| tracing::warn!("{message}");
         let site = LocalHost::resume(&folder, settings.local_cloud.clone(), notice)?;
         let growth = settings.control.growth.clone();

@@ -44,7 +44,7 @@ use crate::{
     gateway::{NodeRegistry, Refusal},
     host::Locked,
     model::{Buying, Fact, TaskId},
-    protocol::{AgentError, AttemptLog, RunnerSettings, node::Relief},
+    protocol::{AgentError, AttemptLog, RunnerSettings, node::Takeover},
     store::{NewTask, Store, StoreError},
 };
 
@@ -180,7 +180,7 @@ impl Service {
     }
 
     /// Hands a node to the agent that the engine knows to be on it by this credential.
-    pub(crate) fn relieve(&self, credential: &str) -> Result<Relief, Refusal> {
+    pub(crate) fn relieve(&self, credential: &str) -> Result<Takeover, Refusal> {
         let backend = &self.shared.backend;
         let (adapters, roll) = backend.adapters().zip(backend.roll()).ok_or(Refusal::Stranger)?;
         let node = adapters.engine.vouch_for(credential).map_err(|error| {

@@ -20,7 +20,7 @@ impl Daemon {
     pub(super) fn await_successor(&self) -> bool {
         let mut roll_call = self.now() + ROLL_CALL_EVERY;
         let has_come = loop {
-            let cgroups: Vec<_> = self.record.locked().tenants.iter().filter_map(freezer).collect();
+            let cgroups: Vec<_> = self.record.locked().tasks.iter().filter_map(freezer).collect();
             if cgroups.is_empty() {
                 break false;
             }

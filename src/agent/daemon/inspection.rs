@@ -12,7 +12,7 @@ use crate::{
     agent::{freezer, mount_point},
     host::{Locked, filesystem::Filesystem, footprint::Footprint, process, system},
     model::{Attempt, ScratchId},
-    protocol::{Job, Tenant},
+    protocol::{Job, RunningTask},
 };
 
 /// Files get their times from a clock that lags by up to a tick.
@@ -24,20 +24,20 @@ const CHECK_POLL: Duration = Duration::from_millis(5);
 #[derive(Clone)]
 pub(super) enum Inspection {
     /// Finds how much of the scratch each of these tasks uses.
-    Measure(ScratchId, Vec<Tenant>),
+    Measure(ScratchId, Vec<RunningTask>),
     /// Finds whether the scratch is really full, and which of these have written since it had room.
-    Check { scratch: ScratchId, suspects: Vec<Tenant>, had_room_at: SystemTime },
+    Check { scratch: ScratchId, suspects: Vec<RunningTask>, had_room_at: SystemTime },
     /// Ends a task that has run out of disk.
-    End(Tenant),
+    End(RunningTask),
 }
 
 impl Daemon {
     pub(super) fn inspect(&self, inspection: Inspection) {
         match inspection {
-            Inspection::Measure(scratch, tenants) => {
+            Inspection::Measure(scratch, tasks) => {
                 let mount = mount_point(&self.settings.folder, scratch);
-                let size = |tenant: &Tenant| (tenant.attempt, footprint(&mount, tenant).size);
-                let sizes: Vec<_> = tenants.iter().map(size).collect();
+                let size = |task: &RunningTask| (task.attempt, footprint(&mount, task).size);
+                let sizes: Vec<_> = tasks.iter().map(size).collect();
                 self.change_watcher(|watcher| watcher.measured(scratch, &sizes, self.now()));
             }
             Inspection::Check { scratch, suspects, had_room_at } => {
@@ -46,7 +46,7 @@ impl Daemon {
                 let writers = denied_writers(&mount, &suspects, had_room_at).unwrap_or_default();
                 self.change_watcher(|watcher| watcher.checked(scratch, &writers, self.now()));
             }
-            Inspection::End(tenant) => end(&tenant),
+            Inspection::End(task) => end(&task),
         }
     }
 
@@ -63,7 +63,7 @@ impl Daemon {
 /// data that overwrites a file until it is written. A sync settles both.
 fn denied_writers(
     mount: &Path,
-    suspects: &[Tenant],
+    suspects: &[RunningTask],
     had_room_at: SystemTime,
 ) -> io::Result<Vec<Attempt>> {
     let filesystem = Filesystem::at(mount)?;
@@ -76,25 +76,25 @@ fn denied_writers(
         }
         used = reading.used;
     }
-    let has_written = |tenant: &&Tenant| {
-        let Footprint { size, written_at } = footprint(mount, tenant);
+    let has_written = |task: &&RunningTask| {
+        let Footprint { size, written_at } = footprint(mount, task);
         // One long write changes its file's time only when it begins.
         let has_filled_it = suspects.len() == 1 && size * 2 > used;
         has_filled_it || written_at.is_some_and(|at| at + CLOCK_TICK >= had_room_at)
     };
-    Ok(suspects.iter().filter(has_written).map(|tenant| tenant.attempt).collect())
+    Ok(suspects.iter().filter(has_written).map(|task| task.attempt).collect())
 }
 
-fn footprint(mount: &Path, tenant: &Tenant) -> Footprint {
-    let folder: Option<PathBuf> = tenant.allotment.as_ref().map(|it| mount.join(&it.folder));
-    let processes = freezer(tenant).map(|cgroup| cgroup.all_processes()).unwrap_or_default();
+fn footprint(mount: &Path, task: &RunningTask) -> Footprint {
+    let folder: Option<PathBuf> = task.allocation.as_ref().map(|it| mount.join(&it.folder));
+    let processes = freezer(task).map(|cgroup| cgroup.all_processes()).unwrap_or_default();
     folder.map(|folder| Footprint::of(&folder, &processes)).unwrap_or_default()
 }
 
 /// A runner ends its executor itself, so that it can still send the task's logs.
-fn end(tenant: &Tenant) {
-    let (Some(cgroup), Some(allotment)) = (freezer(tenant), &tenant.allotment) else { return };
-    if !allotment.has_runner {
+fn end(task: &RunningTask) {
+    let (Some(cgroup), Some(allocation)) = (freezer(task), &task.allocation) else { return };
+    if !allocation.has_runner {
         // Whatever it cannot kill, the engine tries again when the task ends.
         return drop(cgroup.kill_all());
     }

@@ -22,12 +22,12 @@ use self::watcher::Watcher;
 use super::{
     guard::Post,
     record::Record,
-    wire::{Answer, Call, News, Notice, Order, write_line},
+    wire::{AgentCommand, AgentReply, Notice, PipedCommand, SpaceUpdate, write_line},
 };
 use crate::{
     host::{Locked, machine, system},
     model::{Attempt, NodeId, ScratchSpec, Space, Supply, VolumeSpec},
-    protocol::{AgentSettings, Measured, Tenant, Usage},
+    protocol::{AgentSettings, Measured, RunningTask, Usage},
 };
 
 /// How often the daemon checks that its guard is alive.
@@ -53,7 +53,7 @@ pub(crate) fn serve() -> io::Result<()> {
         let daemon = Arc::clone(&daemon);
         move || daemon.watch(post)
     });
-    let outcome = await_tools().and_then(|()| daemon.take_orders(lines));
+    let outcome = await_tools().and_then(|()| daemon.take_commands(lines));
     if daemon.settings.is_lasting && daemon.await_successor() {
         // As after a crash, the guard holds the tasks until the successor watches them.
         return outcome;
@@ -111,22 +111,22 @@ impl Daemon {
         for &node in record.swaps.keys() {
             daemon.watch_swap(node)?;
         }
-        daemon.watcher.locked().inherit(record.tenants, daemon.read_notes());
+        daemon.watcher.locked().inherit(record.tasks, daemon.read_notes());
         Ok(daemon)
     }
 
-    fn take_orders(
+    fn take_commands(
         self: &Arc<Self>,
         lines: impl Iterator<Item = io::Result<String>>,
     ) -> io::Result<()> {
         for line in lines {
-            let Call { id, order } = serde_json::from_str(&line?)?;
+            let PipedCommand { id, command } = serde_json::from_str(&line?)?;
             let (daemon, must_keep_order) =
-                (Arc::clone(self), matches!(order, Order::SetGrowth(_)));
+                (Arc::clone(self), matches!(command, AgentCommand::SetGrowth(_)));
             let answer = move || {
-                let result = daemon.carry_out(order).map_err(Into::into);
+                let result = daemon.carry_out(command).map_err(Into::into);
                 // With nobody to tell, the daemon is about to end.
-                let _ = daemon.notices.send(Notice::Answer { id, result });
+                let _ = daemon.notices.send(Notice::Reply { id, result });
             };
             if must_keep_order {
                 answer();
@@ -162,29 +162,33 @@ impl Daemon {
         post
     }
 
-    fn carry_out(&self, order: Order) -> io::Result<Answer> {
-        match order {
-            Order::SetUpNode { node, scratch, swap } => {
-                return self.set_up_node(node, scratch, swap).map(Answer::Measured);
+    fn carry_out(&self, command: AgentCommand) -> io::Result<AgentReply> {
+        match command {
+            AgentCommand::SetUpNode { node, scratch, swap } => {
+                return self.set_up_node(node, scratch, swap).map(AgentReply::Measured);
             }
-            Order::MakeScratch { node, scratch } => {
-                return self.make_scratch(node, scratch).map(Answer::Mounted);
+            AgentCommand::MakeScratch { node, scratch } => {
+                return self.make_scratch(node, scratch).map(AgentReply::Mounted);
             }
-            Order::Leave(attempt) => return Ok(Answer::Usage(self.leave(attempt))),
-            Order::Usage(attempt) => return Ok(Answer::Usage(self.usage(attempt))),
-            Order::SetGrowth(growth) => self.change_watcher(|watcher| watcher.set_growth(growth)),
-            Order::Name(names) => self.change_record(|record| record.name(names))?,
-            Order::Slurm(_) => return Err(io::Error::other("that is an order for the steward")),
-            Order::TearDownNode(node) => self.tear_down_node(node)?,
-            Order::RemoveScratch(scratch) => self.remove_scratch(scratch)?,
-            Order::Enter(tenant) => self.enter(tenant)?,
-            Order::EnterPod { tenant, uid } => {
+            AgentCommand::Leave(attempt) => return Ok(AgentReply::Usage(self.leave(attempt))),
+            AgentCommand::Usage(attempt) => return Ok(AgentReply::Usage(self.usage(attempt))),
+            AgentCommand::SetGrowth(growth) => {
+                self.change_watcher(|watcher| watcher.set_growth(growth))
+            }
+            AgentCommand::Name(names) => self.change_record(|record| record.name(names))?,
+            AgentCommand::Slurm(_) => {
+                return Err(io::Error::other("that is an order for the steward"));
+            }
+            AgentCommand::TearDownNode(node) => self.tear_down_node(node)?,
+            AgentCommand::RemoveScratch(scratch) => self.remove_scratch(scratch)?,
+            AgentCommand::Enter(task) => self.enter(task)?,
+            AgentCommand::EnterPod { task, uid } => {
                 let cgroup = pod::cgroup_of(&uid, pod::CGROUPS.as_ref())?;
-                self.enter(Tenant { cgroup: Some(cgroup), ..tenant })?
+                self.enter(RunningTask { cgroup: Some(cgroup), ..task })?
             }
-            Order::Supply { node, space, supply } => self.supply(node, space, supply),
+            AgentCommand::Supply { node, space, supply } => self.supply(node, space, supply),
         }
-        Ok(Answer::Done)
+        Ok(AgentReply::Done)
     }
 
     fn set_up_node(
@@ -202,8 +206,8 @@ impl Daemon {
 
     fn tear_down_node(&self, node: NodeId) -> io::Result<()> {
         let record = self.record.locked().clone();
-        for tenant in record.tenants.iter().filter(|tenant| tenant.node == node) {
-            self.leave(tenant.attempt);
+        for task in record.tasks.iter().filter(|task| task.node == node) {
+            self.leave(task.attempt);
         }
         let scratches = record.scratches.iter().filter(|(_, scratch)| scratch.node == node);
         // One failure must not leave the rest behind.
@@ -211,20 +215,19 @@ impl Daemon {
         removed.and(self.remove_swap(node))
     }
 
-    fn enter(&self, tenant: Tenant) -> io::Result<()> {
+    fn enter(&self, task: RunningTask) -> io::Result<()> {
         self.change_record(|record| {
-            record.tenants.retain(|known| known.attempt != tenant.attempt);
-            record.tenants.push(tenant.clone());
+            record.tasks.retain(|known| known.attempt != task.attempt);
+            record.tasks.push(task.clone());
         })?;
-        self.change_watcher(|watcher| watcher.enter(tenant, self.now()));
+        self.change_watcher(|watcher| watcher.enter(task, self.now()));
         Ok(())
     }
 
     /// The processes are read with no lock held, so that no hold waits for it.
     fn usage(&self, attempt: Attempt) -> Usage {
         let record = self.record.locked();
-        let cgroup =
-            record.tenants.iter().find(|it| it.attempt == attempt).and_then(super::freezer);
+        let cgroup = record.tasks.iter().find(|it| it.attempt == attempt).and_then(super::freezer);
         drop(record);
         let activity = cgroup.map(|cgroup| cgroup.activity());
         Usage { activity, ..self.watcher.locked().usage(attempt, self.now()) }
@@ -234,7 +237,7 @@ impl Daemon {
         self.await_last_check(attempt);
         let usage = self.change_watcher(|watcher| watcher.leave(attempt, self.now()));
         // A full disk must not hide what was seen. A tenant too many on record does no harm.
-        let _ = self.change_record(|record| record.tenants.retain(|it| it.attempt != attempt));
+        let _ = self.change_record(|record| record.tasks.retain(|it| it.attempt != attempt));
         usage
     }
 
@@ -248,9 +251,9 @@ impl Daemon {
             (Space::Swap, Supply::Volumes(volumes)) => self.grow_swap(node, volumes),
         };
         if let Err(error) = grown {
-            let news = News::Stuck(error.to_string());
+            let update = SpaceUpdate::Stuck(error.to_string());
             // With nobody to tell, the daemon is about to end.
-            let _ = self.notices.send(Notice::News { node, space, news });
+            let _ = self.notices.send(Notice::Update { node, space, update });
             self.change_watcher(|watcher| watcher.refused(space, error.to_string()));
         }
     }

@@ -27,8 +27,8 @@ use crate::{
     growth::GrowthSettings,
     host::{at, file::read_json, unless_gone, write_whole},
     protocol::{
-        Agent, AgentError, AgentSettings, Answer, Devices, News, Order,
-        node::{Errand, Message, token},
+        Agent, AgentCommand, AgentError, AgentReply, AgentSettings, Devices, SpaceUpdate,
+        node::{CommandEnvelope, Message, token},
     },
 };
 
@@ -135,8 +135,8 @@ impl Worker {
         };
         let (relay, mounts) = (Arc::clone(relay), settings.folder.clone());
         let supervisor = Supervisor::start(settings, move |fact| {
-            if let Some((space, news)) = News::of(fact) {
-                relay.tell(Message::News { space, news });
+            if let Some((space, update)) = SpaceUpdate::of(fact) {
+                relay.tell(Message::Update { space, update });
             }
         })?;
         let supervisor = Arc::new(supervisor);
@@ -145,25 +145,25 @@ impl Worker {
     }
 
     /// Blocks until it is done.
-    fn carry_out(&self, errand: Errand) -> Result<Answer, AgentError> {
-        if !errand.devices.is_empty() {
-            self.supervisor.ask(Order::Name(errand.devices))?;
+    fn carry_out(&self, envelope: CommandEnvelope) -> Result<AgentReply, AgentError> {
+        if !envelope.devices.is_empty() {
+            self.supervisor.ask(AgentCommand::Name(envelope.devices))?;
         }
-        let answer = match errand.order {
-            Order::Slurm(chore) => {
-                self.steward.carry_out(chore).map(|it| Answer::Lodger(it.map(Box::new)))
+        let reply = match envelope.command {
+            AgentCommand::Slurm(chore) => {
+                self.steward.carry_out(chore).map(|it| AgentReply::Lodger(it.map(Box::new)))
             }
-            order => self.supervisor.ask(order),
+            command => self.supervisor.ask(command),
         };
-        match &answer {
-            Ok(Answer::Measured(measured)) => {
+        match &reply {
+            Ok(AgentReply::Measured(measured)) => {
                 let mount = measured.mount.clone().unwrap_or_default();
                 write_whole(&self.state.join(READY), mount.as_os_str().as_bytes())?;
             }
             Ok(_) => {}
             Err(error) => tracing::error!("{error}"),
         }
-        answer
+        reply
     }
 
     fn set_growth(&self, growth: GrowthSettings) {

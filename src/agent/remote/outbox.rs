@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use crate::{
     model::Space,
     protocol::{
-        News,
+        SpaceUpdate,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message},
     },
 };
@@ -26,8 +26,8 @@ impl Outbox {
         for text in message.texts() {
             text.truncate(text.floor_char_boundary(LONGEST_TEXT));
         }
-        if let Message::Interrupted | Message::News { news: News::Held(_) | News::Usable(_), .. } =
-            message
+        if let Message::Interrupted
+        | Message::Update { update: SpaceUpdate::Held(_) | SpaceUpdate::Usable(_), .. } = message
         {
             self.standing.retain(|earlier| !supersedes(&message, earlier));
             self.standing.push(message.clone());
@@ -53,14 +53,14 @@ impl Outbox {
     }
 
     pub(super) fn forget(&mut self, gone: Space) {
-        self.standing.retain(|it| !matches!(it, Message::News { space, .. } if *space == gone));
+        self.standing.retain(|it| !matches!(it, Message::Update { space, .. } if *space == gone));
     }
 }
 
 fn supersedes(later: &Message, earlier: &Message) -> bool {
     match (later, earlier) {
-        (Message::News { space, news }, Message::News { space: other, news: older }) => {
-            space == other && discriminant(news) == discriminant(older)
+        (Message::Update { space, update }, Message::Update { space: other, update: older }) => {
+            space == other && discriminant(update) == discriminant(older)
         }
         _ => later == earlier,
     }
@@ -69,54 +69,57 @@ fn supersedes(later: &Message, earlier: &Message) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{model::ScratchId, protocol::Answer, units::Bytes};
+    use crate::{model::ScratchId, protocol::AgentReply, units::Bytes};
 
     const SCRATCH: Space = Space::Scratch(ScratchId(1));
 
-    fn news(space: Space, news: News) -> Message {
-        Message::News { space, news }
+    fn update(space: Space, update: SpaceUpdate) -> Message {
+        Message::Update { space, update }
     }
 
     #[test]
     fn an_outage_keeps_every_answer_and_only_the_latest_news() {
         let mut outbox = Outbox::default();
-        let answer = Message::Answer { id: 1, result: Ok(Answer::Done) };
-        outbox.push(answer.clone());
-        outbox.push(news(Space::Swap, News::Held(true)));
+        let reply_message = Message::Reply { id: 1, result: Ok(AgentReply::Done) };
+        outbox.push(reply_message.clone());
+        outbox.push(update(Space::Swap, SpaceUpdate::Held(true)));
         for round in 1..=1000 {
             let batch = outbox.take_batch();
-            outbox.push(news(SCRATCH, News::Wanted(Bytes::gib(round))));
-            outbox.push(news(SCRATCH, News::Held(round % 2 == 1)));
+            outbox.push(update(SCRATCH, SpaceUpdate::Wanted(Bytes::gib(round))));
+            outbox.push(update(SCRATCH, SpaceUpdate::Held(round % 2 == 1)));
             outbox.put_back(batch);
         }
-        let latest =
-            [News::Wanted(Bytes::gib(1000)), News::Held(false)].map(|it| news(SCRATCH, it));
+        let latest = [SpaceUpdate::Wanted(Bytes::gib(1000)), SpaceUpdate::Held(false)]
+            .map(|it| update(SCRATCH, it));
         assert_eq!(
             outbox.take_batch(),
-            [[answer, news(Space::Swap, News::Held(true))], latest].concat()
+            [[reply_message, update(Space::Swap, SpaceUpdate::Held(true))], latest].concat()
         );
     }
 
     #[test]
     fn a_restarted_server_hears_again_what_still_holds() {
         let mut outbox = Outbox::default();
-        outbox.push(news(Space::Swap, News::Held(true)));
-        outbox.push(news(SCRATCH, News::Held(true)));
-        outbox.push(news(Space::Swap, News::Held(false)));
+        outbox.push(update(Space::Swap, SpaceUpdate::Held(true)));
+        outbox.push(update(SCRATCH, SpaceUpdate::Held(true)));
+        outbox.push(update(Space::Swap, SpaceUpdate::Held(false)));
         outbox.push(Message::Interrupted);
         assert_eq!(outbox.take_batch().len(), 4);
         outbox.forget(SCRATCH);
         outbox.repeat_standing();
         assert_eq!(
             outbox.take_batch(),
-            [news(Space::Swap, News::Held(false)), Message::Interrupted]
+            [update(Space::Swap, SpaceUpdate::Held(false)), Message::Interrupted]
         );
     }
 
     #[test]
     fn a_long_reason_is_cut_to_what_the_server_takes() {
         let mut outbox = Outbox::default();
-        outbox.push(news(SCRATCH, News::Stuck("€".repeat(LONGEST_TEXT))));
-        assert_eq!(outbox.take_batch(), [news(SCRATCH, News::Stuck("€".repeat(LONGEST_TEXT / 3)))]);
+        outbox.push(update(SCRATCH, SpaceUpdate::Stuck("€".repeat(LONGEST_TEXT))));
+        assert_eq!(
+            outbox.take_batch(),
+            [update(SCRATCH, SpaceUpdate::Stuck("€".repeat(LONGEST_TEXT / 3)))]
+        );
     }
 }

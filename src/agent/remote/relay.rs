@@ -21,8 +21,8 @@ use crate::{
     host::{Locked, at},
     model::{CloudError, Space},
     protocol::{
-        Order, node,
-        node::{Delivery, Errand, Join, Message, Poll, Relief, token},
+        AgentCommand, node,
+        node::{CommandEnvelope, Join, Message, Poll, PollResponse, Takeover, token},
     },
 };
 
@@ -53,13 +53,13 @@ pub(super) fn join(address: &Address, join_token: &str, token: &str) -> io::Resu
 }
 
 /// Has the pod's token in `file` accepted in exchange for the node's, however long that takes.
-pub(super) fn relieve(address: &Address, file: &Path) -> io::Result<Relief> {
+pub(super) fn relieve(address: &Address, file: &Path) -> io::Result<Takeover> {
     let mut outage = Outage::none("take the node over");
     loop {
         // The kubelet renews it.
         let token = fs::read_to_string(file).map_err(at(file))?;
         let server = Server::new(address, token.trim()).map_err(io::Error::other)?;
-        match server.call(node::RELIEF, &()) {
+        match server.call(node::TAKEOVER, &()) {
             Ok(reply) => return Ok(serde_json::from_slice(&reply)?),
             Err(error) => outage.sit_out(&error),
         }
@@ -83,7 +83,7 @@ impl Relay {
         let server = Server::new(address, token).map_err(io::Error::other)?;
         thread::scope(|scope| {
             thread::Builder::new().spawn_scoped(scope, || self.send_messages(&server))?;
-            self.take_orders(&server, worker, contact)
+            self.take_commands(&server, worker, contact)
         })
     }
 
@@ -105,47 +105,50 @@ impl Relay {
         }
     }
 
-    fn take_orders(
+    fn take_commands(
         self: &Arc<Self>,
         server: &Server,
         worker: &Arc<Worker>,
         contact: &Contact,
     ) -> ! {
         let mut outage = Outage::none("fetch orders");
-        let mut edition = None;
+        let mut settings_version = None;
         loop {
-            let poll = Poll { taken: self.desk.locked().taken.iter().copied().collect(), edition };
-            let delivery = server.call(node::ORDERS, &poll).and_then(|body| {
+            let poll = Poll {
+                taken: self.desk.locked().taken.iter().copied().collect(),
+                settings_version,
+            };
+            let delivery = server.call(node::COMMANDS, &poll).and_then(|body| {
                 let unreadable = |error| CallError::Failed(format!("what is no delivery: {error}"));
-                serde_json::from_slice::<Delivery>(&body).map_err(unreadable)
+                serde_json::from_slice::<PollResponse>(&body).map_err(unreadable)
             });
             contact.set(delivery.is_ok());
             let Ok(delivery) = delivery.inspect_err(|error| outage.sit_out(error)) else {
                 continue;
             };
             outage.end();
-            if edition.replace(delivery.edition) != edition {
+            if settings_version.replace(delivery.settings_version) != settings_version {
                 worker.set_growth(delivery.growth);
                 self.desk.locked().outbox.repeat_standing();
                 self.changed.notify_all();
             }
-            delivery.errands.into_iter().for_each(|errand| self.begin(errand, worker));
+            delivery.envelopes.into_iter().for_each(|envelope| self.begin(envelope, worker));
         }
     }
 
-    fn begin(self: &Arc<Self>, errand: Errand, worker: &Arc<Worker>) {
-        let (id, relay, worker) = (errand.id, Arc::clone(self), Arc::clone(worker));
+    fn begin(self: &Arc<Self>, envelope: CommandEnvelope, worker: &Arc<Worker>) {
+        let (id, relay, worker) = (envelope.id, Arc::clone(self), Arc::clone(worker));
         self.desk.locked().taken.insert(id);
         let started = thread::Builder::new().spawn(move || {
-            let order = errand.order.clone();
-            let result = worker.carry_out(errand);
-            if let Order::RemoveScratch(scratch) = order {
+            let command = envelope.command.clone();
+            let result = worker.carry_out(envelope);
+            if let AgentCommand::RemoveScratch(scratch) = command {
                 relay.desk.locked().outbox.forget(Space::Scratch(scratch));
             }
-            relay.tell(Message::Answer { id, result });
+            relay.tell(Message::Reply { id, result });
         });
         if let Err(error) = started {
-            self.tell(Message::Answer { id, result: Err(error.into()) });
+            self.tell(Message::Reply { id, result: Err(error.into()) });
         }
     }
 
@@ -164,7 +167,7 @@ impl Relay {
                 }
             }
             for message in batch {
-                if let Message::Answer { id, .. } = message {
+                if let Message::Reply { id, .. } = message {
                     self.desk.locked().taken.remove(&id);
                 }
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     growth::GrowthSettings,
     model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeSpec},
-    protocol::{Agent, AgentError, Measured, Tenant, Usage},
+    protocol::{Agent, AgentError, Measured, RunningTask, Usage},
 };
 
 pub(crate) struct NoAgent;
@@ -36,7 +36,7 @@ impl Agent for NoAgent {
         Ok(())
     }
 
-    fn enter(&self, _: Tenant) -> Result<(), AgentError> {
+    fn enter(&self, _: RunningTask) -> Result<(), AgentError> {
         absent()
     }
 

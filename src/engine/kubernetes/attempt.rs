@@ -30,7 +30,7 @@ use crate::{
     },
     host::Locked,
     model::{Fact, Outcome, Start, TaskScratch},
-    protocol::{AgentError, Allotment, AttemptLog, Job, JobReport, Tenant, Usage},
+    protocol::{AgentError, AttemptLog, Job, JobReport, RunningTask, ScratchAllocation, Usage},
 };
 
 /// For the executors' containers to end after the runner's, and for its log to be had.
@@ -247,9 +247,10 @@ impl Errand<'_> {
             TaskScratch::Own(_) => PathBuf::new(),
             TaskScratch::None | TaskScratch::Shared(_) => Path::new(PODS_ON_SCRATCH).join(uid),
         };
-        let allotment = Some(Allotment { disk: self.start.request.disk, folder, has_runner: true });
-        let tenant = Tenant { attempt, node, scratch: scratch.id(), cgroup: None, allotment };
-        self.shared.agent.enter_pod(tenant, uid)
+        let allocation =
+            Some(ScratchAllocation { disk: self.start.request.disk, folder, has_runner: true });
+        let task = RunningTask { attempt, node, scratch: scratch.id(), cgroup: None, allocation };
+        self.shared.agent.enter_pod(task, uid)
     }
 
     /// What the agent saw of the attempt, unless it does not answer within `patience`.

@@ -12,7 +12,7 @@ use crate::{
     engine::{outcome, outcome::runner_fault},
     host::keeper::Exit,
     model::Outcome,
-    protocol::{JobReport, Usage, registry, registry::PullFault},
+    protocol::{JobReport, Usage, registry, registry::PullFailure},
     units::Elapsed,
 };
 
@@ -75,10 +75,10 @@ impl Progress {
             Self::Stuck(reason) if waited > deadline => Some(End::Unstartable(reason.clone())),
             Self::Unpulled(reason) => {
                 // Between its tries, the kubelet may not say why.
-                let patience = match PullFault::of(reason) {
-                    PullFault::Refusal => REFUSAL_PATIENCE,
-                    PullFault::Passing | PullFault::Unclear => {
-                        registry::PATIENCE + LONGEST_BACK_OFF
+                let patience = match PullFailure::of(reason) {
+                    PullFailure::Permanent => REFUSAL_PATIENCE,
+                    PullFailure::Transient | PullFailure::Unknown => {
+                        registry::RETRY_TIMEOUT + LONGEST_BACK_OFF
                     }
                 };
                 (waited > patience).then(|| End::Unstartable(reason.clone()))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Bookkeeping, Bound, GrowthSettings, Marks, Pace,
+    Bound, FilesystemMetadata, GrowthSettings, Marks, Pace,
     marks::{marks, scaled},
     pace::FASTEST,
 };
@@ -34,7 +34,7 @@ pub(crate) struct Reading {
     pub reserved: Bytes,
     /// What tasks can fall back on when nothing is free: swap that is not the agent's.
     pub elsewhere: Bytes,
-    pub bookkeeping: Option<Bookkeeping>,
+    pub metadata: Option<FilesystemMetadata>,
 }
 
 /// What to do after a look.
@@ -118,10 +118,10 @@ impl Watch {
         now: Duration,
     ) -> Verdict {
         self.measure_pace(reading.used, now);
-        let Reading { capacity, free, reserved, elsewhere, bookkeeping, .. } = *reading;
+        let Reading { capacity, free, reserved, elsewhere, metadata, .. } = *reading;
         let marks = marks(self.space, capacity, self.pace, self.delivery, settings);
         let (books_low, books_short) =
-            bookkeeping.map_or((false, false), |books| books.is_short(capacity, settings));
+            metadata.map_or((false, false), |books| books.is_short(capacity, settings));
         let is_low = free <= marks.grow || free - reserved <= marks.in_time || books_low;
         let is_short = free - reserved + elsewhere < marks.hold || books_short;
 
@@ -188,10 +188,10 @@ impl Watch {
 
     /// If `reading` is of a full space, why it has not grown.
     pub(crate) fn why_full(&self, reading: &Reading, settings: &GrowthSettings) -> Option<Full> {
-        let Reading { capacity, free, elsewhere, bookkeeping, .. } = *reading;
+        let Reading { capacity, free, elsewhere, metadata, .. } = *reading;
         let unseen = scaled(self.pace.burst, SHORTEST_EASY_PAUSE.as_secs_f64());
         let is_full = free + elsewhere < (FULL + unseen).min(scaled(capacity, 0.125))
-            || bookkeeping.is_some_and(|books| books.is_spent(capacity));
+            || metadata.is_some_and(|books| books.is_spent(capacity));
         is_full.then(|| self.obstacle(settings).map_or(Full::Outrun, Full::Obstructed))
     }
 
@@ -249,7 +249,7 @@ fn pause(space: Space, reading: &Reading, marks: Marks, is_in_race: bool) -> Dur
     let spare = reading.free - reading.reserved + reading.elsewhere - marks.hold;
     let fastest = if space == Space::Swap { FASTEST_SWAPPING } else { FASTEST };
     let for_data = Duration::from_secs_f64(spare.get() as f64 / fastest.get() as f64);
-    let for_books = reading.bookkeeping.map(|books| books.time_to_margin(reading.capacity));
+    let for_books = reading.metadata.map(|books| books.time_to_margin(reading.capacity));
     let shortest = if is_in_race { SHORTEST_PAUSE } else { SHORTEST_EASY_PAUSE };
     for_data.min(for_books.unwrap_or(Duration::MAX)).clamp(shortest, LONGEST_PAUSE)
 }

@@ -170,11 +170,11 @@ fn with_growth_off_nothing_is_asked_or_held_and_the_setting_is_named() {
 
 #[test]
 fn inodes_and_metadata_that_run_out_count_as_full_with_most_bytes_free() {
-    let inodes = Bookkeeping::Inodes { used: 163_704, free: 0 };
-    let metadata = Bookkeeping::Metadata { used: Bytes::gib(3), free: Bytes::mib(2) };
+    let inodes = FilesystemMetadata::Inodes { used: 163_704, free: 0 };
+    let metadata = FilesystemMetadata::Metadata { used: Bytes::gib(3), free: Bytes::mib(2) };
     for books in [inodes, metadata] {
         let roomy = reading(Bytes::gib(100), Bytes::gib(15));
-        let verdict = first_look(&Reading { bookkeeping: Some(books), ..roomy });
+        let verdict = first_look(&Reading { metadata: Some(books), ..roomy });
         assert!(verdict.ask && verdict.hold && verdict.full.is_some(), "{verdict:?}");
     }
 }
@@ -182,8 +182,8 @@ fn inodes_and_metadata_that_run_out_count_as_full_with_most_bytes_free() {
 #[test]
 fn inodes_have_the_same_threshold_as_bytes() {
     let asks = |used| {
-        let bookkeeping = Some(Bookkeeping::Inodes { used, free: 1_000_000 - used });
-        first_look(&Reading { bookkeeping, ..reading(Bytes::gib(100), Bytes::gib(1)) }).ask
+        let metadata = Some(FilesystemMetadata::Inodes { used, free: 1_000_000 - used });
+        first_look(&Reading { metadata, ..reading(Bytes::gib(100), Bytes::gib(1)) }).ask
     };
     assert_eq!([asks(749_000), asks(750_000)], [false, true]);
 }

@@ -15,7 +15,7 @@ use std::{
 use rustix::io::Errno;
 
 use crate::{
-    growth::{Bookkeeping, Reading},
+    growth::{FilesystemMetadata, Reading},
     host::{at, device, device::Uuid, mounts, system, tool},
     units::Bytes,
 };
@@ -180,7 +180,7 @@ impl Btrfs {
             free: capacity - Bytes::new(others_on_disk.get() / data.copies()) - data_used,
             reserved: Bytes::ZERO,
             elsewhere: Bytes::ZERO,
-            bookkeeping: Some(Bookkeeping::Metadata {
+            metadata: Some(FilesystemMetadata::Metadata {
                 used: metadata_used,
                 free: metadata_space - metadata_used - self.reserve.read()?,
             }),

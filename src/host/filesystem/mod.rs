@@ -17,7 +17,7 @@ use rustix::{
 use self::btrfs::Btrfs;
 use super::{at, device::Uuid, mounts, system, tool};
 use crate::{
-    growth::{Bookkeeping, Reading},
+    growth::{FilesystemMetadata, Reading},
     units::Bytes,
 };
 
@@ -103,11 +103,11 @@ fn plain_reading(statistics: &StatVfs) -> Reading {
     let block = Bytes::new(statistics.f_frsize);
     let used = block * statistics.f_blocks - block * statistics.f_bfree;
     let free = block * statistics.f_bavail;
-    let inodes = Bookkeeping::Inodes {
+    let inodes = FilesystemMetadata::Inodes {
         used: statistics.f_files.saturating_sub(statistics.f_ffree),
         free: statistics.f_favail,
     };
-    Reading { capacity: used + free, used, free, bookkeeping: Some(inodes), ..Reading::default() }
+    Reading { capacity: used + free, used, free, metadata: Some(inodes), ..Reading::default() }
 }
 
 fn device_under(mount: &Path) -> io::Result<PathBuf> {

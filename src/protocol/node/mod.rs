@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentError, Answer, DeviceName, News, Order};
+use super::{AgentCommand, AgentError, AgentReply, DeviceName, SpaceUpdate};
 use crate::{
     growth::GrowthSettings,
     model::{Space, VolumeId},
@@ -24,10 +24,10 @@ pub(crate) const BINARY: &str = "/nodes/v1/binary";
 pub(crate) const FAILURE: &str = "/nodes/v1/failure";
 /// With the join token: a [`Join`].
 pub(crate) const JOIN: &str = "/nodes/v1/join";
-/// With the token of an agent's pod. It is answered by a [`Relief`].
-pub(crate) const RELIEF: &str = "/nodes/v1/relief";
-/// With the node's token: a [`Poll`], which is answered by a [`Delivery`].
-pub(crate) const ORDERS: &str = "/nodes/v1/orders";
+/// With the token of an agent's pod. It is answered by a [`Takeover`].
+pub(crate) const TAKEOVER: &str = "/nodes/v1/relief";
+/// With the node's token: a [`Poll`], which is answered by a [`PollResponse`].
+pub(crate) const COMMANDS: &str = "/nodes/v1/orders";
 /// With the node's token: a list of [`Message`]s.
 pub(crate) const MESSAGES: &str = "/nodes/v1/messages";
 
@@ -46,7 +46,7 @@ pub(crate) struct Join {
 
 /// What an agent needs to take a node over from another, whose token ends with this.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Relief {
+pub(crate) struct Takeover {
     pub token: String,
     pub is_spot: bool,
 }
@@ -56,34 +56,38 @@ pub(crate) struct Poll {
     /// The orders that the node has taken and whose answers have not arrived.
     pub taken: Vec<u64>,
     /// That of the last delivery.
-    pub edition: Option<u64>,
+    #[serde(rename = "edition")]
+    pub settings_version: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Delivery {
+pub(crate) struct PollResponse {
     /// It changes with `growth`, and when the server restarts.
-    pub edition: u64,
+    #[serde(rename = "edition")]
+    pub settings_version: u64,
     pub growth: GrowthSettings,
-    pub errands: Vec<Errand>,
+    #[serde(rename = "errands")]
+    pub envelopes: Vec<CommandEnvelope>,
 }
 
 /// An order, with the names of the volumes that it mentions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Errand {
+pub(crate) struct CommandEnvelope {
     pub id: u64,
-    pub order: Order,
+    #[serde(rename = "order")]
+    pub command: AgentCommand,
     pub devices: Vec<(VolumeId, DeviceName)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
-    Answer {
-        id: u64,
-        result: Result<Answer, AgentError>,
-    },
-    News {
+    #[serde(rename = "Answer")]
+    Reply { id: u64, result: Result<AgentReply, AgentError> },
+    #[serde(rename = "News")]
+    Update {
         space: Space,
-        news: News,
+        #[serde(rename = "news")]
+        update: SpaceUpdate,
     },
     /// The cloud has given notice that it will take the node back.
     Interrupted,
@@ -93,9 +97,9 @@ impl Message {
     /// Whatever in it is of no fixed length.
     pub(crate) fn texts(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Answer { result: Err(AgentError(text)), .. }
-            | Self::News { news: News::Stuck(text), .. } => vec![text],
-            Self::Answer { result: Ok(Answer::Usage(usage)), .. } => {
+            Self::Reply { result: Err(AgentError(text)), .. }
+            | Self::Update { update: SpaceUpdate::Stuck(text), .. } => vec![text],
+            Self::Reply { result: Ok(AgentReply::Usage(usage)), .. } => {
                 usage.out_of_disk.iter_mut().chain(&mut usage.out_of_swap).collect()
             }
             _ => Vec::new(),

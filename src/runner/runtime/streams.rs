@@ -18,7 +18,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{
     host::{Locked, at, keeper::shell_status},
-    protocol::Complaint,
+    protocol::ShortageMessage,
     runner::{
         files::{PathScope, Tree},
         plan::Step,
@@ -39,7 +39,7 @@ pub(in crate::runner) struct Tails {
     pub stdout: String,
     pub stderr: String,
     /// Looked for only once the command has ended.
-    pub complaint: Option<Complaint>,
+    pub complaint: Option<ShortageMessage>,
 }
 
 pub(in crate::runner) struct Streams {
@@ -108,7 +108,7 @@ impl Streams {
         wait_until(DRAIN_PATIENCE, || is_drained() || stop::status().is_some());
         let complaint = [&stderr, &stdout]
             .into_iter()
-            .find_map(|tail| Complaint::find(&tail.last(Complaint::SEARCHED_BYTES)));
+            .find_map(|tail| ShortageMessage::find(&tail.last(ShortageMessage::SEARCHED_BYTES)));
         Ok((status, Tails { complaint, ..tails() }))
     }
 }
@@ -147,7 +147,8 @@ impl Tail {
                     Ok(count) => &buffer[..count],
                 };
                 let mut kept = kept.locked();
-                let excess = (kept.len() + chunk.len()).saturating_sub(Complaint::SEARCHED_BYTES);
+                let excess =
+                    (kept.len() + chunk.len()).saturating_sub(ShortageMessage::SEARCHED_BYTES);
                 kept.drain(..excess);
                 kept.extend(chunk);
             }

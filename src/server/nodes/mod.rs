@@ -24,7 +24,7 @@ use super::{ApiError, App, JsonBody, body};
 use crate::{
     protocol::{
         node,
-        node::{Delivery, Join, Message, Poll, Relief},
+        node::{Join, Message, Poll, PollResponse, Takeover},
     },
     units::{Arch, Bytes, printable},
 };
@@ -37,8 +37,8 @@ pub(super) fn routes() -> Router<App> {
         .route(&format!("{}/{{arch}}", node::BINARY), get(binary))
         .route(node::FAILURE, post(failure))
         .route(node::JOIN, post(join))
-        .route(node::RELIEF, post(relief))
-        .route(node::ORDERS, post(orders))
+        .route(node::TAKEOVER, post(relief))
+        .route(node::COMMANDS, post(orders))
         .route(node::MESSAGES, post(messages))
 }
 
@@ -89,7 +89,7 @@ async fn join(
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn relief(State(app): State<App>, headers: HeaderMap) -> Result<Json<Relief>, ApiError> {
+async fn relief(State(app): State<App>, headers: HeaderMap) -> Result<Json<Takeover>, ApiError> {
     let credential = bearer_token(&headers)?;
     app.reviewing(move |service| Ok(Json(service.relieve(&credential)?))).await
 }
@@ -98,7 +98,7 @@ async fn relief(State(app): State<App>, headers: HeaderMap) -> Result<Json<Relie
 async fn orders(
     Joined(caller): Joined,
     JsonBody(poll): JsonBody<Poll>,
-) -> Result<Json<Delivery>, ApiError> {
+) -> Result<Json<PollResponse>, ApiError> {
     caller.link.count(1)?;
     let deadline = Instant::now() + node::LONGEST_POLL;
     let mut bell = caller.link.listen();

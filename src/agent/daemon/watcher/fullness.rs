@@ -5,7 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Watcher, resident::Resident};
+use super::{Watcher, task::WatchedTask};
 use crate::{
     agent::daemon::inspection::Inspection,
     growth::Full,
@@ -53,10 +53,10 @@ impl Watcher {
             fullness.had_room_at = SystemTime::now();
             return;
         }
-        let is_suspect = |it: &&Resident| {
-            it.uses(id) && it.tenant.allotment.is_some() && !it.is_held() && !it.is_denied()
+        let is_suspect = |it: &&WatchedTask| {
+            it.uses(id) && it.task.allocation.is_some() && !it.is_held() && !it.is_denied()
         };
-        let suspects = self.residents.values().filter(is_suspect).map(|it| it.tenant.clone());
+        let suspects = self.tasks.values().filter(is_suspect).map(|it| it.task.clone());
         let suspects: Vec<_> = suspects.collect();
         if matches!(fullness.check, Check::NotBefore(due) if due <= now) && !suspects.is_empty() {
             fullness.check = Check::RunningSince(now);
@@ -78,10 +78,9 @@ impl Watcher {
         }
         let obstacle = scratch.schedule.interrupt().obstacle(&self.settings);
         let full = obstacle.map_or(Full::Outrun, Full::Obstructed);
-        for writer in self.residents.values_mut().filter(|it| writers.contains(&it.tenant.attempt))
-        {
+        for writer in self.tasks.values_mut().filter(|it| writers.contains(&it.task.attempt)) {
             // A runner allows that time itself, and must know before it sends any output.
-            let has_runner = writer.tenant.allotment.as_ref().is_some_and(|it| it.has_runner);
+            let has_runner = writer.task.allocation.as_ref().is_some_and(|it| it.has_runner);
             let end_at = if has_runner { now } else { now + Job::TIME_TO_FAIL };
             writer.deny(full.cause(writer.usage.out_of_disk.clone()), end_at);
             scratch.sharing.protect_others(now);
@@ -109,6 +108,6 @@ impl Watcher {
     }
 
     fn scratch_of(&self, attempt: Attempt) -> Option<ScratchId> {
-        self.residents.get(&attempt)?.tenant.scratch
+        self.tasks.get(&attempt)?.task.scratch
     }
 }

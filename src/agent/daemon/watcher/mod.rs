@@ -2,11 +2,11 @@
 
 mod fullness;
 mod pool;
-mod resident;
 mod sharing;
+mod task;
 
 pub(super) use pool::NodeSwap;
-pub(super) use resident::Notes;
+pub(super) use task::Notes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,17 +14,17 @@ use std::{
     time::Duration,
 };
 
-use self::{fullness::Fullness, pool::SwapPool, resident::Resident, sharing::Sharing};
+use self::{fullness::Fullness, pool::SwapPool, sharing::Sharing, task::WatchedTask};
 use super::inspection::Inspection;
 use crate::{
     agent::{
         thaw,
-        wire::{News, Notice},
+        wire::{Notice, SpaceUpdate},
     },
     growth::{GrowthSettings, Reading, Verdict, Watch, size_to_ask},
     host::filesystem::Filesystem,
     model::{Attempt, NodeId, ScratchId, Space},
-    protocol::{AgentSettings, Tenant, Usage},
+    protocol::{AgentSettings, RunningTask, Usage},
     units::Bytes,
 };
 
@@ -38,7 +38,7 @@ pub(super) struct Watcher {
     delivery: Duration,
     scratches: BTreeMap<ScratchId, WatchedScratch>,
     swap: SwapPool,
-    residents: BTreeMap<Attempt, Resident>,
+    tasks: BTreeMap<Attempt, WatchedTask>,
     /// The holds that have been reported.
     holds: BTreeSet<(NodeId, Space)>,
     notices: mpsc::Sender<Notice>,
@@ -59,15 +59,15 @@ struct WatchedScratch {
 
 impl WatchedScratch {
     /// A task that has run out of disk is left to end.
-    fn holds(&self, resident: &Resident) -> bool {
-        let is_spared = self.schedule.spares_modest && resident.is_modest();
-        self.schedule.is_holding && !is_spared && !resident.is_denied()
+    fn holds(&self, watched: &WatchedTask) -> bool {
+        let is_spared = self.schedule.spares_modest && watched.is_modest();
+        self.schedule.is_holding && !is_spared && !watched.is_denied()
     }
 
     /// Unlike a hold, this is brief and does not wait for growth, so it is not reported.
-    fn pauses(&self, resident: &Resident, now: Duration) -> bool {
-        !resident.is_denied()
-            && (self.fullness.is_checking(now) || self.sharing.must_wait(resident, now))
+    fn pauses(&self, watched: &WatchedTask, now: Duration) -> bool {
+        !watched.is_denied()
+            && (self.fullness.is_checking(now) || self.sharing.must_wait(watched, now))
     }
 }
 
@@ -129,7 +129,7 @@ impl Watcher {
             delivery: settings.delivery,
             scratches: BTreeMap::new(),
             swap: SwapPool::new(settings.delivery),
-            residents: BTreeMap::new(),
+            tasks: BTreeMap::new(),
             holds: BTreeSet::new(),
             notices,
             inspections: Vec::new(),
@@ -147,9 +147,9 @@ impl Watcher {
             self.look_at_swap(now);
         }
         self.apply_holds(now);
-        for resident in self.residents.values_mut() {
-            if resident.end_at.take_if(|at| *at <= now).is_some() {
-                self.inspections.push(Inspection::End(resident.tenant.clone()));
+        for watched in self.tasks.values_mut() {
+            if watched.end_at.take_if(|at| *at <= now).is_some() {
+                self.inspections.push(Inspection::End(watched.task.clone()));
             }
         }
         let times = self.scratches.values().map(|scratch| scratch.schedule.due);
@@ -163,7 +163,7 @@ impl Watcher {
 
     fn look_at_scratch(&mut self, id: ScratchId, now: Duration) {
         let Some(scratch) = self.scratches.get_mut(&id) else { return };
-        let is_used = self.residents.values().any(|it| it.uses(id));
+        let is_used = self.tasks.values().any(|it| it.uses(id));
         // The kubelet's filesystem is also filled by pods that the agent is not told of.
         if !is_used && self.settings.eviction_share == 0.0 {
             return scratch.schedule.rest();
@@ -180,7 +180,7 @@ impl Watcher {
 
     fn judge(&mut self, id: ScratchId, reading: &Reading, now: Duration) {
         let Some(scratch) = self.scratches.get_mut(&id) else { return };
-        let users: Vec<_> = self.residents.values_mut().filter(|it| it.uses(id)).collect();
+        let users: Vec<_> = self.tasks.values_mut().filter(|it| it.uses(id)).collect();
         let verdict = scratch.schedule.watch.look(reading, &self.settings, now);
         scratch.schedule.follow(Some(&verdict), now);
         let is_shared = users.len() > 1;
@@ -199,81 +199,77 @@ impl Watcher {
 
     fn pass_on(&self, verdict: Verdict, node: NodeId, space: Space, wanted: Bytes) {
         if verdict.ask {
-            self.tell(node, space, News::Wanted(wanted));
+            self.tell(node, space, SpaceUpdate::Wanted(wanted));
         }
         if let Some(reason) = verdict.gave_up {
-            self.tell(node, space, News::Stuck(reason));
+            self.tell(node, space, SpaceUpdate::Stuck(reason));
         }
     }
 
     /// Freezes the tasks that use a held space, thaws the others, and reports what has changed.
     fn apply_holds(&mut self, now: Duration) {
         let mut holds = BTreeSet::new();
-        for resident in self.residents.values_mut() {
-            let Tenant { node, scratch, .. } = resident.tenant;
-            let watched = scratch.and_then(|id| self.scratches.get(&id));
+        for watched in self.tasks.values_mut() {
+            let RunningTask { node, scratch, .. } = watched.task;
+            let used = scratch.and_then(|id| self.scratches.get(&id));
             let spaces = [
-                scratch
-                    .filter(|_| watched.is_some_and(|it| it.holds(resident)))
-                    .map(Space::Scratch),
+                scratch.filter(|_| used.is_some_and(|it| it.holds(watched))).map(Space::Scratch),
                 self.swap.is_holding(node).then_some(Space::Swap),
             ];
-            let is_paused = watched.is_some_and(|it| it.pauses(resident, now));
+            let is_paused = used.is_some_and(|it| it.pauses(watched, now));
             let is_held = !self.is_closed && (is_paused || spaces.iter().any(Option::is_some));
-            resident.hold(is_held, now);
-            if is_held && resident.tenant.cgroup.is_some() {
+            watched.hold(is_held, now);
+            if is_held && watched.task.cgroup.is_some() {
                 holds.extend(spaces.into_iter().flatten().map(|space| (node, space)));
             }
         }
         for &(node, space) in holds.symmetric_difference(&self.holds) {
-            self.tell(node, space, News::Held(holds.contains(&(node, space))));
+            self.tell(node, space, SpaceUpdate::Held(holds.contains(&(node, space))));
         }
         self.holds = holds;
     }
 
-    fn tell(&self, node: NodeId, space: Space, news: News) {
+    fn tell(&self, node: NodeId, space: Space, update: SpaceUpdate) {
         // With nobody to tell, the daemon is about to end.
-        let _ = self.notices.send(Notice::News { node, space, news });
+        let _ = self.notices.send(Notice::Update { node, space, update });
     }
 
     /// Takes over a predecessor's tenants. Whether they were held is not known, so either is reported.
-    pub(super) fn inherit(&mut self, tenants: Vec<Tenant>, notes: Vec<Notes>) {
-        for tenant in tenants {
-            let notes = notes.iter().find(|notes| notes.attempt == tenant.attempt);
-            self.residents.insert(tenant.attempt, Resident::inherited(tenant, notes.cloned()));
+    pub(super) fn inherit(&mut self, tasks: Vec<RunningTask>, notes: Vec<Notes>) {
+        for task in tasks {
+            let notes = notes.iter().find(|notes| notes.attempt == task.attempt);
+            self.tasks.insert(task.attempt, WatchedTask::inherited(task, notes.cloned()));
         }
         self.look(Duration::ZERO);
         let scratches = self.scratches.iter().map(|(&id, it)| (it.node, Space::Scratch(id)));
         let swaps = self.swap.nodes().map(|node| (node, Space::Swap));
         for (node, space) in scratches.chain(swaps).filter(|space| !self.holds.contains(space)) {
-            self.tell(node, space, News::Held(false));
+            self.tell(node, space, SpaceUpdate::Held(false));
         }
     }
 
     /// The task is held before this returns, if its scratch is short already.
-    pub(super) fn enter(&mut self, tenant: Tenant, now: Duration) {
-        self.schedules_of(&tenant).for_each(|schedule| schedule.interrupt().reconsider());
-        self.residents.entry(tenant.attempt).or_insert_with(|| Resident::new(tenant));
+    pub(super) fn enter(&mut self, task: RunningTask, now: Duration) {
+        self.schedules_of(&task).for_each(|schedule| schedule.interrupt().reconsider());
+        self.tasks.entry(task.attempt).or_insert_with(|| WatchedTask::new(task));
         self.look(now);
     }
 
     pub(super) fn leave(&mut self, attempt: Attempt, now: Duration) -> Usage {
-        let Some(tenant) = self.residents.get(&attempt).map(|it| it.tenant.clone()) else {
+        let Some(task) = self.tasks.get(&attempt).map(|it| it.task.clone()) else {
             return Usage::default();
         };
         // What it wrote last has not been seen yet. It is too late to ask for more or to hold.
-        let last = tenant.scratch.and_then(|id| self.scratches.get(&id)).and_then(|scratch| {
+        let last = task.scratch.and_then(|id| self.scratches.get(&id)).and_then(|scratch| {
             let reading = scratch.filesystem.read().ok()?;
             Some((reading.used, scratch.schedule.watch.why_full(&reading, &self.settings)))
         });
-        let Some(mut resident) = self.residents.remove(&attempt) else { return Usage::default() };
-        let mut usage = resident.usage_so_far(now);
-        let Resident { baseline, blameless_at, .. } = resident;
+        let Some(mut watched) = self.tasks.remove(&attempt) else { return Usage::default() };
+        let mut usage = watched.usage_so_far(now);
+        let WatchedTask { baseline, blameless_at, .. } = watched;
         let is_blameless = blameless_at.is_some_and(|at| at <= now) && !usage.was_denied_disk;
         usage.out_of_disk.take_if(|_| is_blameless);
-        for neighbour in
-            self.residents.values_mut().filter(|it| it.tenant.scratch == tenant.scratch)
-        {
+        for neighbour in self.tasks.values_mut().filter(|it| it.task.scratch == task.scratch) {
             neighbour.blameless_at.get_or_insert(now + AFTERMATH);
         }
         if let Some((used, full)) = last {
@@ -282,23 +278,23 @@ impl Watcher {
                 usage.out_of_disk = Some(full.cause(usage.out_of_disk));
             }
         }
-        if self.swap.has(tenant.node) {
+        if self.swap.has(task.node) {
             usage.out_of_swap =
                 self.swap.schedule.watch.obstacle(&self.settings).or(usage.out_of_swap);
         }
         // It fails only for a cgroup that is on its way out.
-        let _ = thaw(&tenant);
-        self.schedules_of(&tenant).for_each(|schedule| schedule.due = now);
+        let _ = thaw(&task);
+        self.schedules_of(&task).for_each(|schedule| schedule.due = now);
         usage
     }
 
     pub(super) fn usage(&mut self, attempt: Attempt, now: Duration) -> Usage {
-        self.residents.get_mut(&attempt).map(|it| it.usage_so_far(now)).unwrap_or_default()
+        self.tasks.get_mut(&attempt).map(|it| it.usage_so_far(now)).unwrap_or_default()
     }
 
     /// What a successor should know of each task.
     pub(super) fn notes(&mut self, now: Duration) -> Vec<Notes> {
-        self.residents.values_mut().map(|resident| resident.notes(now)).collect()
+        self.tasks.values_mut().map(|watched| watched.notes(now)).collect()
     }
 
     /// What was refused under the old settings may be granted under the new.
@@ -308,8 +304,8 @@ impl Watcher {
         scratches.chain([&mut self.swap.schedule]).for_each(|it| it.interrupt().reconsider());
     }
 
-    fn schedules_of(&mut self, tenant: &Tenant) -> impl Iterator<Item = &mut Schedule> {
-        let scratch = tenant.scratch.and_then(|id| self.scratches.get_mut(&id));
+    fn schedules_of(&mut self, task: &RunningTask) -> impl Iterator<Item = &mut Schedule> {
+        let scratch = task.scratch.and_then(|id| self.scratches.get_mut(&id));
         scratch.map(|scratch| &mut scratch.schedule).into_iter().chain([&mut self.swap.schedule])
     }
 
@@ -340,7 +336,7 @@ impl Watcher {
             scratch.schedule.interrupt().supplied(now);
         }
         let node = scratch.node;
-        self.tell(node, Space::Scratch(id), News::Usable(size));
+        self.tell(node, Space::Scratch(id), SpaceUpdate::Usable(size));
     }
 
     pub(super) fn remove_scratch(&mut self, id: ScratchId) {

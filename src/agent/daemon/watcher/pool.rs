@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
 
 use super::{Schedule, Watcher};
 use crate::{
-    agent::wire::News,
+    agent::wire::SpaceUpdate,
     growth::{Reading, size_to_ask},
     host::{
         swap,
@@ -106,10 +106,10 @@ impl Watcher {
         self.swap.schedule.follow(Some(&verdict), now);
         if reading.used > Bytes::ZERO && now >= self.swap.measure_at {
             self.swap.measure_at = now + MEASURE_EVERY;
-            self.residents.values_mut().for_each(|resident| resident.measure_swap());
+            self.tasks.values_mut().for_each(|watched| watched.measure_swap());
         }
         if let Some(full) = &verdict.full {
-            for user in self.residents.values_mut().filter(|it| self.swap.has(it.tenant.node)) {
+            for user in self.tasks.values_mut().filter(|it| self.swap.has(it.task.node)) {
                 user.usage.out_of_swap = Some(full.cause(user.usage.out_of_swap.take()));
             }
         }
@@ -126,15 +126,15 @@ impl Watcher {
     }
 
     fn is_swap_needed(&self) -> bool {
-        self.residents.values().any(|resident| self.swap.has(resident.tenant.node))
+        self.tasks.values().any(|watched| self.swap.has(watched.task.node))
     }
 
     /// The node whose tasks have the most in swap, beyond what it has put in.
     fn most_overdrawn(&self) -> Option<NodeId> {
         let mut used: BTreeMap<NodeId, Bytes> = BTreeMap::new();
-        for tenant in self.residents.values().map(|resident| &resident.tenant) {
-            let swapped = tenant.cgroup.as_ref().and_then(|cgroup| swap::used_by(&cgroup.memory));
-            *used.entry(tenant.node).or_default() += swapped.unwrap_or_default();
+        for task in self.tasks.values().map(|watched| &watched.task) {
+            let swapped = task.cgroup.as_ref().and_then(|cgroup| swap::used_by(&cgroup.memory));
+            *used.entry(task.node).or_default() += swapped.unwrap_or_default();
         }
         let overdraft = |(node, used): (NodeId, Bytes)| {
             let size = self.swap.nodes.get(&node).filter(|swap| !swap.is_retired)?.size();
@@ -159,7 +159,7 @@ impl Watcher {
             self.swap.asker = None;
             self.swap.schedule.interrupt().supplied(now);
         }
-        self.tell(node, Space::Swap, News::Usable(size));
+        self.tell(node, Space::Swap, SpaceUpdate::Usable(size));
     }
 
     pub(in crate::agent::daemon) fn retire_swap(&mut self, node: NodeId) {

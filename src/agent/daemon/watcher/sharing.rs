@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Watcher, resident::Resident};
+use super::{Watcher, task::WatchedTask};
 use crate::{
     agent::daemon::inspection::Inspection,
     growth::{Reading, Shares},
@@ -46,12 +46,12 @@ impl Sharing {
         self.recovery_ends = Some(now + LONGEST_RECOVERY);
     }
 
-    /// Whether `resident` could be refused room that it has asked for, if it ran now.
-    pub(super) fn must_wait(&self, resident: &Resident, now: Duration) -> bool {
-        let is_overdrawer = self.overdrawer.is_some_and(|(it, _)| it == resident.tenant.attempt);
-        let lacks_room = resident.share().is_some_and(|share| self.free < share.asked);
+    /// Whether `watched` could be refused room that it has asked for, if it ran now.
+    pub(super) fn must_wait(&self, watched: &WatchedTask, now: Duration) -> bool {
+        let is_overdrawer = self.overdrawer.is_some_and(|(it, _)| it == watched.task.attempt);
+        let lacks_room = watched.share().is_some_and(|share| self.free < share.asked);
         !is_overdrawer && self.recovery_ends.is_some_and(|end| now < end)
-            || resident.awaits_measurement && lacks_room
+            || watched.awaits_measurement && lacks_room
     }
 }
 
@@ -60,9 +60,9 @@ impl Watcher {
     pub(super) fn shares(&mut self, id: ScratchId, reading: &Reading, now: Duration) -> Shares {
         let Some(scratch) = self.scratches.get_mut(&id) else { return Shares::default() };
         let sharing = &mut scratch.sharing;
-        let users = self.residents.values().filter(|it| it.uses(id));
+        let users = self.tasks.values().filter(|it| it.uses(id));
         let shares =
-            Shares::new(users.clone().map(Resident::share), reading.used - sharing.measured_use);
+            Shares::new(users.clone().map(WatchedTask::share), reading.used - sharing.measured_use);
         let rested = now.saturating_sub(sharing.measured_at);
         let is_urgent = shares.is_stale() || users.clone().any(|it| it.awaits_measurement);
         let is_due = is_urgent && rested >= sharing.took * REST_WHEN_STALE
@@ -70,10 +70,10 @@ impl Watcher {
                 && rested >= MEASURE_EVERY.max(sharing.took * REST);
         if is_due && sharing.measuring.is_none() && users.clone().count() > 1 {
             sharing.measuring = Some((now, reading.used));
-            let tenants = users.map(|it| it.tenant.clone()).collect();
-            self.inspections.push(Inspection::Measure(id, tenants));
+            let tasks = users.map(|it| it.task.clone()).collect();
+            self.inspections.push(Inspection::Measure(id, tasks));
         } else if users.count() <= 1 {
-            self.residents
+            self.tasks
                 .values_mut()
                 .filter(|it| it.uses(id))
                 .for_each(|it| it.awaits_measurement = false);
@@ -94,14 +94,14 @@ impl Watcher {
         (sharing.measured_use, sharing.measured_at, sharing.took) =
             (used, now, now.saturating_sub(since));
         for &(attempt, size) in sizes {
-            self.residents.entry(attempt).and_modify(|resident| resident.measured(size));
+            self.tasks.entry(attempt).and_modify(|watched| watched.measured(size));
         }
         scratch.schedule.interrupt();
     }
 
     /// A scratch with much room is looked at too seldom to stop a task at the others' room.
     pub(super) fn look_again_in_time(&mut self, id: ScratchId, shares: &Shares, now: Duration) {
-        let is_shared = self.residents.values().filter(|it| it.uses(id)).nth(1).is_some();
+        let is_shared = self.tasks.values().filter(|it| it.uses(id)).nth(1).is_some();
         if let Some(scratch) = self.scratches.get_mut(&id).filter(|_| is_shared) {
             let pause = shares.time_to_encroach(scratch.sharing.free).max(SHORTEST_PAUSE);
             scratch.schedule.look_within(pause, now);
@@ -113,7 +113,7 @@ impl Watcher {
     pub(super) fn recover_room(&mut self, id: ScratchId, shares: &Shares, now: Duration) {
         let Some(scratch) = self.scratches.get_mut(&id) else { return };
         let sharing = &mut scratch.sharing;
-        let users = self.residents.values_mut().filter(|it| it.uses(id));
+        let users = self.tasks.values_mut().filter(|it| it.uses(id));
         let (denied, others): (Vec<_>, Vec<_>) = users.partition(|it| it.is_denied());
         if denied.is_empty() && sharing.free >= shares.owed().max(scratch.fullness.unusable) {
             sharing.recovery_ends = None;
@@ -126,8 +126,8 @@ impl Watcher {
             sharing.overdrawer = None;
             return;
         };
-        match sharing.overdrawer.filter(|&(attempt, _)| attempt == worst.tenant.attempt) {
-            None => sharing.overdrawer = Some((worst.tenant.attempt, now)),
+        match sharing.overdrawer.filter(|&(attempt, _)| attempt == worst.task.attempt) {
+            None => sharing.overdrawer = Some((worst.task.attempt, now)),
             Some((_, since)) if now < since + Job::TIME_TO_FAIL => return,
             Some(_) => {
                 worst.deny(format!("{obstacle}, and other tasks have asked for the rest"), now)

@@ -32,7 +32,7 @@ impl Work<'_> {
                 let listing = ask(&["crictl", "pods", "--state", "ready", "--output", "json"]);
                 has_pods_in(&listing.map_err(|it| io::Error::other(format!("{first}; {it}")))?)
             }),
-            EngineKind::Local | EngineKind::AzureBatch => record::has_tenants(self.folder),
+            EngineKind::Local | EngineKind::AzureBatch => record::has_tasks(self.folder),
         }
     }
 

@@ -27,7 +27,7 @@ use crate::{
     },
     model::{Attempt, ScratchId},
     protocol::{
-        Allotment, AttemptLog, Job, JobReport, Usage,
+        AttemptLog, Job, JobReport, ScratchAllocation, Usage,
         node::LONGEST_TEXT,
         slurm,
         slurm::{Departure, Lodger},
@@ -57,7 +57,7 @@ pub(super) struct Claim {
     pub attempt: Attempt,
     pub scratch: Option<ScratchId>,
     pub cgroup: PathBuf,
-    pub allotment: Allotment,
+    pub allocation: ScratchAllocation,
 }
 
 impl Lodging {
@@ -96,8 +96,9 @@ impl Lodging {
         let claim = |folder: PathBuf| {
             let cgroup = read_json(&folder.join(CLAIM)).filter(|_| !folder.join(USAGE).exists())?;
             let Self { attempt, scratch, temp, disk } = read_json(&folder.join(LODGING))?;
-            let allotment = Allotment { disk, folder: temp.file_name()?.into(), has_runner: true };
-            Some(Claim { attempt, scratch, cgroup, allotment })
+            let allocation =
+                ScratchAllocation { disk, folder: temp.file_name()?.into(), has_runner: true };
+            Some(Claim { attempt, scratch, cgroup, allocation })
         };
         entries(Path::new(slurm::ATTEMPTS)).filter_map(claim).collect()
     }

@@ -22,7 +22,7 @@ use crate::{
     host::{Locked, at, file::read_json, machine, unless_gone, write_whole},
     model::Attempt,
     protocol::{
-        Agent, AgentError, Tenant, slurm,
+        Agent, AgentError, RunningTask, slurm,
         slurm::{Chore, Enlistment, Lodger},
     },
 };
@@ -39,14 +39,14 @@ pub(super) struct Steward {
     mounts: PathBuf,
     watching: Once,
     /// What the daemon has been told of.
-    tenants: Mutex<BTreeMap<Attempt, Tenant>>,
+    tasks: Mutex<BTreeMap<Attempt, RunningTask>>,
 }
 
 impl Steward {
     /// It does nothing until its node is enlisted.
     pub(super) fn start(agent: Arc<dyn Agent>, state: &Path, mounts: PathBuf) -> Arc<Self> {
-        let (state, watching, tenants) = (state.to_owned(), Once::new(), Mutex::default());
-        let steward = Arc::new(Self { agent, state, mounts, watching, tenants });
+        let (state, watching, tasks) = (state.to_owned(), Once::new(), Mutex::default());
+        let steward = Arc::new(Self { agent, state, mounts, watching, tasks });
         if let Some(enlistment) = read_json(&steward.state.join(ENLISTMENT)) {
             steward.watch(enlistment);
         }
@@ -63,13 +63,13 @@ impl Steward {
             }
             Chore::Look(attempt) => attempt,
             Chore::Conclude(attempt) => {
-                let mut tenants = self.tenants.locked();
+                let mut tasks = self.tasks.locked();
                 if let Some(lodging) = Lodging::of(attempt).filter(|it| it.final_usage().is_none())
                 {
-                    tenants.remove(&attempt);
+                    tasks.remove(&attempt);
                     lodging.keep_usage(&self.agent.leave(attempt)?)?;
                 }
-                drop(tenants);
+                drop(tasks);
                 Lodging::of(attempt).as_ref().map(Lodging::clear_scratch).transpose()?;
                 attempt
             }
@@ -110,17 +110,17 @@ impl Steward {
 
     /// Has the daemon watch over every step that Slurm runs here. What fails is tried again.
     fn follow_steps(&self, enlistment: &Enlistment) {
-        let mut tenants = self.tenants.locked();
-        let present = steps::tenants(enlistment, &steps::running(), &Lodging::claims());
+        let mut tasks = self.tasks.locked();
+        let present = steps::tasks(enlistment, &steps::running(), &Lodging::claims());
         // A TES task leaves when it is concluded, with what was seen of it.
-        tenants.retain(|&attempt, _| {
+        tasks.retain(|&attempt, _| {
             let has_gone =
                 steps::is_direct(attempt) && present.iter().all(|it| it.attempt != attempt);
             !(has_gone && self.agent.leave(attempt).is_ok())
         });
-        for tenant in present {
-            if !tenants.contains_key(&tenant.attempt) && self.agent.enter(tenant.clone()).is_ok() {
-                tenants.insert(tenant.attempt, tenant);
+        for task in present {
+            if !tasks.contains_key(&task.attempt) && self.agent.enter(task.clone()).is_ok() {
+                tasks.insert(task.attempt, task);
             }
         }
     }

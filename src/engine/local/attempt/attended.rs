@@ -21,7 +21,7 @@ use crate::{
         Locked, keeper,
         keeper::{Exit, Tie},
     },
-    protocol::{Complaint, JobReport},
+    protocol::{JobReport, ShortageMessage},
     task::TimeLimit,
 };
 
@@ -30,7 +30,10 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 impl Errand<'_> {
     /// `complaint` is set to what the command said on standard error, if that could be read.
-    pub(super) fn attend(&self, complaint: &mut Option<Complaint>) -> io::Result<Option<Exit>> {
+    pub(super) fn attend(
+        &self,
+        complaint: &mut Option<ShortageMessage>,
+    ) -> io::Result<Option<Exit>> {
         if !self.may_start {
             return Ok(None);
         }

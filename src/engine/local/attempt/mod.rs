@@ -27,7 +27,7 @@ use crate::{
         keeper::{Exit, Tie},
     },
     model::{Fact, Outcome, Start, TaskScratch},
-    protocol::{Allotment, AttemptLog, CgroupFolders, Job, JobReport, Tenant},
+    protocol::{AttemptLog, CgroupFolders, Job, JobReport, RunningTask, ScratchAllocation},
     task::Request,
 };
 
@@ -61,7 +61,7 @@ impl Errand<'_> {
 
         let dossier = matches!(self.work, Work::Job(_)).then(|| self.dossier());
         let mut report = dossier.as_ref().map(Dossier::report).unwrap_or_default();
-        report.complaint = report.complaint.or(complaint);
+        report.shortage_message = report.shortage_message.or(complaint);
         let fault = |status| runner_fault(status, &report, &dossier.as_ref()?.complaints());
         let outcome = outcome(exit, ending, (&report, &usage), fault);
         if let Some(dossier) = dossier.filter(|_| !is_lasting) {
@@ -160,13 +160,13 @@ impl Errand<'_> {
             Cgroup::V1 { memory, freezer, .. } => CgroupFolders { freezer, memory },
             Cgroup::V2(folder) => CgroupFolders { freezer: folder.clone(), memory: folder },
         });
-        let allotment = Some(Allotment {
+        let allocation = Some(ScratchAllocation {
             disk: self.start.request.disk,
             folder: running::name(attempt).into(),
             has_runner: matches!(self.work, Work::Job(_)),
         });
-        let tenant = Tenant { attempt, node, scratch, cgroup, allotment };
-        self.shared.agent.enter(tenant).map_err(io::Error::other)
+        let task = RunningTask { attempt, node, scratch, cgroup, allocation };
+        self.shared.agent.enter(task).map_err(io::Error::other)
     }
 
     /// None of this changes the outcome. What fails here is tried again with the node, and

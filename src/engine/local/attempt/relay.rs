@@ -18,7 +18,7 @@ use std::{
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::{host::Locked, protocol::Complaint};
+use crate::{host::Locked, protocol::ShortageMessage};
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// A process that has become another user outlives its task, and can keep the pipe open.
@@ -58,7 +58,7 @@ impl Relay {
     }
 
     /// Call it once the command has ended. Time spent waiting for a slow reader does not count.
-    pub(super) fn finish(self) -> Option<Complaint> {
+    pub(super) fn finish(self) -> Option<ShortageMessage> {
         let mut idle = Duration::ZERO;
         while !self.thread.is_finished() && idle < DRAIN_PATIENCE {
             drop(self.kept.locked());
@@ -66,7 +66,7 @@ impl Relay {
             thread::sleep(DRAIN_POLL);
             idle += since.elapsed();
         }
-        Complaint::find(self.kept.locked().make_contiguous())
+        ShortageMessage::find(self.kept.locked().make_contiguous())
     }
 }
 
@@ -87,7 +87,7 @@ fn pass_on(mut from: PipeReader, mut to: File, kept: &Mutex<VecDeque<u8>>) {
             Ok(count) => &buffer[..count],
         };
         let mut kept = kept.locked();
-        let excess = (kept.len() + chunk.len()).saturating_sub(Complaint::SEARCHED_BYTES);
+        let excess = (kept.len() + chunk.len()).saturating_sub(ShortageMessage::SEARCHED_BYTES);
         kept.drain(..excess);
         kept.extend(chunk);
         if to.write_all(chunk).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -9,7 +9,7 @@ use rustix::process::Pid;
 
 use crate::{
     host::process::{ProcessTable, io_counter},
-    protocol::registry::{LONGEST_PULL, PATIENCE, PullFault, WAITING},
+    protocol::registry::{LONGEST_PULL, PullFailure, RETRY_TIMEOUT, WAITING},
     runner::{
         report::Reporter,
         runtime::{
@@ -62,16 +62,16 @@ pub(in crate::runner::runtime) fn pull(
             Finished::Aborted => {
                 let cause = format!("nothing arrived for {}", Elapsed(retries.stall_timeout()));
                 retries.stalls += 1;
-                (PullFault::Passing, cause)
+                (PullFailure::Transient, cause)
             }
             Finished::Failure(stderr) => {
                 let cause = last_error(&stderr);
-                (PullFault::of(&cause), shortened(&cause))
+                (PullFailure::of(&cause), shortened(&cause))
             }
         };
         let Some(pause) = retries.pause_after(fault, tried_at.elapsed()) else {
             return Err(match fault {
-                PullFault::Refusal => {
+                PullFailure::Permanent => {
                     format!("{cause}; check its name, and log in to its registry if it is private")
                 }
                 _ => format!("gave up after {}: {cause}", Elapsed(began.elapsed())),
@@ -86,11 +86,11 @@ pub(in crate::runner::runtime) fn pull(
     }
 }
 
-fn retry_timeout(fault: PullFault) -> Duration {
+fn retry_timeout(fault: PullFailure) -> Duration {
     match fault {
-        PullFault::Passing => PATIENCE,
-        PullFault::Unclear => UNCLEAR_RETRY_TIMEOUT,
-        PullFault::Refusal => Duration::ZERO,
+        PullFailure::Transient => RETRY_TIMEOUT,
+        PullFailure::Unknown => UNCLEAR_RETRY_TIMEOUT,
+        PullFailure::Permanent => Duration::ZERO,
     }
 }
 
@@ -112,16 +112,18 @@ impl Retries {
     }
 
     /// The pause after a failed try that lasted `took`, or `None` if there are to be no more tries.
-    fn pause_after(&mut self, fault: PullFault, took: Duration) -> Option<Duration> {
+    fn pause_after(&mut self, fault: PullFailure, took: Duration) -> Option<Duration> {
         let pause = doubled(FIRST_PAUSE, self.failures).min(MAX_PAUSE);
         let has_time = match fault {
-            PullFault::Unclear => self.waited < PATIENCE && self.unclear_for < retry_timeout(fault),
+            PullFailure::Unknown => {
+                self.waited < RETRY_TIMEOUT && self.unclear_for < retry_timeout(fault)
+            }
             _ => self.waited < retry_timeout(fault),
         };
         // Most of a long try was spent downloading or in a hold, which does not count as waiting.
         let spent = took.min(self.stall_timeout()) + pause;
         self.unclear_for =
-            if fault == PullFault::Unclear { self.unclear_for + spent } else { Duration::ZERO };
+            if fault == PullFailure::Unknown { self.unclear_for + spent } else { Duration::ZERO };
         (self.waited, self.failures) = (self.waited + spent, self.failures + 1);
         has_time.then_some(pause)
     }
@@ -188,7 +190,7 @@ mod tests {
     use super::*;
 
     /// The seconds from the first try to the last, when every try fails with `fault`.
-    fn seconds_retried(retries: &mut Retries, fault: PullFault) -> u64 {
+    fn seconds_retried(retries: &mut Retries, fault: PullFailure) -> u64 {
         std::iter::from_fn(|| retries.pause_after(fault, Duration::ZERO))
             .sum::<Duration>()
             .as_secs()
@@ -196,7 +198,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_fault_has_its_own_deadline() {
-        let faults = [PullFault::Passing, PullFault::Unclear, PullFault::Refusal];
+        let faults = [PullFailure::Transient, PullFailure::Unknown, PullFailure::Permanent];
         assert_eq!(
             faults.map(|fault| seconds_retried(&mut Retries::default(), fault)),
             [601, 31, 0]
@@ -207,9 +209,9 @@ mod tests {
     fn an_unclear_fault_late_in_an_outage_is_still_tried_again() {
         let mut retries = Retries::default();
         for _ in 0..3 {
-            assert!(retries.pause_after(PullFault::Passing, Duration::from_hours(1)).is_some());
+            assert!(retries.pause_after(PullFailure::Transient, Duration::from_hours(1)).is_some());
         }
-        assert!(seconds_retried(&mut retries, PullFault::Unclear) >= 30);
+        assert!(seconds_retried(&mut retries, PullFailure::Unknown) >= 30);
     }
 
     #[test]

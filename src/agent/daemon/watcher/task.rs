@@ -8,12 +8,12 @@ use crate::{
     agent::{freeze, freezer, thaw},
     growth::Share,
     model::{Attempt, ScratchId},
-    protocol::{Tenant, Usage},
+    protocol::{RunningTask, Usage},
     units::Bytes,
 };
 
-pub(super) struct Resident {
-    pub tenant: Tenant,
+pub(super) struct WatchedTask {
+    pub task: RunningTask,
     /// Unknown for one that a predecessor left.
     is_frozen: Option<bool>,
     /// Since when it has been held for longer than `usage` says.
@@ -39,17 +39,17 @@ pub(in crate::agent::daemon) struct Notes {
     usage: Usage,
 }
 
-impl Resident {
-    pub(super) fn new(tenant: Tenant) -> Self {
+impl WatchedTask {
+    pub(super) fn new(task: RunningTask) -> Self {
         let (is_frozen, baseline) = (Some(false), Some(Bytes::new(u64::MAX)));
-        Self { is_frozen, baseline, awaits_measurement: true, ..Self::inherited(tenant, None) }
+        Self { is_frozen, baseline, awaits_measurement: true, ..Self::inherited(task, None) }
     }
 
-    pub(super) fn inherited(tenant: Tenant, notes: Option<Notes>) -> Self {
+    pub(super) fn inherited(task: RunningTask, notes: Option<Notes>) -> Self {
         let (baseline, usage): (_, Usage) =
             notes.map(|notes| (notes.baseline, notes.usage)).unwrap_or_default();
         Self {
-            tenant,
+            task,
             is_frozen: None,
             held_since: None,
             baseline,
@@ -62,11 +62,11 @@ impl Resident {
     }
 
     pub(super) fn uses(&self, scratch: ScratchId) -> bool {
-        self.tenant.scratch == Some(scratch)
+        self.task.scratch == Some(scratch)
     }
 
     pub(super) fn share(&self) -> Option<Share> {
-        Some(Share { asked: self.tenant.allotment.as_ref()?.disk, used: self.used })
+        Some(Share { asked: self.task.allocation.as_ref()?.disk, used: self.used })
     }
 
     pub(super) fn measured(&mut self, used: Bytes) {
@@ -94,20 +94,20 @@ impl Resident {
 
     pub(super) fn hold(&mut self, is_held: bool, now: Duration) {
         let change = if is_held { freeze } else { thaw };
-        if self.is_frozen != Some(is_held) && change(&self.tenant).is_ok() {
+        if self.is_frozen != Some(is_held) && change(&self.task).is_ok() {
             self.is_frozen = Some(is_held);
             self.count_hold(now);
-            self.held_since = (is_held && self.tenant.cgroup.is_some()).then_some(now);
+            self.held_since = (is_held && self.task.cgroup.is_some()).then_some(now);
         }
     }
 
     pub(super) fn measure_swap(&mut self) {
-        let swap = freezer(&self.tenant).and_then(|cgroup| cgroup.peak_swap());
+        let swap = freezer(&self.task).and_then(|cgroup| cgroup.peak_swap());
         self.usage.peak_swap = self.usage.peak_swap.max(swap);
     }
 
     pub(super) fn usage_so_far(&mut self, now: Duration) -> Usage {
-        let memory = freezer(&self.tenant).and_then(|cgroup| cgroup.peak_memory());
+        let memory = freezer(&self.task).and_then(|cgroup| cgroup.peak_memory());
         self.usage.peak_memory = self.usage.peak_memory.max(memory);
         self.measure_swap();
         self.count_hold(now);
@@ -115,11 +115,7 @@ impl Resident {
     }
 
     pub(super) fn notes(&mut self, now: Duration) -> Notes {
-        Notes {
-            attempt: self.tenant.attempt,
-            baseline: self.baseline,
-            usage: self.usage_so_far(now),
-        }
+        Notes { attempt: self.task.attempt, baseline: self.baseline, usage: self.usage_so_far(now) }
     }
 
     fn count_hold(&mut self, now: Duration) {

@@ -63,13 +63,13 @@ impl Resource {
 
 /// A task's own word that something has run out. It counts only if the task then fails.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Complaint {
+pub(crate) struct ShortageMessage {
     pub resource: Resource,
     /// Only the known phrase, since the rest of its line may hold a secret.
     pub words: String,
 }
 
-impl Complaint {
+impl ShortageMessage {
     /// How much of the end of a stream is searched. A long stack trace can follow the words.
     pub(crate) const SEARCHED_BYTES: usize = 256 << 10;
 
@@ -113,7 +113,7 @@ mod tests {
     use super::*;
 
     fn resource(output: &str) -> Option<Resource> {
-        Complaint::find(output.as_bytes()).map(|complaint| complaint.resource)
+        ShortageMessage::find(output.as_bytes()).map(|complaint| complaint.resource)
     }
 
     #[test]
@@ -157,8 +157,8 @@ mod tests {
 
     #[test]
     fn the_last_complaint_counts_and_keeps_only_its_phrase() {
-        let found = Complaint::find(b"MemoryError\nkey=secret: No space left on device\n");
+        let found = ShortageMessage::find(b"MemoryError\nkey=secret: No space left on device\n");
         let words = "No space left on device".to_owned();
-        assert_eq!(found, Some(Complaint { resource: Resource::Disk, words }));
+        assert_eq!(found, Some(ShortageMessage { resource: Resource::Disk, words }));
     }
 }

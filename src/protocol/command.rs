@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentError, DeviceName, Measured, Tenant, Usage,
+    AgentError, DeviceName, Measured, RunningTask, Usage,
     slurm::{Chore, Lodger},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 
 /// Any may be given again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum AgentCommand {
     SetUpNode {
         node: NodeId,
         scratch: Option<ScratchSpec>,
@@ -28,9 +28,10 @@ pub(crate) enum Order {
         scratch: ScratchSpec,
     },
     RemoveScratch(ScratchId),
-    Enter(Tenant),
+    Enter(RunningTask),
     EnterPod {
-        tenant: Tenant,
+        #[serde(rename = "tenant")]
+        task: RunningTask,
         uid: String,
     },
     Leave(Attempt),
@@ -48,7 +49,7 @@ pub(crate) enum Order {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub(crate) enum AgentReply {
     Done,
     Measured(Measured),
     Mounted(PathBuf),
@@ -58,14 +59,14 @@ pub(crate) enum Answer {
 
 /// What an agent says of a space unasked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum News {
+pub(crate) enum SpaceUpdate {
     Wanted(Bytes),
     Usable(Bytes),
     Stuck(String),
     Held(bool),
 }
 
-impl Order {
+impl AgentCommand {
     /// Whether the daemon answers it without running a program.
     pub(crate) fn is_quick(&self) -> bool {
         matches!(self, Self::Enter(_) | Self::EnterPod { .. } | Self::Leave(_) | Self::Usage(_))
@@ -84,13 +85,13 @@ impl Order {
     }
 }
 
-impl Answer {
+impl AgentReply {
     pub(crate) fn unexpected(&self) -> AgentError {
         AgentError(format!("the agent gave an answer to another order: {self:?}"))
     }
 }
 
-impl News {
+impl SpaceUpdate {
     pub(crate) fn into_fact(self, node: NodeId, space: Space) -> Fact {
         match self {
             Self::Wanted(size) => Fact::SpaceWanted { node, space, size },
