@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use crate::{
     catalog::Catalog,
-    config::{Assignment, Purpose, Recipe},
+    config::{Assignment, Purpose, RawSettings},
     plan,
     plan::Policy,
     task::{Request, Task},
@@ -91,7 +91,7 @@ fn node_type_options(text: &str) {
     let assignments = given.map(|(key, value)| Assignment::parse(&format!("fleet.{key}={value}")));
     let settings = assignments
         .collect::<Result<_, _>>()
-        .and_then(|given| Recipe::new(Purpose::Run, None, given)?.assemble(&BTreeMap::new()));
+        .and_then(|given| RawSettings::new(Purpose::Run, None, given)?.assemble(&BTreeMap::new()));
     let Ok(settings) = settings else { return };
     for selector in &settings.policy.node_types {
         let again: plan::Selector = selector.to_string().parse().expect("what it prints");

@@ -123,7 +123,7 @@ fn server_url(text: &str) -> Result<Url, String> {
 }
 
 impl Args {
-    /// `found` is the cloud, unless the user has named one.
+    /// `found` is the cloud that was detected, which applies unless the user has named one.
     fn settings(&self, found: Option<String>) -> anyhow::Result<Settings> {
         let set = self.set.iter().map(|text| Assignment::parse(text));
         let mut overrides: Vec<_> = set.collect::<Result<_, _>>()?;
@@ -131,8 +131,9 @@ impl Args {
         let cloud =
             |name: String| Assignment { key: "cloud.provider".into(), value: name.into(), source };
         overrides.extend(self.cloud.clone().map(cloud.clone()));
-        let recipe = config::Recipe::new(Purpose::Run, self.config.as_deref(), overrides)?;
-        Ok(recipe.with_default(found.map(cloud)).assemble(&Default::default())?)
+        let raw_settings =
+            config::RawSettings::new(Purpose::Run, self.config.as_deref(), overrides)?;
+        Ok(raw_settings.with_default(found.map(cloud)).assemble(&Default::default())?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use super::output;
-use crate::config::{Assignment, ConfigError, PriceCache, Purpose, Recipe, Settings, Source};
+use crate::config::{Assignment, ConfigError, PriceCache, Purpose, RawSettings, Settings, Source};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Fleet")]
@@ -77,16 +77,16 @@ pub(super) struct FleetOptions {
 impl FleetOptions {
     /// Assembles the settings, and tells the user whatever they should know about them.
     pub(super) fn settings(&self, purpose: Purpose) -> Result<Settings, ConfigError> {
-        let settings = self.recipe(purpose)?.assemble(&BTreeMap::new())?;
+        let settings = self.raw_settings(purpose)?.assemble(&BTreeMap::new())?;
         settings.notices.iter().for_each(|notice| output::notice(notice));
         Ok(settings)
     }
 
-    pub(super) fn recipe(&self, purpose: Purpose) -> Result<Recipe, ConfigError> {
+    pub(super) fn raw_settings(&self, purpose: Purpose) -> Result<RawSettings, ConfigError> {
         let set = self.set.iter().map(|text| Assignment::parse(text));
         let overrides = set.chain(self.assignments().map(Ok)).collect::<Result<_, _>>()?;
-        let recipe = Recipe::new(purpose, self.config.as_deref(), overrides)?;
-        Ok(recipe.with_price_cache(PriceCache::of_user()))
+        let raw_settings = RawSettings::new(purpose, self.config.as_deref(), overrides)?;
+        Ok(raw_settings.with_price_cache(PriceCache::of_user()))
     }
 
     fn assignments(&self) -> impl Iterator<Item = Assignment> {

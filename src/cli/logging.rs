@@ -44,13 +44,13 @@ impl LogOptions {
     }
 }
 
-/// For a command that holds a service for a while, and tells of its progress by itself.
+/// Logs only warnings and errors, for a command that runs a service and shows its own progress.
 pub(super) fn start_warnings() {
     tracing_subscriber::registry().with(lines().without_time()).with(targets(Level::WARN)).init();
 }
 
 fn lines() -> fmt::Layer<Registry, DefaultFields, fmt::format::Format, fn() -> io::Stderr> {
-    // Its own complaint about a closed standard error would be a panic.
+    // The layer would panic while reporting that standard error is closed.
     fmt::layer().with_target(false).log_internal_errors(false).with_writer(io::stderr)
 }
 
@@ -58,7 +58,7 @@ fn targets(level: Level) -> Targets {
     // Below a warning, libraries may log the headers that they sign.
     Targets::new()
         .with_target(env!("CARGO_CRATE_NAME"), level)
-        // It logs every failed try, of which the engine tells the first.
+        // This crate logs every failed try, and the engine reports the first already.
         .with_target("kube_client", LevelFilter::OFF)
         .with_default(level.min(Level::WARN))
 }

@@ -14,14 +14,14 @@ use crate::{
     units::Bytes,
 };
 
-/// A task that runs takes no less, by the time of the report.
+/// The least memory that a task takes by the time that its run is reported.
 const LEAST_FOR_A_TASK: Bytes = Bytes::new(1536);
 const CURE: &str = "split the file, or allow more memory";
 
 /// Makes running out of memory a refusal of the file.
 pub(super) struct MemoryGuard {
     name: String,
-    /// Before the file was read.
+    /// What was available before the file was read.
     available: Option<Available>,
     cap: Option<Cap>,
 }

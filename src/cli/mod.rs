@@ -23,15 +23,13 @@ mod serve;
 mod signals;
 mod simulate;
 mod slurm_task;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// The exit status when a task failed or can never fit.
-const TASK_FAILED: u8 = 1;
-/// The exit status for bad input or usage.
-const BAD_INPUT: u8 = 2;
+use self::status::{BAD_INPUT, TASK_FAILED};
 
 /// Gives workflow tasks the cheapest nodes on which they really fit.
 #[derive(Debug, Parser)]

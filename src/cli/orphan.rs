@@ -1,11 +1,12 @@
-//! The hidden command that a node's boot script leaves running. Once it succeeds, the node shuts down.
+//! The hidden command that a node's boot script leaves running. The node shuts down once the
+//! command succeeds.
 
 use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
 use crate::{
     agent::OrphanWatch,
     cloud,
-    config::{Assignment, Purpose, Recipe, Source},
+    config::{Assignment, Purpose, RawSettings, Source},
 };
 
 #[derive(Debug, clap::Args)]
@@ -37,7 +38,7 @@ fn delete_machine(Args { cloud, home, .. }: &Args) -> anyhow::Result<()> {
     let file = Some(home.join("agent.toml")).filter(|file| file.exists());
     let provider = vec![Assignment { key, value, source: Source::Set }];
     let settings =
-        Recipe::new(Purpose::Run, file.as_deref(), provider)?.assemble(&Default::default())?;
+        RawSettings::new(Purpose::Run, file.as_deref(), provider)?.assemble(&Default::default())?;
     let Some(account) = &settings.account else { return Ok(()) };
     Ok(cloud::guest(account, &settings.catalog, settings.ownership("orphan"))?.delete_machine()?)
 }

@@ -23,7 +23,7 @@ pub(super) fn print(
     }
 }
 
-/// The file of `--html`. It is made before the work starts, so that a bad path costs no run.
+/// The file of `--html`. It is made before the work starts, so that a bad path wastes no run.
 pub(super) struct Page {
     path: PathBuf,
     file: File,
@@ -63,15 +63,15 @@ fn width_of(stream: impl AsFd) -> Width {
 }
 
 pub(super) fn notice(message: &str) {
-    tell("note", message);
+    write_message("note", message);
 }
 
 pub(super) fn error(error: &anyhow::Error) {
-    tell("error", &format!("{error:#}"));
+    write_message("error", &format!("{error:#}"));
 }
 
-fn tell(label: &str, message: &str) {
+fn write_message(label: &str, message: &str) {
     let text = width_of(io::stderr()).fold(&format!("{label}: {}", printable_lines(message)));
-    // With standard error closed there is nobody left to tell.
+    // A closed standard error cannot be reported anywhere.
     let _ = writeln!(io::stderr(), "{text}");
 }

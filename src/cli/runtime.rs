@@ -1,6 +1,6 @@
 //! The options for tasks with an image, which `run` and `serve` share. Each is also a setting.
 
-use crate::config::{Assignment, Recipe, Source};
+use crate::config::{Assignment, RawSettings, Source};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct RuntimeOptions {
@@ -15,7 +15,7 @@ pub(super) struct RuntimeOptions {
 }
 
 impl RuntimeOptions {
-    pub(super) fn added_to(&self, recipe: Recipe) -> Recipe {
+    pub(super) fn added_to(&self, raw_settings: RawSettings) -> RawSettings {
         let paths = (!self.allow_path.is_empty()).then(|| self.allow_path.clone().into());
         let options: [(_, _, Option<toml::Value>); _] = [
             ("allow-path", "runner.allow_paths", paths),
@@ -24,6 +24,6 @@ impl RuntimeOptions {
         let assignments = options.into_iter().filter_map(|(name, key, value)| {
             Some(Assignment { key: key.to_owned(), value: value?, source: Source::Option(name) })
         });
-        assignments.fold(recipe, Recipe::with)
+        assignments.fold(raw_settings, RawSettings::with)
     }
 }

@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin.
+//! SIGINT, SIGTERM and SIGHUP.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use signal_hook::iterator::Signals;
 
 use crate::host::process;
 
-/// From now on, each signal that asks this process to end is handed over instead of ending it.
+/// Catches the signals that ask this process to end, and yields each instead.
 pub(super) fn requests_to_end() -> io::Result<Signals> {
     // Under nohup, the process is meant to outlive its terminal.
     let hang_up = Some(Signal::HUP).filter(|&signal| !process::ignores(signal));

@@ -13,7 +13,7 @@ use crate::protocol::{state_folder, state_folder::TOKEN_VARIABLE};
 
 pub(crate) const SERVER_VARIABLE: &str = "SNUGFIT_SERVER";
 
-/// Where people are told to point a TES client, so they may well paste it here.
+/// The paths that people give to TES clients, and so may paste into `--server` too.
 const TES_PATHS: [&str; 3] = ["/ga4gh/tes/v1", "/api/v1", "/v1"];
 
 pub(crate) struct Address {
@@ -22,8 +22,8 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// Whatever is not given is read from the state folder. Its token goes only to this machine,
-    /// or to the server that the folder names.
+    /// Whatever is not given is read from the state folder. The folder's token goes only to this
+    /// machine, or to the server that the folder names.
     pub(crate) fn find(
         server: Option<&str>,
         token: Option<String>,

@@ -1,8 +1,10 @@
 //! Calling a server's routes under `/api/v1`.
 
 mod address;
+mod error;
 
 pub(crate) use address::{Address, SERVER_VARIABLE};
+pub(crate) use error::ClientError;
 
 use std::{error::Error, fs, path::Path, time::Duration};
 
@@ -16,24 +18,6 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// Longer than the server waits for a disk, which is the slowest change.
 const CHANGE_TIMEOUT: Duration = Duration::from_mins(20);
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ClientError {
-    /// Nothing was sent.
-    #[error("{0}")]
-    Setup(String),
-    /// Nothing was sent.
-    #[error("cannot connect to {server}: {cause}; {cure}")]
-    Unreachable { server: String, cause: String, cure: &'static str },
-    /// The server may have acted.
-    #[error("no answer from {server}: {cause}")]
-    Unanswered { server: String, cause: String },
-    /// In the server's words.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{server} does not answer as a snugfit server does ({what}); check --server")]
-    Stranger { server: String, what: String },
-}
-
 #[derive(Deserialize)]
 struct Refusal {
     message: String,
@@ -46,7 +30,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// With `authorities`, a PEM file, only they are trusted.
+    /// If `authorities` names a PEM file, only the certificates in it are trusted.
     pub(crate) fn new(address: Address, authorities: Option<&Path>) -> Result<Self, ClientError> {
         let mut builder = blocking::Client::builder()
             .user_agent(concat!("snugfit/", env!("CARGO_PKG_VERSION")))
@@ -58,7 +42,7 @@ impl Client {
         if let Some(file) = authorities {
             builder = builder.tls_certs_only(read_certificates(file)?);
         } else if address.url.scheme() == "http" {
-            // Loading the system's takes longer than the call, and fails where there are none.
+            // Loading the system's certificates takes longer than the call, and fails if it has none.
             builder = builder.tls_certs_only([]);
         }
         let refuse =
@@ -74,8 +58,8 @@ impl Client {
         self.send(self.request(Method::GET, path).query(query).timeout(READ_TIMEOUT))
     }
 
-    /// For what takes no body.
-    pub(crate) fn order<T: DeserializeOwned>(
+    /// Posts to a route that takes no body.
+    pub(crate) fn post_query<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &impl Serialize,
@@ -111,12 +95,12 @@ impl Client {
     fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
         let reply = request.send().and_then(|reply| Ok((reply.status(), reply.bytes()?)));
         let (status, body) = reply.map_err(|error| self.explain(&error))?;
-        let stranger = |what| ClientError::Stranger { server: self.address.to_string(), what };
+        let not_snugfit = |what| ClientError::NotSnugfit { server: self.address.to_string(), what };
         if status.is_success() {
-            return serde_json::from_slice(&body).map_err(|error| stranger(error.to_string()));
+            return serde_json::from_slice(&body).map_err(|error| not_snugfit(error.to_string()));
         }
         let refusal = serde_json::from_slice::<Refusal>(&body);
-        let message = refusal.map_err(|_| stranger(format!("status {status}")))?.message;
+        let message = refusal.map_err(|_| not_snugfit(format!("status {status}")))?.message;
         Err(ClientError::Refused(match (status, &self.address.token) {
             (StatusCode::UNAUTHORIZED, token) => format!(
                 "{} {}; set {TOKEN_VARIABLE} to the server's, or give its --state-dir",

@@ -10,11 +10,9 @@ use crate::{
     host,
     host::Machine,
     plan::OptIn,
-    units::Bytes,
 };
 
-pub(super) const MAX_CATALOG_FILE: Bytes = Bytes::mib(64);
-/// After this, refreshed prices get a notice.
+/// Refreshed prices that are older than this get a notice.
 const STALE_AFTER_DAYS: i32 = 30;
 
 impl Draft {
@@ -70,7 +68,7 @@ impl Draft {
     fn read_catalog(&self, name: &Path) -> Result<Catalog, ConfigError> {
         let path = self.locate("fleet.catalog", name);
         let shown = path.display().to_string();
-        let bytes = source::read_up_to(&path, MAX_CATALOG_FILE).map_err(|error| {
+        let bytes = source::read_up_to(&path, source::MAX_CATALOG_FILE).map_err(|error| {
             let cure = "give local, aws, gcp, azure or a CSV file";
             self.refuse("fleet.catalog", format!("cannot read `{shown}`: {error}; {cure}"))
         })?;
@@ -82,7 +80,7 @@ impl Draft {
         })
     }
 
-    /// Those last fetched for the region, or else the built-in ones.
+    /// The prices that were last fetched for the region, or else the built-in ones.
     fn prices_of(&mut self, provider: Provider) -> Result<Catalog, ConfigError> {
         let region = self.region.as_deref().unwrap_or(provider.region()).to_lowercase();
         let refresh = format!("`snugfit catalog refresh --cloud {provider} --region {region}`");

@@ -4,100 +4,27 @@ mod aws;
 mod catalog;
 mod counts;
 mod draft;
+mod error;
+mod finish;
 mod node;
+mod node_settings;
 mod preferences;
 mod price_cache;
-mod recipe;
+mod raw;
 mod runner;
+mod settings;
 mod source;
 mod table;
 mod value;
 
-pub(crate) use node::{NodeSettings, server_url};
+pub(crate) use error::ConfigError;
+pub(crate) use node::server_url;
+pub(crate) use node_settings::NodeSettings;
 pub(crate) use preferences::{check_preference, read_preference};
 pub(crate) use price_cache::PriceCache;
-pub(crate) use recipe::Recipe;
+pub(crate) use raw::RawSettings;
+pub(crate) use settings::{CloudKind, Purpose, Settings};
 pub(crate) use source::{Assignment, Source};
-
-use std::collections::BTreeMap;
-
-use crate::{
-    catalog::{Catalog, EngineKind, Provider},
-    cloud::{AccountSettings, LocalCloudSettings, Ownership},
-    control::ControlSettings,
-    engine::{azure_batch, azure_batch::BatchSettings, kubernetes::KubernetesSettings},
-    plan::Policy,
-    protocol::RunnerSettings,
-    workload::TaskDefaults,
-};
-
-/// Everything that the user can set, checked and ready for the part that uses it.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub cloud: CloudKind,
-    /// None for the local cloud.
-    pub account: Option<AccountSettings>,
-    /// `cloud.region`.
-    pub region: Option<String>,
-    /// `cluster.name`.
-    pub cluster: String,
-    /// `engine.selector`.
-    pub selector: Option<String>,
-    /// `cloud.tags`.
-    pub tags: BTreeMap<String, String>,
-    pub node: NodeSettings,
-    pub batch: BatchSettings,
-    pub catalog: Catalog,
-    pub policy: Policy,
-    pub control: ControlSettings,
-    pub task_defaults: TaskDefaults,
-    pub runner: RunnerSettings,
-    pub local_cloud: LocalCloudSettings,
-    pub kubernetes: KubernetesSettings,
-    /// What the user should know about how the settings were taken.
-    pub notices: Vec<String>,
-}
-
-impl Settings {
-    /// There is one only for Azure with its Batch.
-    pub(crate) fn batch_setup(&self) -> Option<azure_batch::Setup> {
-        let Some(AccountSettings::Azure(azure)) = &self.account else { return None };
-        (self.policy.engine == EngineKind::AzureBatch).then(|| azure_batch::Setup {
-            batch: self.batch.clone(),
-            azure: *azure.clone(),
-            catalog: self.catalog.clone(),
-            ownership: self.ownership(""),
-            script: self.node.setup_script.clone(),
-            orphan_limit: self.node.orphan_limit,
-        })
-    }
-
-    pub(crate) fn ownership(&self, store_id: &str) -> Ownership {
-        let (cluster, tags) = (self.cluster.clone(), self.tags.clone());
-        Ownership { cluster, store_id: store_id.to_owned(), tags, ignores_foreign: false }
-    }
-}
-
-/// Where nodes come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CloudKind {
-    Local,
-    Paid(Provider),
-}
-
-/// What the settings are for, which decides a few defaults.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// `plan`, `simulate` and `catalog`, which launch nothing.
-    Estimate,
-    Run,
-    Serve,
-}
-
-/// Why the settings were refused. The message names the place and the cure.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct ConfigError(String);
 
 /// Applies `file` and then `overrides`, in order, to the defaults.
 #[cfg(test)]
@@ -106,7 +33,7 @@ pub(crate) fn assemble(
     file: Option<&std::path::Path>,
     overrides: Vec<Assignment>,
 ) -> Result<Settings, ConfigError> {
-    Recipe::new(purpose, file, overrides)?.assemble(&BTreeMap::new())
+    RawSettings::new(purpose, file, overrides)?.assemble(&Default::default())
 }
 
 #[cfg(test)]

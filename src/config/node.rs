@@ -1,9 +1,8 @@
-//! What a paid cloud's nodes are told at boot.
+//! Reading and checking the settings of nodes, and the files that they name.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use reqwest::Certificate;
@@ -11,7 +10,7 @@ use toml::Value;
 use url::Url;
 
 use super::{
-    ConfigError,
+    ConfigError, NodeSettings,
     draft::Draft,
     source,
     value::{Outcome, entries, text},
@@ -23,39 +22,6 @@ use crate::{
 
 /// Far more than fits in a boot script, whose own check says by how much.
 const LARGEST_FILE: Bytes = Bytes::mib(1);
-const OWN_PROGRAM: &str = "/proc/self/exe";
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct NodeSettings {
-    /// `server.url`.
-    pub server_url: Option<Url>,
-    /// The certificates in `server.ca_file`, as PEM.
-    pub authority: Option<String>,
-    /// `node.setup_script`.
-    pub setup_script: Option<String>,
-    /// `engine.join_script`.
-    pub join_script: Option<String>,
-    /// `node.binaries`.
-    pub binaries: BTreeMap<Arch, PathBuf>,
-    /// `node.orphan_limit`.
-    pub orphan_limit: Option<Duration>,
-}
-
-impl Default for NodeSettings {
-    fn default() -> Self {
-        let (server_url, authority, setup_script, join_script, binaries) = Default::default();
-        let orphan_limit = Some(Duration::from_mins(15));
-        Self { server_url, authority, setup_script, join_script, binaries, orphan_limit }
-    }
-}
-
-impl NodeSettings {
-    /// The snugfit that nodes of this architecture download, if there is one.
-    pub(crate) fn binary(&self, arch: Arch) -> Option<&Path> {
-        let is_own = std::env::consts::ARCH.parse().is_ok_and(|own: Arch| own == arch);
-        self.binaries.get(&arch).map(PathBuf::as_path).or(is_own.then_some(Path::new(OWN_PROGRAM)))
-    }
-}
 
 pub(crate) fn server_url(value: &Value) -> Outcome<Url> {
     let text = text(value)?;
@@ -96,7 +62,7 @@ impl Draft {
         })
     }
 
-    /// An absolute path is a command like any other, of a program in the node's image.
+    /// An absolute path is taken as a command, which runs a program in the node's image.
     fn script(&self, key: &str, value: &str) -> Result<String, ConfigError> {
         let is_file = value.ends_with(".sh")
             && !value.starts_with(['/', '$', '~'])
@@ -106,12 +72,12 @@ impl Draft {
             return Err(self.refuse(key, "it holds a NUL character; save it as UTF-8 text"));
         }
         let script = script.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
-        // One with no interpreter of its own ends at its first failure.
+        // A script that names no interpreter ends at its first failure.
         let interpreter = if script.starts_with("#!") { "" } else { "#!/bin/bash -e\n" };
         Ok(format!("{interpreter}{script}\n"))
     }
 
-    /// Whatever else the file holds, such as a key, must not reach a node.
+    /// Keeps only the certificates, since a key in the same file must not reach a node.
     fn authority(&self, file: &str) -> Result<String, ConfigError> {
         const KEY: &str = "server.ca_file";
         const BEGIN: &str = "-----BEGIN CERTIFICATE-----";

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use toml::Value;
 
 use super::{
-    ConfigError, Recipe, Settings, table,
+    ConfigError, RawSettings, Settings, table,
     table::{SETTINGS, Setting},
 };
 use crate::units::{Bytes, excerpt};
 
-/// These keys, and those that begin with the ones that end in a dot. The others say what the fleet
-/// is made of, who owns it and what it costs, which the nodes that exist were bought under.
+/// The keys of preferences. One that ends in a dot stands for all that begin with it. Other settings
+/// cannot change, since they say what the existing nodes are, who owns them and what they cost.
 const PREFERENCES: [&str; 13] = [
     "cluster.instance.",
     "fleet.allow",
@@ -28,7 +28,7 @@ const PREFERENCES: [&str; 13] = [
     "task.",
 ];
 
-/// A list of tables, which is as deep as any value goes.
+/// The deepest value of any setting is a list of tables.
 const MAX_DEPTH: usize = 2;
 
 fn is_preference(key: &str) -> bool {
@@ -53,7 +53,7 @@ pub(crate) fn check_preference(key: &str) -> Result<(), ConfigError> {
     Err(ConfigError(format!("{shown}: {fault}")))
 }
 
-/// Reads one entry of a JSON object of changes. Nothing comes of null, which resets.
+/// Reads one entry of a JSON object of changes. Null resets a preference, and gives no value.
 pub(crate) fn read_preference(
     key: &str,
     value: serde_json::Value,
@@ -76,9 +76,9 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-impl Recipe {
+impl RawSettings {
     /// Every preference as it was last given, or its default. Setting them all changes nothing.
-    /// `settings` are what this recipe and `changed` make.
+    /// `settings` must be what these raw settings and `changed` assemble to.
     pub(crate) fn preferences(
         &self,
         changed: &BTreeMap<String, Value>,
@@ -99,13 +99,13 @@ fn default_of(setting: &Setting, settings: &Settings) -> Value {
     let derived = match setting.key {
         "limits.hourly_cost" => settings.policy.max_hourly_cost.map(|limit| limit.as_f64().into()),
         "limits.nodes" => settings.policy.max_nodes.map(|limit| limit.to_string().into()),
-        // A small machine lowers it.
+        // A small machine lowers this default.
         "task.default.memory" if setting.default.parse() != Ok(memory) => {
             Some(format!("{}MiB", memory.get() / Bytes::mib(1).get()).into())
         }
         _ => None,
     };
-    // What follows a semicolon is about other commands, and a phrase stands for no value.
+    // Text after a semicolon is about other commands, and a phrase means that there is no value.
     let stated = setting.default.split(';').next().filter(|text| !text.contains(' '));
     derived.unwrap_or_else(|| stated.unwrap_or("none").into())
 }
@@ -132,10 +132,10 @@ mod tests {
     #[test]
     fn what_is_shown_can_be_set_and_changes_nothing() {
         let given = vec![Assignment::parse("task.retries=5").unwrap()];
-        let recipe = Recipe::new(Purpose::Estimate, None, given).unwrap();
+        let raw_settings = RawSettings::new(Purpose::Estimate, None, given).unwrap();
         let outcome = |changed: &BTreeMap<String, Value>| {
-            let settings = recipe.assemble(changed).unwrap();
-            (recipe.preferences(changed, &settings), format!("{settings:?}"))
+            let settings = raw_settings.assemble(changed).unwrap();
+            (raw_settings.preferences(changed, &settings), format!("{settings:?}"))
         };
         let (shown, before) = outcome(&BTreeMap::new());
         assert_eq!(shown["task.retries"], Value::Integer(5));

@@ -4,7 +4,7 @@ use std::{env, fs, io, io::ErrorKind, path::PathBuf, process};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{ConfigError, catalog::MAX_CATALOG_FILE, source};
+use super::{ConfigError, source, source::MAX_CATALOG_FILE};
 use crate::{
     catalog::{PriceList, Provider},
     host::at,
@@ -16,7 +16,7 @@ const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 pub(crate) struct PriceCache(PathBuf);
 
 impl PriceCache {
-    /// In `$XDG_CACHE_HOME`, or else `~/.cache`. There is none without a home.
+    /// The cache in `$XDG_CACHE_HOME`, or else in `~/.cache`. A user with no home has none.
     pub(crate) fn of_user() -> Option<Self> {
         let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
         Some(Self(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("snugfit/prices")))

@@ -24,7 +24,7 @@ impl Draft {
             if folder.as_os_str().is_empty() {
                 return Err(refuse("is empty; name a folder"));
             }
-            // It is the nodes that must have it.
+            // Under other engines the folder must exist on the nodes, and need not exist here.
             let is_remote = !self.policy.engine.capabilities().runs_on_this_machine();
             if is_remote && folder.is_absolute() && !folder.exists() {
                 folders.push(folder.clone());

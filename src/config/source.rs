@@ -12,6 +12,7 @@ use toml::{Table, Value};
 use super::ConfigError;
 use crate::units::Bytes;
 
+pub(super) const MAX_CATALOG_FILE: Bytes = Bytes::mib(64);
 const MAX_CONFIG_FILE: Bytes = Bytes::mib(1);
 
 /// A later kind of source overrides an earlier one.

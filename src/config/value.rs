@@ -18,7 +18,7 @@ pub(super) type Outcome<T> = Result<T, String>;
 const MAX_TAG_LENGTH: usize = 63;
 /// The clouds allow 50; the rest are kept for snugfit's own.
 const MAX_TAGS: usize = 45;
-/// A larger growth step is far more likely a percentage than meant.
+/// A larger growth step is most likely a percentage that lacks its sign.
 const MAX_DELTA: f64 = 4.0;
 
 pub(super) fn text(value: &Value) -> Outcome<String> {
@@ -71,7 +71,7 @@ pub(super) fn list<T: FromStr<Err: Display>>(value: &Value) -> Outcome<Vec<T>> {
     entries(value)?.into_iter().map(parse).collect()
 }
 
-/// `none` takes back what an earlier source set.
+/// The value `none` clears what an earlier source set.
 pub(super) fn optional<T>(value: &Value, read: fn(&Value) -> Outcome<T>) -> Outcome<Option<T>> {
     if is_none(value) { Ok(None) } else { read(value).map(Some) }
 }

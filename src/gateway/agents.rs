@@ -31,7 +31,7 @@ const LOCATING_PATIENCE: Duration = Duration::from_mins(3);
 /// A call fails once its node has gone or its order is overdue, and may then be made again.
 #[derive(Clone)]
 pub(super) struct Agents {
-    pub roll: Arc<NodeRegistry>,
+    pub registry: Arc<NodeRegistry>,
     /// Without one, volumes are loop devices, which a node finds by their ids.
     pub cloud: Option<Arc<dyn PaidCloud>>,
     pub boot_deadline: Duration,
@@ -39,11 +39,11 @@ pub(super) struct Agents {
 
 impl Agents {
     fn link(&self, node: NodeId) -> Result<Arc<Link>, AgentError> {
-        self.roll.link(node).ok_or_else(|| AgentError(format!("{node} has gone")))
+        self.registry.link(node).ok_or_else(|| AgentError(format!("{node} has gone")))
     }
 
     fn note(&self, link: &Link, change: impl FnOnce(&mut LinkRecord)) -> Result<(), AgentError> {
-        self.roll.change(link, change).map(drop).map_err(|error| AgentError(error.to_string()))
+        self.registry.change(link, change).map(drop).map_err(|error| AgentError(error.to_string()))
     }
 
     fn ask(&self, link: &Link, command: AgentCommand) -> CommandResult {
@@ -126,7 +126,7 @@ impl Agent for Agents {
     }
 
     fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
-        let link = self.roll.link_with(|record| record.scratches.contains(&scratch));
+        let link = self.registry.link_with(|record| record.scratches.contains(&scratch));
         let Some(link) = link else { return Ok(()) };
         self.ask(&link, AgentCommand::RemoveScratch(scratch))?;
         self.note(&link, |record| {
@@ -148,7 +148,7 @@ impl Agent for Agents {
     }
 
     fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        let link = self.roll.link_with(|record| record.attempts.contains(&attempt));
+        let link = self.registry.link_with(|record| record.attempts.contains(&attempt));
         let Some(link) = link else { return Ok(Usage::default()) };
         let usage = self.usage_by(&link, AgentCommand::Leave(attempt))?;
         self.note(&link, |record| _ = record.attempts.remove(&attempt))?;
@@ -156,23 +156,23 @@ impl Agent for Agents {
     }
 
     fn supply(&self, node: NodeId, space: Space, supply: Supply) {
-        let Some(link) = self.roll.link(node) else { return };
+        let Some(link) = self.registry.link(node) else { return };
         let (agents, command) = (self.clone(), AgentCommand::Supply { node, space, supply });
         // With no thread to be had, the agent asks again.
         let _ = thread::Builder::new().spawn(move || match agents.locate_all(&link, &command) {
             Ok(devices) => drop(link.send(command, devices)),
             Err(AgentError(reason)) => {
-                (agents.roll.report)(Fact::SpaceStuck { node, space, reason });
+                (agents.registry.report)(Fact::SpaceStuck { node, space, reason });
             }
         });
     }
 
     fn set_growth(&self, growth: GrowthSettings) {
-        self.roll.set_growth(growth);
+        self.registry.set_growth(growth);
     }
 
     fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        let link = self.roll.link_with(|record| record.attempts.contains(&attempt));
+        let link = self.registry.link_with(|record| record.attempts.contains(&attempt));
         link.map_or_else(
             || Ok(Usage::default()),
             |link| self.usage_by(&link, AgentCommand::Usage(attempt)),
@@ -180,11 +180,11 @@ impl Agent for Agents {
     }
 
     fn contact(&self, node: NodeId) -> Contact {
-        self.roll.link(node).map_or(Contact::Kept, |link| link.contact(Instant::now()))
+        self.registry.link(node).map_or(Contact::Kept, |link| link.contact(Instant::now()))
     }
 
     fn shut_down(&self) -> Result<(), AgentError> {
-        self.roll.close();
+        self.registry.close();
         Ok(())
     }
 }

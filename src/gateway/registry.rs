@@ -1,4 +1,4 @@
-//! Which nodes may speak to the server, and what each may say and hear.
+//! Which nodes may call the server, and what each may send and receive.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::Link;
+use super::{Link, Refusal};
 use crate::{
     engine::Report,
     growth::GrowthSettings,
@@ -25,24 +25,9 @@ pub(crate) struct NodeRegistry {
     store: Store,
     secret: String,
     links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
-    /// With their edition.
+    /// The growth settings, with a number that changes whenever they do.
     growth: Mutex<(u64, GrowthSettings)>,
     pub(super) report: Report,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
-    /// It says no more, since a stranger should not learn which nodes there are.
-    #[error("the token is not good for this: it is wrong, used or expired, or its node has gone")]
-    Stranger,
-    #[error("{0}")]
-    Invalid(String),
-    #[error("too many messages; send them more slowly")]
-    TooMany,
-    #[error(transparent)]
-    Closed(AgentError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
 }
 
 impl NodeRegistry {
@@ -53,8 +38,8 @@ impl NodeRegistry {
     ) -> Result<Self, StoreError> {
         let link = |(node, record)| (node, Arc::new(Link::new(node, record)));
         Ok(Self {
-            secret: store.secret(&token::random_secret()?)?,
-            links: Mutex::new(store.links()?.into_iter().map(link).collect()),
+            secret: store.links().secret(&token::random_secret()?)?,
+            links: Mutex::new(store.links().all()?.into_iter().map(link).collect()),
             growth: Mutex::new((fastrand::u64(..1 << 52), growth)),
             store,
             report,
@@ -65,8 +50,8 @@ impl NodeRegistry {
         token::for_joining(&self.secret, node)
     }
 
-    /// Lets the node join for so long. Call it before each send of its launch.
-    pub(super) fn invite(&self, launch: &Launch, time: Duration) -> Result<(), StoreError> {
+    /// Lets the node join within `time`. Call this each time before its launch is sent.
+    pub(super) fn register(&self, launch: &Launch, time: Duration) -> Result<(), StoreError> {
         let record = LinkRecord {
             is_spot: launch.market == Market::Spot,
             scratches: launch.scratch.map(|scratch| scratch.id).into_iter().collect(),
@@ -77,17 +62,17 @@ impl NodeRegistry {
         self.change(&link, |record| record.join_until = self.store.now() + time).map(drop)
     }
 
-    /// Ends the node's tokens and its orders.
-    pub(crate) fn dismiss(&self, node: NodeId) {
+    /// Revokes the node's tokens, and fails the commands that it has not answered.
+    pub(crate) fn deregister(&self, node: NodeId) {
         let Some(link) = self.links.locked().remove(&node) else { return };
         link.record.locked().take();
         link.close(AgentError(format!("{node} has gone")));
-        if let Err(error) = self.store.remove_link(node) {
+        if let Err(error) = self.store.links().remove(node) {
             tracing::warn!(%node, "its token will be ended again at the next start: {error}");
         }
     }
 
-    /// No node will be heard from, so nobody is to wait for one.
+    /// Fails every present and future command, for a server that has stopped listening.
     pub(crate) fn close(&self) {
         let reason = AgentError("the server has stopped listening".to_owned());
         self.links.locked().values().for_each(|link| link.close(reason.clone()));
@@ -113,7 +98,7 @@ impl NodeRegistry {
         links.into_iter().find(|link| link.record.locked().as_ref().is_some_and(&has))
     }
 
-    /// Takes effect only if it can be stored. Gives nothing for a node that has been dismissed.
+    /// Changes the link's record, but only if that can be stored. A deregistered node gives `None`.
     pub(super) fn change<T>(
         &self,
         link: &Link,
@@ -123,7 +108,7 @@ impl NodeRegistry {
         let Some(mut record) = kept.clone() else { return Ok(None) };
         let outcome = change(&mut record);
         if kept.as_ref() != Some(&record) {
-            self.store.set_link(link.node, &record)?;
+            self.store.links().set(link.node, &record)?;
             *kept = Some(record);
         }
         Ok(Some(outcome))
@@ -131,36 +116,38 @@ impl NodeRegistry {
 
     /// The link of the node that is booting with this join token.
     pub(crate) fn by_join_token(&self, join_token: &str) -> Result<Arc<Link>, Refusal> {
-        self.admit(join_token, |node, record| {
+        self.authenticate(join_token, |node, record| {
             token::are_same(join_token, &self.join_token(node))
                 && self.store.now() < record.join_until
         })
     }
 
-    /// As that, but only until the join token has been used.
+    /// Like [`Self::by_join_token`], but only until the join token has been used.
     pub(crate) fn by_unused_join_token(&self, join_token: &str) -> Result<Arc<Link>, Refusal> {
         let link = self.by_join_token(join_token)?;
         let is_unused = link.record.locked().as_ref().is_some_and(|it| it.token_hash.is_none());
-        is_unused.then_some(link).ok_or(Refusal::Stranger)
+        is_unused.then_some(link).ok_or(Refusal::Unauthorized)
     }
 
     /// The link of the node that has joined with this as its own token.
     pub(crate) fn by_token(&self, own: &str) -> Result<Arc<Link>, Refusal> {
         let hash = token::hash(own);
-        self.admit(own, |_, it| it.token_hash.as_ref().is_some_and(|it| token::are_same(it, &hash)))
+        self.authenticate(own, |_, it| {
+            it.token_hash.as_ref().is_some_and(|it| token::are_same(it, &hash))
+        })
     }
 
-    fn admit(
+    fn authenticate(
         &self,
         any_token: &str,
         is_good: impl Fn(NodeId, &LinkRecord) -> bool,
     ) -> Result<Arc<Link>, Refusal> {
         let link = token::bearer(any_token).and_then(|node| self.link(node));
         link.filter(|link| link.record.locked().as_ref().is_some_and(|it| is_good(link.node, it)))
-            .ok_or(Refusal::Stranger)
+            .ok_or(Refusal::Unauthorized)
     }
 
-    /// The first token is the node's for good. It may ask again with the same one.
+    /// The first token that a node presents stays its own. It may repeat the call with that token.
     pub(crate) fn join(&self, link: &Link, token_hash: &str) -> Result<(), Refusal> {
         if !token::is_hash(token_hash) {
             return Err(Refusal::Invalid("token_hash is not a SHA-256 in hexadecimal".to_owned()));
@@ -170,24 +157,24 @@ impl NodeRegistry {
         })?;
         if is_first != Some(true) {
             tracing::warn!(node = %link.node, "refused a second use of the node's join token");
-            return Err(Refusal::Stranger);
+            return Err(Refusal::Unauthorized);
         }
         Ok(())
     }
 
-    /// Gives the node a new token, for an agent that the engine has vouched for.
-    pub(crate) fn relieve(&self, node: NodeId) -> Result<Takeover, Refusal> {
-        let link = self.link(node).ok_or(Refusal::Stranger)?;
+    /// Gives the node a new token, for an agent that the engine has authenticated.
+    pub(crate) fn reissue_token(&self, node: NodeId) -> Result<Takeover, Refusal> {
+        let link = self.link(node).ok_or(Refusal::Unauthorized)?;
         link.count(1)?;
         let token = token::draw(node).map_err(|error| Refusal::Closed(error.into()))?;
         let is_spot = self.change(&link, |record| {
             record.token_hash = Some(token::hash(&token));
             record.is_spot
         })?;
-        Ok(Takeover { token, is_spot: is_spot.ok_or(Refusal::Stranger)? })
+        Ok(Takeover { token, is_spot: is_spot.ok_or(Refusal::Unauthorized)? })
     }
 
-    /// What the node has yet to get, and whether that is anything at all.
+    /// The response to a poll, and whether it holds anything that the node does not have yet.
     pub(crate) fn deliver(
         &self,
         link: &Link,
@@ -195,11 +182,11 @@ impl NodeRegistry {
     ) -> Result<(PollResponse, bool), Refusal> {
         let envelopes = link.commands_except(&poll.taken).map_err(Refusal::Closed)?;
         let (settings_version, growth) = self.growth.locked().clone();
-        let is_news = !envelopes.is_empty() || poll.settings_version != Some(settings_version);
-        Ok((PollResponse { settings_version, growth, envelopes }, is_news))
+        let has_changes = !envelopes.is_empty() || poll.settings_version != Some(settings_version);
+        Ok((PollResponse { settings_version, growth, envelopes }, has_changes))
     }
 
-    /// It matters only if the agent then goes, so a failure to store it stops nothing.
+    /// A recorded hold matters only if the agent is then lost, so a failure to store it is ignored.
     fn note_hold(&self, link: &Link, space: Space, is_held: bool) {
         let _ = self.change(link, |record| match space {
             _ if !is_held => record.held.remove(&space),
@@ -208,21 +195,21 @@ impl NodeRegistry {
         });
     }
 
-    /// Takes all of the messages or none.
-    pub(crate) fn hear(&self, link: &Link, mut messages: Vec<Message>) -> Result<(), Refusal> {
+    /// Accepts all of the messages or none.
+    pub(crate) fn receive(&self, link: &Link, mut messages: Vec<Message>) -> Result<(), Refusal> {
         if messages.len() > MOST_MESSAGES {
             return Err(Refusal::Invalid(format!("send at most {MOST_MESSAGES} messages at once")));
         }
         messages.iter_mut().try_for_each(check)?;
         link.count(messages.len())?;
-        let record = link.record.locked().clone().ok_or(Refusal::Stranger)?;
+        let record = link.record.locked().clone().ok_or(Refusal::Unauthorized)?;
         for message in messages {
             if let Message::Update { space, update: SpaceUpdate::Held(is_held) } = message {
                 self.note_hold(link, space, is_held);
             }
             match message {
                 Message::Reply { id, result } => link.answer(id, &result),
-                // News of a scratch that has just been removed is late, not wrong.
+                // An update on a scratch that has just been removed is only late, and no error.
                 Message::Update { space: Space::Scratch(id), .. }
                     if !record.scratches.contains(&id) => {}
                 Message::Update { space, update } => {

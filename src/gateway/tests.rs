@@ -1,5 +1,5 @@
 use std::{
-    sync::{Mutex, mpsc},
+    sync::{Arc, Mutex, mpsc},
     time::{Duration, Instant},
 };
 
@@ -9,11 +9,12 @@ use super::*;
 use crate::{
     growth::GrowthSettings,
     host::Locked,
-    model::{Backing, Fact, Market, NodeId, ScratchId, ScratchSpec, Space},
+    model::{Backing, Fact, Launch, Market, NodeId, ScratchId, ScratchSpec, Space},
     protocol::{
         AgentCommand, AgentReply, Contact, SpaceUpdate,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, token},
     },
+    store::Store,
     units::Bytes,
 };
 
@@ -22,7 +23,7 @@ const TWO: NodeId = NodeId(2);
 const HOUR: Duration = Duration::from_hours(1);
 
 struct Rig {
-    roll: NodeRegistry,
+    registry: NodeRegistry,
     facts: Arc<Mutex<Vec<Fact>>>,
     folder: TempDir,
 }
@@ -36,18 +37,18 @@ impl Rig {
         let facts: Arc<Mutex<Vec<Fact>>> = Arc::default();
         let heard = Arc::clone(&facts);
         let (store, growth) = (Store::open(folder.path()).unwrap(), GrowthSettings::default());
-        let roll =
+        let registry =
             NodeRegistry::open(store, growth, Arc::new(move |fact| heard.locked().push(fact)));
-        Self { roll: roll.unwrap(), facts, folder }
+        Self { registry: registry.unwrap(), facts, folder }
     }
 
     fn restart(self) -> Self {
-        drop(self.roll);
+        drop(self.registry);
         Self::open(self.folder)
     }
 
-    /// The node's shared scratch has the node's number. Returns its join token.
-    fn invite(&self, node: NodeId, market: Market, time: Duration) -> String {
+    /// Gives the node a shared scratch with the node's own number, and returns its join token.
+    fn register(&self, node: NodeId, market: Market, time: Duration) -> String {
         let backing = Backing::LocalDisk(Bytes::gib(1));
         let launch = Launch {
             node,
@@ -58,19 +59,19 @@ impl Rig {
             scratch: Some(ScratchSpec { id: ScratchId(node.0), backing }),
             swap: None,
         };
-        self.roll.invite(&launch, time).unwrap();
-        self.roll.join_token(node)
+        self.registry.register(&launch, time).unwrap();
+        self.registry.join_token(node)
     }
 
     fn exchange(&self, join_token: &str, own: &str) -> Result<(), Refusal> {
-        self.roll.join(&*self.roll.by_join_token(join_token)?, &token::hash(own))
+        self.registry.join(&*self.registry.by_join_token(join_token)?, &token::hash(own))
     }
 
-    /// Returns its own token too.
+    /// Returns the link of a node that has joined, and the node's own token.
     fn joined(&self, node: NodeId, market: Market) -> (Arc<Link>, String) {
         let own = token::draw(node).unwrap();
-        self.exchange(&self.invite(node, market, HOUR), &own).unwrap();
-        (self.roll.by_token(&own).unwrap(), own)
+        self.exchange(&self.register(node, market, HOUR), &own).unwrap();
+        (self.registry.by_token(&own).unwrap(), own)
     }
 }
 
@@ -84,44 +85,44 @@ fn wanted(scratch: u64) -> Message {
 #[test]
 fn a_join_token_is_exchanged_once_and_the_exchange_may_be_repeated_across_a_restart() {
     let rig = Rig::new();
-    let join_token = rig.invite(ONE, Market::OnDemand, HOUR);
+    let join_token = rig.register(ONE, Market::OnDemand, HOUR);
     let (own, second) = (token::draw(ONE).unwrap(), token::draw(ONE).unwrap());
-    assert!(rig.roll.by_token(&join_token).is_err() && rig.roll.by_token(&own).is_err());
+    assert!(rig.registry.by_token(&join_token).is_err() && rig.registry.by_token(&own).is_err());
     let rig = rig.restart();
-    assert!(rig.roll.by_unused_join_token(&join_token).is_ok());
+    assert!(rig.registry.by_unused_join_token(&join_token).is_ok());
     rig.exchange(&join_token, &own).unwrap();
     let rig = rig.restart();
     rig.exchange(&join_token, &own).unwrap();
     assert!(rig.exchange(&join_token, &second).is_err());
-    assert!(rig.roll.by_unused_join_token(&join_token).is_err());
-    assert!(rig.roll.by_token(&own).is_ok() && rig.roll.by_token(&second).is_err());
+    assert!(rig.registry.by_unused_join_token(&join_token).is_err());
+    assert!(rig.registry.by_token(&own).is_ok() && rig.registry.by_token(&second).is_err());
 }
 
 #[test]
 fn a_join_token_is_good_for_one_node_of_one_store_until_the_deadline() {
     let (rig, other) = (Rig::new(), Rig::new());
-    let expired = rig.invite(ONE, Market::OnDemand, Duration::ZERO);
-    assert!(rig.roll.by_join_token(&expired).is_err());
-    assert!(rig.roll.by_join_token(&rig.invite(TWO, Market::OnDemand, HOUR)).is_ok());
-    assert!(rig.roll.by_join_token(&expired.replace("n1.", "n2.")).is_err());
-    assert!(rig.roll.by_join_token(&other.invite(TWO, Market::OnDemand, HOUR)).is_err());
+    let expired = rig.register(ONE, Market::OnDemand, Duration::ZERO);
+    assert!(rig.registry.by_join_token(&expired).is_err());
+    assert!(rig.registry.by_join_token(&rig.register(TWO, Market::OnDemand, HOUR)).is_ok());
+    assert!(rig.registry.by_join_token(&expired.replace("n1.", "n2.")).is_err());
+    assert!(rig.registry.by_join_token(&other.register(TWO, Market::OnDemand, HOUR)).is_err());
 }
 
 #[test]
-fn a_node_hears_and_speaks_for_itself_alone() {
+fn a_node_receives_and_sends_for_itself_alone() {
     let rig = Rig::new();
     let ((one, own), (two, _)) = (rig.joined(ONE, Market::OnDemand), rig.joined(TWO, Market::Spot));
-    assert!(rig.roll.by_token(&own.replace("n1.", "n2.")).is_err());
+    assert!(rig.registry.by_token(&own.replace("n1.", "n2.")).is_err());
 
     let reply = two.send(AgentCommand::RemoveScratch(ScratchId(2)), Vec::new());
-    let envelopes = |link| rig.roll.deliver(link, &Poll::default()).unwrap().0.envelopes;
+    let envelopes = |link| rig.registry.deliver(link, &Poll::default()).unwrap().0.envelopes;
     assert!(envelopes(&one).is_empty());
     let reply_message = Message::Reply { id: envelopes(&two)[0].id, result: Ok(AgentReply::Done) };
-    rig.roll
-        .hear(&one, vec![reply_message.clone(), wanted(2), wanted(1), Message::Interrupted])
+    rig.registry
+        .receive(&one, vec![reply_message.clone(), wanted(2), wanted(1), Message::Interrupted])
         .unwrap();
     assert_eq!(reply.try_recv(), Err(mpsc::TryRecvError::Empty));
-    rig.roll.hear(&two, vec![reply_message, Message::Interrupted]).unwrap();
+    rig.registry.receive(&two, vec![reply_message, Message::Interrupted]).unwrap();
     assert_eq!(reply.try_recv(), Ok(Ok(AgentReply::Done)));
 
     let space = Space::Scratch(ScratchId(1));
@@ -134,20 +135,20 @@ fn a_node_that_has_gone_loses_its_token_and_nobody_waits_for_it() {
     let rig = Rig::new();
     let (link, own) = rig.joined(ONE, Market::OnDemand);
     let reply = link.send(AgentCommand::RemoveScratch(ScratchId(1)), Vec::new());
-    rig.roll.dismiss(ONE);
+    rig.registry.deregister(ONE);
     assert_eq!(reply.try_recv().unwrap().unwrap_err().0, "n1 has gone");
-    assert!(rig.roll.hear(&link, vec![wanted(1)]).is_err());
-    assert!(rig.restart().roll.by_token(&own).is_err());
+    assert!(rig.registry.receive(&link, vec![wanted(1)]).is_err());
+    assert!(rig.restart().registry.by_token(&own).is_err());
 }
 
 #[test]
-fn an_overdue_order_fails_and_is_taken_back() {
+fn an_overdue_command_fails_and_is_taken_back() {
     let rig = Rig::new();
     let (link, _) = rig.joined(ONE, Market::OnDemand);
     let command = AgentCommand::SetUpNode { node: ONE, scratch: None, swap: None };
     let reply = link.ask(command, Vec::new(), Duration::ZERO);
     assert_eq!(reply.unwrap_err().0, "the agent of n1 does not answer");
-    assert!(rig.roll.deliver(&link, &Poll::default()).unwrap().0.envelopes.is_empty());
+    assert!(rig.registry.deliver(&link, &Poll::default()).unwrap().0.envelopes.is_empty());
 }
 
 #[test]
@@ -156,34 +157,34 @@ fn a_hold_is_remembered_across_a_restart_for_when_its_agent_is_lost() {
     let (link, own) = rig.joined(ONE, Market::OnDemand);
     let held =
         |is_held| vec![Message::Update { space: Space::Swap, update: SpaceUpdate::Held(is_held) }];
-    rig.roll.hear(&link, held(true)).unwrap();
+    rig.registry.receive(&link, held(true)).unwrap();
     let rig = rig.restart();
-    let link = rig.roll.by_token(&own).unwrap();
+    let link = rig.registry.by_token(&own).unwrap();
     assert_eq!(link.contact(Instant::now()), Contact::Kept);
     assert_eq!(link.contact(Instant::now() + HOUR / 6), Contact::Lost);
     assert_eq!(link.contact(Instant::now() + HOUR), Contact::LostWhileHolding);
-    rig.roll.hear(&link, held(false)).unwrap();
+    rig.registry.receive(&link, held(false)).unwrap();
     assert_eq!(link.contact(Instant::now() + HOUR), Contact::Lost);
 }
 
 #[test]
-fn a_poll_waits_unless_there_is_a_new_order_or_new_settings() {
+fn a_poll_waits_unless_there_is_a_new_command_or_new_settings() {
     let rig = Rig::new();
     let (link, _) = rig.joined(ONE, Market::OnDemand);
-    let is_news = |poll: &Poll| rig.roll.deliver(&link, poll).unwrap().1;
+    let has_changes = |poll: &Poll| rig.registry.deliver(&link, poll).unwrap().1;
     let settings_version =
-        Some(rig.roll.deliver(&link, &Poll::default()).unwrap().0.settings_version);
+        Some(rig.registry.deliver(&link, &Poll::default()).unwrap().0.settings_version);
     let mut poll = Poll { taken: Vec::new(), settings_version };
-    assert!(!is_news(&poll));
+    assert!(!has_changes(&poll));
 
     let _replies =
         [1, 1].map(|id| link.send(AgentCommand::RemoveScratch(ScratchId(id)), Vec::new()));
-    let envelopes = rig.roll.deliver(&link, &poll).unwrap().0.envelopes;
+    let envelopes = rig.registry.deliver(&link, &poll).unwrap().0.envelopes;
     assert_eq!(envelopes.len(), 1);
     poll.taken.push(envelopes[0].id);
-    assert!(!is_news(&poll));
-    rig.roll.set_growth(GrowthSettings::default());
-    assert!(is_news(&poll));
+    assert!(!has_changes(&poll));
+    rig.registry.set_growth(GrowthSettings::default());
+    assert!(has_changes(&poll));
 }
 
 #[test]
@@ -197,9 +198,9 @@ fn messages_past_a_limit_are_refused_whole() {
         vec![wanted(1), swap(SpaceUpdate::Stuck("x".repeat(LONGEST_TEXT + 1)))],
         vec![Message::Reply { id: 1, result: Ok(AgentReply::Mounted("relative".into())) }],
     ] {
-        assert!(matches!(rig.roll.hear(&link, batch), Err(Refusal::Invalid(_))));
+        assert!(matches!(rig.registry.receive(&link, batch), Err(Refusal::Invalid(_))));
     }
     assert!(rig.facts.locked().is_empty());
-    let mut flood = (0..1000).map(|_| rig.roll.hear(&link, vec![wanted(9); MOST_MESSAGES]));
+    let mut flood = (0..1000).map(|_| rig.registry.receive(&link, vec![wanted(9); MOST_MESSAGES]));
     assert!(flood.any(|outcome| matches!(outcome, Err(Refusal::TooMany))));
 }

@@ -7,11 +7,11 @@ use tokio::{sync::Semaphore, time::timeout};
 use super::ApiError;
 use crate::{protocol::RunnerSettings, service::Service};
 
-/// So many calls that take much memory or hold a read connection for long may run at once.
+/// How many calls that take much memory, or hold a read connection for long, may run at once.
 const HEAVY_CALLS: usize = 2;
-/// So many calls may wait for the disk at once. It leaves threads over for status reads.
+/// How many calls may wait for the disk at once. The limit leaves threads for status reads.
 const WRITES: usize = 256;
-/// So many calls may wait for a cloud's volume at once, and so many may review a stranger's token.
+/// How many calls may wait for a cloud's volume at once, and how many may review an unknown token.
 const OUTSIDE_CALLS: usize = 32;
 const LONGEST_WAIT_FOR_TURN: Duration = Duration::from_mins(5);
 

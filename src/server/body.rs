@@ -18,7 +18,7 @@ use super::ApiError;
 use crate::units::Bytes;
 
 pub(super) const MAX_BODY: Bytes = Bytes::mib(16);
-/// For the routes whose bodies are a few settings or sizes.
+/// The limit for the routes whose bodies are a few settings or sizes.
 const MAX_SMALL_BODY: Bytes = Bytes::mib(1);
 const BODY_TIME: Duration = Duration::from_secs(30);
 /// How long the rest of a refused body is read for.
@@ -32,7 +32,7 @@ static TURNS: [(Bytes, &Semaphore); 2] =
 static MEDIUM_BODIES: Semaphore = Semaphore::const_new(256);
 const LONGEST_WAIT_FOR_TURN: Duration = Duration::from_mins(5);
 
-/// A whole body. Keep it for as long as what was made from it.
+/// A whole body. It holds its turn, so keep it for as long as anything that was parsed from it.
 pub(super) struct Received {
     bytes: Vec<u8>,
     turns: Vec<SemaphorePermit<'static>>,
@@ -92,7 +92,7 @@ async fn collect(body: Body, limit: Bytes, time: Duration) -> Result<Received, A
             let turn =
                 turn.map_err(|_| ApiError::busy("other clients are sending large bodies"))?;
             received.turns.push(turn.map_err(ApiError::internal)?);
-            // A client is not to blame for the slow senders before it.
+            // The wait for a turn does not count against the client's time.
             deadline += began.elapsed();
         }
         received.bytes.extend_from_slice(&chunk);
@@ -106,7 +106,8 @@ fn too_large(limit: Bytes) -> ApiError {
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
 
-/// Most clients read no reply until they have sent all, and would see only a reset connection.
+/// Reads and drops the body of a refused request. Most clients read no reply until they have sent
+/// everything, and would otherwise see only a reset connection.
 pub(super) fn discard(request: Request) {
     if !request.body().is_end_stream() && !request.headers().contains_key(header::EXPECT) {
         drain(request.into_body().into_data_stream());

@@ -30,7 +30,7 @@ pub(super) struct ReadRate {
 impl ReadRate {
     pub(super) const USUAL: Self =
         Self { bytes_per_second: 16 << 10, lag: Duration::from_secs(30) };
-    /// While other requests wait for the memory that replies hold.
+    /// The rate that applies while other requests wait for the memory that replies hold.
     const CONTENDED: Self = Self { bytes_per_second: 1 << 20, lag: Duration::from_secs(3) };
 
     /// What is left of `lag` once the client has taken `bytes`.
@@ -55,14 +55,14 @@ impl Connection {
     }
 
     /// Passes on the result of a write, unless the client has fallen too far behind.
-    fn judge(
+    fn check_lag(
         &mut self,
         context: &mut Context<'_>,
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let rate = if self.budget.is_exhausted() { ReadRate::CONTENDED } else { self.usual_rate };
         if let Some((since, _)) = self.blocked.take() {
-            // A server that was itself stopped must not blame its clients.
+            // Time for which the server itself was suspended must not count against the client.
             self.lag += since.elapsed().min(CHECK_EVERY * 4);
         }
         match written {
@@ -111,7 +111,7 @@ impl AsyncWrite for Connection {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
-        self.judge(context, written)
+        self.check_lag(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {

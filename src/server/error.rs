@@ -5,14 +5,14 @@ use std::fmt::Display;
 use axum::{
     Json,
     body::to_bytes,
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
 
 use crate::{service::ServiceError, store::StoreError};
 
-/// More than any message that axum writes.
+/// Longer than any message that axum writes.
 const LONGEST_PLAIN_MESSAGE: usize = 4096;
 
 /// The body of every reply with a status of 400 or more.
@@ -88,4 +88,9 @@ pub(super) async fn as_json(response: Response) -> Response {
     let text = to_bytes(response.into_body(), LONGEST_PLAIN_MESSAGE).await;
     let text = text.unwrap_or_else(|_| status.to_string().into());
     ApiError::new(status, String::from_utf8_lossy(&text)).into_response()
+}
+
+pub(super) async fn no_method(method: Method) -> ApiError {
+    let message = format!("this route does not take {method}; the Allow header says what it takes");
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message)
 }

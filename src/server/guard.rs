@@ -18,7 +18,7 @@ use super::{ApiError, body};
 const CHALLENGES: [&str; 2] =
     [r#"Basic realm="snugfit", charset="UTF-8""#, r#"Bearer realm="snugfit""#];
 
-/// Each is set unless the route has set its own.
+/// Each header is set unless the route has set its own.
 const SECURITY_HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
@@ -31,12 +31,12 @@ const SECURITY_HEADERS: [(&str, &str); 6] = [
     ("x-frame-options", "DENY"),
 ];
 
-/// What the operator's routes want.
+/// The credential that the operator's routes require.
 #[derive(Clone)]
 pub(crate) enum Access {
-    /// The token's digest. Comparing digests hides its length too.
+    /// The token's digest. Comparing digests also hides the token's length.
     Token(Arc<[u8]>),
-    /// Nothing, which is allowed on loopback only.
+    /// No credential, which is allowed on loopback only.
     Open,
 }
 

@@ -27,21 +27,22 @@ use super::{
     connection::{Connection, ReadRate},
     head::MAX_HEAD_BYTES,
     replies::ReplyBudget,
+    router::router,
 };
 use crate::host::{at, system};
 
 const BACKLOG: u32 = 4096;
 const MAX_CONNECTIONS: u64 = 10_000;
-/// For the requests that are under way when the server is told to stop.
-const FAREWELL_TIME: Duration = Duration::from_secs(3);
+/// How long the requests that are under way may go on once the server is stopping.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-/// What is allowed to connections.
+/// The limits on connections.
 #[derive(Clone, Copy)]
 struct Limits {
     connections: usize,
-    /// For the TLS handshake, and then again for the first request's headers.
-    greeting: Duration,
-    /// For each later request's headers.
+    /// The timeout for the TLS handshake, and then again for the first request's headers.
+    first_request: Duration,
+    /// The timeout for each later request's headers.
     idle: Duration,
     reading: ReadRate,
 }
@@ -52,23 +53,23 @@ impl Default for Limits {
         Self {
             // Half of the process's files are kept for the store, the tasks and the cloud.
             connections: (files / 2).min(MAX_CONNECTIONS) as usize,
-            greeting: Duration::from_secs(10),
-            // It outlasts the 90 seconds for which clients keep an idle connection, since one that
-            // is closed under a request fails that request.
+            first_request: Duration::from_secs(10),
+            // This outlasts the 90 seconds for which clients keep an idle connection, since closing
+            // one just as a client reuses it fails that request.
             idle: Duration::from_mins(2),
             reading: ReadRate::USUAL,
         }
     }
 }
 
-/// The PEM files that a server proves itself with.
+/// The PEM files of a server's certificate chain and key.
 #[derive(Clone, Debug)]
 pub(crate) struct Identity {
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
-/// An address that is taken, and that refuses connections until it is served.
+/// An address that is bound, and that refuses connections until it is served.
 pub(crate) struct Listener {
     runtime: Runtime,
     socket: TcpSocket,
@@ -83,7 +84,7 @@ pub(crate) struct Stopper(Handle<SocketAddr>);
 
 impl Stopper {
     pub(crate) fn stop(&self) {
-        self.0.graceful_shutdown(Some(FAREWELL_TIME));
+        self.0.graceful_shutdown(Some(GRACE_PERIOD));
     }
 }
 
@@ -101,7 +102,7 @@ impl Listener {
         Ok(Self { runtime, address, socket, tls, handle, budget })
     }
 
-    /// Where this machine reaches it.
+    /// The URL at which this machine reaches the server.
     pub(crate) fn url(&self) -> String {
         let mut address = self.address;
         match address {
@@ -123,7 +124,7 @@ impl Listener {
         access: Access,
         announce: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        let router = super::router(app, access, Arc::clone(&self.budget));
+        let router = router(app, access, Arc::clone(&self.budget));
         self.serve_within(Limits::default(), router, announce)
     }
 
@@ -138,17 +139,17 @@ impl Listener {
         let served = runtime.block_on(async {
             let listener = socket.listen(BACKLOG).map_err(cannot_listen(address))?;
             announce()?;
-            let door = Door { handle: handle.clone(), limits, budget };
+            let limiter = ConnectionLimiter { handle: handle.clone(), limits, budget };
             let server = Server::<SocketAddr>::from_listener(listener).handle(handle).http1_only();
-            let mut server = server.first_request_timeout(limits.greeting);
+            let mut server = server.first_request_timeout(limits.first_request);
             server
                 .http_builder()
                 .http1()
                 .header_read_timeout(limits.idle)
                 .max_buf_size(MAX_HEAD_BYTES);
-            let Some(tls) = tls else { return server.acceptor(door).serve(routes).await };
-            let tls = RustlsAcceptor::new(tls).handshake_timeout(limits.greeting);
-            server.acceptor(tls.acceptor(door)).serve(routes).await
+            let Some(tls) = tls else { return server.acceptor(limiter).serve(routes).await };
+            let tls = RustlsAcceptor::new(tls).handshake_timeout(limits.first_request);
+            server.acceptor(tls.acceptor(limiter)).serve(routes).await
         });
         // A call that waits for a volume could take minutes more.
         runtime.shutdown_background();
@@ -182,13 +183,13 @@ fn cannot_listen(address: SocketAddr) -> impl FnOnce(io::Error) -> io::Error {
 
 /// Closes the connections that are over the limit.
 #[derive(Clone)]
-struct Door {
+struct ConnectionLimiter {
     handle: Handle<SocketAddr>,
     limits: Limits,
     budget: Arc<ReplyBudget>,
 }
 
-impl<S> Accept<TcpStream, S> for Door {
+impl<S> Accept<TcpStream, S> for ConnectionLimiter {
     type Stream = Connection;
     type Service = S;
     type Future = Ready<io::Result<(Connection, S)>>;
@@ -219,10 +220,10 @@ mod tests {
     use super::*;
 
     const BRIEF: Duration = Duration::from_millis(300);
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
     const AMPLE: Limits = Limits {
         connections: 100,
-        greeting: Duration::from_hours(1),
+        first_request: Duration::from_hours(1),
         idle: Duration::from_hours(1),
         reading: ReadRate::USUAL,
     };
@@ -241,7 +242,7 @@ mod tests {
         announced.recv().unwrap();
         test(&|| {
             let stream = TcpStream::connect(address).unwrap();
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(TIMEOUT)).unwrap();
             stream
         });
         stopper.stop();
@@ -257,7 +258,7 @@ mod tests {
     /// A connection that has had an answer. A busy machine may need more than one try.
     fn answered(connect: &dyn Fn() -> TcpStream) -> TcpStream {
         let began = Instant::now();
-        let mut tries = std::iter::repeat_with(connect).take_while(|_| began.elapsed() < PATIENCE);
+        let mut tries = std::iter::repeat_with(connect).take_while(|_| began.elapsed() < TIMEOUT);
         tries.find(is_answered).expect("an answer")
     }
 
@@ -268,10 +269,10 @@ mod tests {
 
     #[test]
     fn only_a_connection_that_never_finishes_its_first_request_is_closed_early() {
-        with_server(Limits { greeting: BRIEF, ..AMPLE }, |connect| {
+        with_server(Limits { first_request: BRIEF, ..AMPLE }, |connect| {
             let (regular, began) = (answered(connect), Instant::now());
             let (silent, mut halting) = (connect(), connect());
-            // It may be closed already.
+            // The connection may be closed already.
             let _ = halting.write_all(b"GET / HTTP/1.1\r\n");
             assert!(is_closed(&silent) && is_closed(&halting) && began.elapsed() >= BRIEF);
             assert!(is_answered(&regular));
@@ -303,7 +304,7 @@ mod tests {
             assert!(received < LARGE_BYTES);
             let began = Instant::now();
             while absent.take_error().unwrap().is_none() {
-                assert!(began.elapsed() < PATIENCE);
+                assert!(began.elapsed() < TIMEOUT);
                 thread::sleep(BRIEF / 10);
             }
         });

@@ -1,4 +1,4 @@
-//! HTTP: TES, the operator's routes and the nodes' routes, over the driver's service.
+//! HTTP: TES, the operator's routes and the nodes' routes, over a service.
 
 mod admin;
 mod app;
@@ -13,6 +13,7 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod replies;
+mod router;
 mod tes;
 
 pub(crate) use self::{
@@ -22,61 +23,4 @@ pub(crate) use self::{
     tes::PREFIX as TES_PREFIX,
 };
 
-use std::sync::Arc;
-
-use axum::{
-    Router,
-    http::{Method, StatusCode},
-    middleware::{from_fn_with_state, map_request, map_response},
-    response::IntoResponse,
-};
-use tower_http::catch_panic::CatchPanicLayer;
-use utoipa_axum::{router::OpenApiRouter, routes};
-
-use self::{body::JsonBody, error::ApiError, metrics::Metrics, replies::ReplyBudget};
-
-fn router(app: App, access: Access, budget: Arc<ReplyBudget>) -> Router {
-    let metrics = Metrics::new();
-    let (for_operator, mut description) = OpenApiRouter::with_openapi(openapi::frame())
-        .merge(tes::routes())
-        .merge(admin::routes())
-        .merge(metrics::routes(metrics.clone()))
-        .split_for_parts();
-    let (for_anyone, health) = OpenApiRouter::new().routes(routes!(health)).split_for_parts();
-    description.merge(health);
-    let for_operator = for_operator
-        .route(openapi::PATH, openapi::route(description))
-        .merge(dashboard::routes())
-        .fallback(no_route)
-        .method_not_allowed_fallback(no_method)
-        .layer(from_fn_with_state(access, guard::admit));
-    for_anyone
-        .merge(nodes::routes())
-        .method_not_allowed_fallback(no_method)
-        .merge(for_operator)
-        .layer(from_fn_with_state(budget, replies::limit_memory))
-        .layer(map_request(head::refuse_if_long))
-        .layer(CatchPanicLayer::custom(|_| ApiError::internal("a panic").into_response()))
-        .layer(map_response(error::as_json))
-        .layer(map_response(guard::add_security_headers))
-        .layer(from_fn_with_state(metrics, metrics::observe))
-        .with_state(app)
-}
-
-/// Says that the server is up, and has finished recovering
-#[utoipa::path(get, path = "/healthz", tag = "Server", security(()),
-    responses((status = OK, body = String, content_type = "text/plain")))]
-async fn health() -> &'static str {
-    "ok\n"
-}
-
-async fn no_route() -> ApiError {
-    let cure =
-        format!("TES is under {} and /v1, and {} lists the rest", tes::PREFIX, openapi::PATH);
-    ApiError::not_found(format!("there is no such route; {cure}"))
-}
-
-async fn no_method(method: Method) -> ApiError {
-    let message = format!("this route does not take {method}; the Allow header says what it takes");
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message)
-}
+use self::{body::JsonBody, error::ApiError};

@@ -1,10 +1,10 @@
-//! Why a service did not do as it was asked, typed by whose move it is.
+//! Why a service did not do as it was asked, typed by what the caller can do about it.
 
 use std::io;
 
 use crate::{
-    config::ConfigError, control::ResizeError, growth::Refusal, plan::PolicyError,
-    store::StoreError,
+    config::ConfigError, control::ResizeError, gateway::GatewayError, growth::Refusal,
+    plan::PolicyError, store::StoreError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -14,13 +14,13 @@ pub(crate) enum ServiceError {
     /// The request is wrong.
     #[error("{0}")]
     Invalid(String),
-    /// It cannot be done as things stand.
+    /// The request conflicts with the present state.
     #[error("{0}")]
     Conflict(String),
-    /// It can never be done here.
+    /// This cloud or engine can never do it.
     #[error("{0}")]
     Unsupported(String),
-    /// It may work later.
+    /// The same request may work later.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -46,6 +46,16 @@ impl From<PolicyError> for ServiceError {
 impl From<io::Error> for ServiceError {
     fn from(error: io::Error) -> Self {
         Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<GatewayError> for ServiceError {
+    fn from(error: GatewayError) -> Self {
+        match error {
+            GatewayError::Settings(message) => Self::Invalid(message),
+            GatewayError::Io(error) => error.into(),
+            GatewayError::Store(error) => error.into(),
+        }
     }
 }
 

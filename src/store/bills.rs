@@ -1,4 +1,4 @@
-//! What nodes have cost, and who was on them.
+//! What nodes have cost, and which attempts ran on them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,9 +6,10 @@ use rusqlite::{Row, params_from_iter, types::FromSqlError};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Store, StoreError,
+    StoreError,
     columns::{Json, Millis},
-    selection::Conditions,
+    conditions::Conditions,
+    database::Database,
 };
 use crate::{
     model::{Market, NodeId, NodeSummary, TaskId, Usable},
@@ -17,12 +18,12 @@ use crate::{
     units::{Bytes, Dollars, Millicores},
 };
 
-/// One attempt's stay on a node.
+/// One attempt's use of a node, for which it bears a share of the node's bill.
 #[derive(Clone, Debug)]
-pub(crate) struct Tenancy {
+pub(crate) struct BilledAttempt {
     pub task: TaskId,
     pub node: NodeId,
-    /// Its workflow, kind or tag, as was asked for.
+    /// The task's workflow, kind or tag, whichever the caller groups by.
     pub group: Option<Arc<str>>,
     pub cpus: Millicores,
     pub memory: Bytes,
@@ -31,10 +32,12 @@ pub(crate) struct Tenancy {
     pub ended_at: Option<Duration>,
 }
 
-impl Store {
+pub(crate) struct Bills<'a>(pub(super) &'a Database);
+
+impl Bills<'_> {
     /// The cost of the nodes that have gone, but for those that the caller has counted.
     pub(crate) fn settled_cost(&self, except: &[NodeId]) -> Result<Dollars, StoreError> {
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare_cached(
                 "SELECT coalesce(sum(machine_cost + disk_cost), 0) FROM nodes \
                  WHERE id NOT IN (SELECT value FROM json_each(?))",
@@ -44,14 +47,14 @@ impl Store {
     }
 
     /// The nodes that went at or after `since`: all of them, or the one that is named.
-    pub(crate) fn settled_bills(
+    pub(crate) fn settled(
         &self,
         since: Duration,
         node: Option<NodeId>,
     ) -> Result<Vec<NodeSummary>, StoreError> {
         let conditions =
             Conditions::default().and("ended_at >= ?", Some(Millis(since))).and("id = ?", node);
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare_cached(&format!(
                 "SELECT id, type, market, millicores, memory, scratch, launched_at, ready_at, \
                  ended_at, machine_cost, disk_cost FROM nodes WHERE {}",
@@ -62,13 +65,13 @@ impl Store {
         })
     }
 
-    /// Those that had not ended by `since`: on all nodes, or on the one that is named.
-    pub(crate) fn tenancies(
+    /// The attempts that had not ended by `since`: on all nodes, or on the one that is named.
+    pub(crate) fn attempts(
         &self,
         by: &Grouping,
         since: Duration,
         node: Option<NodeId>,
-    ) -> Result<Vec<Tenancy>, StoreError> {
+    ) -> Result<Vec<BilledAttempt>, StoreError> {
         let mut conditions = Conditions::default()
             .and("ended_at IS NULL OR ended_at >= ?", Some(Millis(since)))
             .and("node = ?", node);
@@ -81,23 +84,24 @@ impl Store {
                 format!("value FROM tags WHERE tags.task = attempts.task AND key = ?{key}")
             }
         };
-        // Siblings share both, so each is made once and not for every row.
+        // Sibling tasks share a group and a request, so each is built once and not for every row.
         let mut groups: FxHashMap<Box<str>, Arc<str>> = FxHashMap::default();
         let mut requests: FxHashMap<Box<str>, (Millicores, Bytes, Bytes)> = FxHashMap::default();
         let read = |row: &Row<'_>| {
             let name = row.get_ref(2)?.as_str_or_null()?;
-            let group = name.map(|name| once(&mut groups, name, || Ok(name.into()))).transpose()?;
+            let group =
+                name.map(|name| cached(&mut groups, name, || Ok(name.into()))).transpose()?;
             let request = row.get_ref(3)?.as_str()?;
-            let (cpus, memory, disk) = once(&mut requests, request, || {
+            let (cpus, memory, disk) = cached(&mut requests, request, || {
                 let request: Request =
                     serde_json::from_str(request).map_err(FromSqlError::other)?;
                 Ok((request.cpus, request.memory, request.disk))
             })?;
             let (task, node, Millis(started_at)) = (row.get(0)?, row.get(1)?, row.get(4)?);
             let ended_at = row.get::<_, Option<Millis>>(5)?.map(|at| at.0);
-            Ok(Tenancy { task, node, group, cpus, memory, disk, started_at, ended_at })
+            Ok(BilledAttempt { task, node, group, cpus, memory, disk, started_at, ended_at })
         };
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare_cached(&format!(
                 "SELECT task, node, (SELECT {group}), request, started_at, ended_at \
                  FROM attempts WHERE {}",
@@ -109,7 +113,7 @@ impl Store {
     }
 }
 
-fn once<T: Clone>(
+fn cached<T: Clone>(
     known: &mut FxHashMap<Box<str>, T>,
     key: &str,
     make: impl FnOnce() -> rusqlite::Result<T>,

@@ -4,16 +4,16 @@ use std::{path::Path, time::Duration};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{StoreError, choices};
+use super::{StoreError, values};
 
-/// Format `n` is what the first `n` make. One that has been released never changes.
+/// The first `n` migrations make format `n`. A migration that has been released never changes.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 /// "snug", in the header of the file.
 const APPLICATION_ID: i32 = 0x736e_7567;
-/// The fact that holds the store's id.
+/// The key of the store's id in `facts`.
 pub(super) const ID: &str = "id";
-/// For a backup tool that holds a lock.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for a lock that a backup tool holds.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const CACHED_STATEMENTS: usize = 64;
 
 pub(super) fn open_writer(file: &Path) -> Result<Connection, StoreError> {
@@ -61,18 +61,18 @@ pub(super) fn open_reader(file: &Path) -> Result<Connection, StoreError> {
 
 fn open(file: &Path, access: OpenFlags) -> Result<Connection, StoreError> {
     let connection = Connection::open_with_flags(file, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     Ok(connection)
 }
 
-/// In one transaction, so that a crash leaves the old format whole.
+/// Uses one transaction, so that a crash leaves the old format whole.
 fn migrate(connection: &mut Connection, from: usize) -> Result<(), StoreError> {
     let transaction = connection.transaction()?;
     MIGRATIONS[from..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
     if from == 0 {
         let id: String = std::iter::repeat_with(|| fastrand::digit(36)).take(6).collect();
-        choices::set_fact(&transaction, ID, &id)?;
+        values::set(&transaction, ID, &id)?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
     transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;

@@ -2,46 +2,49 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
-use rusqlite::params_from_iter;
+use rusqlite::{OptionalExtension, params_from_iter};
 
 use super::{
-    Store, StoreError,
+    StoreError,
     columns::{Json, Millis},
-    selection::Conditions,
+    conditions::Conditions,
+    database::Database,
 };
 use crate::{
     model::{AttemptSummary, EventKind, NodeId, TaskId},
-    protocol::AttemptLog,
+    protocol::{AttemptLog, Stored},
 };
 
 /// The events that meet every condition that is given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EventSelection {
-    /// Any of them; with none, any at all.
+    /// Any of these kinds. An empty list allows all.
     pub kinds: Vec<EventKind>,
     pub node: Option<NodeId>,
     pub task: Option<TaskId>,
-    /// Only those in this time that concern no one task.
+    /// Only events in this period that concern no single task.
     pub shared_during: Option<RangeInclusive<Duration>>,
-    /// Only those older than the one with this number.
+    /// Only events older than the one with this number.
     pub before: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct PastEvent {
-    /// Later events have higher ones.
+    /// Later events have higher numbers.
     pub number: i64,
     pub at: Duration,
     pub kind: String,
     pub node: Option<NodeId>,
-    /// With its name.
+    /// The task's id and name.
     pub task: Option<(TaskId, String)>,
     pub message: String,
 }
 
-impl Store {
+pub(crate) struct History<'a>(pub(super) &'a Database);
+
+impl History<'_> {
     /// The newest first.
-    pub(crate) fn select_events(
+    pub(crate) fn events(
         &self,
         selection: &EventSelection,
         limit: u32,
@@ -58,7 +61,7 @@ impl Store {
             .and("at >= ? AND task IS NULL", during.map(|time| Millis(*time.start())))
             .and("at <= ?", during.map(|time| Millis(*time.end())))
             .and("id < ?", *before);
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare(&format!(
                 "SELECT id, at, kind, node, task, (SELECT name FROM tasks WHERE tasks.id = task), \
                  message FROM events WHERE {} ORDER BY id DESC LIMIT {limit}",
@@ -72,9 +75,9 @@ impl Store {
         })
     }
 
-    /// How many there have been of each kind.
-    pub(crate) fn event_census(&self) -> Result<BTreeMap<String, u64>, StoreError> {
-        self.read(|db| {
+    /// How many events there have been of each kind.
+    pub(crate) fn count_events(&self) -> Result<BTreeMap<String, u64>, StoreError> {
+        self.0.read(|db| {
             let mut query = db.prepare_cached("SELECT kind, count(*) FROM events GROUP BY kind")?;
             let rows =
                 query.query_map([], |row| Ok((row.get(0)?, i64::cast_unsigned(row.get(1)?))))?;
@@ -82,9 +85,9 @@ impl Store {
         })
     }
 
-    /// Those that have started, the oldest first.
+    /// The task's attempts that have started, oldest first.
     pub(crate) fn started_attempts(&self, task: TaskId) -> Result<Vec<AttemptSummary>, StoreError> {
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare_cached(
                 "SELECT number, node, request, started_at, ended_at, peak_scratch, waited_for \
                  FROM attempts WHERE task = ? ORDER BY number",
@@ -114,9 +117,21 @@ impl Store {
         })
     }
 
-    /// Of the attempts that have ended, by number.
+    /// The outputs that were reported by the task's latest attempt to store any.
+    pub(crate) fn last_stored_outputs(&self, task: TaskId) -> Result<Vec<Stored>, StoreError> {
+        self.0.read(|db| {
+            let mut query = db.prepare_cached(
+                "SELECT log -> '$.report.stored' AS stored FROM logs \
+                 WHERE task = ? AND stored IS NOT NULL ORDER BY number DESC LIMIT 1",
+            )?;
+            let stored = query.query_row([task], |row| row.get::<_, Json<_>>(0)).optional()?;
+            Ok(stored.map_or_else(Vec::new, |stored| stored.0))
+        })
+    }
+
+    /// The logs of the attempts that have ended, by number.
     pub(crate) fn final_logs(&self, task: TaskId) -> Result<Vec<(u32, AttemptLog)>, StoreError> {
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare_cached("SELECT number, log FROM logs WHERE task = ?")?;
             let rows =
                 query.query_map([task], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))?;

@@ -5,8 +5,9 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, ToSql, params_from_iter};
 
 use super::{
-    Store, StoreError,
+    StoreError,
     columns::{Json, Millis},
+    database::Database,
 };
 use crate::{
     model::{EventKind, NodeId, TaskId},
@@ -16,7 +17,7 @@ use crate::{
     units::Bytes,
 };
 
-/// A task whose scratch grew all day has many more, which `snugfit why` sums up.
+/// A task whose scratch grew all day has many more events, which `snugfit why` sums up.
 const MOST_EVENTS: u32 = 50;
 
 /// Which tasks a list holds.
@@ -26,7 +27,7 @@ pub(crate) struct TesFilter {
     pub state: Option<tes::State>,
     /// A key, and its value unless any will do.
     pub tags: Vec<(String, Option<String>)>,
-    /// Only those that are older than this one.
+    /// Only tasks that are older than this one.
     pub before: Option<TaskId>,
 }
 
@@ -42,7 +43,7 @@ pub(crate) struct TesTask {
     /// Oldest first, as are the events.
     pub attempts: Vec<TesAttempt>,
     pub events: Vec<String>,
-    /// Of the attempt that decided it, once it has ended.
+    /// The log of the attempt that decided the task's outcome, once the task has ended.
     pub log: Option<AttemptLog>,
     /// The bytes that its document and log take in the store.
     pub size: u32,
@@ -55,23 +56,25 @@ pub(crate) struct TesAttempt {
     pub request: Request,
     pub started_at: Duration,
     pub ended_at: Option<Duration>,
-    /// That of the last executor that it started.
+    /// The exit code of the last executor that the attempt started.
     pub exit_code: Option<i32>,
 }
 
-impl Store {
+pub(crate) struct TesTasks<'a>(pub(super) &'a Database);
+
+impl TesTasks<'_> {
     /// This is what clients poll, so it reads one small row.
-    pub(crate) fn tes_state(&self, task: TaskId) -> Result<Option<tes::State>, StoreError> {
-        self.read(|db| {
+    pub(crate) fn state(&self, task: TaskId) -> Result<Option<tes::State>, StoreError> {
+        self.0.read(|db| {
             let mut query =
                 db.prepare_cached("SELECT state FROM tasks WHERE id = ? AND direct_key IS NULL")?;
             Ok(query.query_row([task], |row| row.get(0)).optional()?)
         })
     }
 
-    /// Zero for a task that has none. SQLite need not read the document for it.
+    /// Zero for a task with no document. SQLite can answer without reading the document.
     pub(crate) fn document_size(&self, task: TaskId) -> Result<Bytes, StoreError> {
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query =
                 db.prepare_cached("SELECT octet_length(document) FROM documents WHERE task = ?")?;
             Ok(query.query_row([task], |row| row.get(0)).optional()?.unwrap_or_default())
@@ -79,22 +82,22 @@ impl Store {
     }
 
     /// Newest first.
-    pub(crate) fn tes_list(
+    pub(crate) fn list(
         &self,
         filter: &TesFilter,
         limit: u32,
     ) -> Result<Vec<(TaskId, tes::State)>, StoreError> {
         let (ids, values) = filter.query(&limit);
         let sql = format!("SELECT id, state FROM tasks WHERE id IN ({ids}) ORDER BY id DESC");
-        self.read(|db| {
+        self.0.read(|db| {
             let mut query = db.prepare_cached(&sql)?;
             let rows = query.query_map(params_from_iter(values), |row| row.try_into())?;
             Ok(rows.collect::<Result<_, _>>()?)
         })
     }
 
-    pub(crate) fn tes_task(&self, id: TaskId) -> Result<Option<TesTask>, StoreError> {
-        self.read(|db| {
+    pub(crate) fn task(&self, id: TaskId) -> Result<Option<TesTask>, StoreError> {
+        self.0.read(|db| {
             let Some(mut task) = task(db, id).optional()? else { return Ok(None) };
             if task.state != tes::State::Queued {
                 (task.attempts, task.events) = (attempts(db, id)?, events(db, id)?);
@@ -127,7 +130,7 @@ impl TesFilter {
             values.extend(value.as_ref().map(|value| value as &dyn ToSql));
         }
         if let Some(prefix) = &self.name_prefix {
-            // No UTF-8 text holds that byte.
+            // No UTF-8 text holds the byte 0xff, so it sorts after every name with the prefix.
             conditions.push("name >= ? AND name < ? || x'ff'");
             values.extend([prefix as &dyn ToSql, prefix]);
         }
@@ -194,7 +197,7 @@ fn attempts(db: &Connection, id: TaskId) -> rusqlite::Result<Vec<TesAttempt>> {
     rows.collect()
 }
 
-/// Without those that only repeat the task's reason, or a wait that is over.
+/// Leaves out the events that only repeat the task's reason, or describe a wait that is over.
 fn events(db: &Connection, id: TaskId) -> rusqlite::Result<Vec<String>> {
     let mut query = db.prepare_cached(
         "SELECT message FROM (SELECT id, message FROM events \

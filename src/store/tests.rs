@@ -1,13 +1,14 @@
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
+use rusqlite::Connection;
 use tempfile::TempDir;
 
-use super::*;
+use super::{handle::DATABASE, *};
 use crate::{
     catalog::{Catalog, Provider},
     control,
     control::{ControlSettings, State},
-    model::{Buying, Fact},
+    model::{Buying, Fact, TaskId},
     plan::Policy,
     task::Request,
     tes,
@@ -24,7 +25,7 @@ fn task(name: &str) -> PackedTask {
 }
 
 fn recover(store: &Store) -> State {
-    let (catalog, ledger) = (Catalog::built_in(Provider::Aws), store.ledger().unwrap());
+    let (catalog, ledger) = (Catalog::built_in(Provider::Aws), store.rounds().ledger().unwrap());
     State::recover(&catalog, &Policy::default(), ControlSettings::default(), ledger, NOW).unwrap()
 }
 
@@ -37,15 +38,18 @@ fn a_task_that_the_step_never_heard_of_is_submitted_again() {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path()).unwrap();
     let [heard, unheard] =
-        store.add_tasks(&[task("a"), task("b")], NOW).unwrap().try_into().unwrap();
+        store.submissions().add(&[task("a"), task("b")], NOW).unwrap().try_into().unwrap();
     let mut state = recover(&store);
     control::step(&mut state, vec![Fact::Submitted(heard)], NOW);
-    store.record(&Round { progress: state.take_progress(), ..Round::default() }).unwrap();
+    store.rounds().record(&Round { progress: state.take_progress(), ..Round::default() }).unwrap();
     drop(store);
 
     let store = Store::open(folder.path()).unwrap();
     assert_eq!(recover(&store).tally().waiting, 1);
-    assert_eq!(store.submissions_after(store.ledger().unwrap().last_task()).unwrap(), [unheard]);
+    assert_eq!(
+        store.submissions().after(store.rounds().ledger().unwrap().last_task()).unwrap(),
+        [unheard]
+    );
 }
 
 #[test]
@@ -53,14 +57,14 @@ fn ids_and_choices_last_and_ids_belong_to_one_store() {
     let (folder, other) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let store = Store::open(folder.path()).unwrap();
     let (id, preferences) = (store.tes_id(TaskId(7)), [("limits.nodes".into(), 3.into())].into());
-    store.set_buying(Buying::Paused).unwrap();
-    store.set_preferences(&preferences).unwrap();
+    store.settings().set_buying(Buying::Paused).unwrap();
+    store.settings().set_preferences(&preferences).unwrap();
     drop(store);
 
     let store = Store::open(folder.path()).unwrap();
     assert_eq!([store.task_id(&id), store.task_id("t7")], [Some(TaskId(7)); 2]);
-    assert_eq!(store.buying().unwrap(), Buying::Paused);
-    assert_eq!(store.preferences().unwrap(), preferences);
+    assert_eq!(store.settings().buying().unwrap(), Buying::Paused);
+    assert_eq!(store.settings().preferences().unwrap(), preferences);
     assert_eq!(Store::open(other.path()).unwrap().task_id(&id), None);
 }
 
@@ -98,12 +102,12 @@ fn a_database_that_cannot_be_used_is_named_and_left_as_it_is() {
 fn a_write_that_finds_no_room_stores_nothing_and_harms_nothing() {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path()).unwrap();
-    let limit = |pages: u32| store.0.writer.locked().pragma_update(None, "max_page_count", pages);
-    store.add_tasks(&[task("kept")], NOW).unwrap();
+    let limit = |pages: u32| store.database().set_pragma("max_page_count", pages);
+    store.submissions().add(&[task("kept")], NOW).unwrap();
     limit(1).unwrap();
     let large = [task("lost"), task(&"x".repeat(100_000))];
-    assert!(matches!(store.add_tasks(&large, NOW), Err(StoreError::Full)));
-    assert_eq!(store.submissions_after(TaskId(0)).unwrap().len(), 1);
+    assert!(matches!(store.submissions().add(&large, NOW), Err(StoreError::Full)));
+    assert_eq!(store.submissions().after(TaskId(0)).unwrap().len(), 1);
     limit(10_000).unwrap();
-    assert_eq!(store.add_tasks(&large, NOW).unwrap()[0].task, TaskId(2));
+    assert_eq!(store.submissions().add(&large, NOW).unwrap()[0].task, TaskId(2));
 }

@@ -35,8 +35,8 @@ pub(super) struct Args {
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let cache = PriceCache::of_user();
     let cache = cache.context("there is nowhere to keep prices; set HOME or XDG_CACHE_HOME")?;
-    // What is cached is not read, since it may be what needs mending.
-    let list = fetch(&args.fleet.recipe(Purpose::Estimate)?.for_refresh()?)?;
+    // The cache is not read, since a damaged one may be the reason for the refresh.
+    let list = fetch(&args.fleet.raw_settings(Purpose::Estimate)?.for_refresh()?)?;
     let file = cache.save(&list).context("cannot keep the prices")?;
 
     let PriceList { cloud, region, date, node_types, .. } = &list;

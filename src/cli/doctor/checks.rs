@@ -8,7 +8,6 @@ use crate::{
     control::State,
     model::Market,
     plan::{Planner, PolicyError},
-    protocol::Check,
     report::{
         Finding,
         Health::{Failed, Ok as Fine, Warning},
@@ -56,9 +55,4 @@ fn spot(settings: &Settings, planner: &Planner) -> Option<Finding> {
         Finding::new(Warning, "spot", "the catalog has no spot prices, so all is bought on demand")
             .cured_by("run `snugfit catalog refresh`, or give a ceiling: --node-types TYPE:0.42")
     })
-}
-
-pub(super) fn of_check(Check { subject, found, cure, is_vital }: Check) -> Finding {
-    let Some(cure) = cure else { return Finding::new(Fine, &subject, found) };
-    Finding::new(if is_vital { Failed } else { Warning }, &subject, found).cured_by(cure)
 }

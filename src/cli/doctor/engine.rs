@@ -1,6 +1,6 @@
-//! The engine: whether it goes with the cloud, and whatever it can try of itself.
+//! The engine: whether it works with the cloud, and its own checks.
 
-use super::checks::of_check;
+use super::finding::of_check;
 use crate::{
     catalog::EngineKind,
     config::Settings,
@@ -19,7 +19,8 @@ pub(super) fn examine(settings: &Settings, planner: &Planner) -> Vec<Finding> {
     }
 }
 
-/// They make nothing. The local engine is tried with this machine, and Batch with the account.
+/// These checks create nothing. The local engine is checked with this machine, and Azure Batch
+/// with the account.
 fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
     match settings.policy.engine {
         EngineKind::Local | EngineKind::AzureBatch => Vec::new(),

@@ -31,7 +31,7 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
     findings
 }
 
-/// With none named, to have none is no failure: a task without an image needs none.
+/// A missing runtime only warns unless one was named, since a task without an image needs none.
 fn runtime(settings: &RunnerSettings) -> Finding {
     let health = if settings.runtime.is_some() { Failed } else { Warning };
     let found = match runner::detect(settings) {
@@ -66,17 +66,17 @@ fn volume_tools() -> Finding {
     Finding::new(Warning, "btrfs", message).cured_by("install btrfs-progs and util-linux")
 }
 
-/// Readies the machine as a run does, and clears it again.
+/// Prepares the machine as a run does, and clears it again.
 fn isolation(settings: &Settings) -> Vec<Finding> {
     let failed = |error| {
         Finding::new(Failed, "temporary folder", error)
             .cured_by("set TMPDIR to a folder that you can write")
     };
-    let site = match LocalHost::open(settings.local_cloud.clone(), |_| {}) {
-        Ok(site) => site,
+    let host = match LocalHost::open(settings.local_cloud.clone(), |_| {}) {
+        Ok(host) => host,
         Err(error) => return vec![failed(error)],
     };
-    let cgroups = match site.cgroup() {
+    let cgroups = match host.cgroup() {
         Ok(cgroup) if cgroup.can_limit_cpus() => {
             Finding::new(Fine, "cgroups", "tasks can be limited and held")
         }
@@ -87,17 +87,17 @@ fn isolation(settings: &Settings) -> Vec<Finding> {
                 .cured_by(format!("{AS_ROOT} and /sys/fs/cgroup writable"))
         }
     };
-    let loop_devices = match site.lack_of_volumes() {
+    let loop_devices = match host.lack_of_volumes() {
         None => Finding::new(Fine, "loop devices", "scratch can have a size, and grow"),
         Some(why) => {
             Finding::new(Warning, "loop devices", format!("{why}: scratch is a plain folder"))
                 .cured_by(format!("{AS_ROOT}, /dev/loop-control, and btrfs in the kernel"))
         }
     };
-    [cgroups, loop_devices].into_iter().chain(site.close().err().map(failed)).collect()
+    [cgroups, loop_devices].into_iter().chain(host.close().err().map(failed)).collect()
 }
 
-/// It is not made, and not locked: a server may be using it.
+/// The folder is neither made nor locked, since a server may be using it.
 pub(super) fn state_folder(folder: &Path) -> Finding {
     let found = |status, what: &str| {
         Finding::new(status, "state folder", format!("{}: {what}", folder.display()))

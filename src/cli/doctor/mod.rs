@@ -2,6 +2,7 @@
 
 mod checks;
 mod engine;
+mod finding;
 mod machine;
 mod paid;
 
@@ -45,6 +46,6 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn examine(args: &Args) -> anyhow::Result<Vec<Finding>> {
-    let settings = args.tasks.recipe(&args.fleet)?.assemble(&BTreeMap::new())?;
+    let settings = args.tasks.raw_settings(&args.fleet)?.assemble(&BTreeMap::new())?;
     Ok(checks::examine(&settings, &args.tasks.state_dir()?)?)
 }

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::checks::of_check;
+use super::finding::of_check;
 use crate::{
     cloud,
     cloud::{AccountSettings, Check},
     config::Settings,
     engine::azure_batch,
-    gateway::Boot,
+    gateway::BootScripts,
     plan::Planner,
     report::{
         Finding,
@@ -52,7 +52,7 @@ fn limit(settings: &Settings) -> Finding {
     }
 }
 
-/// An image can ask for a larger one or another type, so no plan counts it.
+/// An image can ask for a larger boot disk or another type, so no plan counts that disk.
 fn boot_disks(account: &AccountSettings) -> Finding {
     let size = account.boot_disk();
     let price = account.provider().general_ssd().hourly_price(size);
@@ -83,11 +83,11 @@ fn orphans(account: &AccountSettings, settings: &Settings) -> Finding {
 }
 
 pub(super) fn booting(settings: &Settings, planner: &Planner) -> Vec<Finding> {
-    let boot = match Boot::new(settings, "", Path::new("")) {
+    let boot = match BootScripts::new(settings, "", Path::new("")) {
         Ok(boot) => boot,
         Err(fault) => return vec![of_check(Check::of("boot script", Err(fault)))],
     };
-    let size = format!("at most {} of {} bytes", boot.largest(), Boot::LARGEST_SCRIPT);
+    let size = format!("at most {} of {} bytes", boot.largest(), BootScripts::LARGEST_SCRIPT);
     let mut findings = vec![Finding::new(Fine, "boot script", size)];
     if settings.node.server_url.as_ref().is_some_and(|url| url.scheme() == "http") {
         let message = "it is a loopback address, which on a node is that node itself";
@@ -99,7 +99,7 @@ pub(super) fn booting(settings: &Settings, planner: &Planner) -> Vec<Finding> {
         let cure = "set it to the commands that join a node to the engine";
         findings.push(Finding::new(Warning, "engine.join_script", message).cured_by(cure));
     }
-    // The others are bought only for a task that asks for them, and refused unbought.
+    // Other types are bought only on request, and a launch with no binary is refused at no cost.
     let chosen = planner.offers().iter().filter(|offer| planner.admits_empty(offer));
     for arch in chosen.map(|offer| offer.node_type.arch).collect::<BTreeSet<Arch>>() {
         let finding = boot.check_binary(arch).map(|()| "nodes can download it".to_owned());

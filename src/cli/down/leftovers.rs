@@ -16,7 +16,7 @@ use crate::{
 
 const LISTING_PAUSE: Duration = Duration::from_secs(2);
 
-/// Adds what it deletes to `so_far`. It fails if anything is left.
+/// Adds what it deletes to `so_far`, and fails if anything is left.
 pub(super) fn delete(settings: &Settings, so_far: Outcome) -> anyhow::Result<Outcome> {
     let Some(account) = &settings.account else { return Ok(so_far) };
     let (provider, region) = (account.provider(), settings.region.as_deref());
@@ -63,7 +63,7 @@ pub(super) fn delete(settings: &Settings, so_far: Outcome) -> anyhow::Result<Out
     Ok(Outcome { deleted_nodes, deleted_volumes, ..so_far })
 }
 
-/// Nodes, and volumes.
+/// The numbers of nodes and of volumes.
 fn count<'a>(things: impl IntoIterator<Item = &'a Owned>) -> (u64, u64) {
     things.into_iter().fold((0, 0), |(nodes, volumes), it| match it {
         Owned::Node(_) => (nodes + 1, volumes),

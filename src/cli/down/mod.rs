@@ -1,14 +1,13 @@
 //! `snugfit down`: through the server if one is running, and otherwise in its place.
 
 mod leftovers;
+mod outcome;
 
-use std::{
-    collections::BTreeMap, io, io::Write, path::Path, process::ExitCode, thread, time::Duration,
-};
+use std::{collections::BTreeMap, path::Path, process::ExitCode, thread, time::Duration};
 
 use anyhow::bail;
-use serde::Serialize;
 
+use self::outcome::Outcome;
 use super::{fleet::FleetOptions, logging, operate::ClientOptions, output};
 use crate::{
     client::ClientError,
@@ -41,7 +40,7 @@ pub(super) struct Args {
     fleet: FleetOptions,
 }
 
-/// What there is at one moment.
+/// The fleet and the tasks at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Holdings {
     nodes: u64,
@@ -50,20 +49,11 @@ struct Holdings {
     waiting_tasks: u64,
 }
 
-/// What was done.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-struct Outcome {
-    deleted_nodes: u64,
-    deleted_volumes: u64,
-    /// Those that stay queued.
-    waiting_tasks: u64,
-}
-
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let outcome = match args.client.named_server() {
         None => in_state_folder(&args)?,
         Some(_) => match through_server(&args) {
-            // The default folder may be another server's, so only one that was named stands in.
+            // The default folder may be another server's, so fall back only to a named one.
             Err(error) if is_unreachable(&error) && args.client.state_dir.is_some() => {
                 in_state_folder(&args)?
             }
@@ -83,7 +73,8 @@ fn is_unreachable(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(ClientError::Unreachable { .. }))
 }
 
-/// The folder's lock tells whether its server is running: one that was killed leaves its URL.
+/// The folder's lock shows whether its server is running. Its URL file does not, since a kill
+/// leaves that behind.
 fn in_state_folder(args: &Args) -> anyhow::Result<Outcome> {
     let Some(folder) = args.client.folder() else { return without_state(args, None) };
     if Store::is_in_use(&folder)? {
@@ -92,14 +83,15 @@ fn in_state_folder(args: &Args) -> anyhow::Result<Outcome> {
     if !Store::exists(&folder).map_err(StoreError::from)? {
         return without_state(args, Some(&folder));
     }
-    let options = ServiceOptions::for_going_down(&folder, args.fleet.recipe(Purpose::Serve)?)?;
+    let options =
+        ServiceOptions::for_going_down(&folder, args.fleet.raw_settings(Purpose::Serve)?)?;
     output::notice(&format!(
         "no server is running, so this takes its place in {}",
         folder.display()
     ));
     // The service logs what it cannot delete.
     logging::start_warnings();
-    let settings = options.recipe.assemble(&BTreeMap::new())?;
+    let settings = options.raw_settings.assemble(&BTreeMap::new())?;
     let outcome = match Service::open_without_listening(options, args.now) {
         Ok(service) => {
             let outcome = in_place_of_server(&service, args.now);
@@ -116,14 +108,14 @@ fn in_state_folder(args: &Args) -> anyhow::Result<Outcome> {
         }
         Err(error) => return Err(error.into()),
     };
-    // An earlier state folder may have left some that this one has no record of.
+    // An earlier state folder may have left nodes that this one has no record of.
     leftovers::delete(&settings, outcome)
 }
 
 fn through_server(args: &Args) -> anyhow::Result<Outcome> {
     let client = args.client.connect()?;
     let before: Overview = client.get(&["overview"], &())?;
-    client.order::<Overview>(&["down"], &DownQuery { now: Some(args.now) })?;
+    client.post_query::<Overview>(&["down"], &DownQuery { now: Some(args.now) })?;
     await_empty_fleet(Holdings::from(&before), args.now, || {
         let overview: Overview = client.get(&["overview"], &())?;
         if overview.buying == Buying::On {
@@ -143,7 +135,7 @@ fn in_place_of_server(service: &Service, is_now: bool) -> anyhow::Result<Outcome
     let before = look();
     service.go_down(is_now)?;
     await_empty_fleet(before, is_now, || {
-        service.stall().map_or(Ok(look()), |stall| bail!("{stall}"))
+        service.store_failure().map_or(Ok(look()), |stall| bail!("{stall}"))
     })
 }
 
@@ -168,14 +160,14 @@ fn await_empty_fleet(
     is_now: bool,
     mut look: impl FnMut() -> anyhow::Result<Holdings>,
 ) -> anyhow::Result<Outcome> {
-    let mut told = None;
+    let mut shown = None;
     loop {
         let Holdings { nodes, volumes, running_tasks, waiting_tasks } = look()?;
         if nodes + volumes == 0 {
             let (deleted_nodes, deleted_volumes) = (before.nodes, before.volumes);
             return Ok(Outcome { deleted_nodes, deleted_volumes, waiting_tasks });
         }
-        if told.replace((running_tasks, nodes)) != Some((running_tasks, nodes)) {
+        if shown.replace((running_tasks, nodes)) != Some((running_tasks, nodes)) {
             let (tasks, left) = (counted(running_tasks, "task"), holdings(nodes, volumes));
             output::notice(&match (running_tasks, is_now) {
                 (0, _) => format!("deleting {left}"),
@@ -193,21 +185,5 @@ impl From<&Overview> for Holdings {
     fn from(overview: &Overview) -> Self {
         let Overview { nodes, volumes, running_tasks, waiting_tasks, .. } = *overview;
         Self { nodes, volumes, running_tasks, waiting_tasks }
-    }
-}
-
-impl Outcome {
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        match (self.deleted_nodes, self.deleted_volumes) {
-            (0, 0) => writeln!(out, "There is no node or volume to delete.")?,
-            (nodes, volumes) => {
-                writeln!(out, "Deleted {}; none is left.", holdings(nodes, volumes))?
-            }
-        }
-        if self.waiting_tasks > 0 {
-            let tasks = counted(self.waiting_tasks, "task");
-            writeln!(out, "{tasks} will wait until `snugfit resume`.")?;
-        }
-        Ok(())
     }
 }

@@ -74,7 +74,7 @@ fn note_dry_run(is_dry_run: bool) {
 }
 
 pub(super) fn pause(PauseArgs { client: options }: &PauseArgs) -> anyhow::Result<()> {
-    let overview: Overview = options.connect()?.order(&["pause"], &())?;
+    let overview: Overview = options.connect()?.post_query(&["pause"], &())?;
     options.show(&overview, |out| {
         writeln!(out, "No node will be bought until `snugfit resume`.")?;
         let Overview { nodes, volumes, hourly_cost, free, .. } = overview;
@@ -89,6 +89,6 @@ pub(super) fn pause(PauseArgs { client: options }: &PauseArgs) -> anyhow::Result
 }
 
 pub(super) fn resume(ResumeArgs { client: options }: &ResumeArgs) -> anyhow::Result<()> {
-    let overview: Overview = options.connect()?.order(&["resume"], &())?;
+    let overview: Overview = options.connect()?.post_query(&["resume"], &())?;
     options.show(&overview, |out| writeln!(out, "Nodes are bought again as tasks need them."))
 }

@@ -20,10 +20,10 @@ use crate::{
     units::excerpt,
 };
 
-/// How many a table has unless more are asked for. JSON has them all.
+/// How many tasks a table has unless more are asked for. JSON has them all.
 const LISTED: u32 = 50;
-/// How many stories or logs a glob brings.
-const TOLD: u32 = 10;
+/// How many tasks `why` and `logs` show for a glob.
+const DETAILED: u32 = 10;
 
 /// List a server's tasks, with the reason for each that waits or failed
 #[derive(Debug, clap::Args)]
@@ -135,7 +135,7 @@ pub(super) fn list(args: ListArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Joins as many pages as it takes.
+/// The newest tasks that match, from as many pages as that takes.
 fn newest(client: &Client, mut query: TaskQuery, limit: u32) -> anyhow::Result<TaskPage> {
     let mut fetch = |page_token, listed: usize| {
         query.page_size = Some((limit - listed as u32).min(MAX_PAGE_SIZE));
@@ -170,7 +170,7 @@ fn show_each<T: serde::Serialize + serde::de::DeserializeOwned>(
     write: impl Fn(&mut dyn Write, &[T]) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     let (client, is_glob) = (options.connect()?, id.contains(['*', '?']));
-    let TaskPage { count, tasks, .. } = find(&client, id, if is_glob { TOLD } else { 1 })?;
+    let TaskPage { count, tasks, .. } = find(&client, id, if is_glob { DETAILED } else { 1 })?;
     let ask = |task: &Task| client.get(&["tasks", &task.id, route], &());
     let answers: Vec<T> = tasks.iter().rev().map(ask).collect::<Result<_, _>>()?;
     match is_glob {
@@ -180,7 +180,7 @@ fn show_each<T: serde::Serialize + serde::de::DeserializeOwned>(
     }?;
     if count > tasks.len() as u64 {
         let shown = if is_glob {
-            format!("these are the newest {TOLD}")
+            format!("these are the newest {DETAILED}")
         } else {
             "this is the newest".into()
         };

@@ -6,21 +6,21 @@ use std::{
     thread,
 };
 
-use crate::{cli::signals, service::Post};
+use crate::{cli::signals, service::FactSender};
 
 /// The first signal that asked the run to end.
 pub(super) struct Interrupts(Arc<OnceLock<i32>>);
 
 impl Interrupts {
-    /// From now on, passes each such signal to the driver instead of dying of it.
-    pub(super) fn forward_to(post: Post) -> io::Result<Self> {
+    /// Turns each signal that would end the process into an interrupt of the loop.
+    pub(super) fn forward_to(sender: FactSender) -> io::Result<Self> {
         let mut signals = signals::requests_to_end()?;
         let first = Arc::new(OnceLock::new());
         let interrupts = Self(Arc::clone(&first));
         thread::Builder::new().spawn(move || {
             for signal in signals.forever() {
                 first.get_or_init(|| signal);
-                post.interrupt();
+                sender.interrupt();
             }
         })?;
         Ok(interrupts)

@@ -1,136 +1,64 @@
 //! `snugfit run`.
 
-mod here;
+mod args;
 mod interrupts;
+mod local;
+mod outcome;
 mod price;
 mod progress;
 mod remote;
 
-use std::{collections::BTreeMap, io, path::PathBuf, process::ExitCode};
+pub(super) use args::Args;
+
+use std::{collections::BTreeMap, io, process::ExitCode};
 
 use anyhow::{Context, ensure};
-use clap::builder::NonEmptyStringValueParser;
-use remote::RemoteOptions;
 
-use super::{
-    TASK_FAILED, fleet::FleetOptions, memory::MemoryGuard, output, output::Page,
-    runtime::RuntimeOptions,
-};
+use self::outcome::RunOutcome;
+use super::{TASK_FAILED, memory::MemoryGuard, output, output::Page};
 use crate::{
     config::{Purpose, Settings},
-    model::{Event, Summary, TaskState},
+    model::TaskState,
     report::RunReport,
-    service::{TaskList, Venue, check_pair},
+    service::{Location, TaskList, check_pair},
     task::Program,
     units::{Bytes, Millicores},
     workload,
 };
 
-/// Run a file's tasks, or one command, on this machine or in a cloud
-///
-/// Here, each task runs in the current folder, with TMPDIR set to its scratch. As root, it is held to its
-/// cpus and memory, and its scratch is a filesystem that grows. A task with an image runs in a
-/// container. In a cloud every task needs an image, and the price is put to you first. Everything
-/// is removed at the end.
-#[derive(Debug, clap::Args)]
-#[command(
-    override_usage = "snugfit run [OPTIONS] FILE\n       snugfit run [OPTIONS] -- CMD...",
-    after_help = "\
-Examples:
-  snugfit run tasks.csv
-  snugfit run tasks.csv --catalog nodes.csv --html report.html
-  snugfit run --cpus 2 --memory 4GiB --disk 10GiB -- sort -o sorted.txt big.txt
-  snugfit run --image ubuntu:24.04 -- sort -o sorted.txt big.txt
-  snugfit run tasks.json --config batch.toml --yes"
-)]
-pub(super) struct Args {
-    /// A task table (CSV or TSV) with a `command` column, or TES JSON; `-` reads standard input
-    file: Option<PathBuf>,
-
-    /// Caught only to say that a command goes after `--`
-    #[arg(hide = true)]
-    stray: Vec<String>,
-
-    /// One program and its arguments. It reads standard input, and its status is returned
-    #[arg(last = true, value_name = "CMD")]
-    command: Vec<String>,
-
-    /// CMD's cpus [default: 1]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    cpus: Option<Millicores>,
-
-    /// CMD's memory [default: 2GiB, or all that a smaller machine has]
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<Bytes>,
-
-    /// CMD's scratch, before it grows [default: 20GiB]
-    #[arg(long, value_name = "SIZE")]
-    disk: Option<Bytes>,
-
-    /// Run CMD in a container of this image, with the current folder mounted
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    image: Option<String>,
-
-    #[command(flatten)]
-    runtime: RuntimeOptions,
-
-    /// Print one JSON document; tasks' output then goes to standard error
-    #[arg(long)]
-    json: bool,
-
-    /// Also write a self-contained report with a timeline
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-
-    #[command(flatten)]
-    fleet: FleetOptions,
-
-    #[command(flatten)]
-    remote: RemoteOptions,
-}
-
-/// What came of a run.
-struct Ran {
-    summary: Summary,
-    events: Vec<Event>,
-    interrupt_status: Option<u8>,
-    /// Some nodes or volumes could not be deleted, which the user has been told.
-    is_fleet_left: bool,
-}
-
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     crate::host::system::require_linux("`snugfit run`")?;
-    let recipe = args.runtime.added_to(args.fleet.recipe(Purpose::Run)?);
-    let settings = recipe.assemble(&BTreeMap::new())?;
+    let raw_settings = args.runtime.added_to(args.fleet.raw_settings(Purpose::Run)?);
+    let settings = raw_settings.assemble(&BTreeMap::new())?;
     settings.notices.iter().for_each(|notice| output::notice(notice));
     check_pair(&settings)?;
-    let venue = if settings.policy.engine.capabilities().runs_on_this_machine() {
-        Venue::Here
+    let location = if settings.policy.engine.capabilities().runs_on_this_machine() {
+        Location::Local
     } else {
-        Venue::Remote
+        Location::Remote
     };
-    let batch = args.batch(&settings, venue)?;
+    let tasks = args.task_list(&settings, location)?;
     let page = args.html.as_deref().map(Page::create).transpose()?;
-    let ran = match venue {
-        Venue::Here => here::run(&args, &batch, &settings)?,
-        Venue::Remote => remote::run(&args, &batch, recipe, &settings)?,
+    let outcome = match location {
+        Location::Local => local::run(&args, &tasks, &settings)?,
+        Location::Remote => remote::run(&args, &tasks, raw_settings, &settings)?,
     };
     let report = RunReport {
         title: &args.title(),
-        summary: &ran.summary,
-        events: &ran.events,
-        task_name: &|task| batch.name(task),
+        summary: &outcome.summary,
+        events: &outcome.events,
+        task_name: &|task| tasks.name(task),
         catalog: &settings.catalog,
         simulation: None,
     };
     args.print(&report)?;
     page.map(|page| page.write(&report)).transpose()?;
-    Ok(ExitCode::from(ran.interrupt_status.unwrap_or_else(|| args.status(&ran))))
+    Ok(ExitCode::from(outcome.interrupt_status.unwrap_or_else(|| args.status(&outcome))))
 }
 
 impl Args {
-    fn batch(&self, settings: &Settings, venue: Venue) -> anyhow::Result<TaskList> {
-        let Some(file) = &self.file else { return self.lone_command(settings, venue) };
+    fn task_list(&self, settings: &Settings, location: Location) -> anyhow::Result<TaskList> {
+        let Some(file) = &self.file else { return self.lone_command(settings, location) };
         ensure!(
             self.stray.is_empty(),
             "`run` takes one file of tasks; to run a command, put `--` before it: \
@@ -161,14 +89,14 @@ impl Args {
         let workload = workload::read(file, &settings.task_defaults)?;
         memory.lift_cap();
         let notices = workload.notices.clone();
-        let batch = TaskList::new(workload, settings.runner.clone(), venue);
-        let batch = batch.with_context(|| file.display().to_string())?;
-        memory.check(batch.len())?;
-        notices.iter().chain(batch.warnings()).for_each(|notice| output::notice(notice));
-        Ok(batch)
+        let tasks = TaskList::new(workload, settings.runner.clone(), location);
+        let tasks = tasks.with_context(|| file.display().to_string())?;
+        memory.check(tasks.len())?;
+        notices.iter().chain(tasks.warnings()).for_each(|notice| output::notice(notice));
+        Ok(tasks)
     }
 
-    fn lone_command(&self, settings: &Settings, venue: Venue) -> anyhow::Result<TaskList> {
+    fn lone_command(&self, settings: &Settings, location: Location) -> anyhow::Result<TaskList> {
         ensure!(
             !self.command.is_empty(),
             "there is nothing to run; give a file of tasks, or a command after `--`"
@@ -188,7 +116,7 @@ impl Args {
             request,
             self.disk.is_some(),
             settings.runner.clone(),
-            venue,
+            location,
         )?)
     }
 
@@ -208,10 +136,11 @@ impl Args {
         }
     }
 
-    fn status(&self, ran: &Ran) -> u8 {
-        let Some(failed) = ran.summary.tasks.iter().find(|task| task.state != TaskState::Complete)
+    fn status(&self, outcome: &RunOutcome) -> u8 {
+        let Some(failed) =
+            outcome.summary.tasks.iter().find(|task| task.state != TaskState::Complete)
         else {
-            return if ran.is_fleet_left { TASK_FAILED } else { 0 };
+            return if outcome.is_fleet_left { TASK_FAILED } else { 0 };
         };
         let own = failed.exit_status.filter(|&status| self.file.is_none() && status != 0);
         own.and_then(|status| u8::try_from(status).ok()).unwrap_or(TASK_FAILED)

@@ -1,4 +1,4 @@
-//! Putting a paid cloud's price to the user before anything is bought.
+//! Asking the user to agree to a paid cloud's price before anything is bought.
 
 use std::{
     io,
@@ -18,9 +18,9 @@ use crate::{
 };
 
 /// Fails unless the user agrees, or nothing is paid for.
-pub(super) fn agree(batch: &TaskList, settings: &Settings, has_agreed: bool) -> anyhow::Result<()> {
+pub(super) fn agree(tasks: &TaskList, settings: &Settings, has_agreed: bool) -> anyhow::Result<()> {
     let CloudKind::Paid(provider) = settings.cloud else { return Ok(()) };
-    let plan = plan::plan(&settings.catalog, &settings.policy, &batch.tasks())?;
+    let plan = plan::plan(&settings.catalog, &settings.policy, &tasks.tasks())?;
     output::notice(&format!("on {provider}, {}", quote(&plan, settings.policy.max_hourly_cost)));
     if has_agreed {
         return Ok(());
@@ -46,8 +46,8 @@ fn quote(plan: &Plan, limit: Option<Dollars>) -> String {
         Some(limit) => format!("Growth and retries can raise that to {limit} (--max-hourly-cost)."),
         None => "Growth and retries can raise that WITHOUT LIMIT (--max-hourly-cost).".to_owned(),
     });
-    let waiting: u64 = plan.waiting.iter().map(|tasks| tasks.count).sum();
-    let unfit: u64 = plan.unfit.iter().map(|tasks| tasks.count).sum();
+    let waiting: u64 = plan.waiting.iter().map(|group| group.count).sum();
+    let unfit: u64 = plan.unfit.iter().map(|group| group.count).sum();
     for (count, fate) in [(waiting, "will wait for a limit"), (unfit, "can never fit")] {
         let tasks = counted(count, "task");
         lines.extend((count > 0).then(|| format!("{tasks} {fate}; `snugfit plan` says why.")));

@@ -29,10 +29,10 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 /// Output without line ends is passed on in pieces of this many bytes.
 const LONGEST_LINE: u64 = 1 << 16;
 /// A process that could not be killed may keep the tasks' output open for good.
-const RELAY_PATIENCE: Duration = Duration::from_secs(2);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Progress<'a> {
-    batch: &'a TaskList,
+    tasks: &'a TaskList,
     style: Style,
     is_json: bool,
     shows_nodes: bool,
@@ -47,7 +47,7 @@ enum Style {
     Lines {
         last: Option<(Instant, Tally)>,
     },
-    /// Tasks' output passes through a relay, which keeps it off the bar and hangs up when done.
+    /// Tasks' output passes through a relay, which keeps it off the bar and closes `relay` at the end.
     Bar {
         bar: ProgressBar,
         relay: Receiver<()>,
@@ -57,14 +57,14 @@ enum Style {
 impl<'a> Progress<'a> {
     /// Also gives the streams that tasks must have to go with it.
     pub(super) fn new(
-        batch: &'a TaskList,
+        tasks: &'a TaskList,
         is_command: bool,
         is_json: bool,
     ) -> io::Result<(Self, Streams)> {
         let stderr = || io::stderr().as_fd().try_clone_to_owned();
         let output = is_json.then(stderr).transpose()?;
         let mut streams = Streams { has_input: is_command, output, errors: None };
-        let bar = ProgressBar::new(batch.len() as u64);
+        let bar = ProgressBar::new(tasks.len() as u64);
         let style = if is_command {
             Style::EventsOnly
         } else if bar.is_hidden() {
@@ -82,26 +82,26 @@ impl<'a> Progress<'a> {
         };
         let (shows_nodes, notes_shown, events) = Default::default();
         let start = Instant::now();
-        Ok((Self { batch, style, is_json, shows_nodes, notes_shown, start, events }, streams))
+        Ok((Self { tasks, style, is_json, shows_nodes, notes_shown, start, events }, streams))
     }
 
-    /// For nodes that take minutes to come, and cost money.
+    /// Also shows routine events of nodes, for a run whose nodes take minutes to boot and cost money.
     pub(super) fn show_nodes(&mut self) {
         self.shows_nodes = true;
     }
 
-    /// Call it once the streams are closed. Returns every event of the run.
+    /// Call this once the streams are closed. Returns every event of the run.
     pub(super) fn finish(self) -> Vec<Event> {
         if let Style::Bar { bar, relay } = self.style {
-            // Either way, there is nothing more to wait for.
-            let _ = relay.recv_timeout(RELAY_PATIENCE);
+            // The relay has either ended or timed out, and neither is an error.
+            let _ = relay.recv_timeout(RELAY_TIMEOUT);
             bar.finish_and_clear();
         }
         self.events
     }
 
-    /// What the summary is about to say in full is cut short, or left to it.
-    fn worth_saying<'e>(&self, event: &'e Event) -> Option<&'e str> {
+    /// The text to show for an event. A message that the summary repeats is shortened or left out.
+    fn text_to_show<'e>(&self, event: &'e Event) -> Option<&'e str> {
         let is_in_summary = matches!(event.kind, EventKind::TaskUnfit | EventKind::TaskFailed);
         match self.style {
             _ if event.kind.is_routine() && !self.shows_nodes => None,
@@ -118,7 +118,7 @@ impl<'a> Progress<'a> {
         }
     }
 
-    fn say(&self, at: Duration, text: &str) {
+    fn print_line(&self, at: Duration, text: &str) {
         let line = format!("[{:>6}] {}\n", Elapsed(at), printable_lines(text));
         self.above_bar(|| write_to_stderr(line.as_bytes()));
     }
@@ -126,9 +126,9 @@ impl<'a> Progress<'a> {
 
 impl RunObserver for Progress<'_> {
     fn event(&mut self, event: Event) {
-        if let Some(message) = self.worth_saying(&event) {
-            let task = event.task.map(|task| format!("{}: ", self.batch.name(task)));
-            self.say(event.at, &format!("{}{}", task.unwrap_or_default(), message));
+        if let Some(message) = self.text_to_show(&event) {
+            let task = event.task.map(|task| format!("{}: ", self.tasks.name(task)));
+            self.print_line(event.at, &format!("{}{}", task.unwrap_or_default(), message));
         }
         self.events.push(event);
     }
@@ -148,9 +148,9 @@ impl RunObserver for Progress<'_> {
                     |(at, shown): (Instant, _)| shown != tally && at.elapsed() >= LINE_EVERY;
                 if running > 0 && last.is_none_or(is_due) {
                     *last = Some((Instant::now(), tally));
-                    self.say(
+                    self.print_line(
                         self.start.elapsed(),
-                        &format!("{ended}/{} {}", self.batch.len(), text()),
+                        &format!("{ended}/{} {}", self.tasks.len(), text()),
                     );
                 }
             }
@@ -203,6 +203,6 @@ fn relay(reader: PipeReader, bar: ProgressBar) -> io::Result<Receiver<()>> {
 }
 
 fn write_to_stderr(bytes: &[u8]) {
-    // With standard error closed there is nobody left to tell.
+    // A closed standard error cannot be reported anywhere.
     let _ = io::stderr().write_all(bytes);
 }

@@ -10,61 +10,49 @@ use std::{
 use anyhow::{Context, bail};
 use uuid::Uuid;
 
-use super::{Args, Ran, interrupts::Interrupts, price, progress::Progress};
+use super::{
+    Args, RunOutcome, args::RemoteOptions, interrupts::Interrupts, price, progress::Progress,
+};
 use crate::{
     cli::{logging, output, serve},
-    config::{Recipe, Settings},
+    config::{RawSettings, Settings},
     protocol::state_folder,
     report::admin::holdings,
     server::{Access, App, Listener},
-    service::{RemoteRun, Service, ServiceOptions, TaskList},
+    service::{Inbox, RemoteRun, ServiceOptions, TaskList},
     store::Store,
 };
 
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "On other machines")]
-pub(super) struct RemoteOptions {
-    /// Agree to a paid cloud's price without being asked
-    #[arg(long, short)]
-    yes: bool,
-
-    /// The address and port to which server.url leads nodes, under Kubernetes and Slurm
-    #[arg(long, value_name = "ADDR", value_parser = serve::address)]
-    listen: Option<SocketAddr>,
-
-    #[command(flatten)]
-    tls: serve::TlsOptions,
-}
-
-/// Whatever can be refused without the cloud is refused before the price is put to the user.
+/// Whatever can be refused without the cloud is refused before the user is asked about the price.
 pub(super) fn run(
     args: &Args,
-    batch: &TaskList,
-    recipe: Recipe,
+    tasks: &TaskList,
+    raw_settings: RawSettings,
     settings: &Settings,
-) -> anyhow::Result<Ran> {
+) -> anyhow::Result<RunOutcome> {
     let options = &args.remote;
     let listener = Listener::bind(options.address(settings)?, options.tls.identity().as_ref())?;
     let runs = state_folder::default_path()
         .context("there is no home folder for the run's state; set HOME or XDG_STATE_HOME")?
         .join("runs");
     warn_of_abandoned(&runs);
-    price::agree(batch, settings, options.yes)?;
+    price::agree(tasks, settings, options.yes)?;
 
     logging::start_warnings();
     let state_dir = runs.join(format!("{:.8}", Uuid::new_v4().simple().to_string()));
     let secrets = [Some(&*state_dir), args.fleet.config.as_deref(), options.tls.key()];
     let runner = serve::hiding(secrets, &settings.runner)?;
-    let run = RemoteRun::new();
-    let interrupts = Interrupts::forward_to(run.post())?;
-    let service = Service::open(ServiceOptions {
+    let inbox = Inbox::new();
+    let sender = inbox.sender();
+    let interrupts = Interrupts::forward_to(sender.clone())?;
+    let service_options = ServiceOptions {
         state_dir: state_dir.clone(),
-        recipe,
+        raw_settings,
         runner: runner.clone(),
         is_dry_run: false,
-        onlooker: Some(run.post()),
-    });
-    let service = service.inspect_err(|_| remove(&state_dir))?;
+    };
+    let run = RemoteRun::open(service_options, inbox).inspect_err(|_| remove(&state_dir))?;
+    let service = run.service();
     output::notice(&format!("should this be killed, {} deletes its nodes", down(&state_dir)));
 
     let work = || {
@@ -72,9 +60,8 @@ pub(super) fn run(
         let access = Access::by_token(&serve::Token::kept_in(&state_dir)?.secret);
         let (app, url_file) =
             (App::new(service.clone(), runner, &url), serve::UrlFile::of(&state_dir));
-        let (mut progress, _) = Progress::new(batch, args.file.is_none(), args.json)?;
+        let (mut progress, _) = Progress::new(tasks, args.file.is_none(), args.json)?;
         progress.show_nodes();
-        let post = run.post();
         thread::scope(|scope| {
             scope.spawn(|| {
                 let announce = || {
@@ -83,16 +70,15 @@ pub(super) fn run(
                 };
                 if let Err(error) = listener.serve(app, access, announce) {
                     tracing::error!("nodes cannot call: {error}");
-                    post.interrupt();
+                    sender.interrupt();
                 }
             });
-            let summary = run.run(&service, batch, &mut progress);
+            let summary = run.run(tasks, &mut progress);
             stopper.stop();
             anyhow::Ok((summary?, progress.finish()))
         })
     };
     let outcome = work();
-    service.stop();
     let left = service.inspect(|state, _| state.tally());
     let is_fleet_left = left.nodes + left.volumes > 0;
     if is_fleet_left {
@@ -102,14 +88,14 @@ pub(super) fn run(
         remove(&state_dir);
     }
     let (summary, events) = outcome?;
-    Ok(Ran { summary, events, interrupt_status: interrupts.status(), is_fleet_left })
+    Ok(RunOutcome { summary, events, interrupt_status: interrupts.status(), is_fleet_left })
 }
 
 impl RemoteOptions {
     fn address(&self, settings: &Settings) -> anyhow::Result<SocketAddr> {
         match (self.listen, settings.policy.engine) {
             (Some(address), _) => self.tls.check(address).map(|()| address),
-            // Its machines never call, so only the user's own commands do.
+            // Nodes with no agent never call the server, so only the user's own commands do.
             (None, engine) if !engine.capabilities().has_agent => {
                 Ok((Ipv4Addr::LOCALHOST, 0).into())
             }
@@ -138,6 +124,6 @@ fn down(state_dir: &Path) -> String {
 }
 
 fn remove(state_dir: &Path) {
-    // One that stays is harmless, and the next run points to it.
+    // A folder that stays is harmless, and the next run points to it.
     let _ = fs::remove_dir_all(state_dir);
 }

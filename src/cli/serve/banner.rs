@@ -2,7 +2,7 @@
 
 use std::{io, io::Write, path::Path};
 
-use super::{Args, files::Token};
+use super::files::Token;
 use crate::{
     cli::logging::LogOptions,
     config::{CloudKind, Settings},
@@ -27,7 +27,6 @@ pub(super) struct Banner {
 
 impl Banner {
     pub(super) fn new(
-        args: &Args,
         url: &str,
         token: Option<&Token>,
         state_dir: &Path,
@@ -36,12 +35,12 @@ impl Banner {
     ) -> anyhow::Result<Self> {
         let settings = service.settings();
         let mut nodes = nodes(&settings);
-        if service.store().buying()? != Buying::On {
+        if service.store().settings().buying()? != Buying::On {
             nodes += "; buying is PAUSED until `snugfit resume`";
         }
         Ok(Self {
             url: url.to_owned(),
-            is_dry_run: args.dry_run,
+            is_dry_run: service.is_dry_run(),
             token: match token {
                 Some(token) => format!("in {}", token.place),
                 None => "none: every user of this machine can run tasks".to_owned(),
@@ -83,7 +82,7 @@ impl Banner {
   Runtime  {runtime}
   Folders  {folders}"
         );
-        // With standard error closed there is nobody to tell.
+        // With standard error closed the banner has no reader.
         let _ = writeln!(io::stderr(), "{}", printable_lines(&text));
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 
 pub(in crate::cli) struct Token {
     pub secret: String,
-    /// Where a user finds it.
+    /// Where a user finds the token.
     pub place: String,
 }
 
@@ -28,7 +28,7 @@ impl Token {
         given.map(|text| Self::new(&text.to_string_lossy(), TOKEN_VARIABLE.to_owned())).transpose()
     }
 
-    /// Makes it at the first start. The caller holds the folder's lock.
+    /// Reads the token, or makes it at the first start. The caller holds the folder's lock.
     pub(in crate::cli) fn kept_in(folder: &Path) -> anyhow::Result<Self> {
         let file = state_folder::token_file(folder);
         let text = match fs::read_to_string(&file) {
@@ -57,7 +57,7 @@ impl Token {
     }
 }
 
-/// It is removed when this is dropped.
+/// The file is removed when this is dropped.
 pub(in crate::cli) struct UrlFile(PathBuf);
 
 impl UrlFile {
@@ -72,12 +72,12 @@ impl UrlFile {
 
 impl Drop for UrlFile {
     fn drop(&mut self) {
-        // One that is left is as harmless as after a crash.
+        // A file that is left is harmless, as it is after a crash.
         let _ = fs::remove_file(&self.0);
     }
 }
 
-/// Neither a reader nor a crash can find it half written.
+/// Writes atomically, so that neither a reader nor a crash finds the file half written.
 fn write_private(file: &Path, line: &str) -> io::Result<()> {
     let draft = file.with_extension("new");
     let write = || {

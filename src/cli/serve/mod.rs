@@ -65,8 +65,9 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     args.log.start();
     args.check_exposure()?;
     let given_token = Token::from_environment()?;
-    let (state_dir, recipe) = (args.tasks.state_dir()?, args.tasks.recipe(&args.fleet)?);
-    let settings = recipe.assemble(&Default::default())?;
+    let (state_dir, raw_settings) =
+        (args.tasks.state_dir()?, args.tasks.raw_settings(&args.fleet)?);
+    let settings = raw_settings.assemble(&Default::default())?;
     settings.notices.iter().for_each(|notice| tracing::info!("{notice}"));
     let secrets = [Some(&*state_dir), args.fleet.config.as_deref(), args.tls.key()];
     let mut runner = hiding(secrets, &settings.runner)?;
@@ -76,17 +77,16 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
 
     let service = Service::open(ServiceOptions {
         state_dir: state_dir.clone(),
-        recipe,
+        raw_settings,
         runner: runner.clone(),
         is_dry_run: args.dry_run,
-        onlooker: None,
     })?;
     let serve = || -> anyhow::Result<()> {
         let token = || given_token.map_or_else(|| Token::kept_in(&state_dir), Ok);
         let token = (!args.no_auth).then(token).transpose()?;
         let access = token.as_ref().map_or(Access::Open, |token| Access::by_token(&token.secret));
         let (url, url_file) = (listener.url(), UrlFile::of(&state_dir));
-        let banner = Banner::new(&args, &url, token.as_ref(), &state_dir, runtime, &service)?;
+        let banner = Banner::new(&url, token.as_ref(), &state_dir, runtime, &service)?;
         let announce = || {
             banner.show(&args.log);
             try_own_url(&service);
@@ -144,7 +144,7 @@ impl Args {
                 Ok(detected.to_string())
             }
             Err(fault) if runner.runtime.is_some() => Err(anyhow::Error::msg(fault)),
-            // Each task looks again, so installing one is enough.
+            // Each task looks for a runtime again, so installing one needs no restart.
             Err(fault) => {
                 tracing::warn!("{fault}");
                 Ok("NONE: every task fails until one is installed".to_owned())

@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 
 use crate::{
     cli::{fleet::FleetOptions, runtime::RuntimeOptions},
-    config::{Purpose, Recipe},
+    config::{Purpose, RawSettings},
     protocol::{RunnerSettings, state_folder},
     server::Identity,
 };
@@ -33,8 +33,8 @@ impl TaskOptions {
         path::absolute(folder).context("--state-dir")
     }
 
-    pub(in crate::cli) fn recipe(&self, fleet: &FleetOptions) -> anyhow::Result<Recipe> {
-        Ok(self.runtime.added_to(fleet.recipe(Purpose::Serve)?))
+    pub(in crate::cli) fn raw_settings(&self, fleet: &FleetOptions) -> anyhow::Result<RawSettings> {
+        Ok(self.runtime.added_to(fleet.raw_settings(Purpose::Serve)?))
     }
 }
 

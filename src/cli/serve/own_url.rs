@@ -6,10 +6,10 @@ use reqwest::Certificate;
 
 use crate::{agent::Address, service::Service};
 
-/// It returns at once. A failure only warns: nodes may have a way there that the server lacks.
+/// Returns at once. A failure only warns, since nodes may have a route that the server lacks.
 pub(in crate::cli) fn try_own_url(service: &Service) {
     let node = &service.settings().node;
-    let (Some(url), Some(_)) = (node.server_url.clone(), service.roll()) else { return };
+    let (Some(url), Some(_)) = (node.server_url.clone(), service.registry()) else { return };
     let pem = node.authority.as_deref().unwrap_or_default();
     let authorities = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     thread::spawn(move || {

@@ -7,33 +7,33 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     model::{NodeId, NodeSummary, TaskId},
     protocol::admin::{CostRow, Spend},
-    store::Tenancy,
+    store::BilledAttempt,
     units::{Bytes, Dollars},
 };
 
 /// A share of a node is counted in this many parts.
 const WHOLE_NODE: u128 = 1 << 20;
 
-/// What each group spent within `period`, the dearest first. Each of `nodes` is billed up to its
+/// What each group spent within `period`, the most expensive first. Each of `nodes` is billed up to its
 /// end or, if it has none, the end of the period.
 pub(super) fn attribute(
     nodes: &[NodeSummary],
-    tenancies: &[Tenancy],
+    attempts: &[BilledAttempt],
     period: &Range<Duration>,
 ) -> Vec<CostRow> {
-    let mut by_node: FxHashMap<NodeId, Vec<&Tenancy>> = FxHashMap::default();
-    tenancies.iter().for_each(|tenancy| by_node.entry(tenancy.node).or_default().push(tenancy));
+    let mut by_node: FxHashMap<NodeId, Vec<&BilledAttempt>> = FxHashMap::default();
+    attempts.iter().for_each(|attempt| by_node.entry(attempt.node).or_default().push(attempt));
     let mut groups: BTreeMap<Option<&str>, (FxHashSet<TaskId>, Spend)> = BTreeMap::new();
     let mut unused = Spend::default();
     for bill in nodes.iter().filter_map(|node| Bill::within(node, period)) {
-        let mut tenants = by_node.remove(&bill.node.id).unwrap_or_default();
-        tenants.retain(|tenant| bill.millis_of(tenant) > 0);
-        if tenants.is_empty() {
+        let mut on_node = by_node.remove(&bill.node.id).unwrap_or_default();
+        on_node.retain(|attempt| bill.millis_of(attempt) > 0);
+        if on_node.is_empty() {
             unused = unused + Spend::new(Dollars::ZERO, bill.disk, bill.machine);
         }
-        for (tenant, spend) in tenants.iter().zip(bill.divide(&tenants)) {
-            let (tasks, sum) = groups.entry(tenant.group.as_deref()).or_default();
-            tasks.insert(tenant.task);
+        for (attempt, spend) in on_node.iter().zip(bill.divide(&on_node)) {
+            let (tasks, sum) = groups.entry(attempt.group.as_deref()).or_default();
+            tasks.insert(attempt.task);
             *sum = *sum + spend;
         }
     }
@@ -67,25 +67,26 @@ impl<'a> Bill<'a> {
         (!time.is_empty()).then_some(Self { node, time, machine, disk })
     }
 
-    fn millis_of(&self, tenant: &Tenancy) -> u128 {
-        let stay = millis(tenant.started_at, tenant.ended_at.unwrap_or(Duration::MAX));
+    fn millis_of(&self, attempt: &BilledAttempt) -> u128 {
+        let stay = millis(attempt.started_at, attempt.ended_at.unwrap_or(Duration::MAX));
         length(&(stay.start.max(self.time.start)..stay.end.min(self.time.end)))
     }
 
-    /// The larger of its shares of the cpus and of the memory: either keeps others off the node.
-    fn parts_of(&self, tenant: &Tenancy) -> u128 {
+    /// The larger of the attempt's shares of the cpus and of the memory: either keeps others out.
+    fn parts_of(&self, attempt: &BilledAttempt) -> u128 {
         let parts =
             |part: u64, whole: u64| WHOLE_NODE * u128::from(part) / u128::from(whole.max(1));
-        let cpus = parts(tenant.cpus.get(), self.node.usable.cpus.get());
-        cpus.max(parts(tenant.memory.get(), self.node.usable.memory.get())).clamp(1, WHOLE_NODE)
+        let cpus = parts(attempt.cpus.get(), self.node.usable.cpus.get());
+        cpus.max(parts(attempt.memory.get(), self.node.usable.memory.get())).clamp(1, WHOLE_NODE)
     }
 
-    fn divide(&self, tenants: &[&Tenancy]) -> Vec<Spend> {
-        let over_time = |amount: &dyn Fn(&Tenancy) -> u128| -> Vec<u128> {
-            tenants.iter().map(|tenant| amount(tenant) * self.millis_of(tenant)).collect()
+    fn divide(&self, on_node: &[&BilledAttempt]) -> Vec<Spend> {
+        let over_time = |amount: &dyn Fn(&BilledAttempt) -> u128| -> Vec<u128> {
+            on_node.iter().map(|attempt| amount(attempt) * self.millis_of(attempt)).collect()
         };
-        let machine_use = over_time(&|tenant| self.parts_of(tenant));
-        let disk_use = over_time(&|tenant| (tenant.disk.get() / Bytes::mib(1).get()).max(1).into());
+        let machine_use = over_time(&|attempt| self.parts_of(attempt));
+        let disk_use =
+            over_time(&|attempt| (attempt.disk.get() / Bytes::mib(1).get()).max(1).into());
         let busy = share(self.machine, machine_use.iter().sum(), WHOLE_NODE * length(&self.time));
         let compute = apportion(busy, &machine_use);
         let idle = apportion(self.machine - busy, &machine_use);
@@ -108,7 +109,7 @@ fn share(amount: Dollars, part: u128, whole: u128) -> Dollars {
     if part >= whole {
         return amount;
     }
-    // Both lose their low bits if the product would not fit otherwise.
+    // `part` and `whole` lose their low bits if the product would not fit otherwise.
     let excess = u64::BITS.saturating_sub(whole.leading_zeros());
     Dollars::new((u128::from(amount.get()) * (part >> excess) / (whole >> excess)) as u64)
 }
@@ -152,13 +153,13 @@ mod tests {
         }
     }
 
-    fn tenancy(
+    fn attempt(
         group: &str,
         start: u64,
         end: Option<u64>,
         [cpus, memory, disk]: [u64; 3],
-    ) -> Tenancy {
-        Tenancy {
+    ) -> BilledAttempt {
+        BilledAttempt {
             task: TaskId(start),
             node: NodeId(1),
             group: Some(group.into()),
@@ -177,8 +178,8 @@ mod tests {
     #[test]
     fn tasks_pay_for_their_larger_share_and_divide_what_stood_idle() {
         let nodes = [node(1, 0, Some(100), [800, 40]), node(2, 0, Some(10), [70, 5])];
-        let half_the_cpus = tenancy("a", 0, Some(75), [2, 1, 10]);
-        let a_quarter_of_the_memory = tenancy("b", 50, Some(100), [0, 4, 45]);
+        let half_the_cpus = attempt("a", 0, Some(75), [2, 1, 10]);
+        let a_quarter_of_the_memory = attempt("b", 50, Some(100), [0, 4, 45]);
         assert_eq!(
             figures(&attribute(&nodes, &[half_the_cpus, a_quarter_of_the_memory], &ALWAYS)),
             [(Some("a"), [300, 10, 300]), (Some("b"), [100, 30, 100]), (None, [0, 5, 70])]
@@ -187,26 +188,26 @@ mod tests {
 
     #[test]
     fn a_live_node_counts_from_the_start_of_the_period_until_now() {
-        let tenancies =
-            [tenancy("old", 0, Some(750), [4, 1, 1]), tenancy("new", 900, None, [4, 1, 1])];
+        let attempts =
+            [attempt("old", 0, Some(750), [4, 1, 1]), attempt("new", 900, None, [4, 1, 1])];
         let period = Duration::from_secs(750)..ALWAYS.end;
-        let rows = attribute(&[node(1, 0, None, [1000, 100])], &tenancies, &period);
+        let rows = attribute(&[node(1, 0, None, [1000, 100])], &attempts, &period);
         assert_eq!(figures(&rows), [(Some("new"), [100, 25, 150])]);
     }
 
-    fn any_fleet() -> impl Strategy<Value = (Vec<NodeSummary>, Vec<Tenancy>)> {
+    fn any_fleet() -> impl Strategy<Value = (Vec<NodeSummary>, Vec<BilledAttempt>)> {
         let time = || (0..1000_u64, option::of(0..1000_u64));
         let cost = || prop_oneof![0..10_u64, 0..1_u64 << 58];
         let nodes = vec((time(), [cost(), cost()]), 0..5).prop_map(|nodes| {
             let numbered = nodes.into_iter().zip(0..);
             numbered.map(|(((start, end), costs), id)| node(id, start, end, costs)).collect()
         });
-        let tenant = (0..6_u64, "[abc]", time(), [0..9_u64, 0..40, 0..1 << 26]);
-        let tenant = tenant.prop_map(|(node, group, (start, end), request)| Tenancy {
+        let billed = (0..6_u64, "[abc]", time(), [0..9_u64, 0..40, 0..1 << 26]);
+        let billed = billed.prop_map(|(node, group, (start, end), request)| BilledAttempt {
             node: NodeId(node),
-            ..tenancy(&group, start, end, request)
+            ..attempt(&group, start, end, request)
         });
-        (nodes, vec(tenant, 0..20))
+        (nodes, vec(billed, 0..20))
     }
 
     fn sum(rows: &[CostRow]) -> Spend {
@@ -221,27 +222,27 @@ mod tests {
         })]
 
         #[test]
-        fn the_rows_sum_to_the_nodes_bills((nodes, tenancies) in any_fleet()) {
-            let [compute, disk, idle] = sum(&attribute(&nodes, &tenancies, &ALWAYS)).parts();
+        fn the_rows_sum_to_the_nodes_bills((nodes, attempts) in any_fleet()) {
+            let [compute, disk, idle] = sum(&attribute(&nodes, &attempts, &ALWAYS)).parts();
             prop_assert_eq!(compute + idle, nodes.iter().map(|node| node.machine_cost).sum());
             prop_assert_eq!(disk, nodes.iter().map(|node| node.disk_cost).sum());
         }
 
         #[test]
-        fn grouping_changes_no_total((nodes, tenancies) in any_fleet(), since in 0..1000_u64) {
+        fn grouping_changes_no_total((nodes, attempts) in any_fleet(), since in 0..1000_u64) {
             let period = Duration::from_secs(since)..ALWAYS.end;
-            let ungroup = |tenancy: &Tenancy| Tenancy { group: None, ..tenancy.clone() };
-            let ungrouped: Vec<_> = tenancies.iter().map(ungroup).collect();
-            let grouped = sum(&attribute(&nodes, &tenancies, &period));
+            let ungroup = |attempt: &BilledAttempt| BilledAttempt { group: None, ..attempt.clone() };
+            let ungrouped: Vec<_> = attempts.iter().map(ungroup).collect();
+            let grouped = sum(&attribute(&nodes, &attempts, &period));
             prop_assert_eq!(grouped, sum(&attribute(&nodes, &ungrouped, &period)));
             prop_assert_eq!(grouped.total, sum(&attribute(&nodes, &[], &period)).total);
         }
 
         #[test]
-        fn a_shorter_period_never_costs_more((nodes, tenancies) in any_fleet(), since in 0..999_u64) {
+        fn a_shorter_period_never_costs_more((nodes, attempts) in any_fleet(), since in 0..999_u64) {
             let total = |since| {
                 let period = Duration::from_secs(since)..ALWAYS.end;
-                sum(&attribute(&nodes, &tenancies, &period)).total.0
+                sum(&attribute(&nodes, &attempts, &period)).total.0
             };
             prop_assert!(total(since + 1) <= total(since));
         }

@@ -7,7 +7,7 @@ use axum::{
     extract::{Path, Query, State},
 };
 
-use super::{Reply, TAG, fleet::survey, lookup};
+use super::{Reply, TAG, fleet::read_overview, lookup};
 use crate::{
     config::read_preference,
     control::Resize,
@@ -22,7 +22,7 @@ use crate::{
     units::{Bytes, excerpt},
 };
 
-/// Each may be a search through every task.
+/// Each name may cost a search through every task.
 const MOST_NAMES: usize = 1000;
 
 /// Gives the settings that can change while the server runs
@@ -33,7 +33,7 @@ pub(super) async fn preferences(
     Query(query): Query<PreferenceQuery>,
 ) -> Reply<Preferences> {
     let read = move |service: &Service| match query.changed {
-        Some(true) => as_json(service.store().preferences()?),
+        Some(true) => as_json(service.store().settings().preferences()?),
         _ => as_json(service.preferences()?),
     };
     app.blocking(read).await.map(Json)
@@ -126,11 +126,11 @@ pub(super) async fn cancel(
 
 fn to_cancel(store: &Store, which: &Cancel) -> Result<Vec<TaskId>, ApiError> {
     let active = |selection| {
-        store.select_ids(&Selection { states: Selection::active().states, ..selection }, None)
+        store.tasks().ids(&Selection { states: Selection::active().states, ..selection }, None)
     };
     // A name that no task ever had is likely mistyped.
     let known = |selection: Selection, what: &str, text: &str| {
-        if store.select_ids(&selection, Some(1))?.is_empty() {
+        if store.tasks().ids(&selection, Some(1))?.is_empty() {
             let fault =
                 format!("no task has the {what} `{}`, so nothing was canceled", excerpt(text));
             return Err(ApiError::not_found(format!("{fault}; `snugfit tasks` lists them")));
@@ -173,7 +173,7 @@ async fn set_buying(app: &App, buying: Buying) -> Reply<Overview> {
     let set = move |service: &Service| {
         service.set_buying(buying)?;
         tracing::info!("buying is {}", <&str>::from(buying));
-        survey(service)
+        read_overview(service)
     };
     app.blocking(set).await.map(Json)
 }
@@ -191,7 +191,7 @@ pub(super) async fn down(
     let begin = move |service: &Service| {
         service.go_down(now)?;
         tracing::info!(now, "the fleet is going down");
-        survey(service)
+        read_overview(service)
     };
     app.blocking(begin).await.map(Json)
 }

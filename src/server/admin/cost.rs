@@ -21,10 +21,10 @@ use crate::{
 #[utoipa::path(get, path = "/api/v1/cost", tag = TAG, params(CostQuery),
     responses((status = OK, body = Cost)))]
 pub(super) async fn cost(State(app): State<App>, Query(query): Query<CostQuery>) -> Reply<Cost> {
-    app.heavy(move |service| reckon(service, &query)).await.map(Json)
+    app.heavy(move |service| compute(service, &query)).await.map(Json)
 }
 
-fn reckon(service: &Service, query: &CostQuery) -> Result<Cost, ApiError> {
+fn compute(service: &Service, query: &CostQuery) -> Result<Cost, ApiError> {
     let by = given(&query.by).map_or(Ok(Grouping::Workflow), str::parse);
     let by = by.map_err(|fault| ApiError::bad_request(format!("by: {fault}")))?;
     let (mut bills, now) = service.inspect(|state, now| (state.open_bills(now), now));
@@ -32,16 +32,18 @@ fn reckon(service: &Service, query: &CostQuery) -> Result<Cost, ApiError> {
     let since = given(&query.since).map(|text| moment(text, now, time_of)).transpose();
     let since = since.map_err(|fault| ApiError::bad_request(format!("since: {fault}")))?;
     let (store, start) = (service.store(), since.unwrap_or_default());
-    // A node may have gone to the store meanwhile.
+    // A node may have moved to the store since its bill was read, and must not count twice.
     let open: FxHashSet<_> = bills.iter().map(|bill| bill.id).collect();
-    bills.extend(store.settled_bills(start, None)?.into_iter().filter(|it| !open.contains(&it.id)));
-    let rows = attribute(&bills, &store.tenancies(&by, start, None)?, &(start..now));
+    bills.extend(
+        store.bills().settled(start, None)?.into_iter().filter(|it| !open.contains(&it.id)),
+    );
+    let rows = attribute(&bills, &store.bills().attempts(&by, start, None)?, &(start..now));
     Ok(Cost {
         by: by.to_string(),
         since: since.map(|at| dates::of_open(at, store)),
         until: dates::of_open(now, store),
         free: service.settings().catalog.is_this_machine(),
-        dry_run: service.only_imagines(),
+        dry_run: service.is_dry_run(),
         spend: rows.iter().map(|row| row.spend).sum(),
         rows,
     })

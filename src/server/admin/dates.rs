@@ -8,7 +8,7 @@ use crate::{
     store::Store,
 };
 
-/// Of a time in something that has not ended.
+/// The date of a time in a record that has not ended.
 pub(super) fn of_open(time: Duration, store: &Store) -> Seconds {
     Seconds(store.offset(None).date(time))
 }

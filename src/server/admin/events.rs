@@ -33,7 +33,7 @@ fn page(store: &Store, query: &EventQuery) -> Result<EventPage, ApiError> {
         ..EventSelection::default()
     };
     let size = lookup::page_size(query.page_size)?;
-    let mut rows = store.select_events(&selection, size + 1)?;
+    let mut rows = store.history().events(&selection, size + 1)?;
     let next_page_token = lookup::end_of_page(&mut rows, size).map(|last| last.number.to_string());
     Ok(EventPage {
         events: rows.into_iter().map(|row| dates::of_event(describe(store, row), store)).collect(),

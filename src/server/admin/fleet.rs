@@ -15,27 +15,27 @@ use crate::{
 /// Counts tasks and nodes, and says what is being spent
 #[utoipa::path(get, path = "/api/v1/overview", tag = TAG, responses((status = OK, body = Overview)))]
 pub(super) async fn overview(State(app): State<App>) -> Reply<Overview> {
-    app.blocking(survey).await.map(Json)
+    app.blocking(read_overview).await.map(Json)
 }
 
-pub(in crate::server) fn survey(service: &Service) -> Result<Overview, ApiError> {
+pub(in crate::server) fn read_overview(service: &Service) -> Result<Overview, ApiError> {
     let (now, tally, (room, free), bills, hourly_cost, buying) = service.inspect(|state, now| {
         let (bills, buying) = (state.open_bills(now), state.present_buying());
         (now, state.tally(), state.rooms(), bills, state.hourly_cost(), buying)
     });
-    // A node may have gone to the store since.
+    // A node may have moved to the store since its bill was read, and must not count twice.
     let counted: Vec<_> = bills.iter().map(|bill| bill.id).collect();
-    let settled = service.store().settled_cost(&counted)?;
+    let settled = service.store().bills().settled_cost(&counted)?;
     let settings = service.settings();
     Ok(Overview {
         now: dates::of_open(now, service.store()),
         buying,
-        stall: service.stall(),
-        dry_run: service.only_imagines(),
+        stall: service.store_failure(),
+        dry_run: service.is_dry_run(),
         catalog: settings.catalog.origin(),
         free: settings.catalog.is_this_machine(),
-        tasks: service.store().state_census()?,
-        hidden_failures: service.store().count_hidden_failures()?,
+        tasks: service.store().tasks().count_by_state()?,
+        hidden_failures: service.store().tasks().count_hidden_failures()?,
         running_tasks: tally.running as u64,
         waiting_tasks: tally.waiting as u64,
         nodes: tally.nodes as u64,
@@ -62,7 +62,7 @@ pub(in crate::server) fn fleet(service: &Service) -> Fleet {
     Fleet {
         now: dates::of_open(now, service.store()),
         buying,
-        dry_run: service.only_imagines(),
+        dry_run: service.is_dry_run(),
         hourly_cost: Money(hourly_cost),
         nodes: views.into_iter().map(|view| describe(view, service.store())).collect(),
     }

@@ -16,7 +16,7 @@ const DEFAULT_PAGE_SIZE: u32 = 100;
 const LONGEST_PATTERN: usize = 1024;
 
 pub(super) fn task_by_id(store: &Store, id: &str) -> Result<SelectedTask, ApiError> {
-    store.select_tasks(store.task_id(id).as_slice())?.pop().ok_or_else(|| {
+    store.tasks().by_ids(store.task_id(id).as_slice())?.pop().ok_or_else(|| {
         ApiError::not_found(format!(
             "there is no task `{}`; `snugfit tasks` lists them",
             excerpt(id)
@@ -28,8 +28,8 @@ pub(super) fn task_by_id(store: &Store, id: &str) -> Result<SelectedTask, ApiErr
 pub(super) fn named(store: &Store, text: &str) -> Result<Selection, ApiError> {
     let by_name = Selection { name: Some(pattern(text)?), ..Selection::default() };
     let Some(id) = store.task_id(text) else { return Ok(by_name) };
-    // People do call tasks `t1`, so the first half of an id gives way to a name.
-    let is_a_name = text != store.tes_id(id) && !store.select_ids(&by_name, Some(1))?.is_empty();
+    // People do call tasks `t1`, so a name takes precedence over the first half of an id.
+    let is_a_name = text != store.tes_id(id) && !store.tasks().ids(&by_name, Some(1))?.is_empty();
     Ok(if is_a_name { by_name } else { Selection { id: Some(id), ..Selection::default() } })
 }
 
@@ -42,7 +42,7 @@ pub(super) fn pattern(text: &str) -> Result<String, ApiError> {
     Ok(text.to_owned())
 }
 
-/// A form sends the fields that were left empty too.
+/// Treats an empty value as absent, since a form also sends the fields that were left empty.
 pub(super) fn given(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|text| !text.is_empty())
 }
@@ -94,7 +94,7 @@ pub(super) fn page_size(size: Option<u32>) -> Result<u32, ApiError> {
     }
 }
 
-/// Cuts `rows`, of which one too many were asked for, to a page. Gives its last if more follow.
+/// Cuts `rows`, which has one extra row if more follow, to a page. Returns its last row if so.
 pub(super) fn end_of_page<T>(rows: &mut Vec<T>, size: u32) -> Option<&T> {
     let has_more = rows.len() > size as usize;
     rows.truncate(size as usize);

@@ -5,25 +5,21 @@ mod commands;
 mod cost;
 mod dates;
 mod events;
+mod explanation;
 mod fleet;
 mod lookup;
-mod story;
+mod reply;
 mod tasks;
 mod why;
 
-pub(super) use fleet::{fleet, survey};
+pub(super) use fleet::{fleet, read_overview};
 
-use axum::Json;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{ApiError, App};
+use self::reply::{Reply, TAG};
+use super::App;
 
-/// Under which the OpenAPI document lists them.
-const TAG: &str = "Operating";
-
-type Reply<T> = Result<Json<T>, ApiError>;
-
-/// They are behind the operator's token, and are described in the OpenAPI document.
+/// These routes are behind the operator's token, and are described in the OpenAPI document.
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(fleet::overview))

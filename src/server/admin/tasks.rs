@@ -31,7 +31,7 @@ pub(super) async fn list(
 fn page(service: &Service, query: &TaskQuery) -> Result<TaskPage, ApiError> {
     let (store, size) = (service.store(), lookup::page_size(query.page_size)?);
     let before = lookup::page_token(&query.page_token)?;
-    let (count, mut rows) = store.select_page(&selection(store, query)?, before, size + 1)?;
+    let (count, mut rows) = store.tasks().page(&selection(store, query)?, before, size + 1)?;
     let next_page_token = lookup::end_of_page(&mut rows, size).map(|last| last.id.to_string());
     let (reasons, now) = service.inspect(|state, now| {
         (rows.iter().map(|row| state.present_reason(row.id)).collect::<Vec<_>>(), now)
@@ -68,7 +68,7 @@ fn selection(store: &Store, query: &TaskQuery) -> Result<Selection, ApiError> {
     Ok(selection)
 }
 
-/// `present_reason` is the loop's, which knows only the tasks that have not ended.
+/// `present_reason` comes from the step, which knows only the tasks that have not ended.
 pub(super) fn describe(store: &Store, row: SelectedTask, present_reason: Option<Arc<str>>) -> Task {
     Task {
         id: store.tes_id(row.id),
@@ -108,7 +108,7 @@ fn groups(service: &Service) -> Result<Waiting, ApiError> {
     for (reason, (count, oldest)) in by_reason {
         let ids: Vec<TaskId> = oldest.iter().map(|&(_, task)| task).collect();
         let name = |row: SelectedTask| TaskName { id: store.tes_id(row.id), name: row.name };
-        let tasks = store.select_tasks(&ids)?.into_iter().map(name).collect();
+        let tasks = store.tasks().by_ids(&ids)?.into_iter().map(name).collect();
         let since = dates::of_open(oldest.first().map_or(now, |&(at, _)| at), store);
         groups.push(WaitingGroup { reason: reason.to_string(), count, since, tasks });
     }

@@ -1,4 +1,4 @@
-//! One task's story and logs.
+//! One task's history and logs.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use axum::{
     extract::{Path, State},
 };
 
-use super::{Reply, TAG, attribution::attribute, dates, events, lookup, story, tasks};
+use super::{Reply, TAG, attribution::attribute, dates, events, explanation, lookup, tasks};
 use crate::{
     model::{AttemptSummary, NodeId, NodeSummary, TaskId},
     protocol::{
@@ -20,7 +20,7 @@ use crate::{
     store::{EventSelection, Store, StoreError},
 };
 
-/// Of a task's own, and of those that it shared in each attempt. The newest are kept.
+/// The limit on a task's own events, and on those that each attempt shared. The newest are kept.
 const MOST_EVENTS: u32 = 500;
 
 /// Tells a task's story: why it waits or waited, where it ran, and what it used and cost
@@ -46,10 +46,10 @@ pub(super) async fn logs(State(app): State<App>, Path(id): Path<String>) -> Repl
     app.heavy(read).await.map(Json)
 }
 
-/// The live one is read first, so that an attempt that ends meanwhile is not missed.
+/// The live log is read first, so that an attempt that ends meanwhile is not missed.
 fn logs_of(service: &Service, task: TaskId) -> Result<BTreeMap<u32, AttemptLog>, StoreError> {
     let live = service.live_log(task);
-    Ok(live.into_iter().chain(service.store().final_logs(task)?).collect())
+    Ok(live.into_iter().chain(service.store().history().final_logs(task)?).collect())
 }
 
 fn describe_log((number, AttemptLog { report, .. }): (u32, AttemptLog)) -> AttemptLogs {
@@ -66,30 +66,30 @@ fn describe_log((number, AttemptLog { report, .. }): (u32, AttemptLog)) -> Attem
 fn gather(service: &Service, id: &str) -> Result<Story, ApiError> {
     let store = service.store();
     let row = lookup::task_by_id(store, id)?;
-    let (attempts, said) = (store.started_attempts(row.id)?, logs_of(service, row.id)?);
+    let (attempts, logs) = (store.history().started_attempts(row.id)?, logs_of(service, row.id)?);
     let bills = bills_of(service, &attempts)?;
     let (reason, now) = service.inspect(|state, now| (state.present_reason(row.id), now));
     let under_way = attempts.last().filter(|attempt| attempt.ended_at.is_none());
-    let reason = reason.or_else(|| image_wait(said.get(&under_way?.number)?));
+    let reason = reason.or_else(|| image_wait(logs.get(&under_way?.number)?));
     let events = events_of(store, row.id, &attempts, now)?;
-    let tell = |attempt: &AttemptSummary| {
-        let mut told =
-            describe_attempt(attempt, bills.get(&attempt.node), said.get(&attempt.number));
+    let describe = |attempt: &AttemptSummary| {
+        let mut described =
+            describe_attempt(attempt, bills.get(&attempt.node), logs.get(&attempt.number));
         if attempt.ended_at.is_none() {
-            let seen = story::held_so_far(&events, told.started_at, Seconds(now));
-            told.held_seconds.0 = told.held_seconds.0.max(seen.0);
+            let seen = explanation::held_so_far(&events, described.started_at, Seconds(now));
+            described.held_seconds.0 = described.held_seconds.0.max(seen.0);
         }
-        told
+        described
     };
-    let history = attempts.iter().map(tell).collect();
+    let history = attempts.iter().map(describe).collect();
     let is_free = service.settings().catalog.is_this_machine();
     let cost = (!is_free).then(|| spend_of(store, row.id, bills, now)).transpose()?;
     let task = tasks::describe(store, row, reason);
-    let told = Story { now: Seconds(now), task, history, events, cost, lines: Vec::new() };
-    Ok(dates::of_story(Story { lines: story::tell(&told), ..told }, store))
+    let described = Story { now: Seconds(now), task, history, events, cost, lines: Vec::new() };
+    Ok(dates::of_story(Story { lines: explanation::lines(&described), ..described }, store))
 }
 
-/// The note lasts only as long as the wait.
+/// The runner's note on why it waits for an image, which it removes when the wait is over.
 fn image_wait(log: &AttemptLog) -> Option<Arc<str>> {
     let note = log.report.notes.iter().find(|note| note.starts_with(registry::WAITING))?;
     Some(note.as_str().into())
@@ -114,14 +114,14 @@ fn events_of(
 ) -> Result<Vec<Event>, StoreError> {
     let own = EventSelection { task: Some(task), ..EventSelection::default() };
     let shared = attempts.iter().map(|attempt| EventSelection {
-        kinds: story::GROWTH.into(),
+        kinds: explanation::GROWTH.into(),
         node: Some(attempt.node),
         shared_during: Some(attempt.started_at..=attempt.ended_at.unwrap_or(now)),
         ..EventSelection::default()
     });
     let mut rows = BTreeMap::new();
     for selection in shared.chain([own]) {
-        let found = store.select_events(&selection, MOST_EVENTS)?;
+        let found = store.history().events(&selection, MOST_EVENTS)?;
         rows.extend(found.into_iter().map(|row| (row.number, row)));
     }
     Ok(rows.into_values().map(|row| events::describe(store, row)).collect())
@@ -154,19 +154,19 @@ fn describe_attempt(
     }
 }
 
-/// Its nodes' bills, divided between it and everyone else.
+/// The task's share of the bills of the nodes that it ran on.
 fn spend_of(
     store: &Store,
     task: TaskId,
     bills: BTreeMap<NodeId, NodeSummary>,
     now: Duration,
 ) -> Result<Spend, StoreError> {
-    let mut tenancies = Vec::new();
+    let mut billed = Vec::new();
     for &node in bills.keys() {
-        tenancies.extend(store.tenancies(&Grouping::Kind, Duration::ZERO, Some(node))?);
+        billed.extend(store.bills().attempts(&Grouping::Kind, Duration::ZERO, Some(node))?);
     }
-    tenancies.iter_mut().for_each(|it| it.group = (it.task == task).then(Arc::default));
+    billed.iter_mut().for_each(|it| it.group = (it.task == task).then(Arc::default));
     let bills: Vec<_> = bills.into_values().collect();
-    let rows = attribute(&bills, &tenancies, &(Duration::ZERO..now));
+    let rows = attribute(&bills, &billed, &(Duration::ZERO..now));
     Ok(rows.iter().filter(|row| row.name.is_some()).map(|row| row.spend).sum())
 }

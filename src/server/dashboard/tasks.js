@@ -1,4 +1,4 @@
-// Tasks: why they wait, the list of them, and one's story.
+// Tasks: why they wait, the list of them, and one task's history.
 
 import { aside, element, link, table, taskLink } from "./dom.js";
 import { count, counted, duration, firstLine, moment, size } from "./format.js";

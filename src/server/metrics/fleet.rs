@@ -13,7 +13,6 @@ use prometheus_client::{
 };
 use strum::VariantNames;
 
-use super::Labels;
 use crate::{
     model::EventKind,
     protocol::admin::{Buying, Node, Overview},
@@ -22,10 +21,11 @@ use crate::{
     units::Bytes,
 };
 
+pub(super) type Labels<const N: usize> = [(&'static str, String); N];
 type Counts<const N: usize> = Family<Labels<N>, Gauge<u64, AtomicU64>>;
 
 pub(super) fn read(service: &Service) -> Result<Registry, ApiError> {
-    let (overview, nodes) = (admin::survey(service)?, admin::fleet(service).nodes);
+    let (overview, nodes) = (admin::read_overview(service)?, admin::fleet(service).nodes);
     let mut registry = Registry::with_prefix("snugfit");
     registry.register("build", "The version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     registry.register("tasks", "Tasks by TES state", tasks_by_state(&overview));
@@ -40,7 +40,7 @@ pub(super) fn read(service: &Service) -> Result<Registry, ApiError> {
     Ok(registry)
 }
 
-/// Each one's name, description and value. A limit that is not set has none.
+/// Each gauge's name, description and value. A limit that is not set has no gauge.
 fn gauges(
     overview: &Overview,
     nodes: &[Node],
@@ -100,16 +100,16 @@ fn nodes_by_offer(nodes: &[Node]) -> Counts<3> {
 
 /// Every kind is there from the start, since a rate misses the first step of a new series.
 fn events_by_kind(service: &Service) -> Result<Family<Labels<1>, Counter>, ApiError> {
-    let census = service.store().event_census()?;
+    let stored = service.store().history().count_events()?;
     let counts = Family::<Labels<1>, Counter>::default();
     for &kind in EventKind::VARIANTS {
-        let count = census.get(kind).copied().unwrap_or(0);
+        let count = stored.get(kind).copied().unwrap_or(0);
         counts.get_or_create(&[("kind", kind.to_owned())]).inc_by(count);
     }
     Ok(counts)
 }
 
-/// In seconds, of the task that has waited longest.
+/// The age, in seconds, of the task that has waited longest.
 fn age(service: &Service) -> f64 {
     let (waits, now) = service.inspect(|state, now| (state.waits(), now));
     let oldest = waits.iter().flat_map(|wait| wait.first.iter().flatten()).map(|&(at, _)| at).min();

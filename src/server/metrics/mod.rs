@@ -17,6 +17,7 @@ use prometheus_client::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+use self::fleet::Labels;
 use super::{ApiError, App};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -25,9 +26,7 @@ const SECONDS: [f64; 9] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.
 const METHODS: [&str; 6] = ["GET", "POST", "PATCH", "PUT", "DELETE", "HEAD"];
 const OTHER: &str = "other";
 
-type Labels<const N: usize> = [(&'static str, String); N];
-
-/// What is counted as requests pass. The rest is read when it is asked for.
+/// The metrics that are counted as requests pass. The others are read at each scrape.
 #[derive(Clone)]
 pub(super) struct Metrics {
     requests: Family<Labels<3>, Counter>,

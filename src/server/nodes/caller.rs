@@ -13,30 +13,34 @@ use crate::{
 };
 
 pub(super) struct Caller {
-    pub roll: Arc<NodeRegistry>,
+    pub registry: Arc<NodeRegistry>,
     pub link: Arc<Link>,
 }
 
-type Admit = fn(&NodeRegistry, &str) -> Result<Arc<Link>, Refusal>;
+type Authenticate = fn(&NodeRegistry, &str) -> Result<Arc<Link>, Refusal>;
 
 pub(super) fn bearer_token(headers: &HeaderMap) -> Result<String, Refusal> {
     let authorization = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
     let token = authorization.and_then(|text| text.strip_prefix("Bearer "));
-    token.map(str::to_owned).ok_or(Refusal::Stranger)
+    token.map(str::to_owned).ok_or(Refusal::Unauthorized)
 }
 
-async fn identify(parts: &Parts, app: &App, admit: Admit) -> Result<Caller, ApiError> {
+async fn identify(
+    parts: &Parts,
+    app: &App,
+    authenticate: Authenticate,
+) -> Result<Caller, ApiError> {
     let token = bearer_token(&parts.headers)?;
     // A node's record is locked while it is stored.
     app.blocking(move |service| {
-        let roll = service.roll().ok_or(Refusal::Stranger)?;
-        Ok(Caller { link: admit(&roll, &token)?, roll })
+        let registry = service.registry().ok_or(Refusal::Unauthorized)?;
+        Ok(Caller { link: authenticate(&registry, &token)?, registry })
     })
     .await
 }
 
 macro_rules! callers {
-    ($($(#[$doc:meta])* $name:ident: $admit:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $authenticate:expr;)*) => {$(
         $(#[$doc])*
         pub(super) struct $name(pub Caller);
 
@@ -44,28 +48,28 @@ macro_rules! callers {
             type Rejection = ApiError;
 
             async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-                identify(parts, app, $admit).await.map(Self)
+                identify(parts, app, $authenticate).await.map(Self)
             }
         }
     )*};
 }
 
 callers! {
-    /// With a join token that has not been used.
-    Newcomer: NodeRegistry::by_unused_join_token;
-    /// With its join token, even if used: the reply to the exchange may have been lost.
+    /// Calls with a join token that has not been used.
+    NotJoined: NodeRegistry::by_unused_join_token;
+    /// Calls with its join token, even if used: the reply to the exchange may have been lost.
     Joining: NodeRegistry::by_join_token;
-    /// With its own token.
+    /// Calls with its own token.
     Joined: NodeRegistry::by_token;
-    /// With whichever of the two is good at present.
-    Booting: |roll, token| roll.by_token(token).or_else(|_| roll.by_unused_join_token(token));
+    /// Calls with its own token, or with its join token if that is unused.
+    Booting: |registry, token| registry.by_token(token).or_else(|_| registry.by_unused_join_token(token));
 }
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::Store(error) => return error.into(),
-            Refusal::Stranger => StatusCode::UNAUTHORIZED,
+            Refusal::Unauthorized => StatusCode::UNAUTHORIZED,
             Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
             Refusal::TooMany => StatusCode::TOO_MANY_REQUESTS,
             Refusal::Closed(_) => StatusCode::SERVICE_UNAVAILABLE,

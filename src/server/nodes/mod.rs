@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use self::caller::{Booting, Joined, Joining, Newcomer, bearer_token};
+use self::caller::{Booting, Joined, Joining, NotJoined, bearer_token};
 use super::{ApiError, App, JsonBody, body};
 use crate::{
     protocol::{
@@ -31,19 +31,19 @@ use crate::{
 
 const CHUNK: usize = 256 << 10;
 
-/// They are outside the operator's token, so each checks the node's own.
+/// These routes do not ask for the operator's token, so each checks the node's own.
 pub(super) fn routes() -> Router<App> {
     Router::new()
         .route(&format!("{}/{{arch}}", node::BINARY), get(binary))
         .route(node::FAILURE, post(failure))
         .route(node::JOIN, post(join))
-        .route(node::TAKEOVER, post(relief))
-        .route(node::COMMANDS, post(orders))
+        .route(node::TAKEOVER, post(takeover))
+        .route(node::COMMANDS, post(commands))
         .route(node::MESSAGES, post(messages))
 }
 
 async fn binary(
-    Newcomer(caller): Newcomer,
+    NotJoined(caller): NotJoined,
     State(app): State<App>,
     Path(arch): Path<String>,
 ) -> Result<Response, ApiError> {
@@ -62,7 +62,7 @@ async fn binary(
     });
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        // With it, a download that breaks off is an error and not a short program.
+        // With a length, a download that breaks off is an error and not a truncated program.
         (header::CONTENT_LENGTH, length.to_string()),
     ];
     Ok((headers, Body::from_stream(chunks)).into_response())
@@ -85,27 +85,27 @@ async fn join(
     JsonBody(Join { token_hash }): JsonBody<Join>,
 ) -> Result<StatusCode, ApiError> {
     caller.link.count(1)?;
-    app.blocking(move |_| Ok(caller.roll.join(&caller.link, &token_hash)?)).await?;
+    app.blocking(move |_| Ok(caller.registry.join(&caller.link, &token_hash)?)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn relief(State(app): State<App>, headers: HeaderMap) -> Result<Json<Takeover>, ApiError> {
+async fn takeover(State(app): State<App>, headers: HeaderMap) -> Result<Json<Takeover>, ApiError> {
     let credential = bearer_token(&headers)?;
-    app.reviewing(move |service| Ok(Json(service.relieve(&credential)?))).await
+    app.reviewing(move |service| Ok(Json(service.reissue_token(&credential)?))).await
 }
 
 /// Answers once there is something to deliver, or else after the longest poll.
-async fn orders(
+async fn commands(
     Joined(caller): Joined,
     JsonBody(poll): JsonBody<Poll>,
 ) -> Result<Json<PollResponse>, ApiError> {
     caller.link.count(1)?;
     let deadline = Instant::now() + node::LONGEST_POLL;
-    let mut bell = caller.link.listen();
+    let mut changes = caller.link.listen();
     loop {
-        let (delivery, is_news) = caller.roll.deliver(&caller.link, &poll)?;
-        if is_news || !matches!(timeout_at(deadline, bell.changed()).await, Ok(Ok(()))) {
-            return Ok(Json(delivery));
+        let (response, has_changes) = caller.registry.deliver(&caller.link, &poll)?;
+        if has_changes || !matches!(timeout_at(deadline, changes.changed()).await, Ok(Ok(()))) {
+            return Ok(Json(response));
         }
     }
 }
@@ -115,6 +115,6 @@ async fn messages(
     State(app): State<App>,
     JsonBody(messages): JsonBody<Vec<Message>>,
 ) -> Result<StatusCode, ApiError> {
-    app.blocking(move |_| Ok(caller.roll.hear(&caller.link, messages)?)).await?;
+    app.blocking(move |_| Ok(caller.registry.receive(&caller.link, messages)?)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

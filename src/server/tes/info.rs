@@ -74,7 +74,7 @@ pub(super) async fn legacy(State(app): State<App>) -> Json<LegacyInfo> {
     Json(LegacyInfo { name: NAME, doc: DESCRIPTION, storage: storage(&app) })
 }
 
-/// Toil mounts its job store only if that begins with one of these, compared as plain text.
+/// Toil mounts its job store only if that starts with one of these strings.
 fn storage(app: &App) -> Vec<String> {
     let local = app.runner.allowed_paths.iter().map(|path| format!("file://{}", path.display()));
     local.chain(REMOTE_STORAGE.map(str::to_owned)).collect()

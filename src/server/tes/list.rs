@@ -73,8 +73,8 @@ fn page(
     view: View,
     client: Client,
 ) -> Result<Page, ApiError> {
-    // The one over says whether there is another page.
-    let found = store.tes_list(filter, size + 1)?;
+    // One extra row shows whether there is another page.
+    let found = store.tes().list(filter, size + 1)?;
     let (mut tasks, mut bytes, mut last) = (Vec::new(), 0, None);
     for (count, (task, state)) in (0..).zip(found) {
         if count == size || bytes >= FULL_PAGE.get() {
@@ -84,9 +84,9 @@ fn page(
         let id = store.tes_id(task);
         if view == View::Minimal {
             tasks.push(Shown::Minimal(Status { id, state }));
-        } else if let Some(stored) = store.tes_task(task)? {
+        } else if let Some(stored) = store.tes().task(task)? {
             bytes += u64::from(stored.size);
-            // It may have moved on since it was found.
+            // The task's state may have changed since it was listed.
             if filter.state.is_none_or(|wanted| wanted == stored.state) {
                 tasks.push(Shown::Whole(record::of(stored, store).show(id, view, client).into()));
             }

@@ -5,6 +5,7 @@ mod list;
 mod price;
 mod query;
 mod record;
+mod view;
 
 use axum::{
     Json, Router,
@@ -17,8 +18,11 @@ use serde::Serialize;
 use utoipa::{OpenApi, ToSchema, openapi};
 use utoipa_axum::router::OpenApiRouter;
 
-use self::query::Query;
-use super::{ApiError, App, body};
+use self::{
+    query::Query,
+    view::{Shown, client},
+};
+use super::{ApiError, App, body, error::no_method};
 use crate::{
     model::TaskId,
     protocol::RunnerSettings,
@@ -32,11 +36,11 @@ use crate::{
 };
 
 pub(crate) const PREFIX: &str = "/ga4gh/tes/v1";
-/// Reads of a larger one take turns, which bounds the memory that pollers can take.
+/// Reads of larger documents take turns, which bounds the memory that pollers can take.
 const LARGE_DOCUMENT: Bytes = Bytes::new(64 << 10);
-/// Snakemake, Toil and Nextflow know only this one.
+/// Snakemake, Toil and Nextflow know only this prefix.
 const OLD_PREFIX: &str = "/v1";
-/// Nextflow's client also asks for it with no prefix.
+/// Nextflow's client also asks for this route with no prefix.
 const SERVICE_INFO: &str = "/service-info";
 
 #[derive(OpenApi)]
@@ -84,14 +88,6 @@ struct Created {
 #[schema(as = tesCancelTaskResponse)]
 struct Canceled {}
 
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-#[schema(as = tesTaskView)]
-enum Shown {
-    Minimal(Status),
-    Whole(Box<tes::Task>),
-}
-
 /// Creates a task, and answers once it is on the disk
 #[utoipa::path(post, path = "/ga4gh/tes/v1/tasks", tag = "TES", operation_id = "CreateTask",
     request_body = Document, responses((status = OK, body = Created)))]
@@ -132,7 +128,7 @@ async fn one_task(
         (None, _) => "GET,HEAD",
         (Some(_), _) => "POST",
     };
-    ([(header::ALLOW, allowed)], super::no_method(method).await).into_response()
+    ([(header::ALLOW, allowed)], no_method(method).await).into_response()
 }
 
 /// Shows a task
@@ -145,10 +141,10 @@ async fn show(app: &App, id: &str, query: &Query, client: Client) -> Result<Json
         let store = service.store();
         if view == View::Minimal {
             let status = |state| Shown::Minimal(Status { id: store.tes_id(task), state });
-            return Ok(store.tes_state(task)?.map(status));
+            return Ok(store.tes().state(task)?.map(status));
         }
-        let Some(mut stored) = store.tes_task(task)? else { return Ok(None) };
-        record::add_news(&mut stored, task, service, view, client);
+        let Some(mut stored) = store.tes().task(task)? else { return Ok(None) };
+        record::add_live_state(&mut stored, task, service, view, client);
         let priced = stored.attempts.last().filter(|_| client == Client::Cromwell);
         let price = priced.map(|attempt| price::of(attempt, service)).transpose()?.flatten();
         let mut record = record::of(stored, store);
@@ -157,7 +153,7 @@ async fn show(app: &App, id: &str, query: &Query, client: Client) -> Result<Json
     };
     let look_unless_large = move |service: &Service| {
         let is_large =
-            view != View::Minimal && service.store().document_size(task)? > LARGE_DOCUMENT;
+            view != View::Minimal && service.store().tes().document_size(task)? > LARGE_DOCUMENT;
         (!is_large).then(|| look(service)).transpose()
     };
     let shown = match app.blocking(look_unless_large).await? {
@@ -174,7 +170,7 @@ async fn show(app: &App, id: &str, query: &Query, client: Client) -> Result<Json
 async fn cancel(app: &App, id: &str) -> Result<Json<Canceled>, ApiError> {
     let task = task_id(app, id)?;
     let cancel = move |service: &Service| {
-        let state = service.store().tes_state(task)?;
+        let state = service.store().tes().state(task)?;
         if state.is_some_and(|state| !state.has_ended()) {
             service.cancel(vec![task])?;
             tracing::info!(task = service.store().tes_id(task), "canceled by its client");
@@ -182,10 +178,6 @@ async fn cancel(app: &App, id: &str) -> Result<Json<Canceled>, ApiError> {
         Ok(state)
     };
     app.writing(cancel).await?.map(|_| Json(Canceled {})).ok_or_else(|| no_task(id))
-}
-
-fn client(headers: &HeaderMap) -> Client {
-    Client::of(headers.get(header::USER_AGENT).and_then(|name| name.to_str().ok()).unwrap_or(""))
 }
 
 fn task_id(app: &App, id: &str) -> Result<TaskId, ApiError> {

@@ -6,7 +6,7 @@ use crate::{
     store::{StoreError, TesAttempt},
 };
 
-/// Once Cromwell has read it, it polls with the MINIMAL view and not the FULL one.
+/// Once Cromwell has read the price, it polls with the MINIMAL view and not the FULL one.
 pub(super) const KEY: &str = "vm_price_per_hour_usd";
 
 /// Cromwell takes each task to have a machine to itself, so this is only the task's share of one.

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const DEFAULT_PAGE_SIZE: u32 = 256;
-/// TES's own.
+/// The limit that TES sets.
 const MAX_PAGE_SIZE: u32 = 2047;
 const MAX_TAG_FILTERS: usize = 32;
 
@@ -23,7 +23,7 @@ pub(super) struct Query(Vec<(String, String)>);
 pub(super) enum States {
     All,
     Only(State),
-    /// It names a state of TES that no task is ever in.
+    /// The parameter names a state of TES that no task is ever in.
     None,
 }
 

@@ -13,8 +13,9 @@ use crate::{
     units::Elapsed,
 };
 
-/// Adds what only the loop knows. That means waiting for it, so it is asked only where it tells.
-pub(super) fn add_news(
+/// Adds what only the loop knows. That means waiting for the loop, so it is done only if the reply
+/// would show the difference.
+pub(super) fn add_live_state(
     task: &mut TesTask,
     id: TaskId,
     service: &Service,

@@ -1,0 +1,77 @@
+//! The settings, once they are assembled.
+
+use std::collections::BTreeMap;
+
+use super::NodeSettings;
+use crate::{
+    catalog::{Catalog, EngineKind, Provider},
+    cloud::{AccountSettings, LocalCloudSettings, Ownership},
+    control::ControlSettings,
+    engine::{azure_batch, azure_batch::BatchSettings, kubernetes::KubernetesSettings},
+    plan::Policy,
+    protocol::RunnerSettings,
+    workload::TaskDefaults,
+};
+
+/// Everything that the user can set, checked and ready for the part that uses it.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub cloud: CloudKind,
+    /// None for the local cloud.
+    pub account: Option<AccountSettings>,
+    /// `cloud.region`.
+    pub region: Option<String>,
+    /// `cluster.name`.
+    pub cluster: String,
+    /// `engine.selector`.
+    pub selector: Option<String>,
+    /// `cloud.tags`.
+    pub tags: BTreeMap<String, String>,
+    pub node: NodeSettings,
+    pub batch: BatchSettings,
+    pub catalog: Catalog,
+    pub policy: Policy,
+    pub control: ControlSettings,
+    pub task_defaults: TaskDefaults,
+    pub runner: RunnerSettings,
+    pub local_cloud: LocalCloudSettings,
+    pub kubernetes: KubernetesSettings,
+    /// What the user should know about how the settings were taken.
+    pub notices: Vec<String>,
+}
+
+impl Settings {
+    /// `None` unless the cloud is Azure and the engine is Azure Batch.
+    pub(crate) fn batch_setup(&self) -> Option<azure_batch::Setup> {
+        let Some(AccountSettings::Azure(azure)) = &self.account else { return None };
+        (self.policy.engine == EngineKind::AzureBatch).then(|| azure_batch::Setup {
+            batch: self.batch.clone(),
+            azure: *azure.clone(),
+            catalog: self.catalog.clone(),
+            ownership: self.ownership(""),
+            script: self.node.setup_script.clone(),
+            orphan_limit: self.node.orphan_limit,
+        })
+    }
+
+    pub(crate) fn ownership(&self, store_id: &str) -> Ownership {
+        let (cluster, tags) = (self.cluster.clone(), self.tags.clone());
+        Ownership { cluster, store_id: store_id.to_owned(), tags, ignores_foreign: false }
+    }
+}
+
+/// Where nodes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CloudKind {
+    Local,
+    Paid(Provider),
+}
+
+/// What the settings are for, which decides a few defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// `plan`, `simulate` and `catalog`, which launch nothing.
+    Estimate,
+    Run,
+    Serve,
+}

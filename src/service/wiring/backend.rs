@@ -1,0 +1,181 @@
+//! The cloud, engine and agent that a service works with.
+
+use std::{
+    env,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use super::{Adapters, LocalHost, check_pair, pairing};
+use crate::{
+    config::Settings,
+    control::{ControlSettings, State},
+    engine::{
+        Report,
+        azure_batch::{AzureBatch, NoAgent, UsersPool},
+        local::Streams,
+        simulated,
+        simulated::SimulatedEngine,
+    },
+    gateway::{Gateway, NodeRegistry},
+    host::Locked,
+    model::Fact,
+    protocol::state_folder,
+    service::{ServiceError, ServiceOptions},
+    store::Store,
+};
+
+pub(crate) enum Backend {
+    DryRun,
+    ThisMachine { adapters: Adapters, has_volumes: bool, host: Box<Mutex<Option<LocalHost>>> },
+    Paid { adapters: Adapters, registry: Arc<NodeRegistry>, zones: Vec<String> },
+    Batch { adapters: Adapters, users_pool: Option<UsersPool> },
+}
+
+impl Backend {
+    pub(crate) fn connect(
+        options: &ServiceOptions,
+        store: &Store,
+        settings: &Settings,
+        report: Report,
+    ) -> Result<Self, ServiceError> {
+        if options.is_dry_run {
+            return Ok(Self::DryRun);
+        }
+        let open_gateway =
+            || Gateway::open(settings, store, &options.state_dir, Arc::clone(&report));
+        if let (Some(_), Some(folder)) =
+            (&settings.account, env::var_os(simulated::FOLDER_VARIABLE))
+        {
+            return Ok(Self::with_simulated_engine(
+                open_gateway()?,
+                settings,
+                folder.into(),
+                report,
+            ));
+        }
+        check_pair(settings)?;
+        if let Some(setup) = settings.batch_setup() {
+            let file = state_folder::batch_file(&options.state_dir);
+            let batch = AzureBatch::open(setup, store.id(), file, report)
+                .map_err(|fault| ServiceError::Invalid(fault.to_string()))?;
+            let (users_pool, cloud) = (batch.users_pool().cloned(), Box::new(batch.clone()));
+            let adapters = Adapters { cloud, engine: Box::new(batch), agent: Arc::new(NoAgent) };
+            return Ok(Self::Batch { adapters, users_pool });
+        }
+        if settings.policy.engine.capabilities().has_joining_nodes() {
+            let gateway = open_gateway()?;
+            let engine = pairing::engine_of(&gateway, settings, store.id(), report)?;
+            let Gateway { cloud, agent, registry, zones, .. } = gateway;
+            return Ok(Self::Paid { adapters: Adapters { cloud, engine, agent }, registry, zones });
+        }
+        let folder = state_folder::local_host(&options.state_dir);
+        let notice = |message: &str| tracing::warn!("{message}");
+        let host = LocalHost::resume(&folder, settings.local_cloud.clone(), notice)?;
+        let growth = settings.control.growth.clone();
+        let adapters = host.connect(&settings.catalog, growth, Streams::default(), report)?;
+        let has_volumes = host.has_volumes();
+        Ok(Self::ThisMachine { adapters, has_volumes, host: Box::new(Mutex::new(Some(host))) })
+    }
+
+    fn with_simulated_engine(
+        Gateway { cloud, agent, registry, zones, .. }: Gateway,
+        settings: &Settings,
+        folder: PathBuf,
+        report: Report,
+    ) -> Self {
+        tracing::warn!("{} is set: nodes are bought, but no task runs", simulated::FOLDER_VARIABLE);
+        let engine = Box::new(SimulatedEngine {
+            folder,
+            catalog: Arc::new(settings.catalog.clone()),
+            kind: settings.policy.engine,
+            agent: Arc::clone(&agent),
+            report,
+            books: Arc::default(),
+        });
+        Self::Paid { adapters: Adapters { cloud, engine, agent }, registry, zones }
+    }
+
+    /// A dry run has no adapters.
+    pub(crate) fn adapters(&self) -> Option<&Adapters> {
+        match self {
+            Self::DryRun => None,
+            Self::ThisMachine { adapters, .. }
+            | Self::Paid { adapters, .. }
+            | Self::Batch { adapters, .. } => Some(adapters),
+        }
+    }
+
+    /// Narrows the settings to the user's own Azure Batch pool, if there is one.
+    pub(crate) fn confine(&self, mut settings: Settings) -> Settings {
+        if let Self::Batch { users_pool: Some(pool), .. } = self {
+            pool.confine(&mut settings.policy);
+        }
+        settings
+    }
+
+    pub(crate) fn is_this_machine(&self) -> bool {
+        matches!(self, Self::ThisMachine { .. })
+    }
+
+    /// The step's settings, with those that depend on the backend filled in.
+    pub(crate) fn control_settings(&self, settings: &Settings) -> ControlSettings {
+        ControlSettings {
+            zones: match self {
+                Self::Paid { zones, .. } => zones.clone(),
+                _ => Vec::new(),
+            },
+            is_dry_run: matches!(self, Self::DryRun),
+            calls_outlive_server: !self.is_this_machine(),
+            ..settings.control.clone()
+        }
+    }
+
+    /// Only nodes that boot call the server.
+    pub(crate) fn registry(&self) -> Option<&Arc<NodeRegistry>> {
+        match self {
+            Self::Paid { registry, .. } => Some(registry),
+            _ => None,
+        }
+    }
+
+    /// Why no scratch can be resized, if that is so.
+    pub(crate) fn lack_of_volumes(&self) -> Option<&'static str> {
+        match self {
+            Self::DryRun => Some("this is a dry run"),
+            Self::Batch { .. } => Some("under Azure Batch, scratch is the machine's own disk"),
+            Self::ThisMachine { has_volumes: false, .. } => Some(
+                "scratch is a plain folder here, with no size of its own; \
+                 run the server as root to give tasks volumes",
+            ),
+            Self::ThisMachine { .. } | Self::Paid { .. } => None,
+        }
+    }
+
+    /// Gives the engine the attempts and nodes that an earlier server left. Call this before the
+    /// first round.
+    pub(crate) fn resume(&self, state: &State, report: &Report) {
+        let Some(Adapters { engine, .. }) = self.adapters() else { return };
+        engine.forget_all_but(&state.attempts_under_way());
+        for launch in state.launches() {
+            match engine.admit(&launch) {
+                Ok(Some(usable)) => report(Fact::Joined { node: launch.node, usable }),
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::warn!(node = %launch.node, "cannot pick up the node: {error}");
+                    report(Fact::Unusable(launch.node));
+                }
+            }
+        }
+    }
+
+    /// Removes what was made on this machine. Call this only when no node or volume is left.
+    pub(crate) fn close(&self) {
+        let Self::ThisMachine { adapters, host, .. } = self else { return };
+        // What the agent cannot undo is tried again when the host closes, and reported then.
+        let _ = adapters.agent.shut_down();
+        if let Some(Err(error)) = host.locked().take().map(LocalHost::close) {
+            tracing::warn!("cannot clean up, which `snugfit down` will try again: {error}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Which clouds and engines work together, and the engines of nodes that boot and join.
+
+use std::sync::Arc;
+
+use crate::{
+    catalog::{EngineKind, NodeSource},
+    config::{CloudKind, Settings},
+    engine::{Engine, Report, kubernetes, kubernetes::KubernetesEngine, slurm, slurm::SlurmEngine},
+    gateway::Gateway,
+    runner,
+    service::ServiceError,
+};
+
+const PREVIEW: &str = "`snugfit plan` and `snugfit serve --dry-run` show what would be bought";
+
+/// Whether `run` and `serve` can work with this cloud and this engine.
+pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
+    let has_launcher = settings.local_cloud.launcher.is_some();
+    let engine = settings.policy.engine;
+    let refusal = match (settings.cloud, engine.capabilities().node_source) {
+        (CloudKind::Local, NodeSource::ThisMachine) if has_launcher => {
+            "the nodes of cloud.local.launcher need Kubernetes or Slurm to start tasks on them; \
+             give --engine, or drop the launcher"
+                .to_owned()
+        }
+        (CloudKind::Local, NodeSource::ThisMachine) => return Ok(()),
+        (CloudKind::Paid(provider), NodeSource::ThisMachine) => format!(
+            "nodes on {provider} need Kubernetes or Slurm to start tasks on them; give --engine, \
+             or drop --cloud. {PREVIEW}"
+        ),
+        (CloudKind::Local, NodeSource::Joining) if !has_launcher => {
+            format!(
+                "{engine} needs machines that can join it; give --cloud, or set \
+                 cloud.local.launcher. {PREVIEW}"
+            )
+        }
+        (_, NodeSource::Joining) => return Ok(()),
+        (cloud, NodeSource::ManagedBy(owner)) if cloud == CloudKind::Paid(owner) => return Ok(()),
+        (_, NodeSource::ManagedBy(owner)) => {
+            let (engine, cloud) = (engine.capabilities().title, owner.title());
+            format!("{engine} has only {cloud}'s machines; give --cloud {owner}")
+        }
+    };
+    Err(ServiceError::Invalid(refusal))
+}
+
+/// The engine that the gateway's nodes join.
+pub(super) fn engine_of(
+    gateway: &Gateway,
+    settings: &Settings,
+    store_id: &str,
+    report: Report,
+) -> Result<Box<dyn Engine>, ServiceError> {
+    match settings.policy.engine {
+        EngineKind::Kubernetes => {
+            let setup = kubernetes_setup(settings, store_id);
+            let engine = KubernetesEngine::open(setup, Arc::clone(&gateway.agent), report);
+            Ok(Box::new(engine.map_err(|error| ServiceError::Invalid(error.to_string()))?))
+        }
+
+        EngineKind::Slurm => slurm(gateway, settings, store_id, report),
+
+        engine @ (EngineKind::Local | EngineKind::AzureBatch) => {
+            Err(ServiceError::Invalid(format!("no node can join the engine {engine}")))
+        }
+    }
+}
+
+fn slurm(
+    gateway: &Gateway,
+    settings: &Settings,
+    store_id: &str,
+    report: Report,
+) -> Result<Box<dyn Engine>, ServiceError> {
+    if settings.node.join_script.is_none() {
+        return Err(ServiceError::Invalid(format!(
+            "engine.join_script is not set, so no node would join Slurm; have it start munge, and then {}",
+            crate::protocol::slurm::SLURMD
+        )));
+    }
+    let defaults = settings.task_defaults.clone();
+    let setup = slurm::Setup {
+        store_id: store_id.to_owned(),
+        partitions: settings.selector.clone(),
+        catalog: settings.catalog.clone(),
+        defaults: Box::new(move |kind| defaults.request_for(kind)),
+        placement_deadline: settings.control.placement_deadline,
+    };
+    Ok(Box::new(SlurmEngine::start(
+        setup,
+        gateway.agent.clone(),
+        gateway.stewards.clone(),
+        report,
+    )?))
+}
+
+fn kubernetes_setup(settings: &Settings, store_id: &str) -> kubernetes::Setup {
+    let defaults = settings.task_defaults.clone();
+    kubernetes::Setup {
+        settings: settings.kubernetes.clone(),
+        cluster_name: settings.cluster.clone(),
+        store_id: store_id.to_owned(),
+        catalog: settings.catalog.clone(),
+        placement_deadline: settings.control.placement_deadline,
+        disk_for: Box::new(move |kind, stated| {
+            stated.unwrap_or_else(|| defaults.request_for(kind).disk) + defaults.image_allowance
+        }),
+        layout_of: runner::pod_layout,
+    }
+}
