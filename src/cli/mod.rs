@@ -4,6 +4,7 @@ mod advice;
 mod agent;
 mod batch_task;
 mod catalog;
+#[cfg(feature = "test-hooks")]
 mod cloud;
 mod doctor;
 mod down;
@@ -61,6 +62,7 @@ enum Command {
     #[command(flatten)]
     Operate(operate::Command),
     Down(down::Args),
+    #[cfg(feature = "test-hooks")]
     Cloud(cloud::Args),
     #[command(name = crate::host::keeper::SUBCOMMAND)]
     Keep(keep::Args),
@@ -86,6 +88,7 @@ pub fn main() -> ExitCode {
         Command::Simulate(args) => simulate::main(args),
         Command::Operate(command) => operate::main(command),
         Command::Down(args) => down::main(args),
+        #[cfg(feature = "test-hooks")]
         Command::Cloud(args) => cloud::main(args),
         Command::Keep(args) => Ok(keep::main(args)),
         Command::Runner(args) => Ok(runner::main(&args)),

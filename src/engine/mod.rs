@@ -6,6 +6,7 @@ pub(crate) mod local;
 mod outcome;
 mod patience;
 mod scheduler;
+#[cfg(feature = "test-hooks")]
 pub(crate) mod simulated;
 pub(crate) mod slurm;
 

@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    env,
     error::Error,
     fs,
     path::PathBuf,
@@ -28,27 +29,43 @@ use crate::{
 };
 
 /// Names the folder, and so puts this engine in the place of whichever the settings name.
-pub(crate) const FOLDER_VARIABLE: &str = "SNUGFIT_TEST_ENGINE";
+const FOLDER_VARIABLE: &str = "SNUGFIT_TEST_ENGINE";
 const ROUND: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct SimulatedEngine {
-    pub folder: PathBuf,
-    pub catalog: Arc<Catalog>,
+    folder: PathBuf,
+    catalog: Arc<Catalog>,
     /// The engine whose share of a node is assumed.
-    pub kind: EngineKind,
-    pub agent: Arc<dyn Agent>,
-    pub report: Report,
-    pub books: Arc<Mutex<Books>>,
+    kind: EngineKind,
+    agent: Arc<dyn Agent>,
+    report: Report,
+    books: Arc<Mutex<Books>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Books {
+struct Books {
     shared_scratch: BTreeMap<NodeId, ScratchSpec>,
     running: BTreeMap<Attempt, NodeId>,
 }
 
 impl SimulatedEngine {
+    /// The folder that a test has named, if any.
+    pub(crate) fn folder() -> Option<PathBuf> {
+        env::var_os(FOLDER_VARIABLE).map(PathBuf::from)
+    }
+
+    pub(crate) fn new(
+        folder: PathBuf,
+        catalog: Catalog,
+        kind: EngineKind,
+        agent: Arc<dyn Agent>,
+        report: Report,
+    ) -> Self {
+        tracing::warn!("{FOLDER_VARIABLE} is set: nodes are bought, but no task runs");
+        Self { folder, catalog: Arc::new(catalog), kind, agent, report, books: Arc::default() }
+    }
+
     fn file(&self, Attempt { task, number }: Attempt, stage: &str) -> PathBuf {
         self.folder.join(format!("{task}.{number}.{stage}"))
     }

@@ -1,12 +1,10 @@
 //! The cloud, engine and agent that a service works with.
 
-use std::{
-    env,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use super::{Adapters, LocalHost, check_pair, pairing};
+#[cfg(feature = "test-hooks")]
+use crate::engine::simulated::SimulatedEngine;
 use crate::{
     config::Settings,
     control::{ControlSettings, State},
@@ -14,8 +12,6 @@ use crate::{
         Report,
         azure_batch::{AzureBatch, NoAgent, UsersPool},
         local::Streams,
-        simulated,
-        simulated::SimulatedEngine,
     },
     gateway::{Gateway, NodeRegistry},
     host::Locked,
@@ -44,15 +40,13 @@ impl Backend {
         }
         let open_gateway =
             || Gateway::open(settings, store, &options.state_dir, Arc::clone(&report));
-        if let (Some(_), Some(folder)) =
-            (&settings.account, env::var_os(simulated::FOLDER_VARIABLE))
-        {
-            return Ok(Self::with_simulated_engine(
-                open_gateway()?,
-                settings,
-                folder.into(),
-                report,
-            ));
+        #[cfg(feature = "test-hooks")]
+        if let Some(folder) = SimulatedEngine::folder().filter(|_| settings.account.is_some()) {
+            let Gateway { cloud, agent, registry, zones, .. } = open_gateway()?;
+            let (catalog, kind) = (settings.catalog.clone(), settings.policy.engine);
+            let engine = SimulatedEngine::new(folder, catalog, kind, Arc::clone(&agent), report);
+            let adapters = Adapters { cloud, engine: Box::new(engine), agent };
+            return Ok(Self::Paid { adapters, registry, zones });
         }
         check_pair(settings)?;
         if let Some(setup) = settings.batch_setup() {
@@ -76,24 +70,6 @@ impl Backend {
         let adapters = host.connect(&settings.catalog, growth, Streams::default(), report)?;
         let has_volumes = host.has_volumes();
         Ok(Self::ThisMachine { adapters, has_volumes, host: Box::new(Mutex::new(Some(host))) })
-    }
-
-    fn with_simulated_engine(
-        Gateway { cloud, agent, registry, zones, .. }: Gateway,
-        settings: &Settings,
-        folder: PathBuf,
-        report: Report,
-    ) -> Self {
-        tracing::warn!("{} is set: nodes are bought, but no task runs", simulated::FOLDER_VARIABLE);
-        let engine = Box::new(SimulatedEngine {
-            folder,
-            catalog: Arc::new(settings.catalog.clone()),
-            kind: settings.policy.engine,
-            agent: Arc::clone(&agent),
-            report,
-            books: Arc::default(),
-        });
-        Self::Paid { adapters: Adapters { cloud, engine, agent }, registry, zones }
     }
 
     /// A dry run has no adapters.
