@@ -11,7 +11,7 @@ pub(crate) mod simulated;
 pub(crate) mod slurm;
 
 pub(crate) use crate::protocol::Check;
-pub(crate) use scheduler::{DirectTask, Explanation, Key, Prospect, Scheduler, Snapshot};
+pub(crate) use scheduler::{DirectTask, Explanation, Key, PendingStatus, Scheduler, Snapshot};
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -68,7 +68,7 @@ pub(crate) trait Engine: Send + Sync {
     fn close(&self, node: NodeId);
 
     /// The user is waiting for the end: kill every attempt now.
-    fn hurry(&self);
+    fn kill_all(&self);
 
     /// If work can be submitted straight to the engine.
     fn scheduler(&self) -> Option<&dyn Scheduler> {
@@ -76,7 +76,7 @@ pub(crate) trait Engine: Send + Sync {
     }
 
     /// Blocks to learn the node of an agent that shows a credential of the engine's own.
-    fn vouch_for(&self, _credential: &str) -> Result<Option<NodeId>, EngineError> {
+    fn authenticate_agent(&self, _credential: &str) -> Result<Option<NodeId>, EngineError> {
         Ok(None)
     }
 }

@@ -26,20 +26,20 @@ pub(super) fn outcome(
     fault: impl FnOnce(i32) -> Option<String>,
 ) -> Outcome {
     let is_canceled = ending == Some(Ending::Canceled);
-    let Some(Exit { status, was_told, oom_kills }) = exit else {
+    let Some(Exit { status, was_signaled, oom_kills }) = exit else {
         return if is_canceled { Outcome::Canceled } else { Outcome::Lost };
     };
     // A signal may be the cancel's, and reach the task before its keeper.
-    let ended_first = !was_told && matches!(status, Ok(..128));
+    let ended_first = !was_signaled && matches!(status, Ok(..128));
     let shortage = |status| shortage(status, oom_kills > 0, report, usage);
     match (status, ending.filter(|_| !(is_canceled && ended_first))) {
         (_, Some(Ending::TimedOut)) => Outcome::TimedOut,
-        (Ok(0), _) if !(was_told && is_canceled) => shortage(0).unwrap_or(Outcome::Exited(0)),
+        (Ok(0), _) if !(was_signaled && is_canceled) => shortage(0).unwrap_or(Outcome::Exited(0)),
         (_, Some(Ending::Canceled)) => Outcome::Canceled,
         (Ok(status), Some(Ending::HostIsFull(reason))) => Outcome::Evicted { status, reason },
         (Err(error), _) => Outcome::NotStarted(error),
         // Not by snugfit, so the machine was shutting down.
-        (Ok(_), None) if was_told => Outcome::Lost,
+        (Ok(_), None) if was_signaled => Outcome::Lost,
         (Ok(status), None) => shortage(status)
             .or_else(|| fault(status).map(Outcome::RunnerFailed))
             .unwrap_or(Outcome::Exited(status)),
@@ -97,11 +97,11 @@ mod tests {
     }
 
     fn exit(status: i32, oom_kills: u64) -> Option<Exit> {
-        Some(Exit { status: Ok(status), was_told: false, oom_kills })
+        Some(Exit { status: Ok(status), was_signaled: false, oom_kills })
     }
 
     fn told(status: i32) -> Option<Exit> {
-        Some(Exit { status: Ok(status), was_told: true, oom_kills: 0 })
+        Some(Exit { status: Ok(status), was_signaled: true, oom_kills: 0 })
     }
 
     fn of_command(exit: Option<Exit>, ending: Option<Ending>, usage: Usage) -> Outcome {

@@ -49,13 +49,13 @@ pub(crate) struct DirectTask {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Explanation {
-    pub prospect: Prospect,
+    pub status: PendingStatus,
     /// It may have several lines, of which the first is the reason.
     pub text: Arc<str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Prospect {
+pub(crate) enum PendingStatus {
     /// A node is booting for it.
     Coming,
     Waiting,

@@ -174,5 +174,5 @@ impl Engine for SimulatedEngine {
         (self.report)(Fact::Closed { node, is_empty });
     }
 
-    fn hurry(&self) {}
+    fn kill_all(&self) {}
 }

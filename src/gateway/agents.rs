@@ -19,7 +19,7 @@ use crate::{
     protocol::{
         Agent, AgentCommand, AgentError, AgentReply, Contact, DeviceName, Measured, RunningTask,
         Usage,
-        slurm::{Chore, Lodger, Stewards},
+        slurm::{SlurmCommand, SlurmNodes, SlurmTaskStatus},
     },
     rest::Deadline,
     store::LinkRecord,
@@ -189,9 +189,13 @@ impl Agent for Agents {
     }
 }
 
-impl Stewards for Agents {
-    fn ask(&self, node: NodeId, chore: Chore) -> Result<Option<Lodger>, AgentError> {
-        match self.ask(&*self.link(node)?, AgentCommand::Slurm(chore))? {
+impl SlurmNodes for Agents {
+    fn ask(
+        &self,
+        node: NodeId,
+        command: SlurmCommand,
+    ) -> Result<Option<SlurmTaskStatus>, AgentError> {
+        match self.ask(&*self.link(node)?, AgentCommand::Slurm(command))? {
             AgentReply::Lodger(lodger) => Ok(lodger.map(|lodger| *lodger)),
             other => Err(other.unexpected()),
         }

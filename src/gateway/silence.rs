@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::protocol::{AgentCommand, node::LONGEST_POLL, slurm::Chore};
+use crate::protocol::{AgentCommand, node::LONGEST_POLL, slurm::SlurmCommand};
 
 /// An agent that takes an order asks for the next at once.
 const LONGEST_DELIVERY: Duration = Duration::from_secs(15);
@@ -57,10 +57,12 @@ impl Silence {
             || (now - self.since > LONGEST_GAP && now - given_at > LONGEST_DELIVERY);
         match command {
             // These are given before the node has booted.
-            AgentCommand::SetUpNode { .. } | AgentCommand::Slurm(Chore::Enlist(_)) => {
+            AgentCommand::SetUpNode { .. } | AgentCommand::Slurm(SlurmCommand::Declare(_)) => {
                 now - given_at > boot_deadline
             }
-            AgentCommand::Slurm(Chore::Look(_)) => is_silent || now - given_at > QUICK_COMMAND,
+            AgentCommand::Slurm(SlurmCommand::Status(_)) => {
+                is_silent || now - given_at > QUICK_COMMAND
+            }
             command if command.is_quick() => is_silent || now - given_at > QUICK_COMMAND,
             _ => is_silent || now - given_at > SLOW_COMMAND,
         }

@@ -11,7 +11,7 @@ use crate::{
     config::Settings,
     engine::Report,
     model::Launch,
-    protocol::{Agent, slurm::Stewards, state_folder},
+    protocol::{Agent, slurm::SlurmNodes, state_folder},
     store::Store,
 };
 
@@ -19,7 +19,7 @@ use crate::{
 pub(crate) struct Gateway {
     pub cloud: Box<dyn Cloud>,
     pub agent: Arc<dyn Agent>,
-    pub stewards: Arc<dyn Stewards>,
+    pub slurm_nodes: Arc<dyn SlurmNodes>,
     pub registry: Arc<NodeRegistry>,
     pub zones: Vec<String>,
 }
@@ -62,7 +62,7 @@ impl Gateway {
         Ok(Self {
             zones,
             agent: agents.clone(),
-            stewards: agents,
+            slurm_nodes: agents,
             cloud: Box::new(RegisteringCloud { cloud, registry: Arc::clone(&registry), boot }),
             registry,
         })

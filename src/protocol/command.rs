@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentError, DeviceName, Measured, RunningTask, Usage,
-    slurm::{Chore, Lodger},
+    slurm::{SlurmCommand, SlurmTaskStatus},
 };
 use crate::{
     growth::GrowthSettings,
@@ -45,7 +45,7 @@ pub(crate) enum AgentCommand {
     /// What a paid cloud calls these volumes. It comes before the order that needs them.
     Name(Vec<(VolumeId, DeviceName)>),
     /// For the steward of a Slurm node, and not for its daemon.
-    Slurm(Chore),
+    Slurm(SlurmCommand),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub(crate) enum AgentReply {
     Measured(Measured),
     Mounted(PathBuf),
     Usage(Usage),
-    Lodger(Option<Box<Lodger>>),
+    Lodger(Option<Box<SlurmTaskStatus>>),
 }
 
 /// What an agent says of a space unasked.

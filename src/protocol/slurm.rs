@@ -1,4 +1,4 @@
-//! What the Slurm engine asks of the steward in a node's agent.
+//! What the Slurm engine asks of a node's agent.
 
 use std::path::{Path, PathBuf};
 
@@ -14,51 +14,58 @@ use crate::{
 pub(crate) const PROGRAM: &str = "/var/lib/snugfit/snugfit";
 /// Starts `slurmd` as a dynamic node of the measured size.
 pub(crate) const SLURMD: &str = "/var/lib/snugfit/slurmd";
-/// For `Prolog`, `TaskProlog` and `Epilog`.
+/// The script for Slurm's `Prolog`, `TaskProlog` and `Epilog`.
 pub(crate) const HOOK: &str = "/var/lib/snugfit/slurm-hook";
 /// Holds a folder for each attempt of a TES task.
 pub(crate) const ATTEMPTS: &str = "/var/lib/snugfit/attempts";
-/// Holds a folder for each user of TES tasks, with the images that those have pulled or a record of
-/// them. The boot script puts it on the node's shared scratch.
+/// Holds a folder for each user of TES tasks, with the images that the tasks have pulled or a
+/// record of them. The boot script puts it on the node's shared scratch.
 pub(crate) const IMAGES: &str = "/var/lib/snugfit/images";
-/// For `TmpFS`. It leads to the node's shared scratch.
+/// The path for Slurm's `TmpFS`. It leads to the node's shared scratch.
 pub(crate) const TMP: &str = "/var/lib/snugfit/tmp";
 /// The hidden subcommand that a TES task's batch script runs: `snugfit slurm-task FOLDER`.
 pub(crate) const SUBCOMMAND: &str = "slurm-task";
-/// In an attempt's folder: what that command and the runner print.
-pub(crate) const COMPLAINTS: &str = "complaints";
+/// The file in an attempt's folder that takes what the batch script and the runner print.
+pub(crate) const ERRORS_FILE: &str = "complaints";
 
-/// The stewards of all nodes. A call blocks until the node answers or goes, or the chore is overdue.
-pub(crate) trait Stewards: Send + Sync {
-    /// For a chore about an attempt, it gives what the node then has of that attempt.
-    fn ask(&self, node: NodeId, chore: Chore) -> Result<Option<Lodger>, AgentError>;
+/// The agents of all Slurm nodes.
+pub(crate) trait SlurmNodes: Send + Sync {
+    /// Blocks until the node answers or is removed, or the command times out. For a command about
+    /// an attempt, returns the attempt's status on that node afterwards.
+    fn ask(
+        &self,
+        node: NodeId,
+        command: SlurmCommand,
+    ) -> Result<Option<SlurmTaskStatus>, AgentError>;
 }
 
-/// Any may be given again.
+/// Every command is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Chore {
-    /// It comes before the node is set up, which is what the join script waits for.
-    Enlist(Enlistment),
+pub(crate) enum SlurmCommand {
+    /// Writes what `slurmd` needs to start. It is sent before the node's setup, because the join
+    /// script goes ahead as soon as that is done.
+    #[serde(rename = "Enlist")]
+    Declare(NodeDeclaration),
     /// Makes the attempt's folder and `TMPDIR` for `user`. The job never passes through Slurm.
-    Lodge {
-        attempt: Attempt,
-        scratch: Option<ScratchId>,
-        user: u32,
-        job: Box<Job>,
-    },
-    Look(Attempt),
-    /// Its batch job is over: removes its `TMPDIR`, and keeps what is known of it.
-    Conclude(Attempt),
+    #[serde(rename = "Lodge")]
+    Prepare { attempt: Attempt, scratch: Option<ScratchId>, user: u32, job: Box<Job> },
+    #[serde(rename = "Look")]
+    Status(Attempt),
+    /// Sent when the attempt's batch job is over. Records its usage and removes its `TMPDIR`.
+    #[serde(rename = "Conclude")]
+    Finish(Attempt),
+    /// Removes the attempt's folder.
     Discard(Attempt),
 }
 
+/// What a node is to register with Slurm.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Enlistment {
+pub(crate) struct NodeDeclaration {
     pub node: NodeId,
-    /// Its name in Slurm.
+    /// The node's name in Slurm.
     pub name: String,
     pub scratch: Option<ScratchId>,
-    /// As advertised. The node declares no more than it measures.
+    /// The sizes are as advertised. The node declares no more than it measures.
     pub cpus: Millicores,
     pub memory: Bytes,
     pub disk: Bytes,
@@ -68,21 +75,27 @@ pub(crate) struct Enlistment {
 
 /// An attempt, as its node knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Lodger {
-    /// A batch job has begun it, and no other ever will.
+pub(crate) struct SlurmTaskStatus {
+    /// A batch job has started the attempt, and no other ever will.
     pub is_claimed: bool,
-    pub departure: Option<Departure>,
-    pub is_concluded: bool,
-    pub complaints: String,
+    #[serde(rename = "departure")]
+    pub exit: Option<RunnerExit>,
+    /// The node has carried out [`SlurmCommand::Finish`], so the usage in `log` is final.
+    #[serde(rename = "is_concluded")]
+    pub is_finished: bool,
+    /// The start of [`ERRORS_FILE`].
+    #[serde(rename = "complaints")]
+    pub errors: String,
     pub log: AttemptLog,
 }
 
 /// How the runner ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Departure {
+pub(crate) struct RunnerExit {
     pub status: i32,
-    /// Slurm had told the job to end.
-    pub was_told: bool,
+    /// Slurm had signaled the job to end.
+    #[serde(rename = "was_told")]
+    pub was_signaled: bool,
     pub oom_kills: u64,
 }
 
@@ -92,4 +105,29 @@ pub(crate) fn attempt_name(attempt: Attempt) -> String {
 
 pub(crate) fn attempt_folder(attempt: Attempt) -> PathBuf {
     Path::new(ATTEMPTS).join(attempt_name(attempt))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::TaskId;
+
+    #[test]
+    fn messages_keep_their_wire_names() {
+        let attempt = Attempt { task: TaskId(7), number: 1 };
+        assert_eq!(json!(SlurmCommand::Status(attempt)), json!({ "Look": attempt }));
+        assert_eq!(json!(SlurmCommand::Finish(attempt)), json!({ "Conclude": attempt }));
+        let exit = Some(RunnerExit { status: 3, was_signaled: true, oom_kills: 0 });
+        let status = SlurmTaskStatus { exit, ..SlurmTaskStatus::default() };
+        let expected = json!({
+            "is_claimed": false,
+            "departure": {"status": 3, "was_told": true, "oom_kills": 0},
+            "is_concluded": false,
+            "complaints": "",
+            "log": status.log,
+        });
+        assert_eq!(json!(status), expected);
+    }
 }

@@ -4,11 +4,11 @@ mod orphan;
 mod outbox;
 mod relay;
 mod server;
-mod steward;
+mod slurm_node;
 
 pub(crate) use orphan::OrphanWatch;
 pub(crate) use server::Address;
-pub(crate) use steward::run_slurm_task;
+pub(crate) use slurm_node::run_slurm_task;
 
 use std::{
     fs, io,
@@ -20,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use self::{orphan::Contact, relay::Relay, steward::Steward};
+use self::{orphan::Contact, relay::Relay, slurm_node::SlurmNode};
 use super::{CLOUD_DELIVERY, supervisor::Supervisor};
 use crate::{
     cloud::Guest,
@@ -115,7 +115,7 @@ fn join(server: &Address, state: &Path) -> io::Result<String> {
 /// Who carries the orders out.
 struct Worker {
     supervisor: Arc<Supervisor>,
-    steward: Arc<Steward>,
+    slurm_node: Arc<SlurmNode>,
     state: PathBuf,
 }
 
@@ -140,8 +140,8 @@ impl Worker {
             }
         })?;
         let supervisor = Arc::new(supervisor);
-        let steward = Steward::start(supervisor.clone(), state, mounts);
-        Ok(Self { supervisor, steward, state: state.to_owned() })
+        let slurm_node = SlurmNode::start(supervisor.clone(), state, mounts);
+        Ok(Self { supervisor, slurm_node, state: state.to_owned() })
     }
 
     /// Blocks until it is done.
@@ -150,8 +150,8 @@ impl Worker {
             self.supervisor.ask(AgentCommand::Name(envelope.devices))?;
         }
         let reply = match envelope.command {
-            AgentCommand::Slurm(chore) => {
-                self.steward.carry_out(chore).map(|it| AgentReply::Lodger(it.map(Box::new)))
+            AgentCommand::Slurm(command) => {
+                self.slurm_node.carry_out(command).map(|it| AgentReply::Lodger(it.map(Box::new)))
             }
             command => self.supervisor.ask(command),
         };

@@ -103,7 +103,7 @@ impl Engine for AzureBatch {
         self.0.stir(&mut books);
     }
 
-    fn hurry(&self) {
+    fn kill_all(&self) {
         self.cancel_where(|_| true);
     }
 }

@@ -186,8 +186,11 @@ fn complaint(container: &ContainerStatus, message: &Option<String>) -> String {
 pub(super) fn outcome(end: End, report: &JobReport, complaints: &str, usage: &Usage) -> Outcome {
     match end {
         End::Exited { status, was_out_of_memory, .. } => {
-            let exit =
-                Exit { status: Ok(status), was_told: false, oom_kills: was_out_of_memory.into() };
+            let exit = Exit {
+                status: Ok(status),
+                was_signaled: false,
+                oom_kills: was_out_of_memory.into(),
+            };
             outcome::outcome(Some(exit), None, (report, usage), |status| {
                 runner_fault(status, report, complaints)
             })

@@ -288,7 +288,7 @@ impl Engine for KubernetesEngine {
         });
     }
 
-    fn hurry(&self) {
+    fn kill_all(&self) {
         self.0.books.locked().running.values().for_each(|it| it.end_as(Outcome::Canceled));
     }
 
@@ -296,7 +296,7 @@ impl Engine for KubernetesEngine {
         Some(self)
     }
 
-    fn vouch_for(&self, credential: &str) -> Result<Option<NodeId>, EngineError> {
+    fn authenticate_agent(&self, credential: &str) -> Result<Option<NodeId>, EngineError> {
         self.0.node_of_agent(credential)
     }
 }

@@ -23,7 +23,7 @@ use super::{
     settings::STARTING_TAINT,
 };
 use crate::{
-    engine::{Explanation, Key, Prospect, Scheduler, Snapshot},
+    engine::{Explanation, Key, PendingStatus, Scheduler, Snapshot},
     host::Locked,
     model::{NodeId, Sighting},
 };
@@ -237,11 +237,11 @@ impl Shared {
     }
 }
 
-fn event(pod: &SeenPod, Explanation { prospect, text }: &Explanation) -> Event {
-    let (kind, reason) = match prospect {
-        Prospect::Coming => ("Normal", "NodeComing"),
-        Prospect::Waiting => ("Normal", "WaitingForNode"),
-        Prospect::Refused => ("Warning", "NoNodeFits"),
+fn event(pod: &SeenPod, Explanation { status, text }: &Explanation) -> Event {
+    let (kind, reason) = match status {
+        PendingStatus::Coming => ("Normal", "NodeComing"),
+        PendingStatus::Waiting => ("Normal", "WaitingForNode"),
+        PendingStatus::Refused => ("Warning", "NoNodeFits"),
     };
     let now = Some(Time(Timestamp::now()));
     Event {

@@ -226,8 +226,8 @@ fn a_silent_node_is_dead_once_only_its_own_pods_are_left() {
         let node = json!({"metadata": {"name": name}, "status": {"conditions": conditions}});
         picture.nodes.things.insert(name.into(), SeenNode::new(read(node), None));
     }
-    let tenant = read(json!({"spec": {"nodeName": "busy", "containers": []}}));
-    picture.pods.things.insert("tenant".into(), SeenPod::new(tenant, &terms()));
+    let task = read(json!({"spec": {"nodeName": "busy", "containers": []}}));
+    picture.pods.things.insert("tenant".into(), SeenPod::new(task, &terms()));
     picture.pods.things.insert("proxy".into(), static_pod("empty"));
     let dead = |silence| picture.dead_nodes(silence).map(|it| &*it.name).collect::<Vec<_>>();
     assert_eq!(dead(Duration::ZERO), ["empty"]);

@@ -9,7 +9,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{Place, gpus::Assignment, running};
+use super::{LocalSetup, gpus::Assignment, running};
 use crate::{
     host::{
         at,
@@ -32,12 +32,12 @@ pub(super) struct Dossier(PathBuf);
 
 impl Dossier {
     /// It need not exist.
-    pub(super) fn of(place: &Place, attempt: Attempt) -> Self {
+    pub(super) fn of(place: &LocalSetup, attempt: Attempt) -> Self {
         Self(place.attempts.join(running::name(attempt)))
     }
 
     /// The attempts that have one.
-    pub(super) fn all(place: &Place) -> Vec<Attempt> {
+    pub(super) fn all(place: &LocalSetup) -> Vec<Attempt> {
         let names: Vec<String> = folder::ids_in(&place.attempts);
         names.iter().filter_map(|name| running::named(name)).collect()
     }

@@ -30,12 +30,12 @@ use crate::{
     units::Bytes,
 };
 
-/// Set to [`Place::run_id`] in every task, so that its processes can be found without a cgroup.
+/// Set to [`LocalSetup::run_id`] in every task, so that its processes can be found without a cgroup.
 pub(crate) const RUN_ID_VARIABLE: &str = "SNUGFIT_RUN_ID";
 
 /// Where on this machine tasks run.
 #[derive(Debug)]
-pub(crate) struct Place {
+pub(crate) struct LocalSetup {
     pub run_id: String,
     /// Holds the `TMPDIR` of each task that has no scratch.
     pub folder: PathBuf,
@@ -48,9 +48,9 @@ pub(crate) struct Place {
     /// Holds a folder for each attempt, which no task can reach.
     pub attempts: PathBuf,
     /// The local cloud's books, which say what nodes there are.
-    pub books: PathBuf,
+    pub cloud_state: PathBuf,
     /// Whether tasks outlive this process, for the next one to pick up.
-    pub is_lasting: bool,
+    pub is_durable: bool,
 }
 
 /// The tasks' standard streams. By default they read nothing and write where snugfit does.
@@ -66,7 +66,7 @@ pub(crate) struct LocalEngine(Arc<Shared>);
 
 /// What the engine shares with the thread of each attempt.
 struct Shared {
-    place: Place,
+    place: LocalSetup,
     streams: Streams,
     catalog: Catalog,
     agent: Arc<dyn Agent>,
@@ -118,7 +118,7 @@ impl Books {
 
 impl LocalEngine {
     pub(crate) fn new(
-        place: Place,
+        place: LocalSetup,
         streams: Streams,
         catalog: Catalog,
         agent: Arc<dyn Agent>,
@@ -156,7 +156,7 @@ impl Engine for LocalEngine {
             if node.is_closed {
                 return Ok(None);
             }
-            if !node_folder(&self.0.place.books, launch.node).exists() {
+            if !node_folder(&self.0.place.cloud_state, launch.node).exists() {
                 return Err(EngineError("it has gone, as after a reboot".to_owned()));
             }
             node.set_ups_in_progress += 1;
@@ -188,7 +188,7 @@ impl Engine for LocalEngine {
         self.0.agent.tear_down_node(node)?;
         let mut books = self.0.books.locked();
         // A late set-up is refused by the cloud's books too, once the node is out of them.
-        let is_on_the_books = |&id: &NodeId| node_folder(&self.0.place.books, id).exists();
+        let is_on_the_books = |&id: &NodeId| node_folder(&self.0.place.cloud_state, id).exists();
         books.nodes.retain(|id, node| node.set_ups_in_progress > 0 || is_on_the_books(id));
         Ok(())
     }
@@ -267,7 +267,7 @@ impl Engine for LocalEngine {
         (self.0.report)(Fact::Closed { node, is_empty: books.attempts_on(node).next().is_none() });
     }
 
-    fn hurry(&self) {
+    fn kill_all(&self) {
         self.0.books.locked().running.values().for_each(|running| running.kill(Ending::Canceled));
     }
 }

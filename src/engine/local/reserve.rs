@@ -39,7 +39,7 @@ pub(super) const WAITING: &str =
 /// Starts the watch, which ends with the engine.
 pub(super) fn guard(shared: &Arc<Shared>) -> io::Result<()> {
     let watch =
-        Watch { spares_bystanders: shared.place.is_lasting, ..Watch::new(shared.free_at_start) };
+        Watch { spares_bystanders: shared.place.is_durable, ..Watch::new(shared.free_at_start) };
     let shared = Arc::downgrade(shared);
     thread::Builder::new().spawn(move || keep_watch(&shared, watch)).map(drop)
 }
@@ -65,11 +65,11 @@ fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {
     while let Some(shared) = shared.upgrade() {
         let folder = &shared.place.host_folder;
         let Ok(headroom) = headroom::measure(folder) else { return };
-        if shared.place.is_lasting {
+        if shared.place.is_durable {
             watch.widen_to(headroom.free);
             note_shortage(&shared, headroom.unclaimed < watch.line());
         }
-        let setting = if shared.place.is_lasting { "--state-dir" } else { "TMPDIR" };
+        let setting = if shared.place.is_durable { "--state-dir" } else { "TMPDIR" };
         for attempt in watch.offenders(headroom, || written(&shared)) {
             let reason = format!(
                 "ended because the disk that holds {} is nearly full, and snugfit keeps its last \

@@ -18,7 +18,7 @@ impl Errand<'_> {
         }
         let assignment = shared.gpus.locked().assign(start.attempt, start.request.gpus);
         let Some(assignment) = assignment else { return Ok(()) };
-        if shared.place.is_lasting {
+        if shared.place.is_durable {
             Dossier::of(&shared.place, start.attempt).write_gpus(&assignment)?;
         }
         command.envs(gpus::variables(&assignment.gpus));

@@ -20,7 +20,7 @@ use crate::{
     model::{Fact, Outcome, Start, TaskScratch},
     protocol::{
         AgentError, Job,
-        slurm::{Chore, Departure, Lodger},
+        slurm::{RunnerExit, SlurmCommand, SlurmTaskStatus},
     },
 };
 
@@ -53,8 +53,8 @@ impl Errand<'_> {
     fn see_through(&self) -> Outcome {
         let lodged = persist(self.shared.placement_deadline, || self.is_wanted(), || self.lodge());
         let end = match lodged {
-            Ok(lodger) if lodger.is_concluded => End::Over(None),
-            Ok(lodger) => self.follow(!lodger.is_claimed),
+            Ok(task_status) if task_status.is_finished => End::Over(None),
+            Ok(task_status) => self.follow(!task_status.is_claimed),
             // An earlier server may have submitted it, and then it runs without the agent.
             Err(AgentError(reason)) => match self.follow(false) {
                 End::Over(None) => End::Unstarted(Outcome::StartFailed(reason)),
@@ -70,11 +70,13 @@ impl Errand<'_> {
                 return Outcome::Lost;
             }
         };
-        let lodger = self.conclude(patience);
+        let task_status = self.conclude(patience);
         let is_canceled = self.note(|entry| entry.canceled_at.is_some()).unwrap_or(false);
-        match (end, lodger) {
+        match (end, task_status) {
             (End::Unstarted(outcome), _) => outcome,
-            (End::Over(job), Some(lodger)) => verdict(job.as_deref(), &lodger, is_canceled),
+            (End::Over(job), Some(task_status)) => {
+                verdict(job.as_deref(), &task_status, is_canceled)
+            }
             (End::Over(Some(job)), None) if job.state == "COMPLETED" => Outcome::Exited(0),
             // With no agent its scratch did not grow, which may be why it failed.
             _ => Outcome::Lost,
@@ -88,31 +90,33 @@ impl Errand<'_> {
     }
 
     /// Gives the node the attempt, unless it has it already.
-    fn lodge(&self) -> Result<Lodger, AgentError> {
+    fn lodge(&self) -> Result<SlurmTaskStatus, AgentError> {
         let Start { attempt, node, scratch, .. } = self.start;
-        if let Some(lodger) = self.ask(Chore::Look(attempt))? {
-            return Ok(lodger);
+        if let Some(task_status) = self.ask(SlurmCommand::Status(attempt))? {
+            return Ok(task_status);
         }
         if let TaskScratch::Own(own) = scratch {
             self.shared.agent.make_scratch(node, own)?;
         }
         let (scratch, user) = (scratch.id(), self.shared.reader.names.user);
-        let lodger = self.ask(Chore::Lodge { attempt, scratch, user, job: self.job.clone() });
-        lodger.map(Option::unwrap_or_default)
+        let task_status =
+            self.ask(SlurmCommand::Prepare { attempt, scratch, user, job: self.job.clone() });
+        task_status.map(Option::unwrap_or_default)
     }
 
     /// Cleans up, and gives what the node has of the attempt. Nothing, if its agent does not answer.
-    fn conclude(&self, patience: Duration) -> Option<Lodger> {
+    fn conclude(&self, patience: Duration) -> Option<SlurmTaskStatus> {
         let Start { attempt, node, scratch, .. } = self.start;
         let mut seen = None;
         let concluded = persist(
             patience,
             || self.is_wanted(),
             || {
-                let concluded = self.ask(Chore::Conclude(attempt));
-                let lodger = concluded.clone().or_else(|_| self.ask(Chore::Look(attempt)))?;
+                let concluded = self.ask(SlurmCommand::Finish(attempt));
+                let task_status =
+                    concluded.clone().or_else(|_| self.ask(SlurmCommand::Status(attempt)))?;
                 // The result is kept before the clean-up, whose failure does not change it.
-                let is_final = seen.insert(lodger.unwrap_or_default()).is_concluded;
+                let is_final = seen.insert(task_status.unwrap_or_default()).is_finished;
                 concluded.map(|_| true).or_else(|error| is_final.then_some(false).ok_or(error))
             },
         );
@@ -180,7 +184,7 @@ impl Errand<'_> {
                 self.note(|entry| entry.log.report.notes = vec![note]);
             } else if log_due <= Instant::now() {
                 self.note_start();
-                let _ = self.ask(Chore::Look(self.start.attempt));
+                let _ = self.ask(SlurmCommand::Status(self.start.attempt));
                 log_due = Instant::now() + LOG_INTERVAL;
             }
         }
@@ -212,15 +216,15 @@ impl Errand<'_> {
     }
 
     /// Keeps the log that comes with the answer.
-    fn ask(&self, chore: Chore) -> Result<Option<Lodger>, AgentError> {
-        let lodger = self.shared.stewards.ask(self.start.node, chore)?;
-        if let Some(lodger) = &lodger {
-            self.note(|entry| entry.log = lodger.log.clone());
-            if lodger.is_claimed {
+    fn ask(&self, command: SlurmCommand) -> Result<Option<SlurmTaskStatus>, AgentError> {
+        let task_status = self.shared.slurm_nodes.ask(self.start.node, command)?;
+        if let Some(task_status) = &task_status {
+            self.note(|entry| entry.log = task_status.log.clone());
+            if task_status.is_claimed {
                 self.note_start();
             }
         }
-        Ok(lodger)
+        Ok(task_status)
     }
 
     fn note_start(&self) {
@@ -239,34 +243,34 @@ impl Errand<'_> {
 }
 
 /// The runner's own end counts, unless it was Slurm that brought that about.
-fn verdict(job: Option<&JobRow>, lodger: &Lodger, is_canceled: bool) -> Outcome {
+fn verdict(job: Option<&JobRow>, task_status: &SlurmTaskStatus, is_canceled: bool) -> Outcome {
     let told = |job: &JobRow, what: &str| {
-        format!("Slurm's job {} {what} {}", job.id, lodger.complaints).trim().to_owned()
+        format!("Slurm's job {} {what} {}", job.id, task_status.errors).trim().to_owned()
     };
     let failure = |job: &JobRow| told(job, &format!("failed ({}).", job.reason));
-    let is_own_end = lodger.departure.is_some_and(|departure| !departure.was_told);
-    let usage = &lodger.log.usage;
+    let is_own_end = task_status.exit.is_some_and(|exit| !exit.was_signaled);
+    let usage = &task_status.log.usage;
     match job.filter(|_| !is_canceled && !is_own_end).map(|job| (job, job.state.as_str())) {
         Some((job, "TIMEOUT")) => {
             Outcome::RunnerFailed(told(job, "reached its partition's time limit."))
         }
-        Some((job, "FAILED")) if lodger.log.report.executors.is_empty() => {
+        Some((job, "FAILED")) if task_status.log.report.executors.is_empty() => {
             Outcome::StartFailed(failure(job))
         }
         Some((job, "FAILED")) => Outcome::RunnerFailed(failure(job)),
-        Some((_, "CANCELLED")) if lodger.is_claimed => Outcome::Canceled,
+        Some((_, "CANCELLED")) if task_status.is_claimed => Outcome::Canceled,
         Some((_, "OUT_OF_MEMORY")) => {
             Outcome::OutOfMemory { status: 137, cause: usage.out_of_swap.clone() }
         }
         _ => {
-            let exit = |Departure { status, was_told, oom_kills }| Exit {
+            let as_exit = |RunnerExit { status, was_signaled, oom_kills }| Exit {
                 status: Ok(status),
-                was_told,
+                was_signaled,
                 oom_kills,
             };
-            let fault = |status| runner_fault(status, &lodger.log.report, &lodger.complaints);
+            let fault = |status| runner_fault(status, &task_status.log.report, &task_status.errors);
             let ending = is_canceled.then_some(Ending::Canceled);
-            outcome(lodger.departure.map(exit), ending, (&lodger.log.report, usage), fault)
+            outcome(task_status.exit.map(as_exit), ending, (&task_status.log.report, usage), fault)
         }
     }
 }

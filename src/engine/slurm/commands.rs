@@ -79,7 +79,7 @@ pub(super) fn submit(batch: &Batch<'_>) -> io::Result<()> {
         format!("--cpus-per-task={}", request.cpus.get().div_ceil(1000).max(1)),
         format!("--mem={}M", request.memory.get().div_ceil(1 << 20).max(1)),
         format!("--chdir={}", folder.display()),
-        format!("--output={}", slurm::COMPLAINTS),
+        format!("--output={}", slurm::ERRORS_FILE),
     ];
     options.extend(
         ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),

@@ -32,7 +32,7 @@ use crate::{
     model::{Attempt, Backing, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{
         Agent, AttemptLog,
-        slurm::{Chore, Enlistment, Stewards},
+        slurm::{NodeDeclaration, SlurmCommand, SlurmNodes},
     },
     task::Activity,
     units::Bytes,
@@ -57,7 +57,7 @@ struct Shared {
     catalog: Catalog,
     placement_deadline: Duration,
     agent: Arc<dyn Agent>,
-    stewards: Arc<dyn Stewards>,
+    slurm_nodes: Arc<dyn SlurmNodes>,
     report: Report,
     books: Mutex<Books>,
     /// Rung with each new picture.
@@ -106,7 +106,7 @@ impl SlurmEngine {
     pub(crate) fn start(
         setup: Setup,
         agent: Arc<dyn Agent>,
-        stewards: Arc<dyn Stewards>,
+        slurm_nodes: Arc<dyn SlurmNodes>,
         report: Report,
     ) -> io::Result<Self> {
         let Setup { store_id, partitions, catalog, defaults, placement_deadline } = setup;
@@ -126,7 +126,7 @@ impl SlurmEngine {
             catalog,
             placement_deadline,
             agent,
-            stewards,
+            slurm_nodes,
             report,
             books,
             changed,
@@ -155,7 +155,7 @@ impl Engine for SlurmEngine {
         let features =
             [FEATURE, &node_type.name, &launch.market.to_string(), &node_type.arch.to_string()]
                 .map(String::from);
-        let enlistment = Enlistment {
+        let declared = NodeDeclaration {
             node: launch.node,
             name: reader.names.node(launch.node),
             scratch: launch.scratch.map(|scratch| scratch.id),
@@ -171,8 +171,8 @@ impl Engine for SlurmEngine {
         let admitted = Node { local_disk, has_joined: false, missing_since: None };
         books.locked().nodes.entry(launch.node).or_insert(admitted);
         let Launch { node, scratch, swap, .. } = *launch;
-        let started = self.later(move |Shared { stewards, agent, books, .. }| {
-            let enlisted = stewards.ask(node, Chore::Enlist(enlistment));
+        let started = self.later(move |Shared { slurm_nodes, agent, books, .. }| {
+            let enlisted = slurm_nodes.ask(node, SlurmCommand::Declare(declared));
             let set_up = enlisted.and_then(|_| agent.set_up_node(node, scratch, swap));
             if let Some(error) = set_up.err().filter(|_| books.locked().nodes.contains_key(&node)) {
                 tracing::warn!(%node, "cannot set the node up: {error}");
@@ -234,8 +234,9 @@ impl Engine for SlurmEngine {
     fn forget(&self, attempt: Attempt) {
         if let Some(Entry { node, .. }) = self.0.books.locked().attempts.remove(&attempt) {
             // Failing this, the folder goes with the node.
-            let _ =
-                self.later(move |shared| drop(shared.stewards.ask(node, Chore::Discard(attempt))));
+            let _ = self.later(move |shared| {
+                drop(shared.slurm_nodes.ask(node, SlurmCommand::Discard(attempt)))
+            });
         }
     }
 
@@ -261,7 +262,7 @@ impl Engine for SlurmEngine {
     }
 
     /// Slurm kills what it has told to end, after its own `KillWait`.
-    fn hurry(&self) {
+    fn kill_all(&self) {
         self.0.books.locked().attempts.values_mut().for_each(Entry::cancel);
     }
 

@@ -60,7 +60,8 @@ pub(crate) struct Exit {
     /// As a shell gives it, or why the task could not be started.
     pub status: Result<i32, String>,
     /// Whether the keeper had been told to end it, by snugfit or by a machine that is shutting down.
-    pub was_told: bool,
+    #[serde(rename = "was_told")]
+    pub was_signaled: bool,
     pub oom_kills: u64,
 }
 
@@ -68,7 +69,7 @@ impl Exit {
     /// Of a task in `cgroup` that has just ended by itself.
     pub(crate) fn of(status: Result<i32, String>, cgroup: Option<&Cgroup>) -> Self {
         let oom_kills = cgroup.and_then(|cgroup| cgroup.oom_kills().ok()).unwrap_or(0);
-        Self { status, was_told: false, oom_kills }
+        Self { status, was_signaled: false, oom_kills }
     }
 }
 
@@ -111,8 +112,8 @@ pub(crate) fn keep(orders: &str, program: &OsString, arguments: &[OsString]) -> 
     command.stdin(Stdio::null());
     let ended = attend(command, &orders, signals);
     let status = ended.as_ref().map(|&(status, _)| status).map_err(ToString::to_string);
-    let was_told = matches!(ended, Ok((_, true)));
-    let exit = Exit { was_told, ..Exit::of(status, orders.cgroup.as_ref()) };
+    let was_signaled = matches!(ended, Ok((_, true)));
+    let exit = Exit { was_signaled, ..Exit::of(status, orders.cgroup.as_ref()) };
     lasting::record(&journal, papers, &exit);
     ended.map(|(status, _)| status as u8)
 }
@@ -145,24 +146,24 @@ fn attend(mut command: Command, orders: &Orders, mut signals: Signals) -> io::Re
         let _ = thread::Builder::new().spawn(move || end_at_oom_kill(&cgroup));
     }
     let mut reaper = Reaper { task, status: None };
-    let mut was_told = false;
+    let mut was_signaled = false;
     for signal in signals.forever() {
         if signal == KILL.as_raw() {
-            was_told = true;
+            was_signaled = true;
             // This thaws what is held. Whatever it cannot kill, the engine tries again.
             let _ = orders.cgroup.as_ref().map(Cgroup::kill_all);
             break;
         }
-        if signal == ASK_TO_END.as_raw() && !std::mem::replace(&mut was_told, true) {
+        if signal == ASK_TO_END.as_raw() && !std::mem::replace(&mut was_signaled, true) {
             ask_to_end(orders.cgroup.as_ref());
         }
         // Once they are asked, each process has until the order to kill to tidy up.
-        if !reaper.collect() || reaper.status.is_some() && !was_told {
+        if !reaper.collect() || reaper.status.is_some() && !was_signaled {
             break;
         }
     }
     reaper.kill_all();
-    Ok((reaper.status.unwrap_or(128 + Signal::KILL.as_raw()), was_told))
+    Ok((reaper.status.unwrap_or(128 + Signal::KILL.as_raw()), was_signaled))
 }
 
 /// A task that has lost one process may wait for it for ever, or go on with half of its data.

@@ -69,7 +69,7 @@ impl Mode for LocalMode<'_> {
     /// The first interrupt lets tasks clean up, and the second kills them.
     fn on_interrupt(&mut self) {
         if mem::replace(&mut self.is_interrupted, true) {
-            self.adapters.engine.hurry();
+            self.adapters.engine.kill_all();
         } else {
             self.lifecycle.stop();
             self.observer.notice("interrupted: cleaning up; press Ctrl-C again to hurry");

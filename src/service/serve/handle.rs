@@ -150,7 +150,7 @@ impl Service {
         let backend = &self.shared.backend;
         let (adapters, registry) =
             backend.adapters().zip(backend.registry()).ok_or(Refusal::Unauthorized)?;
-        let node = adapters.engine.vouch_for(credential).map_err(|error| {
+        let node = adapters.engine.authenticate_agent(credential).map_err(|error| {
             tracing::debug!("cannot review an agent's token: {error}");
             Refusal::Closed(AgentError("the token cannot be reviewed just now".to_owned()))
         })?;

@@ -16,7 +16,7 @@ use crate::{
     cloud::{LocalCloud, LocalCloudSettings, LocalHardware},
     engine::{
         Report,
-        local::{LocalEngine, Place, Streams},
+        local::{LocalEngine, LocalSetup, Streams},
     },
     growth::GrowthSettings,
     host,
@@ -136,15 +136,15 @@ impl LocalHost {
             is_lasting,
         };
         let agent = agent::start(agent, move |fact| pass_on(fact)).map_err(io::Error::other)?;
-        let place = Place {
+        let place = LocalSetup {
             run_id: self.folder.id().to_owned(),
             folder: self.folder.tasks(),
             host_folder: self.host_folder.clone(),
             cgroup: cgroup.clone(),
             has_volumes: volumes.is_some(),
             attempts: self.folder.attempts(),
-            books: books.clone(),
-            is_lasting,
+            cloud_state: books.clone(),
+            is_durable: is_lasting,
         };
         let engine = LocalEngine::new(place, streams, catalog.clone(), Arc::clone(&agent), report)?;
         let hardware = LocalHardware {

@@ -89,7 +89,7 @@ fn slurm(
     Ok(Box::new(SlurmEngine::start(
         setup,
         gateway.agent.clone(),
-        gateway.stewards.clone(),
+        gateway.slurm_nodes.clone(),
         report,
     )?))
 }

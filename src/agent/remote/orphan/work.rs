@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, ffi::OsStr, fs, io, path::Path};
 use serde::Deserialize;
 
 use crate::{
-    agent::{record, remote::steward},
+    agent::{record, remote::slurm_node},
     catalog::EngineKind,
     host::{process, process::ProcessTable, tool},
 };
@@ -38,7 +38,7 @@ impl Work<'_> {
 
     /// Keeps new work off the node where that can be done from here. Says whether it is still empty.
     pub(super) fn close(&self) -> io::Result<bool> {
-        if let Some(name) = steward::node_name(self.state) {
+        if let Some(name) = slurm_node::node_name(self.state) {
             let node = format!("NodeName={name}");
             // A controller that does not answer starts no job either.
             let _ = ask(&["scontrol", "update", &node, "State=DRAIN", "Reason=no snugfit server"]);
@@ -49,7 +49,7 @@ impl Work<'_> {
     /// A job can hold a node on which it runs nothing just now, which only the controller knows.
     fn is_allocated(&self) -> bool {
         let jobs = |name: String| ask(&["squeue", "--all", "--noheader", "--nodelist", &name]).ok();
-        steward::node_name(self.state).and_then(jobs).is_some_and(|jobs| !jobs.is_empty())
+        slurm_node::node_name(self.state).and_then(jobs).is_some_and(|jobs| !jobs.is_empty())
     }
 }
 

@@ -59,8 +59,8 @@ impl Errand<'_> {
             self.running.run(command, || self.report_start()).map(keeper::shell_status)
         })?;
         *complaint = relay.and_then(Relay::finish);
-        let was_told = self.running.ending().is_some();
-        Ok(Some(Exit { was_told, ..Exit::of(Ok(status), self.running.cgroup.as_ref()) }))
+        let was_signaled = self.running.ending().is_some();
+        Ok(Some(Exit { was_signaled, ..Exit::of(Ok(status), self.running.cgroup.as_ref()) }))
     }
 
     /// Returns early once the sender of `end` has been dropped. Holds do not count.

@@ -48,9 +48,9 @@ pub(super) struct Errand<'a> {
 impl Errand<'_> {
     /// Returns once nothing is left of the attempt but its dossier.
     pub(super) fn run(&self) -> Ended {
-        let is_lasting = self.shared.place.is_lasting;
+        let is_durable = self.shared.place.is_durable;
         let mut complaint = None;
-        let exit = if is_lasting { self.see_through() } else { self.attend(&mut complaint) };
+        let exit = if is_durable { self.see_through() } else { self.attend(&mut complaint) };
         // A job's program is snugfit itself, so a keeper's failure to start it is the machine's.
         let may_pass = exit.as_ref().map_or_else(may_pass, |_| matches!(self.work, Work::Job(_)));
         let exit = exit.unwrap_or_else(|error| Some(Exit::of(Err(error.to_string()), None)));
@@ -64,7 +64,7 @@ impl Errand<'_> {
         report.shortage_message = report.shortage_message.or(complaint);
         let fault = |status| runner_fault(status, &report, &dossier.as_ref()?.complaints());
         let outcome = outcome(exit, ending, (&report, &usage), fault);
-        if let Some(dossier) = dossier.filter(|_| !is_lasting) {
+        if let Some(dossier) = dossier.filter(|_| !is_durable) {
             // A retry needs to know what was stored.
             let kept =
                 JobReport { stored: std::mem::take(&mut report.stored), ..JobReport::default() };

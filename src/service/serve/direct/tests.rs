@@ -9,7 +9,7 @@ use crate::{
     catalog::{Catalog, EngineKind, NodeType},
     control,
     control::{ControlSettings, State},
-    engine::{DirectTask, Explanation, Key, Prospect, Snapshot},
+    engine::{DirectTask, Explanation, Key, PendingStatus, Snapshot},
     model::{Action, CloudCall, Fact, Launch, NodeId, Overhead, Sighting, TaskId},
     plan::Policy,
     service::serve::intake::row,
@@ -165,7 +165,8 @@ impl Cluster {
     }
 
     fn refusals(&self) -> Vec<&str> {
-        let refused = self.explanations.iter().filter(|(_, it)| it.prospect == Prospect::Refused);
+        let refused =
+            self.explanations.iter().filter(|(_, it)| it.status == PendingStatus::Refused);
         refused.map(|(_, it)| &*it.text).collect()
     }
 }
@@ -209,7 +210,7 @@ fn a_pending_task_gets_a_node_with_its_disk_which_goes_when_it_has_ended() {
     cluster.run(BOOT + 3);
     assert_eq!(cluster.types(), ["small"]);
     assert!(cluster.launches[0].1.volumes().next().unwrap().size >= Bytes::gib(500));
-    assert_eq!(cluster.explanations.last().unwrap().1.prospect, Prospect::Coming);
+    assert_eq!(cluster.explanations.last().unwrap().1.status, PendingStatus::Coming);
 
     cluster.follow_steering();
     cluster.run(600);

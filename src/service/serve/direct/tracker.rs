@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     control::{State, Whereabouts},
-    engine::{DirectTask, Explanation, Key, Prospect, Snapshot},
+    engine::{DirectTask, Explanation, Key, PendingStatus, Snapshot},
     model::{NodeId, Sighting, TaskId},
     store::SelectedTask,
     task::Request,
@@ -203,11 +203,11 @@ fn explanation(
     at: Option<Whereabouts>,
     reason: Option<Arc<str>>,
 ) -> Option<Explanation> {
-    let (prospect, text) = match (end, at) {
-        (Some(End::Refused(reason)), _) => (Prospect::Refused, Arc::clone(reason)),
-        (None, Some(Whereabouts::Queued)) => (Prospect::Waiting, reason?),
-        (None, Some(Whereabouts::Booting)) => (Prospect::Coming, reason?),
+    let (status, text) = match (end, at) {
+        (Some(End::Refused(reason)), _) => (PendingStatus::Refused, Arc::clone(reason)),
+        (None, Some(Whereabouts::Queued)) => (PendingStatus::Waiting, reason?),
+        (None, Some(Whereabouts::Booting)) => (PendingStatus::Coming, reason?),
         _ => return None,
     };
-    Some(Explanation { prospect, text })
+    Some(Explanation { status, text })
 }

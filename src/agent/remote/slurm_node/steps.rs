@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::lodging::Claim;
 use crate::{
     model::{Attempt, TaskId},
-    protocol::{CgroupFolders, RunningTask, slurm::Enlistment},
+    protocol::{CgroupFolders, RunningTask, slurm::NodeDeclaration},
 };
 
 const V2: &str = "/sys/fs/cgroup";
@@ -57,16 +57,20 @@ fn leads_to_a_step(entry: &DirEntry) -> bool {
 }
 
 /// A step is the TES task that has claimed it, or else a direct job's, on the shared scratch.
-pub(super) fn tasks(enlistment: &Enlistment, steps: &[Step], claims: &[Claim]) -> Vec<RunningTask> {
+pub(super) fn tasks(
+    declared: &NodeDeclaration,
+    steps: &[Step],
+    claims: &[Claim],
+) -> Vec<RunningTask> {
     let task = |step: &Step| {
         let claim = claims.iter().find(|claim| claim.cgroup.starts_with(&step.cgroup.freezer));
         let (attempt, scratch) = claim.map_or(
-            (Attempt { task: TaskId(step.inode), number: DIRECT }, enlistment.scratch),
+            (Attempt { task: TaskId(step.inode), number: DIRECT }, declared.scratch),
             |claim| (claim.attempt, claim.scratch),
         );
         let (cgroup, allocation) =
             (Some(step.cgroup.clone()), claim.map(|it| it.allocation.clone()));
-        RunningTask { attempt, node: enlistment.node, scratch, cgroup, allocation }
+        RunningTask { attempt, node: declared.node, scratch, cgroup, allocation }
     };
     steps.iter().map(task).collect()
 }

@@ -30,7 +30,7 @@ use crate::{
         AttemptLog, Job, JobReport, ScratchAllocation, Usage,
         node::LONGEST_TEXT,
         slurm,
-        slurm::{Departure, Lodger},
+        slurm::{RunnerExit, SlurmTaskStatus},
     },
     units::Bytes,
 };
@@ -103,16 +103,16 @@ impl Lodging {
         entries(Path::new(slurm::ATTEMPTS)).filter_map(claim).collect()
     }
 
-    pub(super) fn lodger(&self, usage_now: impl FnOnce() -> Usage) -> Lodger {
-        let mut complaints = fs::read_to_string(self.file(slurm::COMPLAINTS)).unwrap_or_default();
-        complaints.truncate(complaints.floor_char_boundary(LONGEST_TEXT));
-        let (departure, usage) = (read_json(&self.file(DEPARTURE)), self.final_usage());
+    pub(super) fn task_status(&self, usage_now: impl FnOnce() -> Usage) -> SlurmTaskStatus {
+        let mut errors = fs::read_to_string(self.file(slurm::ERRORS_FILE)).unwrap_or_default();
+        errors.truncate(errors.floor_char_boundary(LONGEST_TEXT));
+        let (exit, usage) = (read_json(&self.file(DEPARTURE)), self.final_usage());
         let report = read_json(&JobReport::file(&slurm::attempt_folder(self.attempt)));
-        Lodger {
+        SlurmTaskStatus {
             is_claimed: self.file(CLAIM).exists(),
-            departure,
-            is_concluded: usage.is_some(),
-            complaints: complaints.trim().to_owned(),
+            exit,
+            is_finished: usage.is_some(),
+            errors: errors.trim().to_owned(),
             log: AttemptLog {
                 report: report.unwrap_or_default(),
                 usage: usage.unwrap_or_else(usage_now),
@@ -168,9 +168,9 @@ fn is_a_steps(cgroup: &Cgroup) -> bool {
 pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     let missing = || at(folder)(io::Error::other("no task is lodged here"));
     let lodging: Lodging = read_json(&folder.join(LODGING)).ok_or_else(missing)?;
-    let was_told = Arc::new(AtomicBool::new(false));
+    let was_signaled = Arc::new(AtomicBool::new(false));
     // Slurm tells every process of the job, and the runner then ends by itself.
-    signal_hook::flag::register(SIGTERM, Arc::clone(&was_told))?;
+    signal_hook::flag::register(SIGTERM, Arc::clone(&was_signaled))?;
     let cgroup = Cgroup::own()?;
     let (Cgroup::V1 { freezer, .. } | Cgroup::V2(freezer)) = &cgroup;
     match File::create_new(folder.join(CLAIM)) {
@@ -185,7 +185,7 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     // Failing this, a retry takes back what a killed runner had stored.
     let _ = crate::runner::undo_unfinished(folder);
     let oom_kills = if is_a_steps(&cgroup) { cgroup.oom_kills().unwrap_or(0) } else { 0 };
-    let departure = Departure { status, was_told: was_told.load(Relaxed), oom_kills };
-    write_whole(&folder.join(DEPARTURE), &serde_json::to_vec(&departure)?)?;
+    let exit = RunnerExit { status, was_signaled: was_signaled.load(Relaxed), oom_kills };
+    write_whole(&folder.join(DEPARTURE), &serde_json::to_vec(&exit)?)?;
     Ok(status as u8)
 }

@@ -5,7 +5,7 @@ use std::io;
 use crate::{
     catalog::SLURM_DAEMONS,
     host::Machine,
-    protocol::slurm::Enlistment,
+    protocol::slurm::NodeDeclaration,
     units::{Bytes, Gpus},
 };
 
@@ -17,14 +17,14 @@ exec systemd-run --quiet --scope --property=Delegate=yes --property=TasksMax=inf
 "#;
 
 /// A program that starts `slurmd`, and passes its own arguments on.
-pub(super) fn starter(enlistment: &Enlistment, machine: &Machine) -> io::Result<String> {
-    let declared = declaration(enlistment, machine);
-    let line = shlex::try_join(["slurmd", "-Z", "-N", &enlistment.name, "--conf", &declared]);
+pub(super) fn starter(declared: &NodeDeclaration, machine: &Machine) -> io::Result<String> {
+    let conf = declaration(declared, machine);
+    let line = shlex::try_join(["slurmd", "-Z", "-N", &declared.name, "--conf", &conf]);
     Ok(format!("#!/bin/sh\nset -- {} \"$@\"\n{START}", line.map_err(io::Error::other)?))
 }
 
-fn declaration(enlistment: &Enlistment, machine: &Machine) -> String {
-    let Enlistment { cpus, memory, disk, gpus, features, .. } = enlistment;
+fn declaration(declared: &NodeDeclaration, machine: &Machine) -> String {
+    let NodeDeclaration { cpus, memory, disk, gpus, features, .. } = declared;
     let mib = |size: Bytes| size.get() >> 20;
     let gres = match *gpus {
         Gpus::ZERO => String::new(),
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_node_declares_no_more_than_it_measures() {
-        let enlistment = Enlistment {
+        let declared = NodeDeclaration {
             node: NodeId(1),
             name: "n".to_owned(),
             scratch: None,
@@ -63,7 +63,7 @@ mod tests {
         let machine =
             Machine { cpus: Millicores::cpus(16), memory, usable_memory, arch: Arch::X86_64 };
         assert_eq!(
-            declaration(&enlistment, &machine),
+            declaration(&declared, &machine),
             "CPUs=16 RealMemory=62158 TmpDisk=1024 Feature=snugfit,spot Gres=gpu:2"
         );
     }

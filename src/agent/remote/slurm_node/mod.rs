@@ -23,7 +23,7 @@ use crate::{
     model::Attempt,
     protocol::{
         Agent, AgentError, RunningTask, slurm,
-        slurm::{Chore, Enlistment, Lodger},
+        slurm::{NodeDeclaration, SlurmCommand, SlurmTaskStatus},
     },
 };
 
@@ -32,7 +32,7 @@ const ENLISTMENT: &str = "slurm.json";
 /// How long a new job can go unwatched.
 const ROUND: Duration = Duration::from_millis(100);
 
-pub(super) struct Steward {
+pub(super) struct SlurmNode {
     agent: Arc<dyn Agent>,
     state: PathBuf,
     /// Where scratch is mounted.
@@ -42,27 +42,30 @@ pub(super) struct Steward {
     tasks: Mutex<BTreeMap<Attempt, RunningTask>>,
 }
 
-impl Steward {
+impl SlurmNode {
     /// It does nothing until its node is enlisted.
     pub(super) fn start(agent: Arc<dyn Agent>, state: &Path, mounts: PathBuf) -> Arc<Self> {
         let (state, watching, tasks) = (state.to_owned(), Once::new(), Mutex::default());
-        let steward = Arc::new(Self { agent, state, mounts, watching, tasks });
-        if let Some(enlistment) = read_json(&steward.state.join(ENLISTMENT)) {
-            steward.watch(enlistment);
+        let slurm_node = Arc::new(Self { agent, state, mounts, watching, tasks });
+        if let Some(declared) = read_json(&slurm_node.state.join(ENLISTMENT)) {
+            slurm_node.watch(declared);
         }
-        steward
+        slurm_node
     }
 
-    pub(super) fn carry_out(self: &Arc<Self>, chore: Chore) -> Result<Option<Lodger>, AgentError> {
-        let attempt = match chore {
-            Chore::Enlist(enlistment) => return Ok(self.enlist(enlistment).map(|()| None)?),
-            Chore::Lodge { attempt, scratch, user, job } => {
+    pub(super) fn carry_out(
+        self: &Arc<Self>,
+        command: SlurmCommand,
+    ) -> Result<Option<SlurmTaskStatus>, AgentError> {
+        let attempt = match command {
+            SlurmCommand::Declare(declared) => return Ok(self.enlist(declared).map(|()| None)?),
+            SlurmCommand::Prepare { attempt, scratch, user, job } => {
                 let mount = scratch.map(|id| (id, mount_point(&self.mounts, id)));
                 Lodging::make(attempt, mount, user, &job)?;
                 attempt
             }
-            Chore::Look(attempt) => attempt,
-            Chore::Conclude(attempt) => {
+            SlurmCommand::Status(attempt) => attempt,
+            SlurmCommand::Finish(attempt) => {
                 let mut tasks = self.tasks.locked();
                 if let Some(lodging) = Lodging::of(attempt).filter(|it| it.final_usage().is_none())
                 {
@@ -73,35 +76,35 @@ impl Steward {
                 Lodging::of(attempt).as_ref().map(Lodging::clear_scratch).transpose()?;
                 attempt
             }
-            Chore::Discard(attempt) => return Ok(lodging::discard(attempt).map(|()| None)?),
+            SlurmCommand::Discard(attempt) => return Ok(lodging::discard(attempt).map(|()| None)?),
         };
         let usage_now = || self.agent.usage(attempt).unwrap_or_default();
-        Ok(Lodging::of(attempt).map(|lodging| lodging.lodger(usage_now)))
+        Ok(Lodging::of(attempt).map(|lodging| lodging.task_status(usage_now)))
     }
 
-    fn enlist(self: &Arc<Self>, enlistment: Enlistment) -> io::Result<()> {
+    fn enlist(self: &Arc<Self>, declared: NodeDeclaration) -> io::Result<()> {
         let tmp = Path::new(slurm::TMP);
         if !tmp.exists() {
             unless_gone(fs::remove_file(tmp))?;
-            match enlistment.scratch {
+            match declared.scratch {
                 Some(id) => symlink(mount_point(&self.mounts, id), tmp),
                 None => fs::create_dir(tmp),
             }
             .map_err(at(tmp))?;
         }
         write_program(slurm::HOOK, include_str!("hook.sh"))?;
-        write_program(slurm::SLURMD, &declaration::starter(&enlistment, &machine()?)?)?;
-        write_whole(&self.state.join(ENLISTMENT), &serde_json::to_vec(&enlistment)?)?;
-        self.watch(enlistment);
+        write_program(slurm::SLURMD, &declaration::starter(&declared, &machine()?)?)?;
+        write_whole(&self.state.join(ENLISTMENT), &serde_json::to_vec(&declared)?)?;
+        self.watch(declared);
         Ok(())
     }
 
-    fn watch(self: &Arc<Self>, enlistment: Enlistment) {
-        let steward = Arc::clone(self);
+    fn watch(self: &Arc<Self>, declared: NodeDeclaration) {
+        let slurm_node = Arc::clone(self);
         self.watching.call_once(|| {
             thread::spawn(move || {
                 loop {
-                    steward.follow_steps(&enlistment);
+                    slurm_node.follow_steps(&declared);
                     thread::sleep(ROUND);
                 }
             });
@@ -109,9 +112,9 @@ impl Steward {
     }
 
     /// Has the daemon watch over every step that Slurm runs here. What fails is tried again.
-    fn follow_steps(&self, enlistment: &Enlistment) {
+    fn follow_steps(&self, declared: &NodeDeclaration) {
         let mut tasks = self.tasks.locked();
-        let present = steps::tasks(enlistment, &steps::running(), &Lodging::claims());
+        let present = steps::tasks(declared, &steps::running(), &Lodging::claims());
         // A TES task leaves when it is concluded, with what was seen of it.
         tasks.retain(|&attempt, _| {
             let has_gone =
@@ -128,7 +131,7 @@ impl Steward {
 
 /// The node's name in Slurm, once it has one.
 pub(super) fn node_name(state: &Path) -> Option<String> {
-    read_json(&state.join(ENLISTMENT)).map(|enlistment: Enlistment| enlistment.name)
+    read_json(&state.join(ENLISTMENT)).map(|declared: NodeDeclaration| declared.name)
 }
 
 fn write_program(file: &str, text: &str) -> io::Result<()> {
