@@ -28,8 +28,8 @@ use crate::{
     units::Bytes,
 };
 
-/// The local cloud keeps its books here, in the current folder.
-const LOCAL_BOOKS: &str = "local-cloud";
+/// The local cloud keeps its state here, in the current folder.
+const LOCAL_STATE_FOLDER: &str = "local-cloud";
 
 #[derive(Debug, clap::Args)]
 #[command(hide = true)]
@@ -88,14 +88,9 @@ struct Adapters {
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.fleet.settings(Purpose::Run)?;
-    let (memory, books) = (host::machine()?.memory, LOCAL_BOOKS.into());
-    let hardware = LocalHardware {
-        memory,
-        cgroup: None,
-        volumes: None,
-        state_folder: books,
-        waits_for_space: false,
-    };
+    let (memory, state_folder) = (host::machine()?.memory, LOCAL_STATE_FOLDER.into());
+    let hardware =
+        LocalHardware { memory, cgroup: None, volumes: None, state_folder, waits_for_space: false };
     let local = LocalCloud::new(settings.local_cloud.clone(), hardware, settings.catalog.clone());
     let adapters =
         &Adapters { args, settings, local, paid: OnceLock::new(), guest: OnceLock::new() };

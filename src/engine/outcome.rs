@@ -8,37 +8,39 @@ use crate::{
     protocol::{JobReport, Resource, Usage},
 };
 
-/// Why snugfit ended an attempt.
+/// Why snugfit stopped an attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Ending {
+pub(super) enum StopReason {
     Canceled,
-    /// With the reason in words.
+    /// The host's own disk is nearly full, as this message explains.
     HostIsFull(String),
-    /// Only of a plain command. A runner keeps to its time limit by itself.
+    /// A plain command ran out of time. A runner enforces its time limit itself.
     TimedOut,
 }
 
-/// With no `exit`, nobody saw the task end. `fault` is from [`runner_fault`].
+/// An attempt's outcome. `exit` is `None` if nobody saw the task end. `fault` wraps
+/// [`runner_fault`].
 pub(super) fn outcome(
     exit: Option<Exit>,
-    ending: Option<Ending>,
+    stop_reason: Option<StopReason>,
     (report, usage): (&JobReport, &Usage),
     fault: impl FnOnce(i32) -> Option<String>,
 ) -> Outcome {
-    let is_canceled = ending == Some(Ending::Canceled);
+    let is_canceled = stop_reason == Some(StopReason::Canceled);
     let Some(Exit { status, was_signaled, oom_kills }) = exit else {
         return if is_canceled { Outcome::Canceled } else { Outcome::Lost };
     };
-    // A signal may be the cancel's, and reach the task before its keeper.
+    // A status of 128 or more may come from the cancel's signal, which can reach the task before it
+    // reaches the keeper.
     let ended_first = !was_signaled && matches!(status, Ok(..128));
     let shortage = |status| shortage(status, oom_kills > 0, report, usage);
-    match (status, ending.filter(|_| !(is_canceled && ended_first))) {
-        (_, Some(Ending::TimedOut)) => Outcome::TimedOut,
+    match (status, stop_reason.filter(|_| !(is_canceled && ended_first))) {
+        (_, Some(StopReason::TimedOut)) => Outcome::TimedOut,
         (Ok(0), _) if !(was_signaled && is_canceled) => shortage(0).unwrap_or(Outcome::Exited(0)),
-        (_, Some(Ending::Canceled)) => Outcome::Canceled,
-        (Ok(status), Some(Ending::HostIsFull(reason))) => Outcome::Evicted { status, reason },
+        (_, Some(StopReason::Canceled)) => Outcome::Canceled,
+        (Ok(status), Some(StopReason::HostIsFull(reason))) => Outcome::Evicted { status, reason },
         (Err(error), _) => Outcome::NotStarted(error),
-        // Not by snugfit, so the machine was shutting down.
+        // The signal was not snugfit's, so the machine was shutting down.
         (Ok(_), None) if was_signaled => Outcome::Lost,
         (Ok(status), None) => shortage(status)
             .or_else(|| fault(status).map(Outcome::RunnerFailed))
@@ -48,8 +50,8 @@ pub(super) fn outcome(
 
 /// The outcome of a task that ended with `status`, if it ran out of memory, disk or time.
 ///
-/// A kill and a refused write count whatever the status. The task's own words and a scratch that
-/// was nearly full count only if it failed, or if they bear each other out.
+/// An OOM kill and a refused write count whatever the status. A message in the task's output and a
+/// nearly full scratch count only if the task failed, or if they confirm each other.
 pub(super) fn shortage(
     status: i32,
     has_oom_kills: bool,
@@ -58,8 +60,8 @@ pub(super) fn shortage(
 ) -> Option<Outcome> {
     let failure = (status != 0).then_some(status).or_else(|| report.failing_status());
     let was_nearly_full = usage.out_of_disk.is_some();
-    let complaint = report.shortage_message.as_ref();
-    let resource = match complaint.map(|complaint| complaint.resource) {
+    let shortage_message = report.shortage_message.as_ref();
+    let resource = match shortage_message.map(|it| it.resource) {
         _ if has_oom_kills || report.was_out_of_memory => Resource::Memory,
         _ if usage.was_denied_disk || report.was_out_of_disk => Resource::Disk,
         _ if report.was_out_of_time => return Some(Outcome::TimedOut),
@@ -69,8 +71,8 @@ pub(super) fn shortage(
         _ => return None,
     };
     let status = failure.unwrap_or(resource.status());
-    let words = complaint.filter(|complaint| complaint.resource == resource);
-    let words = words.map(|complaint| format!("it wrote \"{}\"", complaint.words));
+    let words = shortage_message.filter(|it| it.resource == resource);
+    let words = words.map(|it| format!("it wrote \"{}\"", it.words));
     Some(match resource {
         Resource::Memory => {
             Outcome::OutOfMemory { status, cause: usage.out_of_swap.clone().or(words) }
@@ -79,11 +81,11 @@ pub(super) fn shortage(
     })
 }
 
-/// Why a runner ended with a `status` other than 0, unless that is an executor's.
-pub(super) fn runner_fault(status: i32, report: &JobReport, complaints: &str) -> Option<String> {
+/// Why a runner ended with a `status` other than 0, unless that status is an executor's.
+pub(super) fn runner_fault(status: i32, report: &JobReport, errors: &str) -> Option<String> {
     let is_an_executors = report.executors.iter().any(|it| it.exit_code == Some(status));
-    let colon = if complaints.is_empty() { "" } else { ": " };
-    let crash = || format!("the runner ended unexpectedly with status {status}{colon}{complaints}");
+    let colon = if errors.is_empty() { "" } else { ": " };
+    let crash = || format!("the runner ended unexpectedly with status {status}{colon}{errors}");
     report.failure.clone().or_else(|| (!is_an_executors).then(crash))
 }
 
@@ -100,12 +102,12 @@ mod tests {
         Some(Exit { status: Ok(status), was_signaled: false, oom_kills })
     }
 
-    fn told(status: i32) -> Option<Exit> {
+    fn signaled(status: i32) -> Option<Exit> {
         Some(Exit { status: Ok(status), was_signaled: true, oom_kills: 0 })
     }
 
-    fn of_command(exit: Option<Exit>, ending: Option<Ending>, usage: Usage) -> Outcome {
-        outcome(exit, ending, (&JobReport::default(), &usage), |_| None)
+    fn of_command(exit: Option<Exit>, stop_reason: Option<StopReason>, usage: Usage) -> Outcome {
+        outcome(exit, stop_reason, (&JobReport::default(), &usage), |_| None)
     }
 
     fn executor(exit_code: i32) -> ExecutorLog {
@@ -119,12 +121,8 @@ mod tests {
     }
 
     fn saying(output: &str, exit_code: i32) -> JobReport {
-        let complaint = ShortageMessage::find(output.as_bytes());
-        JobReport {
-            shortage_message: complaint,
-            executors: vec![executor(exit_code)],
-            ..JobReport::default()
-        }
+        let shortage_message = ShortageMessage::find(output.as_bytes());
+        JobReport { shortage_message, executors: vec![executor(exit_code)], ..JobReport::default() }
     }
 
     #[test]
@@ -181,25 +179,28 @@ mod tests {
 
     #[test]
     fn a_canceled_task_that_tidies_up_and_succeeds_is_still_canceled() {
-        assert_eq!(of_command(told(0), Some(Ending::Canceled), full()), Outcome::Canceled);
+        assert_eq!(of_command(signaled(0), Some(StopReason::Canceled), full()), Outcome::Canceled);
     }
 
     #[test]
     fn a_task_that_had_succeeded_before_it_was_canceled_is_complete() {
-        assert_eq!(of_command(exit(0, 0), Some(Ending::Canceled), full()), Outcome::Exited(0));
+        assert_eq!(of_command(exit(0, 0), Some(StopReason::Canceled), full()), Outcome::Exited(0));
     }
 
     #[test]
     fn a_task_that_had_failed_before_it_was_canceled_has_failed() {
-        let canceled = |exit| of_command(exit, Some(Ending::Canceled), Usage::default());
+        let canceled = |exit| of_command(exit, Some(StopReason::Canceled), Usage::default());
         assert_eq!(canceled(exit(7, 0)), Outcome::Exited(7));
-        assert_eq!([told(7), exit(143, 0)].map(canceled), [Outcome::Canceled, Outcome::Canceled]);
+        assert_eq!(
+            [signaled(7), exit(143, 0)].map(canceled),
+            [Outcome::Canceled, Outcome::Canceled]
+        );
     }
 
     #[test]
     fn a_task_that_goes_down_with_its_machine_is_lost_and_not_failed() {
         assert_eq!(of_command(None, None, Usage::default()), Outcome::Lost);
-        assert_eq!(of_command(told(143), None, Usage::default()), Outcome::Lost);
+        assert_eq!(of_command(signaled(143), None, Usage::default()), Outcome::Lost);
     }
 
     #[test]

@@ -10,26 +10,28 @@ use crate::{
 /// The engine's own name for one task, never used for another. It survives a restart.
 pub(crate) type Key = Arc<str>;
 
-/// A server asks about once a second, from one thread. Every call returns at once, so an engine
-/// answers from what it has watched, and queues what it must write.
+/// A server polls this about once a second, from one thread. Every call returns at once, so an
+/// engine answers from what it has watched, and queues its writes.
 pub(crate) trait Scheduler: Send + Sync {
-    /// Nothing until the engine has read all of it, and while its knowledge is stale.
+    /// Returns `None` until the engine has listed all of the work, and while that list is stale.
     fn direct_work(&self) -> Option<Snapshot>;
 
-    /// Puts the explanation where the task's owner will look. It comes only when it has changed.
+    /// Puts the explanation where the task's owner will look. It is called only when the
+    /// explanation has changed.
     fn explain(&self, key: &Key, explanation: &Explanation);
 
-    /// The pending tasks for which room is kept on a ready node. It comes when the node is first
-    /// ready, even with none, and whenever they change.
+    /// Names the pending tasks for which room is kept on a ready node. It is called when the node
+    /// is first ready, even with no tasks, and whenever they change.
     fn steer(&self, _node: NodeId, _keys: &[Key]) {}
 
-    /// The user has canceled the task through snugfit. It is repeated while the task is there.
+    /// Removes a task that the user has canceled through snugfit. It is called repeatedly until the
+    /// task has gone.
     fn withdraw(&self, key: &Key);
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Snapshot {
-    /// Without snugfit's own tasks. One that was listed before and is not now has gone.
+    /// The list leaves out snugfit's own tasks. A task that drops out of it has gone.
     pub tasks: Vec<DirectTask>,
     pub overhead: Overhead,
 }
@@ -40,9 +42,9 @@ pub(crate) struct DirectTask {
     pub name: String,
     pub kind: Kind,
     pub workflow: Option<String>,
-    /// Its `direct` must be set.
+    /// The request's `direct` field must be set.
     pub request: Request,
-    /// Shared by the parts of a job on several nodes, none of which starts before all can.
+    /// The key that the parts of a multi-node job share. No part starts before all can.
     pub gang: Option<Key>,
     pub sighting: Sighting,
 }
@@ -50,15 +52,15 @@ pub(crate) struct DirectTask {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Explanation {
     pub status: PendingStatus,
-    /// It may have several lines, of which the first is the reason.
+    /// The text may have several lines, of which the first is the reason.
     pub text: Arc<str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PendingStatus {
-    /// A node is booting for it.
+    /// A node is booting for the task.
     Coming,
     Waiting,
-    /// No node will be bought for it.
+    /// No node will be bought for the task.
     Refused,
 }

@@ -1,8 +1,9 @@
-//! The engine through which tests drive a paid cloud's nodes. It runs nothing: it readies each
-//! attempt's scratch through the node's agent, and leaves the task's part to the test.
+//! The engine through which tests drive a paid cloud's nodes. It runs nothing: it prepares each
+//! attempt's scratch through the node's agent, and the test plays the task.
 //!
-//! For the first attempt at `t7` it writes `t7.1.started` in its folder, with the node and the
-//! scratch as JSON. The attempt ends once `t7.1.ended` holds an [`Outcome`], such as `{"Exited": 0}`.
+//! For the first attempt at `t7` the engine writes `t7.1.started` in its folder, with the node and
+//! the scratch as JSON. The attempt ends once `t7.1.ended` holds an [`Outcome`], such as
+//! `{"Exited": 0}`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,36 +18,28 @@ use std::{
 
 use serde_json::json;
 
-use super::{Engine, EngineError, Report, Work};
+use super::{Engine, EngineError, Report, Work, attempt_table::AttemptTable};
 use crate::{
     catalog::{Catalog, EngineKind},
     host::{Locked, write_whole},
-    model::{
-        Attempt, Fact, Launch, Measurements, NodeId, Outcome, ScratchSpec, Start, TaskScratch,
-        Usable,
-    },
-    protocol::{Agent, AttemptLog, RunningTask},
+    model::{Attempt, Fact, Launch, NodeId, Outcome, ScratchSpec, Start, TaskScratch, Usable},
+    protocol::{Agent, AttemptLog, RunningTask, Usage},
 };
 
-/// Names the folder, and so puts this engine in the place of whichever the settings name.
+/// Setting this variable to a folder replaces the configured engine with this one.
 const FOLDER_VARIABLE: &str = "SNUGFIT_TEST_ENGINE";
-const ROUND: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct SimulatedEngine {
     folder: PathBuf,
     catalog: Arc<Catalog>,
-    /// The engine whose share of a node is assumed.
+    /// The engine whose overhead on a node is assumed.
     kind: EngineKind,
     agent: Arc<dyn Agent>,
     report: Report,
-    books: Arc<Mutex<Books>>,
-}
-
-#[derive(Default)]
-struct Books {
-    shared_scratch: BTreeMap<NodeId, ScratchSpec>,
-    running: BTreeMap<Attempt, NodeId>,
+    shared_scratch: Arc<Mutex<BTreeMap<NodeId, ScratchSpec>>>,
+    attempts: Arc<Mutex<AttemptTable<()>>>,
 }
 
 impl SimulatedEngine {
@@ -63,7 +56,9 @@ impl SimulatedEngine {
         report: Report,
     ) -> Self {
         tracing::warn!("{FOLDER_VARIABLE} is set: nodes are bought, but no task runs");
-        Self { folder, catalog: Arc::new(catalog), kind, agent, report, books: Arc::default() }
+        let attempts = Arc::new(Mutex::new(AttemptTable::new(Arc::clone(&report))));
+        let (catalog, shared_scratch) = (Arc::new(catalog), Arc::default());
+        Self { folder, catalog, kind, agent, report, shared_scratch, attempts }
     }
 
     fn file(&self, Attempt { task, number }: Attempt, stage: &str) -> PathBuf {
@@ -80,7 +75,7 @@ impl SimulatedEngine {
         if !started.exists() {
             let spec = match start.scratch {
                 TaskScratch::None => None,
-                TaskScratch::Shared(_) => self.books.locked().shared_scratch.get(&node).copied(),
+                TaskScratch::Shared(_) => self.shared_scratch.locked().get(&node).copied(),
                 TaskScratch::Own(spec) => Some(spec),
             };
             let folder = spec.map(|spec| self.agent.make_scratch(node, spec)).transpose()?;
@@ -95,17 +90,17 @@ impl SimulatedEngine {
             let place = json!({"node": node.to_string(), "scratch": folder});
             write_whole(&started, place.to_string().as_bytes())?;
         }
-        (self.report)(Fact::Started(attempt));
+        self.attempts.locked().mark_started(attempt);
         Ok(())
     }
 
-    fn run(&self, start: &Start) -> Result<Fact, Box<dyn Error>> {
+    fn run(&self, start: &Start) -> Result<(Outcome, AttemptLog), Box<dyn Error>> {
         let attempt = start.attempt;
         self.begin(start)?;
         let outcome = loop {
             match self.outcome(attempt) {
                 Some(outcome) => break outcome,
-                None => thread::sleep(ROUND),
+                None => thread::sleep(POLL),
             }
         };
         let mut peak_scratch = None;
@@ -115,7 +110,8 @@ impl SimulatedEngine {
                 self.agent.remove_scratch(spec.id)?;
             }
         }
-        Ok(Fact::Ended { attempt, outcome, measured: Measurements { ran_for: None, peak_scratch } })
+        let usage = Usage { peak_scratch, ..Usage::default() };
+        Ok((outcome, AttemptLog { usage, ..AttemptLog::default() }))
     }
 }
 
@@ -124,7 +120,7 @@ impl Engine for SimulatedEngine {
         let Launch { node, scratch, swap, .. } = *launch;
         let usable = self.catalog.usable_by_name(&launch.node_type, self.kind);
         let usable = usable.ok_or_else(|| EngineError("its type is unknown".to_owned()))?;
-        self.books.locked().shared_scratch.extend(scratch.map(|scratch| (node, scratch)));
+        self.shared_scratch.locked().extend(scratch.map(|scratch| (node, scratch)));
         let Self { agent, report, .. } = self.clone();
         thread::spawn(move || match agent.set_up_node(node, scratch, swap) {
             Ok(_) => report(Fact::Joined { node, usable }),
@@ -134,31 +130,30 @@ impl Engine for SimulatedEngine {
     }
 
     fn release(&self, node: NodeId) -> Result<(), EngineError> {
-        self.books.locked().shared_scratch.remove(&node);
+        self.shared_scratch.locked().remove(&node);
         Ok(self.agent.tear_down_node(node)?)
     }
 
     fn start(&self, start: Start, _: Work) {
-        let (engine, attempt) = (self.clone(), start.attempt);
-        if self.books.locked().running.insert(attempt, start.node).is_some() {
-            return;
-        }
-        thread::spawn(move || {
-            let ended = engine.run(&start).unwrap_or_else(|error| {
+        let (engine, attempt, node) = (self.clone(), start.attempt, start.node);
+        let run = move || {
+            let (outcome, log) = engine.run(&start).unwrap_or_else(|error| {
                 let canceled = engine.outcome(attempt).filter(|it| *it == Outcome::Canceled);
                 let outcome = canceled.unwrap_or_else(|| Outcome::RunnerFailed(error.to_string()));
-                Fact::Ended { attempt, outcome, measured: Default::default() }
+                (outcome, AttemptLog::default())
             });
-            engine.books.locked().running.remove(&attempt);
-            (engine.report)(ended);
-        });
+            engine.attempts.locked().end(attempt, outcome, log);
+        };
+        self.attempts.locked().start(attempt, node, || thread::Builder::new().spawn(run).map(drop));
     }
 
     fn log(&self, _: Attempt) -> Option<AttemptLog> {
         None
     }
 
-    fn forget(&self, _: Attempt) {}
+    fn forget(&self, attempt: Attempt) {
+        self.attempts.locked().forget_if_ended(attempt);
+    }
 
     fn forget_all_but(&self, _: &BTreeSet<Attempt>) {}
 
@@ -170,7 +165,7 @@ impl Engine for SimulatedEngine {
     }
 
     fn close(&self, node: NodeId) {
-        let is_empty = self.books.locked().running.values().all(|&other| other != node);
+        let is_empty = self.attempts.locked().is_node_empty(node);
         (self.report)(Fact::Closed { node, is_empty });
     }
 

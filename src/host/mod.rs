@@ -1,5 +1,6 @@
 //! Linux: this machine's size, cgroups, processes, devices and filesystems.
 
+pub(crate) mod attempt_folder;
 pub(crate) mod cgroup;
 pub(crate) mod cpus;
 pub(crate) mod device;
@@ -17,6 +18,7 @@ mod machine;
 pub(crate) mod memory;
 pub(crate) mod mounts;
 pub(crate) mod names;
+pub(crate) mod pipe_tail;
 pub(crate) mod process;
 pub(crate) mod swap;
 pub(crate) mod system;

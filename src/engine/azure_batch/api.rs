@@ -1,4 +1,4 @@
-//! Calls to a Batch account. Each may be repeated.
+//! Calls to a Batch account. Each is safe to repeat.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -20,7 +20,7 @@ const API_VERSION: &str = "2026-10-01";
 const SCOPE: &str = "https://batch.core.windows.net//.default";
 const CONTENT_TYPE: &str = "application/json; odata=minimalmetadata";
 const REQUEST_TIME: Duration = Duration::from_secs(40);
-/// The answers to a change that has been made already.
+/// The error codes for a change that has been made already.
 const DONE: [&str; 4] =
     ["PoolExists", "JobExists", "TaskCompleted", "NodeAlreadyInTargetSchedulingState"];
 
@@ -39,7 +39,7 @@ struct Page<T> {
 }
 
 impl Api {
-    /// Calls nothing yet.
+    /// No call is made yet.
     pub(super) fn new(setup: &Setup) -> Result<Self, Fault> {
         let endpoint = setup.batch.endpoint()?.clone();
         let client = Client::new(Some(setup.azure.signer(SCOPE))).map_err(|error| {
@@ -58,7 +58,7 @@ impl Api {
         unless_gone(self.send(&request))?.as_ref().map(Reply::json).transpose()
     }
 
-    /// None if what they would belong to is gone.
+    /// Returns `None` if the listing's parent has gone.
     pub(super) fn list<T: Document>(&self, path: &[&str]) -> Result<Option<Vec<T>>, CloudError> {
         unless_gone(self.pages(self.url(path, Some(T::FIELDS))))
     }
@@ -67,7 +67,7 @@ impl Api {
         self.pages(self.url(&[kind], None))
     }
 
-    /// A file on a machine, unless it was never written or can no longer be had.
+    /// A file on a machine, unless it was never written or cannot be read any more.
     pub(super) fn file(&self, owner: &[&str], name: &str) -> Result<Option<Vec<u8>>, CloudError> {
         let path: Vec<&str> =
             owner.iter().copied().chain(["files"]).chain(name.split('/')).collect();
@@ -134,7 +134,7 @@ fn error_of(reply: &Reply) -> BatchError {
 
 fn refusal(reply: &Reply) -> CloudError {
     match error_of(reply).typed(Some(reply.status.as_u16())) {
-        // The refusal may be of a repeat, by reason of the first try's success.
+        // A repeated request may be refused because the first try succeeded.
         error if reply.may_have_acted && error.is_definite() => {
             CloudError::OutcomeUnknown(error.to_string())
         }

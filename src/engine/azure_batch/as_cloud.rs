@@ -1,4 +1,5 @@
-//! Batch as a cloud. A launch is over when its machine is ready, since only then is it told apart.
+//! Batch as a cloud. A launch is over when its machine is ready, since only then can the machine be
+//! matched to a node.
 
 use std::{
     sync::{MutexGuard, PoisonError},
@@ -8,11 +9,12 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    AzureBatch, Shared,
+    adapter::AzureBatch,
     bodies::denied,
-    books::{Books, Home, Lease},
     leftovers,
     settings::PoolId,
+    shared::Shared,
+    state::{Lease, PoolJob, State},
 };
 use crate::{
     cloud::{Cloud, Inventory},
@@ -40,67 +42,67 @@ impl Cloud for AzureBatch {
             tracing::warn!("cannot look for pools that are not in use: {error}");
             0
         });
-        let nodes = self.0.books.locked().leases.keys().copied().collect();
+        let nodes = self.0.state.locked().leases.keys().copied().collect();
         Ok(Inventory { nodes, volumes: Vec::new(), foreign })
     }
 
     fn skip_waits(&self) {
-        let mut books = self.0.books.locked();
-        books.is_over = true;
-        self.0.stir(&mut books);
+        let mut state = self.0.state.locked();
+        state.is_over = true;
+        self.0.wake(&mut state);
     }
 }
 
 impl Shared {
     fn launch(&self, launch: &Launch) -> Result<(), CloudError> {
-        let (node, new) = (launch.node, self.new_home(launch)?);
-        let mut books = self.books.locked();
-        if !books.leases.contains_key(&node) && !books.refusals.contains_key(&node) {
-            let suits = |it: &&Home| (&it.recipe, it.market) == (&new.recipe, new.market);
-            let wanted = books.leases.values().filter(|lease| !lease.is_leaving);
-            let home = wanted.map(|lease| &lease.home).find(suits).cloned().unwrap_or(new);
-            books.leases.insert(node, Lease::new(home));
-            books.save().inspect_err(|_| drop(books.leases.remove(&node)))?;
-            self.stir(&mut books);
+        let (node, new) = (launch.node, self.new_pool_job(launch)?);
+        let mut state = self.state.locked();
+        if !state.leases.contains_key(&node) && !state.refusals.contains_key(&node) {
+            let suits = |it: &&PoolJob| (&it.recipe, it.market) == (&new.recipe, new.market);
+            let wanted = state.leases.values().filter(|lease| !lease.is_leaving);
+            let pool_job = wanted.map(|lease| &lease.pool_job).find(suits).cloned().unwrap_or(new);
+            state.leases.insert(node, Lease::new(pool_job));
+            state.save().inspect_err(|_| drop(state.leases.remove(&node)))?;
+            self.wake(&mut state);
         }
         let has_joined =
-            |books: &Books| books.leases.get(&node).is_some_and(|it| it.usable.is_some());
-        let mut books = self.wait(books, node, has_joined);
-        match books.refusals.remove(&node) {
+            |state: &State| state.leases.get(&node).is_some_and(|it| it.usable.is_some());
+        let mut state = self.wait(state, node, has_joined);
+        match state.refusals.remove(&node) {
             Some(refusal) => Err(refusal),
-            None if has_joined(&books) => Ok(()),
-            None => Err(unfinished(&books, node)),
+            None if has_joined(&state) => Ok(()),
+            None => Err(unfinished(&state, node)),
         }
     }
 
     fn delete_node(&self, node: NodeId) -> Result<(), CloudError> {
-        let mut books = self.books.locked();
-        books.refusals.remove(&node);
-        let Some(lease) = books.leases.get_mut(&node) else { return Ok(()) };
+        let mut state = self.state.locked();
+        state.refusals.remove(&node);
+        let Some(lease) = state.leases.get_mut(&node) else { return Ok(()) };
         (lease.is_leaving, lease.refusal) = (true, None);
-        self.stir(&mut books);
+        self.wake(&mut state);
         // The step repeats the call after a crash, so a full disk need not keep a machine billing.
-        let _ = books.save();
-        let books = self.wait(books, node, |_| false);
-        if books.leases.contains_key(&node) { Err(unfinished(&books, node)) } else { Ok(()) }
+        let _ = state.save();
+        let state = self.wait(state, node, |_| false);
+        if state.leases.contains_key(&node) { Err(unfinished(&state, node)) } else { Ok(()) }
     }
 
-    /// Until `is_done`, or the node has gone, or waiting is of no use.
+    /// Waits until `is_done`, or the node has gone, or waiting is of no use.
     fn wait<'a>(
         &self,
-        books: MutexGuard<'a, Books>,
+        state: MutexGuard<'a, State>,
         node: NodeId,
-        is_done: impl Fn(&Books) -> bool,
-    ) -> MutexGuard<'a, Books> {
-        let is_pending = |books: &mut Books| {
-            let is_denied = matches!(unfinished(books, node), CloudError::Denied(_));
-            books.leases.contains_key(&node) && !is_done(books) && !is_denied && !books.is_over
+        is_done: impl Fn(&State) -> bool,
+    ) -> MutexGuard<'a, State> {
+        let is_pending = |state: &mut State| {
+            let is_denied = matches!(unfinished(state, node), CloudError::Denied(_));
+            state.leases.contains_key(&node) && !is_done(state) && !is_denied && !state.is_over
         };
-        let waited = self.changed.wait_timeout_while(books, CALL_TIME, is_pending);
+        let waited = self.changed.wait_timeout_while(state, CALL_TIME, is_pending);
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
-    fn new_home(&self, launch: &Launch) -> Result<Home, CloudError> {
+    fn new_pool_job(&self, launch: &Launch) -> Result<PoolJob, CloudError> {
         let node_type = self.setup.node_type(&launch.node_type)?;
         let mut job = format!("snugfit-{:.8}-", Uuid::new_v4().simple().to_string());
         let room = PoolId::LONGEST - job.len();
@@ -112,12 +114,12 @@ impl Shared {
                 (job.clone(), Uuid::new_v5(&Uuid::NAMESPACE_OID, recipe.as_bytes()).to_string())
             }
         };
-        Ok(Home { job, pool, node_type: node_type.name.clone(), market: launch.market, recipe })
+        Ok(PoolJob { job, pool, node_type: node_type.name.clone(), market: launch.market, recipe })
     }
 }
 
-fn unfinished(books: &Books, node: NodeId) -> CloudError {
-    match books.leases.get(&node).and_then(|lease| books.faults.get(&lease.home.job)) {
+fn unfinished(state: &State, node: NodeId) -> CloudError {
+    match state.leases.get(&node).and_then(|lease| state.faults.get(&lease.pool_job.job)) {
         Some(fault @ (CloudError::Denied(_) | CloudError::OutcomeUnknown(_))) => fault.clone(),
         Some(fault) => CloudError::OutcomeUnknown(fault.to_string()),
         None => CloudError::OutcomeUnknown("Azure Batch is still resizing the pool".to_owned()),

@@ -4,9 +4,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    books::Home,
     model::Task,
     settings::{Program, Setup},
+    state::PoolJob,
 };
 use crate::{
     catalog::NodeType,
@@ -28,7 +28,7 @@ pub(super) const LARGEST_REQUEST: usize = 950_000;
 const COMMAND: &str = r#"/bin/bash -c 'eval "$(printf %s $SNUGFIT_SCRIPT | base64 -d)"'"#;
 const LARGEST_START_TASK: usize = 32_768;
 const JOB_PART: usize = 48 * 1024;
-/// Shorter than the boot deadline, so that Batch's own reason for a shortage is heard.
+/// This is shorter than the boot deadline, so that Batch's own reason for a shortage is reported.
 const RESIZE_TIMEOUT: &str = "PT10M";
 
 impl Setup {
@@ -61,24 +61,29 @@ impl Setup {
         Ok(recipe)
     }
 
-    pub(super) fn pool(&self, home: &Home, size: usize) -> Result<Value, CloudError> {
-        let mut pool = self.pool_recipe(self.node_type(&home.node_type)?).map_err(denied)?;
-        pool["id"] = json!(home.pool);
-        Ok(with_target(pool, home.market, size))
+    pub(super) fn pool(&self, pool_job: &PoolJob, size: usize) -> Result<Value, CloudError> {
+        let mut pool = self.pool_recipe(self.node_type(&pool_job.node_type)?).map_err(denied)?;
+        pool["id"] = json!(pool_job.pool);
+        Ok(with_target(pool, pool_job.market, size))
     }
 
-    pub(super) fn job(&self, home: &Home) -> Value {
-        json!({ "id": home.job, "poolInfo": { "poolId": home.pool }, "metadata": self.metadata() })
+    pub(super) fn job(&self, pool_job: &PoolJob) -> Value {
+        json!({ "id": pool_job.job, "poolInfo": { "poolId": pool_job.pool }, "metadata": self.metadata() })
     }
 
-    /// The error is for the task's user.
-    pub(super) fn task(&self, home: &Home, start: &Start, job: &Job) -> Result<Value, String> {
+    /// The error's text is shown to the task's user.
+    pub(super) fn task(
+        &self,
+        pool_job: &PoolJob,
+        start: &Start,
+        job: &Job,
+    ) -> Result<Value, String> {
         let text = serde_json::to_vec(job).map_err(|error| error.to_string())?;
         let part = |(number, part)| (format!("SNUGFIT_JOB_{number:02}"), STANDARD.encode(part));
         let parts = text.chunks(JOB_PART).enumerate().map(part).collect();
         let mut task = script(include_str!("task.sh"), parts);
-        if home.is_users() {
-            let arch = self.node_type(&home.node_type).map_err(|error| error.to_string())?.arch;
+        if pool_job.is_users_pool() {
+            let arch = self.node_type(&pool_job.node_type).map_err(|error| error.to_string())?.arch;
             self.provide_program(&mut task, arch).map_err(|fault| fault.to_string())?;
         }
         task["id"] = json!(Task::id_of(start.attempt));
@@ -141,16 +146,16 @@ pub(super) fn denied(fault: Fault) -> CloudError {
 }
 
 /// Batch's default would end the tasks of a machine that is removed.
-fn gently() -> Value {
+fn graceful_resize() -> Value {
     json!({ "nodeDeallocationOption": "taskcompletion", "resizeTimeout": RESIZE_TIMEOUT })
 }
 
 pub(super) fn resize(market: Market, size: usize) -> Value {
-    with_target(gently(), market, size)
+    with_target(graceful_resize(), market, size)
 }
 
 pub(super) fn removal(machines: &[String]) -> Value {
-    let mut body = gently();
+    let mut body = graceful_resize();
     body["nodeList"] = json!(machines);
     body
 }
@@ -163,7 +168,7 @@ fn with_target(mut body: Value, market: Market, size: usize) -> Value {
     body
 }
 
-/// It runs as root, which container runtimes need. The runner confines the executors.
+/// The script runs as root, which container runtimes need. The runner confines the executors.
 fn script(text: &str, variables: Vec<(String, String)>) -> Value {
     let variables = variables.iter().map(|(name, value)| pair(name, value));
     let variables: Value =

@@ -5,17 +5,18 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Setup, UsersPool,
     api::Api,
+    error::no_access,
     model::{Job, Pool, System},
+    settings::Setup,
+    users_pool::UsersPool,
 };
 use crate::{
     catalog::NodeType,
     cloud::{Check, Fault},
-    model::CloudError,
 };
 
-/// `node_types` are those that may be bought.
+/// `node_types` are the types that may be bought.
 pub(crate) fn checks(setup: &Setup, node_types: &[&NodeType]) -> Vec<Check> {
     let mut checks =
         vec![Check::of("Batch settings", of_settings(setup).map(|()| "complete".to_owned()))];
@@ -36,23 +37,11 @@ pub(crate) fn checks(setup: &Setup, node_types: &[&NodeType]) -> Vec<Check> {
     checks
 }
 
-/// Those that no node type could be launched with.
+/// Finds settings with which no node type could be launched.
 pub(super) fn of_settings(setup: &Setup) -> Result<(), Fault> {
     setup.batch.program()?;
     let sample = setup.catalog.node_types().first().filter(|_| setup.batch.pool.is_none());
     sample.map_or(Ok(()), |node_type| setup.pool_recipe(node_type).map(drop))
-}
-
-pub(super) fn no_access(error: &CloudError) -> Fault {
-    let problem = error.to_string();
-    let cure = match error {
-        CloudError::Denied(_) if problem.contains("no usable credentials") => {
-            "run `az login`, or give other credentials as docs/reference/azure.md says"
-        }
-        CloudError::Denied(_) => "assign the role Azure Batch Data Contributor on the account",
-        _ => "see that engine.batch.endpoint is right, and that this machine can reach it",
-    };
-    Fault::new(problem, cure)
 }
 
 /// Batch takes only the marketplace images on its list, each with one agent.

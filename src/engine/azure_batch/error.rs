@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use crate::model::CloudError;
+use crate::{cloud::Fault, model::CloudError};
 
 const CAPACITY: [&str; 8] = [
     "AllocationFailed",
@@ -18,8 +18,8 @@ const CAPACITY: [&str; 8] = [
     "AccountVMSeriesCoreQuotaReached",
 ];
 
-/// The state of a pool, node or job got in the way: look again, and repeat.
-const PASSING: [&str; 9] = [
+/// These mean that the state of a pool, node or job got in the way, so a later try may succeed.
+const TRANSIENT: [&str; 9] = [
     "OperationInvalidForCurrentState",
     "OperationNotValidOnNode",
     "PoolBeingResized",
@@ -31,7 +31,7 @@ const PASSING: [&str; 9] = [
     "OperationTimedOut",
 ];
 
-/// That of a reply, a resize, a node or a task, each of which has its own names for the parts.
+/// The error of a reply, a resize, a node or a task, each of which has its own names for the parts.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct BatchError {
@@ -73,18 +73,18 @@ impl BatchError {
             ("PoolNotFound" | "NodeNotFound" | "JobNotFound" | "TaskNotFound", _)
             | ("PoolBeingDeleted" | "JobBeingDeleted", _) => CloudError::NotFound,
             ("InternalError", None) => CloudError::Capacity(text),
-            _ if is_among(&PASSING) => CloudError::OutcomeUnknown(text),
+            _ if is_among(&TRANSIENT) => CloudError::OutcomeUnknown(text),
             (_, Some(401 | 403)) => CloudError::Denied(text),
             (_, Some(408 | 500..)) => CloudError::OutcomeUnknown(text),
             _ => CloudError::Invalid(text),
         }
     }
 
-    pub(super) fn is_of_a_full_disk(&self) -> bool {
+    pub(super) fn is_disk_full(&self) -> bool {
         self.code == "DiskFull"
     }
 
-    pub(super) fn is_the_services_fault(&self) -> bool {
+    pub(super) fn is_server_error(&self) -> bool {
         self.category.as_ref().is_some_and(|it| it.eq_ignore_ascii_case("servererror"))
     }
 }
@@ -103,6 +103,19 @@ impl fmt::Display for BatchError {
         }
         Ok(())
     }
+}
+
+/// Why the account cannot be read, and what to do about it.
+pub(super) fn no_access(error: &CloudError) -> Fault {
+    let problem = error.to_string();
+    let cure = match error {
+        CloudError::Denied(_) if problem.contains("no usable credentials") => {
+            "run `az login`, or give other credentials as docs/reference/azure.md says"
+        }
+        CloudError::Denied(_) => "assign the role Azure Batch Data Contributor on the account",
+        _ => "see that engine.batch.endpoint is right, and that this machine can reach it",
+    };
+    Fault::new(problem, cure)
 }
 
 #[cfg(test)]

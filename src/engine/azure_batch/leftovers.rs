@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Setup, Shared,
     api::Api,
     bodies::denied,
     model::{Job, Pool, Task, TaskState},
-    round::at_once,
+    round::in_parallel,
+    settings::Setup,
+    shared::Shared,
 };
 use crate::{cloud::Ownership, host::Locked, model::CloudError, rest::Deadline};
 
@@ -18,7 +19,7 @@ const DELETION_TIME: Duration = Duration::from_mins(30);
 struct Owned {
     pool: Option<Pool>,
     has_job: bool,
-    is_spared: bool,
+    is_foreign: bool,
 }
 
 fn owned(api: &Api, ownership: &Ownership) -> Result<BTreeMap<String, Owned>, CloudError> {
@@ -26,12 +27,12 @@ fn owned(api: &Api, ownership: &Ownership) -> Result<BTreeMap<String, Owned>, Cl
     let jobs = api.list::<Job>(&["jobs"])?.into_iter().flatten();
     for job in jobs.filter(|job| job.metadata.is_of(ownership)) {
         let entry = all.entry(job.id).or_default();
-        (entry.has_job, entry.is_spared) = (true, job.metadata.is_spared_by(ownership));
+        (entry.has_job, entry.is_foreign) = (true, job.metadata.is_foreign_to(ownership));
     }
     let pools = api.list::<Pool>(&["pools"])?.into_iter().flatten();
     for pool in pools.filter(|pool| pool.metadata.is_of(ownership)) {
         let entry = all.entry(pool.id.clone()).or_default();
-        entry.is_spared = pool.metadata.is_spared_by(ownership);
+        entry.is_foreign = pool.metadata.is_foreign_to(ownership);
         entry.pool = Some(pool);
     }
     Ok(all)
@@ -45,16 +46,17 @@ fn delete(api: &Api, id: &str, owned: &Owned) -> Result<(), CloudError> {
     if owned.has_job { api.delete(&["jobs", id]) } else { Ok(()) }
 }
 
-/// Deletes this state folder's own that the books lack, once no task runs in them. Gives the number
-/// of machines in those of other state folders, which may be waiting for their next task.
+/// Deletes this state folder's pools and jobs that the state lacks, once no task runs in them.
+/// Returns the number of machines in other state folders' pools, which may be waiting for their
+/// next task.
 pub(super) fn delete_idle(shared: &Shared) -> Result<usize, CloudError> {
     let mut unknown = owned(&shared.api, &shared.setup.ownership)?;
-    // An id is in the books before it is in Batch, so they are read second.
-    for home in shared.books.locked().homes() {
-        unknown.remove(&home.job);
+    // An id is in the state before it is in Batch, so the state is read second.
+    for pool_job in shared.state.locked().pool_jobs() {
+        unknown.remove(&pool_job.job);
     }
-    let (spared, own): (Vec<_>, Vec<_>) = unknown.into_iter().partition(|(_, it)| it.is_spared);
-    at_once(&own, |(id, owned)| {
+    let (foreign, own): (Vec<_>, Vec<_>) = unknown.into_iter().partition(|(_, it)| it.is_foreign);
+    in_parallel(&own, |(id, owned)| {
         let tasks = shared.api.list::<Task>(&["jobs", id, "tasks"])?.unwrap_or_default();
         if tasks.iter().any(|task| task.state == TaskState::Running) {
             return Ok(());
@@ -66,11 +68,11 @@ pub(super) fn delete_idle(shared: &Shared) -> Result<usize, CloudError> {
         }
         delete(&shared.api, id, owned)
     })?;
-    Ok(spared.iter().filter_map(|(_, it)| it.pool.as_ref()).map(Pool::current).sum())
+    Ok(foreign.iter().filter_map(|(_, it)| it.pool.as_ref()).map(Pool::current).sum())
 }
 
-/// Deletes all, with whatever runs there, and waits until the pools have gone. It tells `on_finding`
-/// of each pool and its number of machines, and gives their total.
+/// Deletes all tagged pools and jobs, with whatever runs there, and waits until the pools have
+/// gone. Calls `on_finding` with each pool and its number of machines, and returns their total.
 pub(crate) fn delete_all(
     setup: &Setup,
     on_finding: impl Fn(&str, usize),
@@ -79,7 +81,7 @@ pub(crate) fn delete_all(
     let found = Vec::from_iter(owned(&api, &setup.ownership)?);
     let pools = || found.iter().filter_map(|(_, owned)| owned.pool.as_ref());
     pools().for_each(|pool| on_finding(&pool.id, pool.current()));
-    at_once(&found, |(id, owned)| delete(&api, id, owned))?;
+    in_parallel(&found, |(id, owned)| delete(&api, id, owned))?;
     let deadline = Deadline::after(DELETION_TIME);
     for Pool { id, .. } in pools() {
         let gone =

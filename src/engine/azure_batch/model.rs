@@ -8,7 +8,7 @@ use super::error::BatchError;
 use crate::{cloud::Ownership, model::Attempt};
 
 pub(super) trait Document: DeserializeOwned {
-    /// What to ask for. The rest includes scripts and whole jobs, which are large.
+    /// The fields to ask for. The others include scripts and whole jobs, which are large.
     const FIELDS: &str;
 }
 
@@ -41,7 +41,7 @@ impl Pool {
         self.state == "deleting"
     }
 
-    /// Only then can its size be changed.
+    /// A pool's size can be changed only while it is steady.
     pub(super) fn is_steady(&self) -> bool {
         self.allocation_state == "steady" && !self.is_being_deleted()
     }
@@ -89,7 +89,7 @@ impl Metadata {
         self.has(Ownership::CLUSTER_TAG, &ownership.cluster)
     }
 
-    pub(super) fn is_spared_by(&self, ownership: &Ownership) -> bool {
+    pub(super) fn is_foreign_to(&self, ownership: &Ownership) -> bool {
         ownership.ignores_foreign && !self.has(Ownership::ISSUER_TAG, &ownership.store_id)
     }
 
@@ -123,7 +123,7 @@ pub(super) enum MachineState {
     Unusable,
     #[serde(alias = "deallocating")]
     Deallocated,
-    /// Starting, restarting or out of touch: neither idle nor dead.
+    /// The machine is starting, restarting or out of touch, so it is neither idle nor dead.
     #[default]
     #[serde(other)]
     Unsettled,
@@ -135,14 +135,14 @@ impl Document for Machine {
 }
 
 impl Machine {
-    /// Whether nothing runs on it, nor ever will.
+    /// Whether nothing runs on the machine, nor ever will.
     pub(super) fn is_dead(&self) -> bool {
         use MachineState::{Deallocated, Preempted, StartTaskFailed, Unusable};
         matches!(self.state, Preempted | StartTaskFailed | Unusable | Deallocated)
     }
 
-    /// Whether Batch starts no more tasks on it.
-    pub(super) fn is_shut(&self) -> bool {
+    /// Whether Batch starts no more tasks on the machine.
+    pub(super) fn is_unschedulable(&self) -> bool {
         self.is_dead()
             || matches!(self.state, MachineState::Offline | MachineState::LeavingPool)
             || self.scheduling_state.as_deref() == Some("disabled")
@@ -152,8 +152,8 @@ impl Machine {
         self.errors.iter().flatten().next().or(self.start_task_info.failure_info.as_ref())
     }
 
-    /// How it stands, and why.
-    pub(super) fn plight(&self) -> String {
+    /// The machine's state and error, in words for the user.
+    pub(super) fn condition(&self) -> String {
         let state =
             if self.state == MachineState::Ready { MachineState::Offline } else { self.state };
         let cause = self.error().map(|error| format!(": {error}")).unwrap_or_default();
@@ -167,7 +167,7 @@ pub(super) struct Task {
     pub id: String,
     pub state: TaskState,
     pub execution_info: Execution,
-    node_info: Whereabouts,
+    node_info: NodeInfo,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -176,7 +176,7 @@ pub(super) enum TaskState {
     #[serde(alias = "preparing")]
     Running,
     Completed,
-    /// Waiting for slots.
+    /// The task is waiting for slots.
     #[default]
     #[serde(other)]
     Active,
@@ -193,7 +193,7 @@ pub(super) struct Execution {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Whereabouts {
+struct NodeInfo {
     node_id: Option<String>,
 }
 
@@ -202,7 +202,7 @@ impl Document for Task {
 }
 
 impl Task {
-    /// It is the same for each repeat, so Batch takes an attempt only once.
+    /// An attempt always gets the same id, so Batch accepts it only once.
     pub(super) fn id_of(Attempt { task, number }: Attempt) -> String {
         format!("{task}-{number}")
     }
@@ -212,12 +212,12 @@ impl Task {
         Some(Attempt { task: task.parse().ok()?, number: number.parse().ok()? })
     }
 
-    /// It can start and be queued again between two looks.
+    /// A task can start and be queued again between two rounds.
     pub(super) fn has_started(&self) -> bool {
         self.state == TaskState::Running || self.execution_info.requeue_count > 0
     }
 
-    /// Where it runs or ran.
+    /// The machine on which the task runs or ran.
     pub(super) fn machine(&self) -> Option<&str> {
         self.node_info.node_id.as_deref().filter(|_| self.state != TaskState::Active)
     }

@@ -1,6 +1,7 @@
 //! What Batch runs for a task: the runner, in a cgroup that counts the task's kills for memory.
 //!
-//! The cgroup has no limit. Without it, a kill on a machine that is out of memory could be anyone's.
+//! The cgroup has no limit. Without it, a kill on a machine that is out of memory could be
+//! anyone's.
 
 use std::{
     fs, io,
@@ -21,12 +22,12 @@ use crate::{
 /// The hidden subcommand that `task.sh` runs: `snugfit batch-task FOLDER`.
 pub(crate) const SUBCOMMAND: &str = "batch-task";
 const CGROUP_PREFIX: &str = "snugfit-task-";
-/// An empty cgroup that is younger may be about to get its runner.
+/// An empty cgroup that is younger than this may be about to get its runner.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
-/// Gives the status to end with.
+/// Returns the status to exit with.
 pub(crate) fn run_task(folder: &Path) -> io::Result<u8> {
-    // Batch tells every process of the task, and the runner then ends by itself.
+    // Batch signals every process of the task, and the runner then ends by itself.
     signal_hook::flag::register(SIGTERM, Arc::default())?;
     let made = make_cgroup(folder);
     let cgroup = made.as_ref().ok();
@@ -36,7 +37,7 @@ pub(crate) fn run_task(folder: &Path) -> io::Result<u8> {
     cgroup.map(|cgroup| cgroup.admit(&mut runner)).transpose()?;
     let status = keeper::shell_status(runner.status()?);
     let has_oom_kills = cgroup.is_some_and(Cgroup::has_oom_kills);
-    // What is left is removed by a later task.
+    // If this fails, a later task removes the cgroup.
     let _ = cgroup.map(Cgroup::remove);
     if has_oom_kills || made.is_err() {
         // The runner itself may be what was killed.
@@ -50,7 +51,7 @@ pub(crate) fn run_task(folder: &Path) -> io::Result<u8> {
     Ok(status as u8)
 }
 
-/// A task that Batch kills cannot remove its own, so this also removes those that are abandoned.
+/// A task that Batch kills cannot remove its own cgroup, so this also removes abandoned ones.
 fn make_cgroup(folder: &Path) -> io::Result<Cgroup> {
     let own = Cgroup::own()?;
     for abandoned in own.empty_children(CGROUP_PREFIX, ABANDONED_AFTER) {
@@ -59,7 +60,7 @@ fn make_cgroup(folder: &Path) -> io::Result<Cgroup> {
     }
     let number = fs::metadata(folder).map_err(at(folder))?.ino();
     let cgroup = own.child(&format!("{CGROUP_PREFIX}{number}"));
-    // A folder's number is used again, and the old cgroup would have the old count.
+    // A folder's inode number can be reused, and the old cgroup would have the old count of kills.
     cgroup.remove()?;
     cgroup.create().map(|()| cgroup)
 }

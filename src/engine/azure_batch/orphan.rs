@@ -27,25 +27,29 @@ impl Round<'_> {
         let Some(pool) = self.pool.as_ref().filter(is_settled) else { return Ok(()) };
         let Some(limit) = self.shared.setup.orphan_limit else { return self.remove_formula() };
         let Some(now) = self.shared.api.latest_date() else { return Ok(()) };
-        let mut books = self.shared.books.locked();
-        books.formulas.retain(|_, given_at| given_at.elapsed() < RENEWAL);
+        let mut state = self.shared.state.locked();
+        state.formulas.retain(|_, given_at| given_at.elapsed() < RENEWAL);
         let gap = if pool.enable_auto_scale { RENEWAL } else { LEAST_GAP };
-        if books.formulas.get(&self.home.pool).is_some_and(|given_at| given_at.elapsed() < gap) {
+        if state.formulas.get(&self.pool_job.pool).is_some_and(|given_at| given_at.elapsed() < gap)
+        {
             return Ok(());
         }
-        books.formulas.insert(self.home.pool.clone(), Instant::now());
-        drop(books);
-        let formula = formula(self.home.market, pool.target(), now, limit)
+        state.formulas.insert(self.pool_job.pool.clone(), Instant::now());
+        drop(state);
+        let formula = formula(self.pool_job.market, pool.target(), now, limit)
             .map_err(|error| CloudError::OutcomeUnknown(format!("Batch's date: {error}")))?;
         let body = json!({ "autoScaleFormula": formula, "autoScaleEvaluationInterval": "PT5M" });
-        self.shared.api.post(&["pools", &self.home.pool, "enableautoscale"], Some(&body)).map(drop)
+        self.shared
+            .api
+            .post(&["pools", &self.pool_job.pool, "enableautoscale"], Some(&body))
+            .map(drop)
     }
 
     pub(super) fn remove_formula(&self) -> Result<(), CloudError> {
         if !self.pool.as_ref().is_some_and(|pool| pool.enable_auto_scale) {
             return Ok(());
         }
-        self.shared.api.post(&["pools", &self.home.pool, "disableautoscale"], None).map(drop)
+        self.shared.api.post(&["pools", &self.pool_job.pool, "disableautoscale"], None).map(drop)
     }
 }
 
@@ -58,7 +62,7 @@ fn formula(
     limit: Duration,
 ) -> Result<String, jiff::Error> {
     let now = DateTimePrinter::new().timestamp_to_rfc9110_string(&now)?;
-    let (patience, window) = ((limit + RENEWAL).as_secs(), limit.max(SHORTEST_WINDOW).as_secs());
+    let (timeout, window) = ((limit + RENEWAL).as_secs(), limit.max(SHORTEST_WINDOW).as_secs());
     let target = match market {
         Market::Spot => "$TargetLowPriorityNodes",
         Market::OnDemand => "$TargetDedicatedNodes",
@@ -67,6 +71,6 @@ fn formula(
         "$NodeDeallocationOption = taskcompletion;\n\
          away = time() - time(\"{now}\");\n\
          running = max($RunningTasks.GetSample(TimeInterval_Second * {window}));\n\
-         {target} = away > TimeInterval_Second * {patience} ? (running == 0 ? 0 : {size}) : {size};"
+         {target} = away > TimeInterval_Second * {timeout} ? (running == 0 ? 0 : {size}) : {size};"
     ))
 }

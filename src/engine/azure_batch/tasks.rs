@@ -1,6 +1,6 @@
 //! A round's work on attempts: submitting them, ending them, and collecting what they left.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{
     api::unless_gone,
     bodies::{LARGEST_REQUEST, REPORT_FILE, RUNNER_ERRORS_FILE},
-    books::{Errand, Lease},
     error::BatchError,
     model::{Execution, Machine, Task, TaskState},
-    round::{Round, at_once},
+    round::{Round, in_parallel},
+    state::{ActiveAttempt, Lease},
 };
 use crate::{
     engine::outcome::{runner_fault, shortage},
@@ -21,16 +21,16 @@ use crate::{
 };
 
 const MOST_IN_ONE_REQUEST: usize = 100;
-/// Batch gives no status for a task whose machine has died, so this is that of one that is killed.
+/// Batch gives no status for a task whose machine has died, so that of a killed process is used.
 const KILLED: i32 = 137;
 const NO_REPORT: &str = "the machine went before the task's report could be read";
 const RUN_AGAIN: &str = "Azure Batch ran the task again from its start, as after a reboot";
 
 enum Step<'a> {
     Collect(&'a Task),
-    Peek,
+    FetchReport,
     Terminate,
-    /// Takes it back, since Batch would otherwise run it wherever and whenever it could.
+    /// Deletes the task, since Batch would otherwise run it wherever and whenever it could.
     Withdraw(Outcome),
     End(Outcome),
     Discard,
@@ -54,22 +54,24 @@ impl Round<'_> {
         let listed: BTreeMap<Attempt, &Task> =
             self.tasks().iter().filter_map(|task| Some((task.attempt()?, task))).collect();
         let (mut steps, mut new) = (Vec::new(), Vec::new());
-        let mut guard = self.shared.books.locked();
-        let books = &mut *guard;
-        let forgotten = listed.iter().filter(|(_, task)| books.has_forgotten(task));
+        let mut guard = self.shared.state.locked();
+        let state = &mut *guard;
+        let forgotten = listed.iter().filter(|(_, task)| state.has_forgotten(task));
         steps.extend(forgotten.map(|(&attempt, _)| (attempt, Step::Discard)));
-        let is_open = |it: &Errand| it.job == self.home.job && it.outcome.is_none();
-        for (&attempt, errand) in books.errands.iter_mut().filter(|(_, it)| is_open(it)) {
-            let (task, lease) = (listed.get(&attempt).copied(), books.leases.get(&errand.node));
-            errand.unsent.take_if(|_| task.is_some());
-            if task.is_some_and(Task::has_started) && !errand.has_started {
-                errand.has_started = true;
-                errand.fact(attempt).into_iter().for_each(&*self.shared.report);
+        let own = state.attempts.active().filter(|(_, _, it)| it.job == self.pool_job.job);
+        let own: Vec<_> = own.map(|(attempt, node, _)| (attempt, node)).collect();
+        for (attempt, node) in own {
+            let (task, lease) = (listed.get(&attempt).copied(), state.leases.get(&node));
+            if task.is_some_and(Task::has_started) {
+                state.attempts.mark_started(attempt);
             }
-            match self.step(errand, task, lease) {
+            let has_started = state.attempts.is_running(attempt);
+            let Some(active) = state.attempts.get_mut(attempt) else { continue };
+            active.unsent.take_if(|_| task.is_some());
+            match self.step(active, has_started, task, lease) {
                 Some(step) => steps.push((attempt, step)),
                 None => new
-                    .extend(errand.unsent.clone().map(|it| (attempt, it, self.machine_of(lease)))),
+                    .extend(active.unsent.clone().map(|it| (attempt, it, self.machine_of(lease)))),
             }
         }
         drop(guard);
@@ -81,8 +83,8 @@ impl Round<'_> {
                 }
                 (attempt, task)
             });
-        let submitted = at_once(&in_requests(new), |some| self.submit(some));
-        submitted.and(at_once(&steps, |(attempt, step)| self.take(*attempt, step)))
+        let submitted = in_parallel(&in_requests(new), |some| self.submit(some));
+        submitted.and(in_parallel(&steps, |(attempt, step)| self.take(*attempt, step)))
     }
 
     fn machine_of(&self, lease: Option<&Lease>) -> Option<&Machine> {
@@ -91,48 +93,50 @@ impl Round<'_> {
 
     fn step<'a>(
         &self,
-        errand: &Errand,
+        active: &ActiveAttempt,
+        has_started: bool,
         task: Option<&'a Task>,
         lease: Option<&Lease>,
     ) -> Option<Step<'a>> {
-        let is_homeless = lease.is_none_or(|lease| lease.is_shut);
+        let has_no_machine = lease.is_none_or(|lease| lease.is_unschedulable);
         let loss = |machine: Option<&Machine>| match machine.and_then(Machine::error) {
-            _ if errand.is_canceled => Outcome::Canceled,
-            Some(error) if error.is_of_a_full_disk() && errand.has_started => {
-                out_of_disk(KILLED, error)
-            }
+            _ if active.is_canceled => Outcome::Canceled,
+            Some(error) if error.is_disk_full() && has_started => out_of_disk(KILLED, error),
             _ => Outcome::Lost,
         };
         let Some(task) = task else {
-            let is_over = errand.is_canceled || errand.unsent.is_none() || is_homeless;
+            let is_over = active.is_canceled || active.unsent.is_none() || has_no_machine;
             return is_over.then(|| Step::End(loss(None)));
         };
-        let host = task.machine().filter(|_| !self.home.is_users()).map(|id| self.machine(id));
+        let host =
+            task.machine().filter(|_| !self.pool_job.is_users_pool()).map(|id| self.machine(id));
         match (task.state, host) {
             (TaskState::Completed, _) => Some(Step::Collect(task)),
-            (TaskState::Active, _) if is_homeless => {
+            (TaskState::Active, _) if has_no_machine => {
                 Some(Step::Withdraw(loss(self.machine_of(lease))))
             }
             (_, Some(host)) if host.is_none_or(Machine::is_dead) => {
                 Some(Step::Withdraw(loss(host)))
             }
-            _ if errand.is_canceled => Some(Step::Terminate),
-            (TaskState::Running, _) if errand.is_watched => Some(Step::Peek),
+            _ if active.is_canceled => Some(Step::Terminate),
+            (TaskState::Running, _) if active.is_watched => Some(Step::FetchReport),
             _ => None,
         }
     }
 
     fn take(&self, attempt: Attempt, step: &Step<'_>) -> Result<(), CloudError> {
         let (api, id) = (&self.shared.api, Task::id_of(attempt));
-        let path = ["jobs", &self.home.job, "tasks", &id];
+        let path = ["jobs", &self.pool_job.job, "tasks", &id];
         match step {
             Step::Collect(task) => self.collect(attempt, task, &path)?,
-            Step::Peek => {
-                let report = self.report(&path)?.map(Arc::new);
-                self.shared.books.locked().errands.entry(attempt).and_modify(|errand| {
-                    errand.is_watched = false;
-                    errand.report = report.unwrap_or_else(|| Arc::clone(&errand.report));
-                });
+            Step::FetchReport => {
+                let report = self.report(&path)?;
+                if let Some(active) = self.shared.state.locked().attempts.get_mut(attempt) {
+                    active.is_watched = false;
+                    if let Some(report) = report {
+                        active.report = report;
+                    }
+                }
             }
             Step::Terminate => {
                 drop(unless_gone(api.post(&[&path[..], &["terminate"]].concat(), None))?)
@@ -148,20 +152,20 @@ impl Round<'_> {
     }
 
     fn collect(&self, attempt: Attempt, task: &Task, path: &[&str]) -> Result<(), CloudError> {
-        let is_out_of_reach = !self.home.is_users()
+        let is_out_of_reach = !self.pool_job.is_users_pool()
             && task.machine().and_then(|id| self.machine(id)).is_none_or(Machine::is_dead);
-        let (mut report, mut complaints) = (None, None);
+        let (mut report, mut errors) = (None, None);
         if !is_out_of_reach {
             report = self.report(path)?;
             if task.execution_info.exit_code != Some(0) {
-                complaints = self.shared.api.file(path, RUNNER_ERRORS_FILE)?;
+                errors = self.shared.api.file(path, RUNNER_ERRORS_FILE)?;
             }
         }
-        let complaints = complaints.map(|it| last_lines(&String::from_utf8_lossy(&it)));
+        let errors = errors.map(|it| last_lines(&String::from_utf8_lossy(&it)));
         let is_canceled =
-            self.shared.books.locked().errands.get(&attempt).is_some_and(|it| it.is_canceled);
+            self.shared.state.locked().attempts.get(attempt).is_some_and(|it| it.is_canceled);
         let execution = &task.execution_info;
-        let outcome = outcome(execution, is_canceled, report.as_ref(), complaints.as_deref());
+        let outcome = outcome(execution, is_canceled, report.as_ref(), errors.as_deref());
         let is_missed = report.is_none() && matches!(outcome, Outcome::Exited(_));
         let mut report = report.unwrap_or_default();
         report.notes.extend(is_missed.then(|| NO_REPORT.to_owned()));
@@ -175,7 +179,8 @@ impl Round<'_> {
         Ok(self.shared.api.file(path, REPORT_FILE)?.and_then(|it| serde_json::from_slice(&it).ok()))
     }
 
-    /// One that Batch fails to take, through its own fault, is submitted again in the next round.
+    /// A task that Batch fails to accept through its own fault is submitted again in the next
+    /// round.
     fn submit(&self, tasks: &[(Attempt, Value)]) -> Result<(), CloudError> {
         let refuse = |attempt, why: &str| {
             self.shared.end(
@@ -185,15 +190,17 @@ impl Round<'_> {
             );
         };
         let body = json!({ "value": tasks.iter().map(|(_, task)| task).collect::<Vec<_>>() });
-        let results =
-            match self.shared.api.post(&["jobs", &self.home.job, "addtaskcollection"], Some(&body))
-            {
-                Err(CloudError::Invalid(why)) => {
-                    tasks.iter().for_each(|&(attempt, _)| refuse(attempt, &why));
-                    return Ok(());
-                }
-                reply => reply?.json::<Results>()?.value,
-            };
+        let results = match self
+            .shared
+            .api
+            .post(&["jobs", &self.pool_job.job, "addtaskcollection"], Some(&body))
+        {
+            Err(CloudError::Invalid(why)) => {
+                tasks.iter().for_each(|&(attempt, _)| refuse(attempt, &why));
+                return Ok(());
+            }
+            reply => reply?.json::<Results>()?.value,
+        };
         for Added { task_id, status, error } in results {
             let is_refused = status.eq_ignore_ascii_case("clienterror");
             let error = error.filter(|error| is_refused && error.code != "TaskExists");
@@ -220,37 +227,37 @@ fn in_requests(tasks: impl Iterator<Item = (Attempt, Value)>) -> Vec<Vec<(Attemp
     requests
 }
 
-/// In the code of a failure before the start that another try would meet again.
-const LASTING_FAULTS: [&str; 3] = ["NotFound", "Invalid", "Denied"];
+/// Parts of the error codes of those failures to start that another try would meet again.
+const PERMANENT_FAULTS: [&str; 3] = ["NotFound", "Invalid", "Denied"];
 
-/// With no `complaints`, the task's files could not be read.
+/// With no `errors`, the task's files could not be read.
 fn outcome(
     execution: &Execution,
     is_canceled: bool,
     report: Option<&JobReport>,
-    complaints: Option<&str>,
+    errors: Option<&str>,
 ) -> Outcome {
     let failure = execution.failure_info.as_ref().filter(|it| it.code != "FailureExitCode");
     let shortage = |status| shortage(status, false, report?, &Usage::default());
     match (execution.exit_code, failure) {
         (Some(0), None) => shortage(0).unwrap_or(Outcome::Exited(0)),
         _ if is_canceled => Outcome::Canceled,
-        (status, Some(error)) if error.is_of_a_full_disk() => {
+        (status, Some(error)) if error.is_disk_full() => {
             out_of_disk(status.unwrap_or(KILLED), error)
         }
-        (_, Some(error)) if error.is_the_services_fault() => Outcome::Lost,
-        (None, Some(error)) if LASTING_FAULTS.iter().any(|it| error.code.contains(it)) => {
+        (_, Some(error)) if error.is_server_error() => Outcome::Lost,
+        (None, Some(error)) if PERMANENT_FAULTS.iter().any(|it| error.code.contains(it)) => {
             Outcome::NotStarted(error.to_string())
         }
         (None, Some(error)) if error.code != "TaskEnded" => Outcome::StartFailed(error.to_string()),
         (_, Some(error)) => Outcome::RunnerFailed(format!("it was ended in Azure Batch: {error}")),
         (None, None) => Outcome::Lost,
         (Some(status), None) if let Some(shortage) = shortage(status) => shortage,
-        (Some(status), None) if report.is_none() && complaints.is_none() => Outcome::Exited(status),
+        (Some(status), None) if report.is_none() && errors.is_none() => Outcome::Exited(status),
         (Some(status), None) => runner_fault(
             status,
             report.unwrap_or(&JobReport::default()),
-            complaints.unwrap_or_default(),
+            errors.unwrap_or_default(),
         )
         .map_or(Outcome::Exited(status), Outcome::RunnerFailed),
     }
@@ -260,7 +267,7 @@ fn out_of_disk(status: i32, error: &BatchError) -> Outcome {
     Outcome::OutOfDisk { status, cause: Some(error.to_string()) }
 }
 
-/// The end of what a script complained of, on one line.
+/// The end of a script's error output, on one line.
 pub(super) fn last_lines(text: &str) -> String {
     const MOST_CHARACTERS: usize = 400;
     let start = text.char_indices().nth_back(MOST_CHARACTERS).map_or(0, |(at, _)| at);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Setup, api::Api, checks::no_access, model::Pool};
+use super::{api::Api, error::no_access, model::Pool, settings::Setup};
 use crate::{
     cloud::Fault,
     plan::{Policy, Selector},
@@ -13,12 +13,12 @@ pub(crate) struct UsersPool {
     pub(super) id: String,
     node_type: String,
     slots: u64,
-    /// None if a formula sizes it.
+    /// This is `None` if an autoscale formula sizes the pool.
     machines: Option<u64>,
 }
 
 impl UsersPool {
-    /// That of `engine.batch.pool`, if it is set.
+    /// Reads the pool that `engine.batch.pool` names, if it is set.
     pub(super) fn read(api: &Api, setup: &Setup) -> Result<Option<Self>, Fault> {
         let Some(id) = setup.batch.pool.as_ref().map(|id| id.0.clone()) else { return Ok(None) };
         let fault = |problem: &str, cure| Fault::new(format!("the pool {id} {problem}"), cure);
@@ -47,7 +47,7 @@ impl UsersPool {
         }))
     }
 
-    /// What would keep every task waiting, but can be mended while a server runs.
+    /// A fault that keeps every task waiting, but can be fixed while a server runs.
     pub(super) fn fault(&self) -> Option<Fault> {
         (self.machines == Some(0)).then(|| Fault {
             problem: format!("the pool {} has no machine, and does not scale by itself", self.id),
@@ -55,8 +55,8 @@ impl UsersPool {
         })
     }
 
-    /// Makes the pool all that there is to plan on, so that a task too large for it is refused.
-    /// Batch would take such a task, and never run it.
+    /// Limits planning to this pool, so that a task too large for it is refused. Batch would accept
+    /// such a task, and never run it.
     pub(crate) fn confine(&self, policy: &mut Policy) {
         policy.node_types =
             vec![Selector { patterns: vec![self.node_type.clone()], max_spot_price: None }];

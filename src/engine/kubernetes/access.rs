@@ -8,8 +8,9 @@ use k8s_openapi::api::{
 use kube::api::{ListParams, PostParams};
 
 use super::{
-    KubernetesSettings, Shared,
     cluster::{CallError, Cluster},
+    settings::KubernetesSettings,
+    shared::Shared,
 };
 use crate::{
     engine::{Check, EngineError},
@@ -17,7 +18,7 @@ use crate::{
     model::NodeId,
 };
 
-/// Of the agent's token, which is therefore no good at the API server.
+/// The audience of the agent's token. The API server therefore does not accept that token.
 const AUDIENCE: &str = "snugfit";
 const NODE_CLAIM: &str = "authentication.kubernetes.io/node-name";
 
@@ -52,12 +53,12 @@ impl Shared {
             (self.cluster.all(), TokenReview { spec, ..TokenReview::default() });
         let review = self.cluster.call(reviews.create(&PostParams::default(), &review))?;
         let (namespace, account) =
-            (&self.terms.namespace, &self.terms.setup.settings.agent_account);
+            (&self.config.namespace, &self.config.setup.settings.agent_account);
         let name =
             node_name(review.status, &format!("system:serviceaccount:{namespace}:{account}"));
-        let picture = self.picture.locked();
-        let id = name.as_deref().and_then(|name| picture.node_named(name)?.id);
-        Ok(id.filter(|&id| picture.node(id).map(|node| &node.name) == name.as_ref()))
+        let snapshot = self.snapshot.locked();
+        let id = name.as_deref().and_then(|name| snapshot.node_named(name)?.id);
+        Ok(id.filter(|&id| snapshot.node(id).map(|node| &node.name) == name.as_ref()))
     }
 }
 

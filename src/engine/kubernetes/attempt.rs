@@ -1,12 +1,11 @@
 //! One attempt at a TES task, from making its scratch to removing it.
 //!
-//! Its Job is its record, and stays until its end is stored. So a server that restarts finds the
-//! attempt where it is, and never runs it twice.
+//! The attempt's Job is its record, and stays until the attempt's end is stored. A server that
+//! restarts therefore finds the attempt where it is, and never runs it twice.
 
 use std::{
     mem::{discriminant, replace},
     path::{Path, PathBuf},
-    sync::atomic::Ordering,
     thread,
     time::{Duration, Instant},
 };
@@ -15,33 +14,38 @@ use k8s_openapi::api::{batch::v1::Job as BatchJob, core::v1::Secret};
 use kube::api::PostParams;
 
 use super::{
-    RETRY, Shared,
-    cluster::CallError,
-    ending,
-    ending::{End, Progress},
+    cluster::{CallError, RETRY},
+    handle::{Handle, Observation, OwnPod},
     manifest,
-    manifest::Place,
-    running::{LIVE_LIMIT, OwnPod, Running, Sight},
+    manifest::Placement,
+    progress,
+    progress::{End, Progress},
+    shared::Shared,
 };
 use crate::{
     engine::{
         Work,
-        patience::{AGENT_PATIENCE, LONGEST_ENDING, NO_AGENT, persist},
+        retry::{AGENT_TIMEOUT, NO_AGENT, STOP_TIMEOUT, retry_while},
     },
     host::Locked,
     model::{Fact, Outcome, Start, TaskScratch},
-    protocol::{AgentError, AttemptLog, Job, JobReport, RunningTask, ScratchAllocation, Usage},
+    protocol::{
+        AgentError, AttemptLog, Job, JobReport, RunningTask, ScratchAllocation, Usage, registry,
+    },
 };
 
-/// For the executors' containers to end after the runner's, and for its log to be had.
-const AFTERMATH: Duration = Duration::from_secs(30);
+/// How long to wait for the executors' containers to end after the runner's, and for the runner's
+/// log.
+const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(30);
 /// Where on a node's shared scratch the boot script has put the kubelet's folder for each pod.
 const PODS_ON_SCRATCH: &str = "var/lib/kubelet/pods";
+/// The timeout for a running task's log is short, because a user is waiting for it.
+const LIVE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Returns once nothing is left of the attempt but its Job.
 pub(super) fn run(
     shared: &Shared,
-    running: &Running,
+    handle: &Handle,
     start: &Start,
     work: &Work,
 ) -> (Outcome, AttemptLog) {
@@ -51,72 +55,92 @@ pub(super) fn run(
             Default::default(),
         );
     };
-    let errand = Errand { shared, running, start, job };
-    let followed = errand.submit().and_then(|()| errand.follow());
+    let context = AttemptContext { shared, handle, start, job };
+    let followed = context.submit().and_then(|()| context.follow());
     // A held task must be released before it can end.
     let has_exited = matches!(followed, Ok(End::Exited { .. }));
-    let usage = errand.leave(if has_exited { AGENT_PATIENCE } else { Duration::ZERO });
+    let usage = context.leave(if has_exited { AGENT_TIMEOUT } else { Duration::ZERO });
     let (has_agent, usage) = (usage.is_some(), usage.unwrap_or_default());
-    let (mut report, complaints) = errand.last_words();
+    let (mut report, errors) = context.final_report();
     let followed = match followed {
-        Ok(end @ End::Exited { .. }) => Ok(errand.await_last_status().unwrap_or(end)),
+        Ok(end @ End::Exited { .. }) => Ok(context.await_last_status().unwrap_or(end)),
         // The pod has gone already, and the Job is the only record of the success.
         Err(Outcome::Exited(_)) => followed,
         _ => {
-            errand.remove_pod();
+            context.remove_pod();
             followed
         }
     };
-    let is_tidy = match start.scratch {
+    let is_clean = match start.scratch {
         TaskScratch::Own(scratch) if has_agent => shared.agent.remove_scratch(scratch.id).is_ok(),
         _ => has_agent,
     };
-    if !is_tidy {
-        // What is left goes with the node.
+    if !is_clean {
+        // Whatever is left is deleted with the node.
         (shared.report)(Fact::Unusable(start.node));
     }
     let is_kubelets_disk = matches!(followed, Ok(End::EvictedForDisk(_)))
         || !matches!(start.scratch, TaskScratch::Own(_));
     let outcome =
-        followed.map_or_else(|it| it, |end| ending::outcome(end, &report, &complaints, &usage));
+        followed.map_or_else(|it| it, |end| progress::outcome(end, &report, &errors, &usage));
     if is_kubelets_disk && matches!(outcome, Outcome::OutOfDisk { .. }) {
-        // The kubelet will turn every pod away for minutes, but its taint may come after the retry.
+        // The kubelet will reject every pod for minutes, but its taint may appear only after the
+        // retry is placed.
         (shared.report)(Fact::Unusable(start.node));
     }
     let is_unwatched = has_exited && !has_agent;
     report.notes.extend(is_unwatched.then(|| NO_AGENT.to_owned()));
     let outcome = match outcome {
-        // With no agent its scratch did not grow, which may be why it failed.
+        // With no agent the task's scratch could not grow, which may be why it failed.
         Outcome::Exited(1..) | Outcome::RunnerFailed(_) if is_unwatched => Outcome::Lost,
         outcome => outcome,
     };
     (outcome, AttemptLog { report, usage })
 }
 
-struct Errand<'a> {
+pub(super) fn live_log(shared: &Shared, handle: &Handle) -> AttemptLog {
+    let pod = handle.last_pod();
+    let report = match pod.map(|pod| (pod.name, pod.progress)) {
+        Some((name, Progress::Running(container))) => {
+            shared.read_report(&name, container, LIVE_LIMIT).map(|it| it.0).unwrap_or_default()
+        }
+        Some((_, Progress::Unplaced(Some(note)) | Progress::Stuck(note))) => {
+            JobReport { notes: vec![note], ..JobReport::default() }
+        }
+        Some((_, Progress::Unpulled(cause))) => {
+            let notes = vec![format!("{}: {cause}", registry::WAITING)];
+            JobReport { notes, ..JobReport::default() }
+        }
+        _ => JobReport::default(),
+    };
+    AttemptLog { report, ..AttemptLog::default() }
+}
+
+struct AttemptContext<'a> {
     shared: &'a Shared,
-    running: &'a Running,
+    handle: &'a Handle,
     start: &'a Start,
     job: &'a Job,
 }
 
-impl Errand<'_> {
-    fn check_verdict(&self) -> Result<(), Outcome> {
-        self.running.verdict.get().cloned().map_or(Ok(()), Err)
+impl AttemptContext<'_> {
+    fn check_not_stopped(&self) -> Result<(), Outcome> {
+        self.handle.forced_outcome().map_or(Ok(()), Err)
     }
 
     fn placement_deadline(&self) -> Duration {
-        self.shared.terms.setup.placement_deadline
+        self.shared.config.setup.placement_deadline
     }
 
-    /// Repeats a call until it is answered, it is refused for too long, or the attempt is ended.
-    fn insist<T>(&self, call: impl Fn() -> Result<T, CallError>) -> Result<T, Outcome> {
+    /// Repeats a call until it succeeds, it has been refused for too long, or the attempt is
+    /// stopped.
+    fn call_with_retries<T>(&self, call: impl Fn() -> Result<T, CallError>) -> Result<T, Outcome> {
         let (began, refused) = (Instant::now(), |it| format!("Kubernetes refused its Job: {it}"));
-        let mut is_told = false;
+        let mut is_logged = false;
         loop {
             let reply = call();
-            if let Some(error) = reply.as_ref().err().filter(|_| !replace(&mut is_told, true)) {
-                tracing::warn!("a call about the Job {} failed: {error}", self.running.job);
+            if let Some(error) = reply.as_ref().err().filter(|_| !replace(&mut is_logged, true)) {
+                tracing::warn!("a call about the Job {} failed: {error}", self.handle.job());
             }
             match reply {
                 Ok(reply) => return Ok(reply),
@@ -127,17 +151,19 @@ impl Errand<'_> {
                 Err(error)
                     if error.is_refusal()
                         && began.elapsed() > self.placement_deadline()
-                        && self.running.sight.locked().pod.is_none() =>
+                        && self.handle.last_pod().is_none() =>
                 {
                     return Err(Outcome::StartFailed(refused(error)));
                 }
-                Err(_) => self.check_verdict().map(|()| thread::sleep(RETRY))?,
+                Err(_) => self.check_not_stopped().map(|()| thread::sleep(RETRY))?,
             }
         }
     }
 
     fn find_job(&self) -> Result<Option<BatchJob>, Outcome> {
-        self.insist(|| self.shared.cluster.call(self.shared.jobs().get_opt(&self.running.job)))
+        self.call_with_retries(|| {
+            self.shared.cluster.call(self.shared.jobs().get_opt(self.handle.job()))
+        })
     }
 
     fn submit(&self) -> Result<(), Outcome> {
@@ -147,17 +173,17 @@ impl Errand<'_> {
             Some(job) => job,
             None => {
                 let (manifest, jobs) = (self.prepare()?, self.shared.jobs());
-                self.insist(|| match cluster.call(jobs.create(&options, &manifest)) {
+                self.call_with_retries(|| match cluster.call(jobs.create(&options, &manifest)) {
                     Err(error) if error.code == CallError::CONFLICT => {
-                        cluster.call(jobs.get(&self.running.job))
+                        cluster.call(jobs.get(self.handle.job()))
                     }
                     created => created,
                 })?
             }
         };
-        let secrets = cluster.api::<Secret>(&self.shared.terms.namespace);
+        let secrets = cluster.api::<Secret>(&self.shared.config.namespace);
         let secret = manifest::secret(&job, document);
-        self.insist(|| match cluster.call(secrets.create(&options, &secret)) {
+        self.call_with_retries(|| match cluster.call(secrets.create(&options, &secret)) {
             Err(error) if error.code != CallError::CONFLICT => Err(error),
             _ => Ok(()),
         })
@@ -165,22 +191,22 @@ impl Errand<'_> {
 
     fn prepare(&self) -> Result<BatchJob, Outcome> {
         let Self { shared, start, job, .. } = self;
-        self.running.look();
-        self.check_verdict()?;
-        let name = shared.picture.locked().node(start.node).map(|node| node.name.clone());
+        self.handle.observe();
+        self.check_not_stopped()?;
+        let name = shared.snapshot.locked().node(start.node).map(|node| node.name.clone());
         let name = name.ok_or_else(|| self.lose_node())?;
         let own_scratch = match start.scratch {
-            TaskScratch::Own(scratch) => Some(persist(
+            TaskScratch::Own(scratch) => Some(retry_while(
                 self.placement_deadline(),
-                || self.running.is_wanted(),
+                || self.handle.is_wanted(),
                 || shared.agent.make_scratch(start.node, scratch),
             )),
             TaskScratch::None | TaskScratch::Shared(_) => None,
         };
-        self.check_verdict()?;
+        self.check_not_stopped()?;
         let own_scratch = own_scratch.transpose().map_err(|error| Outcome::StartFailed(error.0))?;
-        let place = Place { node_name: &name, own_scratch: own_scratch.as_deref() };
-        manifest::job(start, job, &place, &shared.terms).map_err(Outcome::NotStarted)
+        let placement = Placement { node_name: &name, own_scratch: own_scratch.as_deref() };
+        manifest::job(start, job, &placement, &shared.config).map_err(Outcome::NotStarted)
     }
 
     fn lose_node(&self) -> Outcome {
@@ -190,12 +216,12 @@ impl Errand<'_> {
 
     fn follow(&self) -> Result<End, Outcome> {
         let deadline = self.placement_deadline();
-        let (mut stage, mut since, mut last_inquiry) = (None, Instant::now(), Instant::now());
+        let (mut stage, mut since, mut last_job_check) = (None, Instant::now(), Instant::now());
         let mut is_entered = false;
         let mut enter = |uid: &str| is_entered = is_entered || self.enter(uid).is_ok();
         loop {
-            let Sight { has_node, is_turned_away, is_scheduler_behind, pod, .. } =
-                self.running.look();
+            let Observation { has_node, node_rejects_pods, is_scheduler_behind, pod } =
+                self.handle.observe();
             let present = pod.as_ref().map(|pod| discriminant(&pod.progress));
             let is_queued = is_scheduler_behind
                 && matches!(pod, Some(OwnPod { progress: Progress::Unplaced(_), .. }));
@@ -205,16 +231,16 @@ impl Errand<'_> {
             let end = pod.as_ref().and_then(|it| it.progress.end_after(since.elapsed(), deadline));
             match (end, pod) {
                 (Some(end @ End::Exited { .. }), _) => return Ok(end),
-                _ if self.running.verdict.get().is_some() => self.check_verdict()?,
+                _ if !self.handle.is_wanted() => self.check_not_stopped()?,
                 (Some(end), _) => return Ok(end),
                 (_, Some(_)) if !has_node => return Err(self.lose_node()),
                 (_, Some(OwnPod { progress: Progress::Unplaced(Some(_)), .. }))
-                    if is_turned_away =>
+                    if node_rejects_pods =>
                 {
                     return Err(self.lose_node());
                 }
-                // The kubelet tells of a running container a second or more late, and a task can
-                // fill its disk in less. The pod's cgroup is there before any container.
+                // The kubelet reports a running container a second or more late, and a task can
+                // fill its disk in less. The pod's cgroup exists before any container.
                 (
                     _,
                     Some(OwnPod {
@@ -222,12 +248,12 @@ impl Errand<'_> {
                     }),
                 ) => enter(&uid),
                 (_, Some(OwnPod { uid, progress: Progress::Running(_), .. })) => {
-                    self.note_start();
+                    self.mark_started();
                     enter(&uid);
                 }
-                // It may have succeeded, and gone with its node, while there was no server.
-                (_, None) if !has_node || last_inquiry.elapsed() > RETRY => {
-                    last_inquiry = Instant::now();
+                // The pod may have succeeded, and gone with its node, while no server was running.
+                (_, None) if !has_node || last_job_check.elapsed() > RETRY => {
+                    last_job_check = Instant::now();
                     match self.without_pod(since.elapsed() > deadline)? {
                         Some(outcome @ Outcome::Exited(_)) => return Err(outcome),
                         _ if !has_node => return Err(self.lose_node()),
@@ -240,7 +266,7 @@ impl Errand<'_> {
         }
     }
 
-    /// Puts the pod in the agent's care. It may be repeated.
+    /// Enters the pod with the node's agent. This is safe to repeat.
     fn enter(&self, uid: &str) -> Result<(), AgentError> {
         let Start { attempt, node, scratch, .. } = *self.start;
         let folder = match scratch {
@@ -253,21 +279,19 @@ impl Errand<'_> {
         self.shared.agent.enter_pod(task, uid)
     }
 
-    /// What the agent saw of the attempt, unless it does not answer within `patience`.
-    fn leave(&self, patience: Duration) -> Option<Usage> {
+    /// What the agent measured of the attempt, unless it does not answer within `timeout`.
+    fn leave(&self, timeout: Duration) -> Option<Usage> {
         let (agent, attempt) = (&self.shared.agent, self.start.attempt);
         if !self.shared.is_ready(self.start.node) {
             return None;
         }
         // The agent forgets the attempt as it answers `leave`, so that answer cannot be had twice.
-        let seen = persist(patience, || self.running.is_wanted(), || agent.usage(attempt));
+        let seen = retry_while(timeout, || self.handle.is_wanted(), || agent.usage(attempt));
         agent.leave(attempt).or(seen).ok()
     }
 
-    fn note_start(&self) {
-        if !self.running.has_started.swap(true, Ordering::Relaxed) {
-            (self.shared.report)(Fact::Started(self.start.attempt));
-        }
+    fn mark_started(&self) {
+        self.shared.state.locked().attempts.mark_started(self.start.attempt);
     }
 
     /// The outcome, if the Job's pod has gone or is not coming.
@@ -275,10 +299,10 @@ impl Errand<'_> {
         let Some(job) = self.find_job()? else { return Ok(Some(Outcome::Lost)) };
         let status = job.status.unwrap_or_default();
         // The watch may only be behind.
-        if self.running.look().pod.is_some() {
+        if self.handle.observe().pod.is_some() {
             return Ok(None);
         }
-        let (name, namespace) = (&self.running.job, &self.shared.terms.namespace);
+        let (name, namespace) = (self.handle.job(), &self.shared.config.namespace);
         Ok(match status {
             _ if status.succeeded > Some(0) => Some(Outcome::Exited(0)),
             _ if status.failed > Some(0) => Some(Outcome::Lost),
@@ -291,11 +315,11 @@ impl Errand<'_> {
         })
     }
 
-    /// The runner's report, and what else it said last.
-    fn last_words(&self) -> (JobReport, String) {
-        let deadline = Instant::now() + AFTERMATH;
+    /// The runner's report, and the last other line in its log.
+    fn final_report(&self) -> (JobReport, String) {
+        let deadline = Instant::now() + WIND_DOWN_TIMEOUT;
         loop {
-            let pod = self.running.sight.locked().pod.clone();
+            let pod = self.handle.last_pod();
             let (name, container, is_final) = match pod.map(|pod| (pod.name, pod.progress)) {
                 Some((name, Progress::Over(End::Exited { container, .. }))) => {
                     (name, container, true)
@@ -306,7 +330,7 @@ impl Errand<'_> {
             match self.shared.read_report(
                 &name,
                 container,
-                if is_final { AFTERMATH } else { LIVE_LIMIT },
+                if is_final { WIND_DOWN_TIMEOUT } else { LIVE_LIMIT },
             ) {
                 Ok(words) => return words,
                 Err(_) if is_final && Instant::now() < deadline => thread::sleep(RETRY),
@@ -319,12 +343,12 @@ impl Errand<'_> {
         }
     }
 
-    /// An executor's want of memory shows after the runner's end, and an eviction only once all
+    /// An executor's OOM kill shows only after the runner's end, and an eviction only once all
     /// containers have ended. A pod that does not get that far in time is removed.
     fn await_last_status(&self) -> Option<End> {
-        let deadline = Instant::now() + AFTERMATH;
+        let deadline = Instant::now() + WIND_DOWN_TIMEOUT;
         while Instant::now() < deadline {
-            match self.running.look().pod? {
+            match self.handle.observe().pod? {
                 OwnPod { is_alive: false, progress: Progress::Over(end), .. } => return Some(end),
                 OwnPod { is_alive: false, .. } => return None,
                 _ => {}
@@ -334,13 +358,13 @@ impl Errand<'_> {
         None
     }
 
-    /// With its Job, for a pod that has not been seen yet may still come.
+    /// Deletes the Job too, because a pod that has not been seen yet may still come.
     fn remove_pod(&self) {
         // What a canceled attempt leaves is deleted once its end is stored.
-        self.shared.delete_job(&self.running.job, || self.running.is_wanted());
+        self.shared.delete_job(self.handle.job(), || self.handle.is_wanted());
         let began = Instant::now();
-        while self.running.look().pod.is_some_and(|pod| pod.is_alive) {
-            if began.elapsed() > LONGEST_ENDING {
+        while self.handle.observe().pod.is_some_and(|pod| pod.is_alive) {
+            if began.elapsed() > STOP_TIMEOUT {
                 return (self.shared.report)(Fact::Unusable(self.start.node));
             }
         }

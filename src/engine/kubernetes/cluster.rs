@@ -1,4 +1,4 @@
-//! The API server: blocking calls with a time limit, and watches that mend themselves.
+//! The API server: blocking calls with a timeout, and watches that restart after a failure.
 
 use std::{collections::BTreeMap, fmt::Debug, future::pending, pin::pin, thread, time::Duration};
 
@@ -11,9 +11,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Handle};
 
-use super::picture::Watched;
+use super::snapshot::Watched;
 use crate::engine::{EngineError, Key};
 
+/// How often the engine acts on what the watches show.
+pub(super) const POLL: Duration = Duration::from_millis(250);
+/// The pause before a failed call is repeated.
+pub(super) const RETRY: Duration = Duration::from_secs(2);
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// The API server ends a watch after 290 s, so a connection that is quiet for longer is dead.
 const READ_LIMIT: Duration = Duration::from_secs(310);
@@ -31,7 +35,7 @@ pub(super) struct Cluster {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub(super) struct CallError {
-    /// There is none if no answer came.
+    /// The HTTP status, or `None` if no answer came.
     pub code: Option<u16>,
     message: String,
 }
@@ -58,7 +62,8 @@ impl From<CallError> for EngineError {
 }
 
 impl Cluster {
-    /// By the kubeconfig or, in a pod, by its service account. It calls nothing yet.
+    /// Configures a client from the kubeconfig or, in a pod, from its service account. No call is
+    /// made yet.
     pub(super) fn connect(context: Option<&str>) -> Result<Self, EngineError> {
         let fault = |error: &dyn std::error::Error| {
             EngineError(format!(
@@ -92,7 +97,7 @@ impl Cluster {
         &self,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, CallError> {
-        self.runtime.block_on(limited(CALL_LIMIT, call))
+        self.runtime.block_on(with_timeout(CALL_LIMIT, call))
     }
 
     pub(super) fn api<K>(&self, namespace: &str) -> Api<K>
@@ -107,13 +112,13 @@ impl Cluster {
     }
 }
 
-pub(super) async fn in_time<T>(
+pub(super) async fn with_default_timeout<T>(
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, CallError> {
-    limited(CALL_LIMIT, call).await
+    with_timeout(CALL_LIMIT, call).await
 }
 
-pub(super) async fn limited<T>(
+pub(super) async fn with_timeout<T>(
     limit: Duration,
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, CallError> {
@@ -129,7 +134,7 @@ pub(super) async fn limited<T>(
     }
 }
 
-/// The client's own words for a failure to connect do not say why.
+/// The client's own message for a failure to connect does not say why.
 fn with_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
     match error.to_string() {
@@ -138,26 +143,28 @@ fn with_cause(error: &(dyn std::error::Error + 'static)) -> String {
     }
 }
 
-/// Lends the things of one kind to a change.
-pub(super) trait Shelf<T>: Fn(&mut dyn FnMut(&mut Watched<T>)) {}
+/// Applies a change to the watched objects of one kind.
+pub(super) trait Updater<T>: Fn(&mut dyn FnMut(&mut Watched<T>)) {}
 
-impl<T, F: Fn(&mut dyn FnMut(&mut Watched<T>))> Shelf<T> for F {}
+impl<T, F: Fn(&mut dyn FnMut(&mut Watched<T>))> Updater<T> for F {}
 
-/// Keeps `shelf` up to date for ever. `see` is also given what was kept of the same thing before.
+/// Keeps the objects behind `updater` up to date for ever. `convert` is also given what was kept of
+/// the same object before.
 pub(super) async fn watch<K, T>(
     api: Api<K>,
     config: watcher::Config,
-    see: impl Fn(K, Option<&T>) -> T,
-    shelf: impl Shelf<T>,
+    convert: impl Fn(K, Option<&T>) -> T,
+    updater: impl Updater<T>,
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (mut pause, mut last_complaint) = (FIRST_PAUSE, String::new());
+    let (mut pause, mut last_error) = (FIRST_PAUSE, String::new());
     loop {
-        // A watch that resumes says nothing of it, so after any failure all are listed afresh.
+        // A watch gives no sign that it has resumed, so after any failure all objects are listed
+        // again.
         let mut events = pin!(watcher(api.clone(), config.clone()));
         let mut listed = BTreeMap::new();
-        let complaint = loop {
+        let error_text = loop {
             let mut event = match events.try_next().await {
                 Ok(event @ Some(_)) => event,
                 Ok(None) => break "the watch ended".to_owned(),
@@ -166,15 +173,18 @@ pub(super) async fn watch<K, T>(
             if matches!(event, Some(Event::InitDone)) {
                 pause = FIRST_PAUSE;
             }
-            shelf(&mut |watched| {
-                event.take().into_iter().for_each(|event| apply(event, watched, &mut listed, &see));
+            updater(&mut |watched| {
+                event
+                    .take()
+                    .into_iter()
+                    .for_each(|event| apply(event, watched, &mut listed, &convert));
             });
         };
-        shelf(&mut |watched| watched.is_fresh = false);
-        if complaint != last_complaint || pause == FIRST_PAUSE {
-            tracing::warn!("cannot watch {}, and keeps trying: {complaint}", K::plural(&()));
+        updater(&mut |watched| watched.is_fresh = false);
+        if error_text != last_error || pause == FIRST_PAUSE {
+            tracing::warn!("cannot watch {}, and keeps trying: {error_text}", K::plural(&()));
         }
-        last_complaint = complaint;
+        last_error = error_text;
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }
@@ -184,22 +194,22 @@ fn apply<K: Resource, T>(
     event: Event<K>,
     watched: &mut Watched<T>,
     listed: &mut BTreeMap<Key, T>,
-    see: impl Fn(K, Option<&T>) -> T,
+    convert: impl Fn(K, Option<&T>) -> T,
 ) {
-    let uid = |thing: &K| Key::from(thing.uid().unwrap_or_default());
-    let entry = |thing: K, things: &BTreeMap<Key, T>| {
-        let uid = uid(&thing);
-        let seen = see(thing, things.get(&uid));
+    let uid = |object: &K| Key::from(object.uid().unwrap_or_default());
+    let entry = |object: K, objects: &BTreeMap<Key, T>| {
+        let uid = uid(&object);
+        let seen = convert(object, objects.get(&uid));
         [(uid, seen)]
     };
     match event {
         Event::Init => listed.clear(),
-        Event::InitApply(thing) => listed.extend(entry(thing, &watched.things)),
-        Event::InitDone => *watched = Watched { things: std::mem::take(listed), is_fresh: true },
-        Event::Apply(thing) => {
-            let entry = entry(thing, &watched.things);
-            watched.things.extend(entry);
+        Event::InitApply(object) => listed.extend(entry(object, &watched.objects)),
+        Event::InitDone => *watched = Watched { objects: std::mem::take(listed), is_fresh: true },
+        Event::Apply(object) => {
+            let entry = entry(object, &watched.objects);
+            watched.objects.extend(entry);
         }
-        Event::Delete(thing) => drop(watched.things.remove(&uid(&thing))),
+        Event::Delete(object) => drop(watched.objects.remove(&uid(&object))),
     }
 }

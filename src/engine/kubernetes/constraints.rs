@@ -18,7 +18,7 @@ use crate::{
 pub(super) struct Known<'a> {
     pub labels: &'a Labels,
     pub taints: &'a [Taint],
-    /// The types that it may yet turn out to be. With none, its labels are all that it has.
+    /// The types that the node may turn out to be. With `None`, its labels are all that it has.
     pub types: Option<&'a [NodeType]>,
 }
 
@@ -97,7 +97,7 @@ fn rules(all: &[NodeSelectorRequirement], known: &Known<'_>) -> Result<Vec<Rule>
     all.iter().filter_map(|requirement| rule(requirement, known).transpose()).collect()
 }
 
-/// Nothing for a requirement that every node meets.
+/// Returns `None` for a requirement that every node meets.
 fn rule(requirement: &NodeSelectorRequirement, known: &Known<'_>) -> Result<Option<Rule>, String> {
     let NodeSelectorRequirement { key, operator, values } = requirement;
     let values = values.as_deref().unwrap_or_default();
@@ -106,7 +106,7 @@ fn rule(requirement: &NodeSelectorRequirement, known: &Known<'_>) -> Result<Opti
         format!("it selects nodes by `{}`, but {have}", wanted.trim())
     };
     let Some((about, choices)) = known.types.and_then(|types| choices(key, types)) else {
-        // Each node has a host name, which is none that a pod could have known.
+        // Each node has a host name, but no pod can know it in advance.
         let own = (key == HOST_LABEL).then_some("");
         return match known.labels.get(key).map(String::as_str).or(own) {
             value if is_met(operator, values, value) => Ok(None),

@@ -22,24 +22,25 @@ pub(super) struct Amounts(BTreeMap<String, u64>);
 impl Amounts {
     pub(super) fn read(quantities: Option<&BTreeMap<String, Quantity>>) -> Self {
         let amount = |(name, Quantity(text)): (&String, &Quantity)| {
-            // The API server has checked its form, so only its size can be at fault.
+            // The API server has checked the quantity's form, so only its size can be at fault.
             (name.clone(), parse(text, if name == CPU { 1000 } else { 1 }).unwrap_or(u64::MAX))
         };
         Self(quantities.into_iter().flatten().map(amount).collect())
     }
 
-    /// The most that it needs at any one time. A sidecar runs beside all that start after it.
+    /// The most that a pod needs at any one time. A sidecar runs beside all containers that start
+    /// after it.
     pub(super) fn of_pod(pod: &PodSpec) -> Self {
-        let (mut lasting, mut peak) = (Self::default(), Self::default());
+        let (mut sidecars, mut peak) = (Self::default(), Self::default());
         for container in pod.init_containers.iter().flatten() {
-            let with_it = lasting.plus(&Self::of_container(container));
+            let with_it = sidecars.plus(&Self::of_container(container));
             peak = peak.merge(&with_it, u64::max);
             if is_sidecar(container) {
-                lasting = with_it;
+                sidecars = with_it;
             }
         }
         let running =
-            pod.containers.iter().fold(lasting, |sum, it| sum.plus(&Self::of_container(it)));
+            pod.containers.iter().fold(sidecars, |sum, it| sum.plus(&Self::of_container(it)));
         let mut most = running.merge(&peak, u64::max);
         most.0.extend(Self::requested(pod.resources.as_ref()).0);
         most.plus(&Self::read(pod.overhead.as_ref()))
@@ -95,7 +96,7 @@ impl Amounts {
     }
 }
 
-/// Of an init container.
+/// Whether an init container is a sidecar.
 pub(super) fn is_sidecar(container: &Container) -> bool {
     container.restart_policy.as_deref() == Some("Always")
 }

@@ -9,18 +9,18 @@ use kube::{
 };
 
 use super::{
-    RETRY, Shared,
-    cluster::{CallError, limited},
-    ending, manifest,
+    cluster::{CallError, RETRY, with_timeout},
+    manifest, progress,
+    shared::Shared,
 };
-use crate::{host::Locked, model::Attempt, protocol::JobReport};
+use crate::{host::Locked, protocol::JobReport};
 
 /// The runtime splits a line every 16 KiB, and a report with many outputs takes megabytes.
 const LOG_TAILS: [i64; 2] = [8, 1000];
 
 impl Shared {
     pub(super) fn jobs(&self) -> Api<BatchJob> {
-        self.cluster.api(&self.terms.namespace)
+        self.cluster.api(&self.config.namespace)
     }
 
     pub(super) fn read_report(
@@ -29,24 +29,26 @@ impl Shared {
         container: &str,
         limit: Duration,
     ) -> Result<(JobReport, String), CallError> {
-        let pods = self.cluster.api::<Pod>(&self.terms.namespace);
-        let mut complaint = String::new();
+        let pods = self.cluster.api::<Pod>(&self.config.namespace);
+        let mut errors = String::new();
         for lines in LOG_TAILS {
             let options = LogParams {
                 container: Some(container.to_owned()),
                 tail_lines: Some(lines),
                 ..LogParams::default()
             };
-            let log = self.cluster.runtime.block_on(limited(limit, pods.logs(pod, &options)))?;
-            match ending::read_log(&log) {
+            let log =
+                self.cluster.runtime.block_on(with_timeout(limit, pods.logs(pod, &options)))?;
+            match progress::read_log(&log) {
                 (Some(report), last) => return Ok((report, last.to_owned())),
-                (None, last) => last.clone_into(&mut complaint),
+                (None, last) => last.clone_into(&mut errors),
             }
         }
-        Ok((JobReport::default(), complaint))
+        Ok((JobReport::default(), errors))
     }
 
-    /// With its pod and its Secret. It tries until the API server answers, while `may_wait`.
+    /// Deletes a Job with its pod and its Secret. Retries until the API server answers, as long as
+    /// `may_wait` is true.
     pub(super) fn delete_job(&self, name: &str, may_wait: impl Fn() -> bool) {
         loop {
             match self.cluster.call(self.jobs().delete(name, &DeleteParams::background())) {
@@ -59,9 +61,9 @@ impl Shared {
         }
     }
 
-    /// Those of attempts that have been started since are kept too.
-    pub(super) fn delete_jobs_but(&self, mut kept: BTreeSet<Attempt>) {
-        let own = ListParams::default().labels(&self.terms.own_things());
+    /// Deletes this server's Jobs whose attempts are not in the table.
+    pub(super) fn delete_forgotten_jobs(&self) {
+        let own = ListParams::default().labels(&self.config.own_selector());
         let listed = loop {
             match self.cluster.call(self.jobs().list_metadata(&own)) {
                 Ok(listed) => break listed,
@@ -71,11 +73,11 @@ impl Shared {
                 Err(_) => thread::sleep(RETRY),
             }
         };
-        let books = self.books.locked();
-        kept.extend(books.running.keys().chain(books.ended.keys()));
-        drop(books);
+        let state = self.state.locked();
+
         let kept: BTreeSet<_> =
-            kept.into_iter().map(|it| manifest::job_name(it, &self.terms)).collect();
+            state.attempts.remembered().map(|it| manifest::job_name(it, &self.config)).collect();
+        drop(state);
         let names = listed.iter().map(ResourceExt::name_any);
         names.filter(|name| !kept.contains(name)).for_each(|name| self.delete_job(&name, || true));
     }

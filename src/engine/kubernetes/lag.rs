@@ -1,8 +1,9 @@
-//! Telling a scheduler that is behind with its queue from one that will not place a pod.
+//! Distinguishing a scheduler that is behind with its queue from one that will not place a pod.
 //!
-//! It tries every pending pod again whenever a node joins, and writes each failure at a limited
-//! rate. With thousands pending, a pod's turn can come minutes after its node is ready. A pod's
-//! status does not say when it was last tried, so the sign is that others are placed late.
+//! The scheduler tries every pending pod again whenever a node joins, and writes each failure at a
+//! limited rate. With thousands pending, a pod's turn can come minutes after its node is ready. A
+//! pod's status does not say when it was last tried, so the sign of lag is that other pods are
+//! placed late.
 
 use std::{
     collections::BTreeMap,
@@ -27,7 +28,8 @@ impl Lag {
         }
     }
 
-    /// `is_placed` gives nothing for a pod that has gone. `deadline` is `scale.placement_deadline`.
+    /// `is_placed` returns `None` for a pod that has gone. `deadline` is
+    /// `scale.placement_deadline`.
     pub(super) fn observe(
         &mut self,
         is_placed: impl Fn(&Key) -> Option<bool>,
@@ -43,7 +45,7 @@ impl Lag {
         });
     }
 
-    /// While it is, no pod's time beside its node counts.
+    /// While the scheduler is behind, a pod's wait does not count towards the placement deadline.
     pub(super) fn is_behind(&self, now: Instant) -> bool {
         self.behind_until.is_some_and(|until| now < until)
     }

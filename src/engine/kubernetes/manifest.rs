@@ -15,7 +15,7 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{
-    Terms,
+    config::EngineConfig,
     demand::{CPU, DISK, GPU, MEMORY},
     settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL, Taint},
 };
@@ -34,9 +34,9 @@ const LARGEST_SECRET: Bytes = Bytes::mib(1);
 /// The runner ends within 5 seconds.
 const GRACE_SECONDS: u32 = 10;
 
-/// The task's TES id, and the attempt's number.
-pub(super) fn job_name(Attempt { task, number }: Attempt, terms: &Terms) -> String {
-    format!("snugfit-{task}-{}-{number}", terms.setup.store_id).to_lowercase()
+/// A Job's name holds the task's TES id and the attempt's number.
+pub(super) fn job_name(Attempt { task, number }: Attempt, config: &EngineConfig) -> String {
+    format!("snugfit-{task}-{}-{number}", config.setup.store_id).to_lowercase()
 }
 
 /// What the Secret holds.
@@ -51,7 +51,7 @@ pub(super) fn document(job: &Job) -> Result<Vec<u8>, String> {
     }
 }
 
-/// It is deleted with its Job.
+/// The Job owns the Secret, so they are deleted together.
 pub(super) fn secret(owner: &BatchJob, document: Vec<u8>) -> Secret {
     Secret {
         metadata: ObjectMeta {
@@ -66,28 +66,29 @@ pub(super) fn secret(owner: &BatchJob, document: Vec<u8>) -> Secret {
 }
 
 /// Where an attempt runs.
-pub(super) struct Place<'a> {
+pub(super) struct Placement<'a> {
     pub node_name: &'a str,
-    /// With none, it has a folder on the kubelet's filesystem, which is the node's shared scratch.
+    /// With no scratch of its own, the attempt has a folder on the kubelet's filesystem, which is
+    /// the node's shared scratch.
     pub own_scratch: Option<&'a Path>,
 }
 
 pub(super) fn job(
     start: &Start,
     job: &Job,
-    place: &Place<'_>,
-    terms: &Terms,
+    placement: &Placement<'_>,
+    config: &EngineConfig,
 ) -> Result<BatchJob, String> {
-    let image = terms.setup.settings.image.as_ref();
+    let image = config.setup.settings.image.as_ref();
     let image = image.ok_or("engine.kubernetes.image is not set; set it to snugfit's own image")?;
-    let (layout, request) = ((terms.setup.layout_of)(job)?, &start.request);
+    let (layout, request) = ((config.setup.layout_of)(job)?, &start.request);
     if request.gpus > Gpus::ZERO && layout.executors.len() > 1 {
         return Err("Kubernetes gives a GPU to one container; use one executor".to_owned());
     }
-    let name = job_name(start.attempt, terms);
+    let name = job_name(start.attempt, config);
     let allowed = &job.settings.allowed_paths;
     let mut volumes = vec![
-        match place.own_scratch {
+        match placement.own_scratch {
             Some(path) => {
                 json!({"name": "scratch", "hostPath": {"path": path, "type": "Directory"}})
             }
@@ -117,7 +118,7 @@ pub(super) fn job(
         })
     };
     // The pod's request is the sum of its containers', so one of them makes it for all.
-    let disk = if place.own_scratch.is_some() { Bytes::ZERO } else { request.disk };
+    let disk = if placement.own_scratch.is_some() { Bytes::ZERO } else { request.disk };
     let mut main = runner(RUNNER, "pod");
     main["resources"] = json!({"requests": {
         CPU: format!("{}m", request.cpus.get()),
@@ -128,17 +129,17 @@ pub(super) fn job(
         (0..layout.executors.len()).map(|index| executor(index, &layout, start, allowed));
 
     let labels = json!({
-        CLUSTER_LABEL: terms.setup.cluster_name,
-        STORE_LABEL: terms.setup.store_id,
+        CLUSTER_LABEL: config.setup.cluster_name,
+        STORE_LABEL: config.setup.store_id,
         NODE_LABEL: start.node.to_string(),
     });
-    let taints = terms.setup.settings.taints.iter().map(Taint::key).chain([STARTING_TAINT]);
+    let taints = config.setup.settings.taints.iter().map(Taint::key).chain([STARTING_TAINT]);
     let tolerations: Vec<_> = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
-    let pinned = json!({"key": "metadata.name", "operator": "In", "values": [place.node_name]});
+    let pinned = json!({"key": "metadata.name", "operator": "In", "values": [placement.node_name]});
     let pod = json!({
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": GRACE_SECONDS,
-        "serviceAccountName": terms.setup.settings.task_account,
+        "serviceAccountName": config.setup.settings.task_account,
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
@@ -158,7 +159,8 @@ pub(super) fn job(
     serde_json::from_value(manifest).map_err(|error| error.to_string())
 }
 
-/// Its command and variables are not here, where whoever may list pods could read them.
+/// An executor's container. Its command and variables are left out, since anyone who may list pods
+/// could read them.
 fn executor(index: usize, layout: &PodLayout, start: &Start, allowed: &[PathBuf]) -> Value {
     let (image, workdir) = &layout.executors[index];
     let mut mounts = vec![
@@ -173,7 +175,8 @@ fn executor(index: usize, layout: &PodLayout, start: &Start, allowed: &[PathBuf]
     for (source, target) in &layout.mounts {
         mounts.push(json!({"name": "scratch", "subPath": source, "mountPath": target}));
     }
-    // The kubelet follows no link out of a volume, as it would in a host path of the task's choosing.
+    // The kubelet follows no link out of a volume, as it would in a host path of the task's
+    // choosing.
     for target in &layout.in_place {
         let below = |(index, folder)| Some((index, target.strip_prefix::<&PathBuf>(folder).ok()?));
         mounts.extend(allowed.iter().enumerate().find_map(below).map(|(index, source)| {

@@ -11,10 +11,10 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 
 use super::{
-    Books, Shared,
-    cluster::{CallError, in_time},
-    picture::{Picture, SeenNode},
+    cluster::{CallError, POLL, with_default_timeout},
     pod::SeenPod,
+    shared::{Admitted, Phase, Shared, State},
+    snapshot::{ClusterSnapshot, SeenNode},
 };
 use crate::{
     catalog::EngineKind,
@@ -25,40 +25,27 @@ use crate::{
     units::Gpus,
 };
 
-/// For a pod that the scheduler had chosen the node for, just before it was cordoned, to be bound.
+/// The time allowed for binding a pod that the scheduler had assigned to a node just before the
+/// cordon.
 const SETTLING: Duration = Duration::from_secs(2);
 /// Kubernetes gives up on a silent node's pods after as long.
 const LONGEST_SILENCE: Duration = Duration::from_mins(5);
 const CLEARING_INTERVAL: Duration = Duration::from_secs(30);
 
-pub(super) struct Admitted {
-    estimate: Usable,
-    gpus: Gpus,
-    phase: Phase,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    /// Or picked up after a restart, and not yet seen to take pods.
-    Booting,
-    Joined,
-    Unusable,
-}
-
 impl Shared {
     pub(super) fn admit(self: &Arc<Self>, launch: &Launch) -> Result<(), EngineError> {
         let Launch { node, scratch, ref node_type, .. } = *launch;
-        let catalog = &self.terms.setup.catalog;
+        let catalog = &self.config.setup.catalog;
         let found = catalog.node_type(node_type);
         let found = found.ok_or_else(|| EngineError(format!("the catalog has no {node_type}")))?;
         let estimate = catalog.usable(found, EngineKind::Kubernetes);
         let admitted = Admitted { estimate, gpus: found.gpus, phase: Phase::Booting };
-        self.books.locked().nodes.insert(node, admitted);
+        self.state.locked().nodes.insert(node, admitted);
         // The boot script waits for this before it starts the kubelet, which would not see swap.
         self.in_background(move |shared| {
             if let Err(error) = shared.agent.set_up_node(node, scratch, None)
                 && shared
-                    .books
+                    .state
                     .locked()
                     .nodes
                     .get(&node)
@@ -70,18 +57,17 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn tend_nodes(&self, picture: &Picture, books: &mut Books) {
-        let seen = picture.nodes_by_id();
-        for (&node, admitted) in &mut books.nodes {
+    pub(super) fn reconcile_nodes(&self, snapshot: &ClusterSnapshot, state: &mut State) {
+        let seen = snapshot.nodes_by_id();
+        for (&node, admitted) in &mut state.nodes {
             let seen = seen.get(&node).copied();
             let is_failing =
-                seen.is_some_and(|it| it.turns_pods_away() || it.unready_for() > LONGEST_SILENCE);
-            // A node that is booting has no agent to be heard yet.
+                seen.is_some_and(|it| it.rejects_pods() || it.unready_for() > LONGEST_SILENCE);
+            // A booting node has no agent yet.
             let contact = Some(admitted.phase).filter(|&phase| phase != Phase::Booting);
             let contact = contact.map_or(Contact::Kept, |_| self.agent.contact(node));
             if contact == Contact::LostWhileHolding {
-                let on_it = books.running.values().filter(|it| it.node == node);
-                on_it.for_each(|running| running.end_as(Outcome::Lost));
+                state.attempts.stop_on(node, |handle| handle.stop_as(Outcome::Lost));
             }
             let is_unusable = match admitted.phase {
                 Phase::Booting => is_failing,
@@ -101,25 +87,26 @@ impl Shared {
                 && (admitted.gpus == Gpus::ZERO || seen.allocatable.gpus() > Gpus::ZERO)
             {
                 admitted.phase = Phase::Joined;
-                let (cpus, memory) = picture.room(seen, &self.terms);
+                let (cpus, memory) = snapshot.room(seen, &self.config);
                 (self.report)(Fact::Joined {
                     node,
                     usable: Usable { cpus, memory, ..admitted.estimate },
                 });
             }
         }
-        books.nodes.retain(|id, it| it.phase != Phase::Unusable || seen.contains_key(id));
+        state.nodes.retain(|id, it| it.phase != Phase::Unusable || seen.contains_key(id));
         // Nobody releases a machine that the cloud took back, or one that joined as it was deleted.
-        if books.cleared_at.is_none_or(|at| at.elapsed() > CLEARING_INTERVAL) {
-            books.cleared_at = Some(Instant::now());
-            for node in picture.dead_nodes(LONGEST_SILENCE) {
+        if state.cleared_at.is_none_or(|at| at.elapsed() > CLEARING_INTERVAL) {
+            state.cleared_at = Some(Instant::now());
+            for node in snapshot.dead_nodes(LONGEST_SILENCE) {
                 self.cluster.runtime.spawn(self.deletion(node));
             }
         }
     }
 
-    /// Says whether it is empty, by a listing that is newer than the cordon.
-    pub(super) fn cordon_and_look(&self, id: NodeId) -> Result<bool, EngineError> {
+    /// Cordons the node, and returns whether it is empty in a listing that is newer than the
+    /// cordon.
+    pub(super) fn cordon_and_check(&self, id: NodeId) -> Result<bool, EngineError> {
         let Some(node) = self.seen_node(id)? else { return Ok(true) };
         if !node.is_cordoned {
             let cordon = json!({"metadata": {"uid": node.uid}, "spec": {"unschedulable": true}});
@@ -129,15 +116,15 @@ impl Shared {
         thread::sleep(SETTLING);
         let on_it = ListParams::default().fields(&format!("spec.nodeName={}", node.name));
         let pods = self.cluster.call(self.cluster.all::<Pod>().list(&on_it))?;
-        Ok(!pods.into_iter().any(|pod| node.is_kept_by(&SeenPod::new(pod, &self.terms))))
+        Ok(!pods.into_iter().any(|pod| node.is_kept_by(&SeenPod::new(pod, &self.config))))
     }
 
     pub(super) fn release(&self, id: NodeId) -> Result<(), EngineError> {
-        let mut books = self.books.locked();
-        books.nodes.remove(&id);
-        books.steering.remove(&id);
-        books.running.values().filter(|it| it.node == id).for_each(|it| it.end_as(Outcome::Lost));
-        drop(books);
+        let mut state = self.state.locked();
+        state.nodes.remove(&id);
+        state.steering.remove(&id);
+        state.attempts.stop_on(id, |handle| handle.stop_as(Outcome::Lost));
+        drop(state);
         let Some(node) = self.seen_node(id)? else { return Ok(()) };
         match self.cluster.runtime.block_on(self.deletion(&node)) {
             Err(error) if error.code != CallError::NOT_FOUND => Err(error.into()),
@@ -152,27 +139,27 @@ impl Shared {
         let (nodes, name) = (self.cluster.all::<Node>(), node.name.clone());
         let same = Preconditions { uid: Some(node.uid.clone()), resource_version: None };
         let options = DeleteParams::default().preconditions(same);
-        async move { in_time(nodes.delete(&name, &options)).await.map(drop) }
+        async move { with_default_timeout(nodes.delete(&name, &options)).await.map(drop) }
     }
 
-    /// The agent of a node that is not would be waited for in vain.
+    /// Whether the Node is ready. If it is not, there is no use in waiting for its agent.
     pub(super) fn is_ready(&self, node: NodeId) -> bool {
-        self.picture.locked().node(node).is_some_and(|node| node.unready_since.is_none())
+        self.snapshot.locked().node(node).is_some_and(|node| node.unready_since.is_none())
     }
 
-    /// Just after a start, the watch needs a moment.
+    /// Waits briefly for the watch, which needs a moment after the server starts.
     pub(super) fn seen_node(&self, id: NodeId) -> Result<Option<SeenNode>, EngineError> {
         let deadline = Instant::now() + 2 * SETTLING;
         loop {
-            let picture = self.picture.locked();
-            if picture.nodes.is_fresh {
-                return Ok(picture.node(id).cloned());
+            let snapshot = self.snapshot.locked();
+            if snapshot.nodes.is_fresh {
+                return Ok(snapshot.node(id).cloned());
             }
-            drop(picture);
+            drop(snapshot);
             if Instant::now() > deadline {
                 return Err(EngineError("the cluster's nodes cannot be watched".to_owned()));
             }
-            thread::sleep(super::ROUND);
+            thread::sleep(POLL);
         }
     }
 }

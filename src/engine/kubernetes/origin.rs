@@ -1,4 +1,4 @@
-//! The step and the workflow that a pod belongs to, told from how workflow engines submit.
+//! The step and the workflow that a pod belongs to, inferred from how workflow engines submit.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::{Container, Pod};
@@ -14,7 +14,7 @@ pub(super) fn workflow(pod: &Pod) -> Option<String> {
     label(pod, &WORKFLOW_LABELS)
 }
 
-/// A label, or else the step in its command, or else what its name tells.
+/// A pod's kind comes from a label, or else from the step in its command, or else from its name.
 pub(super) fn kind(pod: &Pod) -> String {
     let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let in_command = || containers.find_map(|it| toil_job(it).or_else(|| snakemake_rule(it)));
@@ -29,7 +29,8 @@ fn label(pod: &Pod, keys: &[&str]) -> Option<String> {
     keys.iter().find_map(|&key| pod.labels().get(key).cloned())
 }
 
-/// Toil numbers its pods. The command is a pickle, in which `_toil_worker JOB` stands as plain text.
+/// Toil numbers its pods. The command is a pickle, in which `_toil_worker JOB` stands as plain
+/// text.
 fn toil_job(container: &Container) -> Option<String> {
     let [program, pickle] = container.command.as_deref()? else { return None };
     let pickle = program.ends_with("_toil_contained_executor").then(|| STANDARD.decode(pickle))?;

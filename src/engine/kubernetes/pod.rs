@@ -9,7 +9,8 @@ use k8s_openapi::{
 use kube::{ResourceExt, core::SelectorExt};
 
 use super::{
-    Terms, constraints,
+    config::EngineConfig,
+    constraints,
     constraints::{Known, sole_value, unmodelled},
     demand::Amounts,
     origin,
@@ -32,11 +33,11 @@ pub(super) struct SeenPod {
     pub namespace: String,
     pub name: String,
     pub node: Option<String>,
-    /// Its exit status, once all of its containers have ended for good.
+    /// The pod's exit status, once all of its containers have ended for good.
     pub end: Option<i32>,
-    /// From when the kubelet took it to that end.
+    /// The time from when the kubelet accepted the pod to its end.
     ran_for: Option<Duration>,
-    /// When it is to be gone, if it is being deleted.
+    /// When the pod is to be gone, if it is being deleted.
     pub deadline: Option<Timestamp>,
     /// The scheduler's reason, while it finds no node.
     pub unschedulable: Option<Arc<str>>,
@@ -44,11 +45,11 @@ pub(super) struct SeenPod {
 }
 
 pub(super) enum Role {
-    /// A DaemonSet's. It comes and goes with its node.
+    /// A DaemonSet's pod, which comes and goes with its node.
     Daemon,
-    /// The kubelet runs it from a file, and it takes this much.
+    /// A pod that the kubelet runs from a file, with what it requests.
     Static(Amounts),
-    /// It runs a TES task of this server's.
+    /// A pod that runs one of this server's TES tasks.
     Own {
         job: String,
         status: Box<PodStatus>,
@@ -58,7 +59,7 @@ pub(super) enum Role {
 
 /// A pod that somebody else has submitted.
 pub(super) struct Submitted {
-    /// Whether nodes are bought for it. Any other only takes room where it lands.
+    /// Whether nodes are bought for the pod. Any other pod only takes room where it lands.
     pub is_served: bool,
     pub tolerations: Vec<Toleration>,
     task: DirectTask,
@@ -66,21 +67,23 @@ pub(super) struct Submitted {
 }
 
 impl SeenPod {
-    pub(super) fn new(pod: Pod, terms: &Terms) -> Self {
+    pub(super) fn new(pod: Pod, config: &EngineConfig) -> Self {
         let (no_spec, no_status) = Default::default();
         let spec = pod.spec.as_ref().unwrap_or(&no_spec);
         let status = pod.status.as_ref().unwrap_or(&no_status);
         let is_static = pod.annotations().contains_key(MIRROR_ANNOTATION);
         let is_daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
         let namespace = pod.namespace().unwrap_or_default();
-        let is_own = namespace == terms.namespace
-            && pod.labels().get(STORE_LABEL) == Some(&terms.setup.store_id);
+        let is_own = namespace == config.namespace
+            && pod.labels().get(STORE_LABEL) == Some(&config.setup.store_id);
         let unschedulable = unschedulable(status);
         let role = match pod.labels().get(JOB_LABEL) {
             _ if is_static => Role::Static(Amounts::of_pod(spec)),
             _ if is_daemon => Role::Daemon,
             Some(job) if is_own => Role::Own { job: job.clone(), status: Box::new(status.clone()) },
-            _ => Role::Other(Box::new(Submitted::new(&pod, spec, unschedulable.as_deref(), terms))),
+            _ => {
+                Role::Other(Box::new(Submitted::new(&pod, spec, unschedulable.as_deref(), config)))
+            }
         };
         Self {
             uid: pod.uid().unwrap_or_default().into(),
@@ -95,13 +98,13 @@ impl SeenPod {
         }
     }
 
-    /// Whether it is being deleted, and should have gone by now.
+    /// Whether the pod is being deleted, and should have gone by now.
     pub(super) fn is_overdue(&self) -> bool {
         self.deadline.is_some_and(|deadline| deadline < Timestamp::now())
     }
 
-    /// `node` is that of snugfit's to which it is bound. It gives nothing for a pod that the
-    /// scheduler has not given up on, and that is on none of them.
+    /// `node` is snugfit's node to which the pod is bound, if any. Returns `None` for a pod that is
+    /// on no such node and that the scheduler has not given up on.
     pub(super) fn as_task(&self, node: Option<NodeId>) -> Option<DirectTask> {
         let Role::Other(submitted) = &self.role else { return None };
         let sighting = match (self.end, node, &submitted.obstacle) {
@@ -121,18 +124,17 @@ impl SeenPod {
 }
 
 impl Submitted {
-    fn new(pod: &Pod, spec: &PodSpec, complaint: Option<&str>, terms: &Terms) -> Self {
+    fn new(pod: &Pod, spec: &PodSpec, refusal: Option<&str>, config: &EngineConfig) -> Self {
         let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
         let kind = origin::kind(pod);
 
         let amounts = Amounts::of_pod(spec);
         let known = Known {
-            labels: &terms.labels,
-            taints: &terms.setup.settings.taints,
-            types: Some(terms.setup.catalog.node_types()),
+            labels: &config.labels,
+            taints: &config.setup.settings.taints,
+            types: Some(config.setup.catalog.node_types()),
         };
-        let claim_fault =
-            complaint.filter(|it| CLAIM_FAULTS.iter().any(|fault| it.contains(fault)));
+        let claim_fault = refusal.filter(|it| CLAIM_FAULTS.iter().any(|fault| it.contains(fault)));
         let direct = constraints::demands(spec, &known);
         let obstacle = direct.clone().err();
         let obstacle = obstacle.or_else(|| amounts.unmodelled().map(unmodelled));
@@ -140,12 +142,12 @@ impl Submitted {
             .or_else(|| claim_fault.map(|it| format!("no node would help it to its volume: {it}")));
         let disk = Some(amounts.disk()).filter(|&disk| disk > Bytes::ZERO);
         let direct = Direct { is_disk_uncounted: disk.is_none(), ..direct.unwrap_or_default() };
-        let request = request(&amounts, (terms.setup.disk_for)(&kind, disk), direct);
+        let request = request(&amounts, (config.setup.disk_for)(&kind, disk), direct);
 
-        let served = &terms.setup.settings.served_namespaces;
+        let served = &config.setup.settings.served_namespaces;
         let is_served = (served.is_empty() || served.contains(&namespace))
-            && terms.setup.settings.selector.matches(pod.labels())
-            // It is another server's task, which that one has pinned.
+            && config.setup.settings.selector.matches(pod.labels())
+            // A pod with this label is another server's task, which that server has pinned.
             && !pod.labels().contains_key(NODE_LABEL);
         let task = DirectTask {
             key: pod.uid().unwrap_or_default().into(),
@@ -174,7 +176,8 @@ fn request(amounts: &Amounts, disk: Bytes, direct: Direct) -> Request {
     }
 }
 
-/// One for which others are being preempted has its node already.
+/// The scheduler's reason for refusing a pod. A pod for which others are being preempted has its
+/// node already.
 fn unschedulable(status: &PodStatus) -> Option<Arc<str>> {
     let is_refusal = |it: &&PodCondition| {
         it.type_ == "PodScheduled"

@@ -1,8 +1,9 @@
-//! What is written for other people's pods: Events, and the tolerations that lead them to their nodes.
+//! What is written for other people's pods: Events, and the tolerations that lead them to their
+//! nodes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
+    collections::BTreeSet,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -13,94 +14,68 @@ use k8s_openapi::{
 };
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::json;
-use tokio::sync::Semaphore;
 
 use super::{
-    Books, KubernetesEngine, RETRY, Shared,
-    cluster::{CallError, in_time},
-    picture::{Picture, SeenNode},
+    cluster::{CallError, RETRY, with_default_timeout},
     pod::{Role, SeenPod},
     settings::STARTING_TAINT,
+    shared::{Shared, State, Steering},
+    snapshot::{ClusterSnapshot, SeenNode},
 };
 use crate::{
-    engine::{Explanation, Key, PendingStatus, Scheduler, Snapshot},
+    engine::{Explanation, Key, PendingStatus, Snapshot},
     host::Locked,
     model::{NodeId, Sighting},
 };
 
-const WRITES_AT_ONCE: usize = 8;
-/// Events are few enough at once to leave the API server to the writes that place pods.
-const EVENTS_AT_ONCE: usize = 2;
 /// The API server keeps an Event for an hour.
 const EVENT_LIFE: Duration = Duration::from_mins(50);
 const EVENT_RETRY: Duration = Duration::from_secs(30);
 
-/// What has yet to be written, or is being written.
-pub(super) struct Outbox {
-    /// Each with the time at which it is to be written next.
-    explanations: Mutex<BTreeMap<Key, (Explanation, Instant)>>,
-    withdrawing: Mutex<BTreeSet<Key>>,
-    writes: Semaphore,
-    events: Semaphore,
-}
-
-impl Default for Outbox {
-    fn default() -> Self {
-        let (explanations, withdrawing) = Default::default();
-        let (writes, events) = (Semaphore::new(WRITES_AT_ONCE), Semaphore::new(EVENTS_AT_ONCE));
-        Self { explanations, withdrawing, writes, events }
-    }
-}
-
-/// Left to itself the scheduler spreads pods, and a small one can take the room of a large one. So a
-/// new node is tainted until the pods that it was bought for, and only they, have been let onto it.
-pub(super) struct Steering {
-    keys: Vec<Key>,
-    since: Instant,
-    invited: BTreeSet<Key>,
-    /// Those that could not be given the toleration, and are not waited for.
-    refused: BTreeSet<Key>,
-    opened_at: Option<Instant>,
-}
-
-impl Scheduler for KubernetesEngine {
-    fn direct_work(&self) -> Option<Snapshot> {
-        let picture = self.0.picture.locked();
-        let mut snapshot = picture.is_fresh().then(|| picture.snapshot(&self.0.terms))?;
-        if self.0.books.locked().lag.is_behind(Instant::now()) {
-            let sightings = snapshot.tasks.iter_mut().map(|task| &mut task.sighting);
+impl Shared {
+    pub(super) fn direct_work(&self) -> Option<Snapshot> {
+        let snapshot = self.snapshot.locked();
+        let mut work = snapshot.is_fresh().then(|| snapshot.direct_work(&self.config))?;
+        if self.state.locked().lag.is_behind(Instant::now()) {
+            let sightings = work.tasks.iter_mut().map(|task| &mut task.sighting);
             let pending = sightings.filter(|it| matches!(it, Sighting::Pending(_)));
             pending.for_each(|sighting| *sighting = Sighting::Deferred);
         }
-        Some(snapshot)
+        Some(work)
     }
 
-    fn explain(&self, key: &Key, explanation: &Explanation) {
+    pub(super) fn explain(&self, key: &Key, explanation: &Explanation) {
         let entry = (explanation.clone(), Instant::now());
-        self.0.outbox.explanations.locked().insert(Arc::clone(key), entry);
+        self.outbox.explanations.locked().insert(Arc::clone(key), entry);
     }
 
-    fn steer(&self, node: NodeId, keys: &[Key]) {
-        let (invited, refused) = Default::default();
-        let new =
-            Steering { keys: Vec::new(), since: Instant::now(), invited, refused, opened_at: None };
-        let mut books = self.0.books.locked();
-        books.steering.entry(node).or_insert(new).keys = keys.to_vec();
-        books.lag.expect(node, keys, Instant::now());
+    pub(super) fn steer(&self, node: NodeId, keys: &[Key]) {
+        let (tolerated, refused) = Default::default();
+        let new = Steering {
+            keys: Vec::new(),
+            since: Instant::now(),
+            tolerated,
+            refused,
+            lifted_at: None,
+        };
+        let mut state = self.state.locked();
+        state.steering.entry(node).or_insert(new).keys = keys.to_vec();
+        state.lag.expect(node, keys, Instant::now());
     }
 
-    fn withdraw(&self, key: &Key) {
-        let picture = self.0.picture.locked();
+    pub(super) fn withdraw(self: &Arc<Self>, key: &Key) {
+        let snapshot = self.snapshot.locked();
         let is_served = |pod: &&SeenPod| matches!(&pod.role, Role::Other(it) if it.is_served);
-        let pod = picture.pods.things.get(key).filter(is_served).filter(|it| it.deadline.is_none());
-        let Some(pod) = pod.filter(|_| self.0.outbox.withdrawing.locked().insert(Arc::clone(key)))
+        let pod =
+            snapshot.pods.objects.get(key).filter(is_served).filter(|it| it.deadline.is_none());
+        let Some(pod) = pod.filter(|_| self.outbox.withdrawing.locked().insert(Arc::clone(key)))
         else {
             return;
         };
-        let (shared, key) = (Arc::clone(&self.0), Arc::clone(key));
+        let (shared, key) = (Arc::clone(self), Arc::clone(key));
         let (pods, name) = (shared.cluster.api::<Pod>(&pod.namespace), pod.name.clone());
         let same = Preconditions { uid: Some(key.to_string()), resource_version: None };
-        self.0.cluster.runtime.spawn(async move {
+        self.cluster.runtime.spawn(async move {
             let options = DeleteParams::default().preconditions(same);
             if let Err(error) = shared.write(pods.delete(&name, &options)).await
                 && error.code != CallError::NOT_FOUND
@@ -111,36 +86,38 @@ impl Scheduler for KubernetesEngine {
             shared.outbox.withdrawing.locked().remove(&key);
         });
     }
-}
 
-impl Shared {
     async fn write<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
         let _turn = self.outbox.writes.acquire().await;
-        in_time(call).await
+        with_default_timeout(call).await
     }
 
-    pub(super) fn tend_steering(self: &Arc<Self>, picture: &Picture, books: &mut Books) {
-        let Books { steering, running, lag, .. } = books;
-        let (now, deadline) = (Instant::now(), self.terms.setup.placement_deadline);
-        lag.observe(|key| Some(picture.pods.things.get(key)?.node.is_some()), deadline, now);
-        let nodes = picture.nodes_by_id();
+    pub(super) fn reconcile_steering(
+        self: &Arc<Self>,
+        snapshot: &ClusterSnapshot,
+        state: &mut State,
+    ) {
+        let State { steering, attempts, lag, .. } = state;
+        let (now, deadline) = (Instant::now(), self.config.setup.placement_deadline);
+        lag.observe(|key| Some(snapshot.pods.objects.get(key)?.node.is_some()), deadline, now);
+        let nodes = snapshot.nodes_by_id();
         let is_tainted = |node: &SeenNode| node.taints.iter().any(|it| it.key == STARTING_TAINT);
         steering.retain(|id, _| nodes.get(id).is_some_and(|node| is_tainted(node)));
         if steering.is_empty() {
             return;
         }
-        let placed = picture.placed_jobs();
-        let unplaced = running.values().filter(|it| !placed.contains(it.job.as_str()));
-        let awaited_by_jobs: BTreeSet<NodeId> = unplaced.map(|it| it.node).collect();
+        let placed = snapshot.placed_jobs();
+        let unplaced = attempts.active().filter(|(_, _, it)| !placed.contains(it.job()));
+        let awaited_by_jobs: BTreeSet<NodeId> = unplaced.map(|(_, node, _)| node).collect();
         for (&id, steering) in steering {
-            let pods = steering.keys.iter().filter_map(|key| picture.pods.things.get(key));
+            let pods = steering.keys.iter().filter_map(|key| snapshot.pods.objects.get(key));
             let pending =
                 pods.filter(|pod| pod.node.is_none() && !steering.refused.contains(&pod.uid));
             let mut is_awaited = awaited_by_jobs.contains(&id);
             for pod in pending {
                 is_awaited = true;
-                if steering.invited.insert(Arc::clone(&pod.uid)) {
-                    self.invite(pod, id);
+                if steering.tolerated.insert(Arc::clone(&pod.uid)) {
+                    self.add_toleration(pod, id);
                 }
             }
             if lag.is_behind(now) {
@@ -148,14 +125,14 @@ impl Shared {
             }
             // The taint may be all that keeps a pod off, so it goes well before the step gives up.
             let is_due = !is_awaited || steering.since.elapsed() > deadline / 2;
-            if is_due && steering.opened_at.is_none_or(|at| at.elapsed() > RETRY) {
-                steering.opened_at = Some(Instant::now());
-                self.open_up(nodes[&id]);
+            if is_due && steering.lifted_at.is_none_or(|at| at.elapsed() > RETRY) {
+                steering.lifted_at = Some(Instant::now());
+                self.lift_taint(nodes[&id]);
             }
         }
     }
 
-    fn invite(self: &Arc<Self>, pod: &SeenPod, node: NodeId) {
+    fn add_toleration(self: &Arc<Self>, pod: &SeenPod, node: NodeId) {
         let Role::Other(submitted) = &pod.role else { return };
         let toleration = Toleration {
             key: Some(STARTING_TAINT.to_owned()),
@@ -174,14 +151,20 @@ impl Shared {
         self.cluster.runtime.spawn(async move {
             let (options, patch) = (PatchParams::default(), Patch::Merge(patch));
             if let Err(error) = shared.write(pods.patch_metadata(&name, &options, &patch)).await {
-                // It may just have found room elsewhere.
+                // The pod may just have found room elsewhere.
                 tokio::time::sleep(RETRY).await;
-                if shared.picture.locked().pods.things.get(&key).is_some_and(|it| it.node.is_none())
+                if shared
+                    .snapshot
+                    .locked()
+                    .pods
+                    .objects
+                    .get(&key)
+                    .is_some_and(|it| it.node.is_none())
                 {
                     tracing::warn!(%node, "cannot keep room for the pod {name}: {error}");
                 }
                 shared
-                    .books
+                    .state
                     .locked()
                     .steering
                     .entry(node)
@@ -191,14 +174,15 @@ impl Shared {
     }
 
     /// If the node has changed meanwhile, a later round tries again.
-    fn open_up(self: &Arc<Self>, node: &SeenNode) {
+    fn lift_taint(self: &Arc<Self>, node: &SeenNode) {
         let taints: Vec<_> = node.taints.iter().filter(|it| it.key != STARTING_TAINT).collect();
         let patch =
             json!({"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}});
         let (shared, name) = (Arc::clone(self), node.name.clone());
         self.cluster.runtime.spawn(async move {
             let (nodes, options) = (shared.cluster.all::<Node>(), PatchParams::default());
-            if let Err(error) = in_time(nodes.patch(&name, &options, &Patch::Merge(patch))).await
+            if let Err(error) =
+                with_default_timeout(nodes.patch(&name, &options, &Patch::Merge(patch))).await
                 && ![CallError::CONFLICT, CallError::NOT_FOUND].contains(&error.code)
             {
                 tracing::warn!("cannot lift the taint {STARTING_TAINT} from {name}: {error}");
@@ -206,10 +190,10 @@ impl Shared {
         });
     }
 
-    pub(super) fn tend_events(self: &Arc<Self>, picture: &Picture) {
+    pub(super) fn post_due_events(self: &Arc<Self>, snapshot: &ClusterSnapshot) {
         let now = Instant::now();
         self.outbox.explanations.locked().retain(|key, (explanation, due)| {
-            let Some(pod) = picture.pods.things.get(key) else { return false };
+            let Some(pod) = snapshot.pods.objects.get(key) else { return false };
             if *due <= now {
                 *due = now + EVENT_LIFE;
                 self.post_event(pod, explanation);
@@ -223,10 +207,12 @@ impl Shared {
         let (shared, key, name) = (Arc::clone(self), Arc::clone(&pod.uid), pod.name.clone());
         self.cluster.runtime.spawn(async move {
             let _turn = shared.outbox.events.acquire().await;
-            if shared.picture.locked().pods.things.get(&key).is_none_or(|it| it.node.is_some()) {
+            if shared.snapshot.locked().pods.objects.get(&key).is_none_or(|it| it.node.is_some()) {
                 return;
             }
-            if let Err(error) = in_time(events.create(&PostParams::default(), &event)).await {
+            if let Err(error) =
+                with_default_timeout(events.create(&PostParams::default(), &event)).await
+            {
                 tracing::warn!("cannot put an Event on the pod {name}: {error}");
                 if !error.is_refusal() {
                     let retry_at = Instant::now() + EVENT_RETRY;

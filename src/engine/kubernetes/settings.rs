@@ -44,9 +44,9 @@ pub(crate) type Labels = BTreeMap<String, String>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KubernetesSettings {
     pub context: Option<String>,
-    /// Of the Jobs and the agent. With none, the client's own.
+    /// The namespace of the Jobs and the agent. The default is the client's own.
     pub namespace: Option<String>,
-    /// Those whose pods are served. With none, all are.
+    /// The namespaces whose pods are served. If the list is empty, all are.
     pub served_namespaces: Vec<String>,
     /// `engine.selector`.
     pub selector: Selector,
@@ -74,7 +74,7 @@ impl Default for KubernetesSettings {
 }
 
 impl KubernetesSettings {
-    /// Those that every node is given.
+    /// The labels that every node is given.
     pub(super) fn common_labels(&self, cluster: &str, store_id: &str) -> Labels {
         let own = [(CLUSTER_LABEL, cluster), (STORE_LABEL, store_id)];
         let own = own.map(|(key, value)| (key.to_owned(), value.to_owned()));
@@ -100,7 +100,8 @@ impl KubernetesSettings {
         labels.extend(own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
         let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let mut taints: Vec<_> = self.taints.iter().map(Taint::to_string).collect();
-        // It would keep off the device plugin, without which the node never offers its GPUs.
+        // On a node with GPUs the taint would keep off the device plugin, without which the node
+        // never offers them.
         if node_type.is_none_or(|it| it.gpus == Gpus::ZERO) {
             taints.push(format!("{STARTING_TAINT}={}:NoSchedule", launch.node));
         }
@@ -117,7 +118,7 @@ impl KubernetesSettings {
                 own if own.starts_with("snugfit/") => {
                     Err(format!("`{own}` is snugfit's own label"))
                 }
-                key if !may_be_a_kubelets(key) => Err(format!(
+                key if !kubelet_accepts(key) => Err(format!(
                     "a kubelet refuses to start with the label `{key}`; use a domain of your own, \
                      or node.kubernetes.io/"
                 )),
@@ -187,7 +188,7 @@ fn is_domain(text: &str) -> bool {
     text.len() <= LONGEST_DOMAIN && text.split('.').all(is_part)
 }
 
-fn may_be_a_kubelets(key: &str) -> bool {
+fn kubelet_accepts(key: &str) -> bool {
     let domain = format!(".{}", key.split_once('/').unwrap_or_default().0);
     let is_within = |parent: &&str| domain.ends_with(&format!(".{parent}"));
     !RESERVED_DOMAINS.iter().any(is_within)

@@ -1,27 +1,34 @@
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::PodSpec;
 use kube::core::SelectorExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
+    config::{EngineConfig, Setup},
     demand::Amounts,
-    ending::{End, Progress},
-    *,
+    manifest, origin,
+    pod::SeenPod,
+    progress,
+    progress::{End, Progress},
+    settings::KubernetesSettings,
+    snapshot::{ClusterSnapshot, SeenNode},
 };
 use crate::{
-    catalog::Provider,
+    catalog::{Catalog, Provider},
     engine::DirectTask,
-    model::{Market, Sighting, TaskId, TaskScratch},
-    protocol::{JobReport, RunnerSettings, Usage},
+    model::{Attempt, Launch, Market, NodeId, Outcome, Sighting, Start, TaskId, TaskScratch},
+    protocol::{Job, JobReport, RunnerSettings, Usage},
     task::Request,
-    units::{Arch, Gpus, Millicores},
+    units::{Arch, Bytes, Gpus, Millicores},
 };
 
 fn read<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
-fn terms() -> Terms {
+fn config() -> EngineConfig {
     let settings = KubernetesSettings {
         image: Some("snugfit:1".to_owned()),
         labels: KubernetesSettings::read_labels(&["pool=science".to_owned()]).unwrap(),
@@ -36,7 +43,7 @@ fn terms() -> Terms {
         disk_for: Box::new(|_, stated| stated.unwrap_or(Bytes::gib(20))),
         layout_of: crate::runner::pod_layout,
     };
-    Terms::new(setup, "snugfit")
+    EngineConfig::new(setup, "snugfit")
 }
 
 fn container(requests: Value) -> Value {
@@ -47,12 +54,12 @@ fn refused_by_scheduler(message: &str) -> Value {
     json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]})
 }
 
-fn pending(mut spec: Value, terms: &Terms) -> DirectTask {
+fn pending(mut spec: Value, config: &EngineConfig) -> DirectTask {
     if spec["containers"].is_null() {
         spec["containers"] = json!([container(json!({"cpu": "1"}))]);
     }
     let pod = json!({"metadata": {"name": "p", "uid": "u"}, "spec": spec, "status": refused_by_scheduler("no room")});
-    SeenPod::new(read(pod), terms).as_task(None).unwrap()
+    SeenPod::new(read(pod), config).as_task(None).unwrap()
 }
 
 fn affinity(terms: &[&[(&str, &str, &[&str])]]) -> Value {
@@ -109,8 +116,8 @@ fn a_sidecar_counts_beside_all_that_start_after_it() {
 
 #[test]
 fn selectors_and_affinity_become_rules_on_what_is_bought() {
-    let terms = terms();
-    let demands = |spec| pending(spec, &terms).request.direct.unwrap().demands();
+    let config = config();
+    let demands = |spec| pending(spec, &config).request.direct.unwrap().demands();
     let mut spec = affinity(&[
         &[("node.kubernetes.io/instance-type", "In", &["m5.large", "no.such"])],
         &[("snugfit/market", "NotIn", &["spot"]), ("kubernetes.io/hostname", "NotIn", &["n1"])],
@@ -126,16 +133,16 @@ fn selectors_and_affinity_become_rules_on_what_is_bought() {
 
     let selector = json!({"kubernetes.io/arch": "arm64", "snugfit/market": "spot"});
     let Request { arch, spot, disk, .. } =
-        pending(json!({"nodeSelector": selector}), &terms).request;
+        pending(json!({"nodeSelector": selector}), &config).request;
     assert_eq!((arch, spot, disk), (Some(Arch::Arm64), Some(true), Bytes::gib(20)));
 }
 
 #[test]
 fn what_no_new_node_would_cure_is_said_and_not_bought_for() {
-    let mut terms = terms();
+    let mut config = config();
     let company =
         json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
-    let obstacle = |spec, terms: &Terms| match pending(spec, terms).sighting {
+    let obstacle = |spec, config: &EngineConfig| match pending(spec, config).sighting {
         Sighting::Unservable(reason) => reason.to_string(),
         other => format!("{other:?}"),
     };
@@ -151,11 +158,11 @@ fn what_no_new_node_would_cure_is_said_and_not_bought_for() {
         ),
         (json!({"resourceClaims": [{"name": "fpga"}]}), "a resource claim"),
     ] {
-        let said = obstacle(spec, &terms);
+        let said = obstacle(spec, &config);
         assert!(said.contains(part), "{said}");
     }
-    terms.setup.settings.taints = vec!["batch=yes:NoSchedule".parse().unwrap()];
-    let tolerating = |toleration| obstacle(json!({"tolerations": [toleration]}), &terms);
+    config.setup.settings.taints = vec!["batch=yes:NoSchedule".parse().unwrap()];
+    let tolerating = |toleration| obstacle(json!({"tolerations": [toleration]}), &config);
     assert!(tolerating(json!({"key": "batch", "value": "no"})).contains("does not tolerate"));
     assert!(tolerating(json!({"key": "batch", "value": "yes"})).starts_with("Pending"));
     assert!(tolerating(json!({"operator": "Exists"})).starts_with("Pending"));
@@ -164,7 +171,7 @@ fn what_no_new_node_would_cure_is_said_and_not_bought_for() {
 #[test]
 fn a_pod_with_a_host_port_gets_a_node_to_itself() {
     let mut server = json!({"name": "c", "ports": [{"containerPort": 1, "hostPort": 80}]});
-    let is_alone = |spec| pending(spec, &terms()).request.is_alone();
+    let is_alone = |spec| pending(spec, &config()).request.is_alone();
     assert!(is_alone(json!({"containers": [server]})));
     assert!(!is_alone(json!({"initContainers": [server]})));
     server["restartPolicy"] = json!("Always");
@@ -173,10 +180,10 @@ fn a_pod_with_a_host_port_gets_a_node_to_itself() {
 
 #[test]
 fn nothing_is_bought_for_a_pod_until_the_scheduler_has_given_up_on_it() {
-    let terms = terms();
+    let config = config();
     let sighting = |status: Value| {
         let pod = json!({"metadata": {"name": "p"}, "spec": {"containers": []}, "status": status});
-        SeenPod::new(read(pod), &terms).as_task(None).map(|task| task.sighting)
+        SeenPod::new(read(pod), &config).as_task(None).map(|task| task.sighting)
     };
     let mut preempting = refused_by_scheduler("no room");
     preempting["nominatedNodeName"] = json!("a");
@@ -189,7 +196,7 @@ fn nothing_is_bought_for_a_pod_until_the_scheduler_has_given_up_on_it() {
 
 #[test]
 fn only_the_daemon_sets_that_land_on_a_node_count_against_it() {
-    let (mut picture, terms) = (Picture::default(), terms());
+    let (mut snapshot, config) = (ClusterSnapshot::default(), config());
     for (name, selector) in [
         ("all", json!({})),
         ("arm", json!({"kubernetes.io/arch": "arm64"})),
@@ -197,17 +204,17 @@ fn only_the_daemon_sets_that_land_on_a_node_count_against_it() {
     ] {
         let spec =
             json!({"nodeSelector": selector, "containers": [container(json!({"cpu": "100m"}))]});
-        picture.daemon_sets.things.insert(name.into(), Some(read(spec)));
+        snapshot.daemon_sets.objects.insert(name.into(), Some(read(spec)));
     }
-    assert_eq!(picture.snapshot(&terms).overhead.cpus, Millicores::new(100));
+    assert_eq!(snapshot.direct_work(&config).overhead.cpus, Millicores::new(100));
     let node = json!({
         "metadata": {"name": "a", "labels": {"kubernetes.io/arch": "arm64"}},
         "status": {"allocatable": {"cpu": "2"}},
     });
     let node = SeenNode::new(read(node), None);
-    assert_eq!(picture.room(&node, &terms).0, Millicores::new(1800));
-    picture.pods.things.extend(["a", "b"].map(|node| (node.into(), static_pod(node))));
-    assert_eq!(picture.room(&node, &terms).0, Millicores::new(1750));
+    assert_eq!(snapshot.room(&node, &config).0, Millicores::new(1800));
+    snapshot.pods.objects.extend(["a", "b"].map(|node| (node.into(), static_pod(node))));
+    assert_eq!(snapshot.room(&node, &config).0, Millicores::new(1750));
 }
 
 fn static_pod(node: &str) -> SeenPod {
@@ -215,34 +222,34 @@ fn static_pod(node: &str) -> SeenPod {
         "metadata": {"annotations": {"kubernetes.io/config.mirror": "hash"}},
         "spec": {"nodeName": node, "containers": [container(json!({"cpu": "50m"}))]},
     });
-    SeenPod::new(read(pod), &terms())
+    SeenPod::new(read(pod), &config())
 }
 
 #[test]
 fn a_silent_node_is_dead_once_only_its_own_pods_are_left() {
-    let mut picture = Picture::default();
+    let mut snapshot = ClusterSnapshot::default();
     for (name, is_ready) in [("busy", "Unknown"), ("empty", "Unknown"), ("idle", "True")] {
         let conditions = json!([{"type": "Ready", "status": is_ready}]);
         let node = json!({"metadata": {"name": name}, "status": {"conditions": conditions}});
-        picture.nodes.things.insert(name.into(), SeenNode::new(read(node), None));
+        snapshot.nodes.objects.insert(name.into(), SeenNode::new(read(node), None));
     }
-    let task = read(json!({"spec": {"nodeName": "busy", "containers": []}}));
-    picture.pods.things.insert("tenant".into(), SeenPod::new(task, &terms()));
-    picture.pods.things.insert("proxy".into(), static_pod("empty"));
-    let dead = |silence| picture.dead_nodes(silence).map(|it| &*it.name).collect::<Vec<_>>();
+    let pod = read(json!({"spec": {"nodeName": "busy", "containers": []}}));
+    snapshot.pods.objects.insert("worker".into(), SeenPod::new(pod, &config()));
+    snapshot.pods.objects.insert("proxy".into(), static_pod("empty"));
+    let dead = |silence| snapshot.dead_nodes(silence).map(|it| &*it.name).collect::<Vec<_>>();
     assert_eq!(dead(Duration::ZERO), ["empty"]);
     assert_eq!(dead(Duration::from_mins(5)), [""; 0]);
 }
 
 #[test]
-fn a_node_short_of_disk_turns_pods_away_and_one_that_is_only_starting_does_not() {
-    let turns_away = |key: &str| {
+fn a_node_short_of_disk_rejects_pods_and_one_that_is_only_starting_does_not() {
+    let rejects = |key: &str| {
         let node = json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
-        SeenNode::new(read(node), None).turns_pods_away()
+        SeenNode::new(read(node), None).rejects_pods()
     };
     let keys =
         ["node.kubernetes.io/disk-pressure", "node.kubernetes.io/not-ready", "snugfit/starting"];
-    assert_eq!(keys.map(turns_away), [true, false, false]);
+    assert_eq!(keys.map(rejects), [true, false, false]);
 }
 
 #[test]
@@ -264,7 +271,7 @@ fn a_node_keeps_its_id_and_a_silent_one_keeps_its_pods_until_kubernetes_gives_th
     assert_eq!(silent.id, Some(NodeId(1)));
     let hosts = |deadline: Option<&str>| {
         let pod = json!({"metadata": {"deletionTimestamp": deadline}, "spec": {"nodeName": "a", "containers": []}});
-        silent.hosts(&SeenPod::new(read(pod), &terms()))
+        silent.hosts(&SeenPod::new(read(pod), &config()))
     };
     assert_eq!(
         [None, Some("2999-01-01T00:00:00Z"), Some("2001-01-01T00:00:00Z")].map(hosts),
@@ -285,7 +292,7 @@ fn a_selector_is_read_as_kubectl_reads_it() {
 
 #[test]
 fn a_node_with_gpus_has_no_taint_to_keep_its_device_plugin_off() {
-    let Setup { settings, catalog, .. } = terms().setup;
+    let Setup { settings, catalog, .. } = config().setup;
     let options = |name: &str| {
         let launch = Launch {
             node: NodeId(7),
@@ -314,8 +321,8 @@ fn a_jobs_manifest_holds_none_of_the_tasks_secrets_and_no_privilege() {
     let mut job = Job::new(document, request.clone(), RunnerSettings::default());
     let attempt = Attempt { task: TaskId(3), number: 2 };
     let start = Start { attempt, node: NodeId(1), request, scratch: TaskScratch::None, slots: 0 };
-    let place = manifest::Place { node_name: "a", own_scratch: None };
-    let manifest = manifest::job(&start, &job, &place, &terms()).unwrap();
+    let placement = manifest::Placement { node_name: "a", own_scratch: None };
+    let manifest = manifest::job(&start, &job, &placement, &config()).unwrap();
     let text = serde_json::to_string(&manifest).unwrap();
     assert!(text.contains("snugfit-t3-abc-2") && text.contains("task/root/in/a"), "{text}");
     assert!(["hush", "privileged", "hostPath"].iter().all(|word| !text.contains(word)), "{text}");
@@ -326,7 +333,7 @@ fn a_jobs_manifest_holds_none_of_the_tasks_secrets_and_no_privilege() {
     assert!(manifest::document(&job).unwrap_err().contains("a Kubernetes Secret holds 1 MiB"));
 }
 
-/// Of a TES task's pod, with these states of its containers and this message of an eviction.
+/// The progress of a TES task's pod, given its containers' states and an eviction's message.
 fn progress(states: &[(&str, Value)], eviction: Option<&str>) -> Progress {
     let container = |(name, state): &(&str, Value)| json!({"name": name, "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": state});
     let mut status = json!({"containerStatuses": states.iter().map(container).collect::<Vec<_>>()});
@@ -340,7 +347,7 @@ fn progress(states: &[(&str, Value)], eviction: Option<&str>) -> Progress {
         "spec": {"nodeName": "a", "containers": []},
         "status": status,
     });
-    ending::progress(&SeenPod::new(read(pod), &terms()))
+    progress::progress(&SeenPod::new(read(pod), &config()))
 }
 
 fn exit(status: i32) -> Value {
@@ -350,7 +357,7 @@ fn exit(status: i32) -> Value {
 #[test]
 fn an_eviction_is_the_tasks_failure_only_if_the_disk_was_full() {
     let outcome = |status, eviction| match progress(&[("runner", exit(status))], eviction) {
-        Progress::Over(end) => ending::outcome(end, &JobReport::default(), "", &Usage::default()),
+        Progress::Over(end) => progress::outcome(end, &JobReport::default(), "", &Usage::default()),
         other => panic!("{other:?}"),
     };
     let full = "The node was low on resource: ephemeral-storage. Threshold quantity: 9.";
@@ -391,9 +398,9 @@ fn a_pod_that_does_not_start_is_given_up_unless_it_is_pulling_images() {
 #[test]
 fn the_last_whole_report_is_taken_from_a_log() {
     let log = "rt\"]}\n{\"notes\":[\"old\"]}\n{\"notes\":[\"new\"]}\nError { code: 5 }\npanicked\n";
-    let (report, complaint) = ending::read_log(log);
-    assert_eq!((report.unwrap().notes, complaint), (vec!["new".to_owned()], "panicked"));
-    assert_eq!(ending::read_log("half a report\"]}\n").0, None);
+    let (report, errors) = progress::read_log(log);
+    assert_eq!((report.unwrap().notes, errors), (vec!["new".to_owned()], "panicked"));
+    assert_eq!(progress::read_log("half a report\"]}\n").0, None);
 }
 
 #[test]

@@ -12,18 +12,18 @@ use crate::{
 
 const WHOLE: Gpus = Gpus::whole(1);
 
-/// What one attempt has. A server stores it beside the attempt's journal.
+/// The GPUs of one attempt. A server stores this in the attempt's folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Assignment {
     pub gpus: Vec<Gpu>,
-    /// Of each.
+    /// The attempt's share of each of those GPUs.
     share: Gpus,
 }
 
 /// All nodes are slices of one machine, so they share one table.
 #[derive(Default)]
 pub(super) struct GpuTable {
-    /// With none known, the catalog is taken at its word.
+    /// If no GPU is found, the catalog's count is trusted.
     present: Vec<Gpu>,
     assigned: BTreeMap<Attempt, Assignment>,
 }

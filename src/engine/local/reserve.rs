@@ -13,9 +13,9 @@ use std::{
     time::Duration,
 };
 
-use super::Shared;
+use super::shared::Shared;
 use crate::{
-    engine::outcome::Ending,
+    engine::outcome::StopReason,
     host::{
         Locked, headroom,
         headroom::Headroom,
@@ -30,18 +30,20 @@ use crate::{
 const FASTEST_WRITES_PER_MILLISECOND: Bytes = Bytes::mib(20);
 const SHORTEST_POLL_MILLISECONDS: u64 = 2;
 const LONGEST_POLL_MILLISECONDS: u64 = 1000;
-/// Less than this is a log line, not a threat.
+/// A task that writes less than this, as for a log, is no threat to the disk.
 const NOTICEABLE: Bytes = Bytes::mib(1);
 
 pub(super) const WAITING: &str =
     "the disk of the state folder is nearly full, so no task starts until there is room";
 
-/// Starts the watch, which ends with the engine.
+/// Starts the disk monitor, which ends with the engine.
 pub(super) fn guard(shared: &Arc<Shared>) -> io::Result<()> {
-    let watch =
-        Watch { spares_bystanders: shared.place.is_durable, ..Watch::new(shared.free_at_start) };
+    let disk = DiskMonitor {
+        stops_only_writers: shared.setup.is_durable,
+        ..DiskMonitor::new(shared.free_at_start)
+    };
     let shared = Arc::downgrade(shared);
-    thread::Builder::new().spawn(move || keep_watch(&shared, watch)).map(drop)
+    thread::Builder::new().spawn(move || monitor(&shared, disk)).map(drop)
 }
 
 /// Whether a task that was started now would be ended for writing.
@@ -51,37 +53,38 @@ pub(super) fn is_short(shared: &Shared) -> bool {
 
 /// Returns to the host what was deleted on a scratch, if the host is running short. The filesystem
 /// would take minutes to do it by itself.
-pub(super) fn give_back(shared: &Shared, mount: &Path) -> io::Result<()> {
+pub(super) fn trim_if_short(shared: &Shared, mount: &Path) -> io::Result<()> {
     let plenty = Bytes::new(shared.free_at_start.get() / 4 * 3);
-    if shared.place.has_volumes && headroom::measure(&shared.place.host_folder)?.free < plenty {
+    if shared.setup.has_volumes && headroom::measure(&shared.setup.host_folder)?.free < plenty {
         headroom::trim(mount)?;
     }
     Ok(())
 }
 
-fn keep_watch(shared: &Weak<Shared>, mut watch: Watch) {
-    // Busy tasks must not delay it. Only root may do this, and others do without.
+fn monitor(shared: &Weak<Shared>, mut disk: DiskMonitor) {
+    // Busy tasks must not delay this thread. Only root may raise its priority, and other users do
+    // without.
     let _ = system::raise_thread_priority();
     while let Some(shared) = shared.upgrade() {
-        let folder = &shared.place.host_folder;
+        let folder = &shared.setup.host_folder;
         let Ok(headroom) = headroom::measure(folder) else { return };
-        if shared.place.is_durable {
-            watch.widen_to(headroom.free);
-            note_shortage(&shared, headroom.unclaimed < watch.line());
+        if shared.setup.is_durable {
+            disk.widen_to(headroom.free);
+            note_shortage(&shared, headroom.unclaimed < disk.line());
         }
-        let setting = if shared.place.is_durable { "--state-dir" } else { "TMPDIR" };
-        for attempt in watch.offenders(headroom, || written(&shared)) {
+        let setting = if shared.setup.is_durable { "--state-dir" } else { "TMPDIR" };
+        for attempt in disk.attempts_to_stop(headroom, || written(&shared)) {
             let reason = format!(
                 "ended because the disk that holds {} is nearly full, and snugfit keeps its last \
                  {} free; make room there, or set {setting} to a folder on a larger disk",
                 folder.display(),
-                watch.reserve
+                disk.reserve
             );
-            let running = shared.books.locked().running.get(&attempt).cloned();
-            running.inspect(|running| running.kill(Ending::HostIsFull(reason)));
+            let handle = shared.state.locked().attempts.get(attempt).cloned();
+            handle.inspect(|handle| handle.kill(StopReason::HostIsFull(reason)));
         }
         drop(shared);
-        thread::sleep(watch.pause(headroom.unclaimed));
+        thread::sleep(disk.pause(headroom.unclaimed));
     }
 }
 
@@ -95,28 +98,32 @@ fn note_shortage(shared: &Shared, is_short: bool) {
 
 /// How much each running attempt has written in its life.
 fn written(shared: &Shared) -> BTreeMap<Attempt, Bytes> {
-    // Writes to a tmpfs count as no disk writes, so there all writes must do, even those to pipes.
-    let is_tmpfs = !shared.place.has_volumes && headroom::is_in_memory(&shared.place.host_folder);
+    // Writes to a tmpfs are not counted as disk writes, so there every write is counted, even one
+    // to a pipe.
+    let is_tmpfs = !shared.setup.has_volumes && headroom::is_in_memory(&shared.setup.host_folder);
     let counter = if is_tmpfs { "wchar:" } else { "write_bytes:" };
-    let running = shared.books.locked().running.clone();
+    let state = shared.state.locked();
+    let handles: Vec<_> = state.attempts.active().map(|(id, _, it)| (id, Arc::clone(it))).collect();
+    drop(state);
     let family = ProcessTable::snapshot();
     let total = |keeper| {
         family.tree(keeper).into_iter().map(|one| Bytes::new(io_counter(one, counter))).sum()
     };
-    running.iter().filter_map(|(&id, running)| Some((id, total(running.keeper()?.id()?)))).collect()
+    handles.into_iter().filter_map(|(id, it)| Some((id, total(it.keeper()?.id()?)))).collect()
 }
 
-/// The decisions, apart from the measuring.
-struct Watch {
+/// Decides which attempts to stop. It measures nothing itself.
+struct DiskMonitor {
     reserve: Bytes,
-    /// Room for what is written between crossing the line and being ended.
+    /// Room for what a task writes between the crossing of the line and its stop.
     margin: Bytes,
-    /// A server's disk can fill for many reasons, and its tasks may have run for days.
-    spares_bystanders: bool,
+    /// This is set for a server, whose disk can fill for many reasons and whose tasks may have run
+    /// for days.
+    stops_only_writers: bool,
     below_line: Option<Crossing>,
 }
 
-/// How things stood when the free space was first seen below the line.
+/// The measurements from when the free space was first seen below the line.
 struct Crossing {
     free: Bytes,
     written: BTreeMap<Attempt, Bytes>,
@@ -124,12 +131,13 @@ struct Crossing {
     last_free: Bytes,
 }
 
-impl Watch {
-    /// On a small disk both shrink, so that most of what is `free` can always be used.
+impl DiskMonitor {
+    /// On a small disk the reserve and the margin shrink, so that most of what is `free` can always
+    /// be used.
     fn new(free: Bytes) -> Self {
         let share = |divisor| Bytes::mib((free.get() >> 20) / divisor);
         let (reserve, margin) = (share(10).min(Bytes::gib(1)), share(4).min(Bytes::mib(512)));
-        Self { reserve, margin, spares_bystanders: false, below_line: None }
+        Self { reserve, margin, stops_only_writers: false, below_line: None }
     }
 
     /// A server may have been started while its disk was nearly full.
@@ -151,7 +159,7 @@ impl Watch {
     }
 
     /// The attempts to end now. `written` is costly, and is called only near the reserve.
-    fn offenders(
+    fn attempts_to_stop(
         &mut self,
         headroom: Headroom,
         written: impl FnOnce() -> BTreeMap<Attempt, Bytes>,
@@ -176,7 +184,8 @@ impl Watch {
         let writers: Vec<Attempt> = writers.map(|(&attempt, _)| attempt).collect();
         // Swap and preallocation take space without any task being seen to write.
         let is_last_chance = headroom.free < self.reserve + Bytes::new(self.margin.get() / 4);
-        if writers.is_empty() && is_last_chance && free < crossing.free && !self.spares_bystanders {
+        if writers.is_empty() && is_last_chance && free < crossing.free && !self.stops_only_writers
+        {
             return written.into_keys().collect();
         }
         writers
@@ -191,47 +200,48 @@ mod tests {
     const IDLE: Attempt = Attempt { task: TaskId(1), number: 1 };
     const WRITER: Attempt = Attempt { task: TaskId(2), number: 1 };
 
-    fn look(watch: &mut Watch, free_mib: u64, written_mib: u64) -> Vec<Attempt> {
+    fn look(disk: &mut DiskMonitor, free_mib: u64, written_mib: u64) -> Vec<Attempt> {
         let written = [(IDLE, Bytes::gib(50)), (WRITER, Bytes::mib(written_mib))];
         let free = Bytes::mib(free_mib);
-        watch.offenders(Headroom { free, unclaimed: free }, || written.into())
+        disk.attempts_to_stop(Headroom { free, unclaimed: free }, || written.into())
     }
 
     #[test]
     fn only_a_task_that_writes_below_the_line_is_ended() {
-        let mut watch = Watch::new(Bytes::gib(100));
-        assert_eq!(look(&mut watch, 2000, 0), []);
-        assert_eq!(look(&mut watch, 1500, 500), []);
-        assert_eq!(look(&mut watch, 1480, 520), [WRITER]);
+        let mut disk = DiskMonitor::new(Bytes::gib(100));
+        assert_eq!(look(&mut disk, 2000, 0), []);
+        assert_eq!(look(&mut disk, 1500, 500), []);
+        assert_eq!(look(&mut disk, 1480, 520), [WRITER]);
     }
 
     #[test]
-    fn writing_to_another_disk_is_no_offence() {
-        let mut watch = Watch::new(Bytes::gib(100));
-        assert_eq!(look(&mut watch, 1500, 0), []);
-        assert_eq!(look(&mut watch, 1500, 900), []);
+    fn a_task_that_writes_to_another_disk_is_not_stopped() {
+        let mut disk = DiskMonitor::new(Bytes::gib(100));
+        assert_eq!(look(&mut disk, 1500, 0), []);
+        assert_eq!(look(&mut disk, 1500, 900), []);
     }
 
     #[test]
     fn with_no_writer_in_sight_all_are_ended_before_the_reserve() {
-        let mut watch = Watch::new(Bytes::gib(100));
-        assert_eq!(look(&mut watch, 1500, 0), []);
-        assert_eq!(look(&mut watch, 1300, 0), []);
-        assert_eq!(look(&mut watch, 1100, 0), [IDLE, WRITER]);
+        let mut disk = DiskMonitor::new(Bytes::gib(100));
+        assert_eq!(look(&mut disk, 1500, 0), []);
+        assert_eq!(look(&mut disk, 1300, 0), []);
+        assert_eq!(look(&mut disk, 1100, 0), [IDLE, WRITER]);
     }
 
     #[test]
     fn a_server_ends_no_task_for_what_others_write() {
-        let mut watch = Watch { spares_bystanders: true, ..Watch::new(Bytes::gib(100)) };
+        let mut disk =
+            DiskMonitor { stops_only_writers: true, ..DiskMonitor::new(Bytes::gib(100)) };
         for free_mib in [1500, 1100, 0] {
-            assert_eq!(look(&mut watch, free_mib, 0), []);
+            assert_eq!(look(&mut disk, free_mib, 0), []);
         }
     }
 
     #[test]
     fn polls_quicken_towards_the_line() {
-        let watch = Watch::new(Bytes::gib(100));
-        let pauses = [100_000, 3536, 1000].map(|mib| watch.pause(Bytes::mib(mib)).as_millis());
+        let disk = DiskMonitor::new(Bytes::gib(100));
+        let pauses = [100_000, 3536, 1000].map(|mib| disk.pause(Bytes::mib(mib)).as_millis());
         assert_eq!(pauses, [1000, 100, 2]);
     }
 }

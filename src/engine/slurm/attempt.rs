@@ -6,15 +6,16 @@ use std::{
 };
 
 use super::{
-    Entry, Shared, commands,
-    commands::Batch,
+    commands,
+    commands::Submission,
     rows::{JobRow, Phase},
-    watch::Picture,
+    shared::{ActiveAttempt, Shared},
+    snapshot::ClusterSnapshot,
 };
 use crate::{
     engine::{
-        outcome::{Ending, outcome, runner_fault},
-        patience::{AGENT_PATIENCE, LONGEST_ENDING, NO_AGENT, persist},
+        outcome::{StopReason, outcome, runner_fault},
+        retry::{AGENT_TIMEOUT, NO_AGENT, STOP_TIMEOUT, retry_while},
     },
     host::{Locked, keeper::Exit},
     model::{Fact, Outcome, Start, TaskScratch},
@@ -26,10 +27,10 @@ use crate::{
 
 /// How often a running attempt's log is fetched from its node.
 const LOG_INTERVAL: Duration = Duration::from_secs(3);
-/// How often an attempt looks whether it is canceled while Slurm does not answer.
+/// How often an attempt checks whether it is canceled while Slurm does not answer.
 const CANCEL_POLL: Duration = Duration::from_secs(1);
 
-pub(super) struct Errand<'a> {
+pub(super) struct AttemptContext<'a> {
     pub shared: &'a Shared,
     pub start: Start,
     pub job: Box<Job>,
@@ -37,100 +38,97 @@ pub(super) struct Errand<'a> {
 
 /// How following the batch job ended.
 enum End {
-    /// With its last row, unless Slurm has forgotten it or never had it.
+    /// The job is over. This is its last row, unless Slurm has forgotten it or never had it.
     Over(Option<Box<JobRow>>),
     /// No job was submitted.
     Unstarted(Outcome),
-    /// The attempt has been given up, with its node or because it would not end.
+    /// The attempt has been given up, because its node failed or its job would not end.
     Abandoned,
 }
 
-impl Errand<'_> {
-    pub(super) fn run(&self) {
-        self.shared.end(self.start.attempt, self.see_through());
-    }
-
-    fn see_through(&self) -> Outcome {
-        let lodged = persist(self.shared.placement_deadline, || self.is_wanted(), || self.lodge());
-        let end = match lodged {
-            Ok(task_status) if task_status.is_finished => End::Over(None),
-            Ok(task_status) => self.follow(!task_status.is_claimed),
-            // An earlier server may have submitted it, and then it runs without the agent.
+impl AttemptContext<'_> {
+    pub(super) fn run(&self) -> Outcome {
+        let prepared =
+            retry_while(self.shared.placement_deadline, || self.is_wanted(), || self.prepare());
+        let end = match prepared {
+            Ok(status) if status.is_finished => End::Over(None),
+            Ok(status) => self.follow(!status.is_claimed),
+            // An earlier server may have submitted the job, which then runs without the agent.
             Err(AgentError(reason)) => match self.follow(false) {
                 End::Over(None) => End::Unstarted(Outcome::StartFailed(reason)),
                 end => end,
             },
         };
-        let patience = match end {
-            End::Over(_) => AGENT_PATIENCE,
+        let timeout = match end {
+            End::Over(_) => AGENT_TIMEOUT,
             End::Unstarted(_) => Duration::ZERO,
             End::Abandoned => {
                 let name = self.shared.reader.names.job(self.start.attempt);
-                self.shared.books.locked().abandoned.insert(name);
+                self.shared.state.locked().abandoned.insert(name);
                 return Outcome::Lost;
             }
         };
-        let task_status = self.conclude(patience);
-        let is_canceled = self.note(|entry| entry.canceled_at.is_some()).unwrap_or(false);
-        match (end, task_status) {
+        let status = self.finish(timeout);
+        let is_canceled = self.update(|active| active.canceled_at.is_some()).unwrap_or(false);
+        match (end, status) {
             (End::Unstarted(outcome), _) => outcome,
-            (End::Over(job), Some(task_status)) => {
-                verdict(job.as_deref(), &task_status, is_canceled)
-            }
+            (End::Over(job), Some(status)) => outcome_of_job(job.as_deref(), &status, is_canceled),
             (End::Over(Some(job)), None) if job.state == "COMPLETED" => Outcome::Exited(0),
-            // With no agent its scratch did not grow, which may be why it failed.
+            // With no agent the task's scratch could not grow, which may be why it failed.
             _ => Outcome::Lost,
         }
     }
 
     /// Whether the attempt and its node are still there, and it is not canceled.
     fn is_wanted(&self) -> bool {
-        let has_node = self.shared.books.locked().nodes.contains_key(&self.start.node);
-        has_node && self.note(|entry| entry.canceled_at.is_none()) == Some(true)
+        let has_node = self.shared.state.locked().nodes.contains_key(&self.start.node);
+        has_node && self.update(|active| active.canceled_at.is_none()) == Some(true)
     }
 
-    /// Gives the node the attempt, unless it has it already.
-    fn lodge(&self) -> Result<SlurmTaskStatus, AgentError> {
+    /// Prepares the attempt on its node, unless that has been done.
+    fn prepare(&self) -> Result<SlurmTaskStatus, AgentError> {
         let Start { attempt, node, scratch, .. } = self.start;
-        if let Some(task_status) = self.ask(SlurmCommand::Status(attempt))? {
-            return Ok(task_status);
+        if let Some(status) = self.ask(SlurmCommand::Status(attempt))? {
+            return Ok(status);
         }
         if let TaskScratch::Own(own) = scratch {
             self.shared.agent.make_scratch(node, own)?;
         }
         let (scratch, user) = (scratch.id(), self.shared.reader.names.user);
-        let task_status =
+        let status =
             self.ask(SlurmCommand::Prepare { attempt, scratch, user, job: self.job.clone() });
-        task_status.map(Option::unwrap_or_default)
+        status.map(Option::unwrap_or_default)
     }
 
-    /// Cleans up, and gives what the node has of the attempt. Nothing, if its agent does not answer.
-    fn conclude(&self, patience: Duration) -> Option<SlurmTaskStatus> {
+    /// Cleans up, and returns the attempt's status on its node. Returns `None` if the agent does
+    /// not answer.
+    fn finish(&self, timeout: Duration) -> Option<SlurmTaskStatus> {
         let Start { attempt, node, scratch, .. } = self.start;
         let mut seen = None;
-        let concluded = persist(
-            patience,
+        let finished = retry_while(
+            timeout,
             || self.is_wanted(),
             || {
-                let concluded = self.ask(SlurmCommand::Finish(attempt));
-                let task_status =
-                    concluded.clone().or_else(|_| self.ask(SlurmCommand::Status(attempt)))?;
-                // The result is kept before the clean-up, whose failure does not change it.
-                let is_final = seen.insert(task_status.unwrap_or_default()).is_finished;
-                concluded.map(|_| true).or_else(|error| is_final.then_some(false).ok_or(error))
+                let finished = self.ask(SlurmCommand::Finish(attempt));
+                let status =
+                    finished.clone().or_else(|_| self.ask(SlurmCommand::Status(attempt)))?;
+                // The node records the result before it cleans up, so a failed clean-up does not
+                // change the result.
+                let is_final = seen.insert(status.unwrap_or_default()).is_finished;
+                finished.map(|_| true).or_else(|error| is_final.then_some(false).ok_or(error))
             },
         );
-        let is_tidy = concluded == Ok(true)
+        let is_clean = finished == Ok(true)
             && match scratch {
                 TaskScratch::Own(own) => self.shared.agent.remove_scratch(own.id).is_ok(),
                 TaskScratch::None | TaskScratch::Shared(_) => true,
             };
-        if !is_tidy {
-            // What is left goes with the node.
+        if !is_clean {
+            // Whatever is left is deleted with the node.
             (self.shared.report)(Fact::Unusable(node));
         }
         if seen.is_none() {
-            self.note(|entry| entry.log.report.notes.push(NO_AGENT.to_owned()));
+            self.update(|active| active.log.report.notes.push(NO_AGENT.to_owned()));
         }
         seen
     }
@@ -140,26 +138,27 @@ impl Errand<'_> {
         let name = self.shared.reader.names.job(self.start.attempt);
         let (mut waiting_since, mut log_due) = (Instant::now(), Instant::now());
         let mut refused_since = None;
-        while let Some((picture, is_canceled)) = self.next_picture() {
-            let rows = picture.own_jobs_called(&name);
+        while let Some((snapshot, is_canceled)) = self.next_snapshot() {
+            let rows = snapshot.own_jobs_called(&name);
             let live: Vec<&JobRow> =
                 rows.clone().filter(|job| job.phase() != Phase::Over).collect();
-            let is_open = picture.nodes.get(&self.start.node).is_some_and(|node| !node.is_closed());
+            let is_open =
+                snapshot.nodes.get(&self.start.node).is_some_and(|node| !node.is_closed());
             may_submit &= rows.clone().next().is_none() && is_open && !is_canceled;
             if may_submit {
                 let since = *refused_since.get_or_insert_with(Instant::now);
                 match self.submit(&name) {
                     Ok(()) => (may_submit, waiting_since) = (false, Instant::now()),
-                    Err(error) if commands::is_lasting_refusal(&error) => {
+                    Err(error) if commands::is_permanent_refusal(&error) => {
                         return End::Unstarted(Outcome::NotStarted(error.to_string()));
                     }
                     Err(error) if since.elapsed() > self.shared.placement_deadline => {
                         // A submission that timed out may have been taken.
-                        self.shared.books.locked().abandoned.insert(name);
+                        self.shared.state.locked().abandoned.insert(name);
                         return End::Unstarted(Outcome::StartFailed(error.to_string()));
                     }
                     Err(error) => {
-                        self.note(|entry| entry.log.report.notes = vec![error.to_string()]);
+                        self.update(|active| active.log.report.notes = vec![error.to_string()]);
                     }
                 }
                 continue;
@@ -177,13 +176,13 @@ impl Errand<'_> {
             let is_stranded = waiting_since.elapsed() > self.shared.placement_deadline
                 || (is_pending && !is_open);
             if is_canceled || is_stranded {
-                // It is tried again with the next picture.
+                // A failed cancel is tried again with the next snapshot.
                 live.iter().for_each(|job| drop(commands::cancel(&job.id)));
             } else if is_pending {
                 let note = format!("Slurm has job {} pending: {}", job.id, job.reason);
-                self.note(|entry| entry.log.report.notes = vec![note]);
+                self.update(|active| active.log.report.notes = vec![note]);
             } else if log_due <= Instant::now() {
-                self.note_start();
+                self.mark_started();
                 let _ = self.ask(SlurmCommand::Status(self.start.attempt));
                 log_due = Instant::now() + LOG_INTERVAL;
             }
@@ -191,74 +190,69 @@ impl Errand<'_> {
         End::Abandoned
     }
 
-    /// One that was asked for after this call, with whether the attempt is canceled by then.
-    /// Nothing once the attempt has ended, or has been canceled for too long.
-    fn next_picture(&self) -> Option<(Arc<Picture>, bool)> {
-        let (now, mut books) = (Instant::now(), self.shared.books.locked());
+    /// Waits for a snapshot that was begun after this call, and also returns whether the attempt is
+    /// canceled by then. Returns `None` once the attempt has ended, or has been canceled for too
+    /// long.
+    fn next_snapshot(&self) -> Option<(Arc<ClusterSnapshot>, bool)> {
+        let (now, mut state) = (Instant::now(), self.shared.state.locked());
         loop {
-            let entry =
-                books.attempts.get(&self.start.attempt).filter(|it| it.outcome.is_none())?;
-            if entry.canceled_at.is_some_and(|at| at.elapsed() > LONGEST_ENDING) {
+            let active = state.attempts.get(self.start.attempt)?;
+            if active.canceled_at.is_some_and(|at| at.elapsed() > STOP_TIMEOUT) {
                 return None;
             }
-            if let Some(picture) = books.picture.as_ref().filter(|it| it.asked_at >= now) {
-                return Some((Arc::clone(picture), entry.canceled_at.is_some()));
+            if let Some(snapshot) = state.snapshot.as_ref().filter(|it| it.asked_at >= now) {
+                return Some((Arc::clone(snapshot), active.canceled_at.is_some()));
             }
-            let woken = self.shared.changed.wait_timeout(books, CANCEL_POLL);
-            books = woken.unwrap_or_else(PoisonError::into_inner).0;
+            let woken = self.shared.changed.wait_timeout(state, CANCEL_POLL);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 
     fn submit(&self, name: &str) -> std::io::Result<()> {
         let (Start { attempt, node, request, .. }, reader) = (&self.start, &self.shared.reader);
         let (node, partitions) = (&reader.names.node(*node), &reader.partitions);
-        commands::submit(&Batch { attempt: *attempt, name, node, partitions, request })
+        commands::submit(&Submission { attempt: *attempt, name, node, partitions, request })
     }
 
-    /// Keeps the log that comes with the answer.
+    /// Sends a command to the node, and keeps the log that comes with the reply.
     fn ask(&self, command: SlurmCommand) -> Result<Option<SlurmTaskStatus>, AgentError> {
-        let task_status = self.shared.slurm_nodes.ask(self.start.node, command)?;
-        if let Some(task_status) = &task_status {
-            self.note(|entry| entry.log = task_status.log.clone());
-            if task_status.is_claimed {
-                self.note_start();
+        let status = self.shared.slurm_nodes.ask(self.start.node, command)?;
+        if let Some(status) = &status {
+            self.update(|active| active.log = status.log.clone());
+            if status.is_claimed {
+                self.mark_started();
             }
         }
-        Ok(task_status)
+        Ok(status)
     }
 
-    fn note_start(&self) {
-        self.note(|entry| {
-            if !std::mem::replace(&mut entry.has_started, true) {
-                self.shared.report_again(self.start.attempt, entry);
-            }
-        });
+    fn mark_started(&self) {
+        self.shared.state.locked().attempts.mark_started(self.start.attempt);
     }
 
-    /// Does nothing once the attempt has its outcome.
-    fn note<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        let mut books = self.shared.books.locked();
-        books.attempts.get_mut(&self.start.attempt).filter(|it| it.outcome.is_none()).map(change)
+    /// Does nothing once the attempt has ended.
+    fn update<T>(&self, change: impl FnOnce(&mut ActiveAttempt) -> T) -> Option<T> {
+        self.shared.state.locked().attempts.get_mut(self.start.attempt).map(change)
     }
 }
 
-/// The runner's own end counts, unless it was Slurm that brought that about.
-fn verdict(job: Option<&JobRow>, task_status: &SlurmTaskStatus, is_canceled: bool) -> Outcome {
-    let told = |job: &JobRow, what: &str| {
-        format!("Slurm's job {} {what} {}", job.id, task_status.errors).trim().to_owned()
+/// The runner's own exit decides the outcome, unless Slurm caused that exit.
+fn outcome_of_job(job: Option<&JobRow>, task: &SlurmTaskStatus, is_canceled: bool) -> Outcome {
+    let describe = |job: &JobRow, what: &str| {
+        format!("Slurm's job {} {what} {}", job.id, task.errors).trim().to_owned()
     };
-    let failure = |job: &JobRow| told(job, &format!("failed ({}).", job.reason));
-    let is_own_end = task_status.exit.is_some_and(|exit| !exit.was_signaled);
-    let usage = &task_status.log.usage;
+    let failure = |job: &JobRow| describe(job, &format!("failed ({}).", job.reason));
+    let is_own_end = task.exit.is_some_and(|exit| !exit.was_signaled);
+    let usage = &task.log.usage;
     match job.filter(|_| !is_canceled && !is_own_end).map(|job| (job, job.state.as_str())) {
         Some((job, "TIMEOUT")) => {
-            Outcome::RunnerFailed(told(job, "reached its partition's time limit."))
+            Outcome::RunnerFailed(describe(job, "reached its partition's time limit."))
         }
-        Some((job, "FAILED")) if task_status.log.report.executors.is_empty() => {
+        Some((job, "FAILED")) if task.log.report.executors.is_empty() => {
             Outcome::StartFailed(failure(job))
         }
         Some((job, "FAILED")) => Outcome::RunnerFailed(failure(job)),
-        Some((_, "CANCELLED")) if task_status.is_claimed => Outcome::Canceled,
+        Some((_, "CANCELLED")) if task.is_claimed => Outcome::Canceled,
         Some((_, "OUT_OF_MEMORY")) => {
             Outcome::OutOfMemory { status: 137, cause: usage.out_of_swap.clone() }
         }
@@ -268,9 +262,9 @@ fn verdict(job: Option<&JobRow>, task_status: &SlurmTaskStatus, is_canceled: boo
                 was_signaled,
                 oom_kills,
             };
-            let fault = |status| runner_fault(status, &task_status.log.report, &task_status.errors);
-            let ending = is_canceled.then_some(Ending::Canceled);
-            outcome(task_status.exit.map(as_exit), ending, (&task_status.log.report, usage), fault)
+            let fault = |status| runner_fault(status, &task.log.report, &task.errors);
+            let stop_reason = is_canceled.then_some(StopReason::Canceled);
+            outcome(task.exit.map(as_exit), stop_reason, (&task.log.report, usage), fault)
         }
     }
 }

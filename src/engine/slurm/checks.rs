@@ -9,7 +9,7 @@ use crate::{
     units::{Bytes, Gpus, Millicores},
 };
 
-/// The most that a job could be given of each.
+/// The most of each resource that a job could be given.
 #[derive(Clone, Copy)]
 pub(crate) struct Largest {
     pub cpus: Millicores,
@@ -48,14 +48,16 @@ pub(crate) fn checks(largest: Largest) -> Vec<Check> {
         Ok((config, commands::control(&["--future", "--oneliner", "show", "nodes"])?))
     });
     match asked {
-        Ok((config, nodes)) => judge(&config, &nodes, largest, rustix::process::geteuid().as_raw()),
+        Ok((config, nodes)) => {
+            evaluate(&config, &nodes, largest, rustix::process::geteuid().as_raw())
+        }
         Err(error) => {
             vec![Check::failed("slurm", error, "run the server where `scontrol ping` works")]
         }
     }
 }
 
-fn judge(config: &str, nodes: &str, largest: Largest, user: u32) -> Vec<Check> {
+fn evaluate(config: &str, nodes: &str, largest: Largest, user: u32) -> Vec<Check> {
     let pairs = config.lines().filter_map(|line| line.split_once('='));
     let config: BTreeMap<&str, &str> =
         pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
@@ -85,18 +87,19 @@ fn judge(config: &str, nodes: &str, largest: Largest, user: u32) -> Vec<Check> {
         }),
         is_vital: true,
     });
-    let is_slurms = user == 0 || value("SlurmUser").ends_with(&format!("({user})"));
+    let is_admin = user == 0 || value("SlurmUser").ends_with(&format!("({user})"));
     checks.push(Check {
         subject: "SlurmUser".to_owned(),
         found: value("SlurmUser").to_owned(),
-        cure: (!is_slurms).then(|| "run the server as that user, or as a Slurm administrator, to drain and delete nodes".to_owned()),
+        cure: (!is_admin).then(|| "run the server as that user, or as a Slurm administrator, to drain and delete nodes".to_owned()),
         is_vital: false,
     });
     checks.push(placeholder(nodes, largest));
     checks
 }
 
-/// Slurm refuses a job that is larger than every node it knows, so it must know one that never runs.
+/// Slurm refuses a job that is larger than every node it knows, so it needs a large placeholder
+/// node that never runs.
 fn placeholder(nodes: &str, largest: Largest) -> Check {
     let wanted = [
         ("CPUTot=", largest.cpus.get() / 1000),

@@ -1,4 +1,4 @@
-//! Slurm's client programs. Their plain formats are the same in every release, as its JSON is not.
+//! Slurm's client programs. Their plain formats are the same in every release, unlike their JSON.
 
 use std::{
     env,
@@ -29,7 +29,7 @@ const INHERITED: [&str; 5] = ["PATH", "HOME", "LD_LIBRARY_PATH", "SLURM_CONF", "
 /// Slurm's own timeouts do not cover a hung `munged`, filesystem or plugin, or `sbatch`'s retries.
 const LONGEST_CALL: Duration = Duration::from_mins(1);
 /// What `sbatch` says of a job that it will refuse until the configuration is changed.
-const LASTING_REFUSALS: [&str; 6] = [
+const PERMANENT_REFUSALS: [&str; 6] = [
     "Invalid partition name",
     "Invalid account",
     "Invalid qos",
@@ -62,7 +62,7 @@ fn table<Row, const N: usize>(
     Ok(cells.as_chunks().0.iter().copied().map(row).collect())
 }
 
-pub(super) struct Batch<'a> {
+pub(super) struct Submission<'a> {
     pub attempt: Attempt,
     pub name: &'a str,
     pub node: &'a str,
@@ -70,8 +70,8 @@ pub(super) struct Batch<'a> {
     pub request: &'a Request,
 }
 
-pub(super) fn submit(batch: &Batch<'_>) -> io::Result<()> {
-    let Batch { attempt, name, node, partitions, request } = *batch;
+pub(super) fn submit(submission: &Submission<'_>) -> io::Result<()> {
+    let Submission { attempt, name, node, partitions, request } = *submission;
     let folder = slurm::attempt_folder(attempt);
     let mut options = vec![
         format!("--job-name={name}"),
@@ -95,8 +95,8 @@ pub(super) fn submit(batch: &Batch<'_>) -> io::Result<()> {
     run("sbatch", options, &script).map(drop)
 }
 
-pub(super) fn is_lasting_refusal(error: &io::Error) -> bool {
-    LASTING_REFUSALS.iter().any(|refusal| error.to_string().contains(refusal))
+pub(super) fn is_permanent_refusal(error: &io::Error) -> bool {
+    PERMANENT_REFUSALS.iter().any(|refusal| error.to_string().contains(refusal))
 }
 
 pub(super) fn cancel(job: &str) -> io::Result<()> {
@@ -113,7 +113,7 @@ pub(super) fn set_node_state(node: &str, state: &str) -> io::Result<()> {
     control(&["update", &node, &state, "Reason=snugfit is removing it"]).map(drop)
 }
 
-/// Slurm deletes no node that has jobs, so such a one is set down, for a later call to delete.
+/// Slurm deletes no node that has jobs, so such a node is set down for a later call to delete.
 pub(super) fn remove_node(node: &str) -> io::Result<()> {
     let deleted = control(&["delete", &format!("NodeName={node}")]);
     deleted.map(drop).or_else(|_| set_node_state(node, "DOWN"))
@@ -130,7 +130,7 @@ fn run(
 ) -> io::Result<String> {
     let inherited = INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
     let mut command = Command::new(tool::find(program)?);
-    // Without the last, the indices of a large array are cut short.
+    // Without `SLURM_BITSTR_LEN`, the indices of a large array are cut short.
     command.args(arguments).env_clear().envs(inherited).env("SLURM_BITSTR_LEN", "0");
     run_within(LONGEST_CALL, program, &mut command, input)
 }
@@ -143,7 +143,7 @@ fn run_within(
     input: &str,
 ) -> io::Result<String> {
     let (to_timer, group) = mpsc::channel();
-    // The timer comes first, so that no program is left without one.
+    // The timer is started first, so that no program runs without one.
     let timer = thread::Builder::new().spawn(move || {
         let Ok(pid) = group.recv() else { return false };
         group.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)
@@ -156,7 +156,7 @@ fn run_within(
         .process_group(0)
         .spawn()?;
     let _ = to_timer.send(Pid::from_child(&child));
-    // A program that will not read it says why.
+    // A program that does not read its input reports its own error.
     let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
     let output = child.wait_with_output()?;
     drop(to_timer);

@@ -16,7 +16,8 @@ use crate::{
     units::{Arch, Bytes, Gpus, Millicores},
 };
 
-/// More than any fleet runs at once, with each node of a task counted. The rest are taken as these end.
+/// This is more than any fleet runs at once, with each node of a task counted. An array's other
+/// tasks are taken as these end.
 const MOST_TASKS_OF_AN_ARRAY: usize = 10_000;
 const MOST_NODES_OF_A_JOB: u64 = 1000;
 
@@ -25,7 +26,7 @@ pub(crate) type Defaults = Box<dyn Fn(&str) -> Request + Send + Sync>;
 
 pub(super) struct Reader {
     pub names: Names,
-    /// Those whose pending jobs are served. With none, all are.
+    /// The partitions whose pending jobs are served. If the list is empty, all are.
     pub partitions: Vec<String>,
     pub node_types: Vec<String>,
     pub defaults: Defaults,
@@ -64,11 +65,11 @@ impl Reader {
     fn concerns(&self, job: &JobRow) -> bool {
         let is_served = self.partitions.is_empty()
             || job.partitions.split(',').any(|name| self.partitions.iter().any(|it| it == name));
-        let is_wanting = is_served && job.lacks_only_nodes() && job.named_nodes.is_empty();
-        !self.names.is_own_job(job) && (job.phase() != Phase::Pending || is_wanting)
+        let needs_nodes = is_served && job.lacks_only_nodes() && job.named_nodes.is_empty();
+        !self.names.is_own_job(job) && (job.phase() != Phase::Pending || needs_nodes)
     }
 
-    /// One for each of its nodes.
+    /// One sighting for each of the job's nodes.
     fn sightings(&self, job: &JobRow, fault: Option<&String>) -> Vec<Sighting> {
         let on =
             |name: String| self.names.node_called(&name).map_or(Sighting::Elsewhere, Sighting::On);
@@ -87,7 +88,7 @@ impl Reader {
         vec![sighting; job.nodes.min(MOST_NODES_OF_A_JOB) as usize]
     }
 
-    /// What it needs of each node, or why no node of snugfit's would do.
+    /// What the job needs of each node, or why no node of snugfit's would do.
     fn request(&self, job: &JobRow, kind: &str) -> Result<Request, String> {
         if job.nodes > MOST_NODES_OF_A_JOB {
             return Err(format!(

@@ -1,4 +1,5 @@
-//! What Slurm calls this server's nodes and jobs. The store's id sets them apart from another's.
+//! Slurm's names for this server's nodes and jobs. The store's id sets them apart from another
+//! server's.
 
 use super::rows::JobRow;
 use crate::{
@@ -12,7 +13,7 @@ pub(super) const FEATURE: &str = "snugfit";
 #[derive(Clone, Debug)]
 pub(super) struct Names {
     prefix: String,
-    /// Who submits the jobs. Anyone can copy a name.
+    /// The user who submits the jobs. It is checked too, because anyone can copy a job's name.
     pub user: u32,
 }
 

@@ -1,4 +1,4 @@
-//! The step and the workflow that a job belongs to, told from how workflow engines submit.
+//! The step and the workflow that a job belongs to, inferred from how workflow engines submit.
 
 use super::rows::JobRow;
 use crate::task::{cromwell_call, kind_of, shard_name, snakemake_run};

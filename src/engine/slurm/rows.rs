@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::units::{Bytes, Millicores, parse_duration};
 
-/// What follows it in a comment is snugfit's, and what comes before is the user's.
+/// In a job's comment, the text after this is snugfit's and the text before it is the user's.
 pub(super) const SIGNATURE: &str = "snugfit: ";
 
 /// A job, or all the pending tasks of an array.
@@ -12,7 +12,7 @@ pub(super) const SIGNATURE: &str = "snugfit: ";
 pub(super) struct JobRow {
     pub id: String,
     pub array: String,
-    /// `7`, or `1-9:2,20%4` for those that are pending.
+    /// The array index, such as `7`, or `1-9:2,20%4` for the pending tasks.
     pub indices: String,
     pub state: String,
     pub reason: String,
@@ -21,7 +21,7 @@ pub(super) struct JobRow {
     pub nodes: u64,
     pub tasks: u64,
     pub least_cpus: u64,
-    /// By node or by cpu. Zero asks for all that a node has.
+    /// The memory by node or by cpu. Zero asks for all that a node has.
     pub least_memory: String,
     pub tmp: String,
     /// `cpu=4,mem=2G,node=2`, for the whole job.
@@ -30,13 +30,13 @@ pub(super) struct JobRow {
     pub per_job: String,
     pub per_task: String,
     pub features: String,
-    /// It has whole nodes.
+    /// Whether the job takes whole nodes.
     pub is_exclusive: bool,
     pub dependency: String,
     pub is_held: bool,
     pub named_nodes: String,
     pub node_list: String,
-    /// As `wait` gives it.
+    /// The status in the form that `wait` gives.
     pub exit_code: i32,
     /// Slurm counts whole seconds, so less than one is unknown.
     pub ran_for: Option<Duration>,
@@ -49,7 +49,7 @@ pub(super) struct JobRow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Pending,
-    /// It has its nodes, until the last of its processes and its epilog have ended.
+    /// The job has its nodes, until the last of its processes and its epilog have ended.
     Placed,
     Over,
 }
@@ -164,7 +164,7 @@ impl JobRow {
             && REASONS.iter().any(|reason| self.reason.starts_with(reason))
     }
 
-    /// As a shell gives it.
+    /// The job's status as a shell gives it.
     pub(super) fn status(&self) -> i32 {
         match (self.exit_code & 0x7f, self.state.as_str()) {
             (_, "OUT_OF_MEMORY") => 137,
@@ -203,7 +203,7 @@ impl NodeRow {
         self.is(&["down"])
     }
 
-    /// Slurm starts no job on it until someone says so.
+    /// Whether Slurm starts no job on the node until someone resumes it.
     pub(super) fn is_closed(&self) -> bool {
         self.is(&["down", "drain", "fail", "invalid_reg"])
     }

@@ -1,18 +1,19 @@
-//! Asking Slurm what it has, and acting on that: nodes that join, fail and empty, and comments.
+//! Polling Slurm, and acting on each snapshot: nodes that join, fail and empty, and comments on
+//! jobs.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     io, mem,
     sync::{Arc, Weak},
     thread,
     time::{Duration, Instant},
 };
 
-use rustc_hash::FxHashMap;
-
 use super::{
-    Shared, commands,
-    rows::{JobRow, NodeRow, Phase, SIGNATURE, hosts},
+    commands,
+    rows::{JobRow, NodeRow, Phase, SIGNATURE},
+    shared::Shared,
+    snapshot::ClusterSnapshot,
 };
 use crate::{
     host::Locked,
@@ -20,104 +21,71 @@ use crate::{
     protocol::Contact,
 };
 
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-/// A busy controller is left alone for so many times as long as it took to answer, within a bound.
-const COURTESY: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_secs(30);
-/// A node that Slurm no longer lists may be alive, and has so long to say how its tasks ended.
-const LAST_WORDS: Duration = Duration::from_mins(1);
-/// Each is a call to the controller.
-const CHANGES_IN_A_ROUND: usize = 20;
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// The pause after a poll is this many times as long as the poll took, within the bounds, to spare
+/// a busy controller.
+const PAUSE_FACTOR: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A node that drops out of Slurm's list may be alive, and has this long to report how its tasks
+/// ended.
+const MISSING_NODE_TIMEOUT: Duration = Duration::from_mins(1);
+/// The most comments that one poll writes, since each is a call to the controller.
+const COMMENTS_PER_POLL: usize = 20;
 /// Slurm allows 1,024 bytes.
 const LONGEST_COMMENT: usize = 1000;
 
-pub(super) struct Picture {
-    /// It shows all that was done before then.
-    pub asked_at: Instant,
-    /// This server's. They were asked for first, so a job that got onto a closed one is in `jobs`.
-    pub nodes: BTreeMap<NodeId, NodeRow>,
-    pub jobs: Vec<JobRow>,
-    /// The nodes that jobs are on, listed or not: `sinfo` leaves out one that is in no partition.
-    busy: BTreeSet<NodeId>,
-    /// Positions in `jobs` of this server's own, by name.
-    own_jobs: FxHashMap<String, Vec<usize>>,
-}
-
 /// Returns once the engine has gone.
-pub(super) fn keep_watch(shared: &Weak<Shared>) {
+pub(super) fn poll_forever(shared: &Weak<Shared>) {
     let mut last_failure = None;
     while let Some(shared) = shared.upgrade() {
         let began = Instant::now();
-        let picture = shared.look().map(Arc::new);
-        let rest = (began.elapsed() * COURTESY).clamp(SHORTEST_REST, LONGEST_REST);
-        shared.books.locked().picture = picture.as_ref().ok().cloned();
+        let snapshot = ClusterSnapshot::take(&shared.reader.names).map(Arc::new);
+        let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        shared.state.locked().snapshot = snapshot.as_ref().ok().cloned();
         shared.changed.notify_all();
-        let failure = picture.and_then(|it| shared.act_on(&it)).err().map(|it| it.to_string());
+        let failure = snapshot.and_then(|it| shared.act_on(&it)).err().map(|it| it.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
             tracing::warn!("{failure}; `snugfit doctor` checks the set-up");
         }
         last_failure = failure;
         drop(shared);
-        thread::sleep(rest);
-    }
-}
-
-impl Picture {
-    /// There are several if the reply to a submission was lost.
-    pub(super) fn own_jobs_called(
-        &self,
-        name: &str,
-    ) -> impl Iterator<Item = &JobRow> + Clone + use<'_> {
-        self.own_jobs.get(name).into_iter().flatten().map(|&at| &self.jobs[at])
+        thread::sleep(pause);
     }
 }
 
 impl Shared {
-    fn look(&self) -> io::Result<Picture> {
-        let (asked_at, names) = (Instant::now(), &self.reader.names);
-        let own = |row: NodeRow| Some((names.node_called(&row.name)?, row));
-        let nodes = commands::nodes()?.into_iter().filter_map(own).collect();
-        let (jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
-        for (position, job) in jobs.iter().enumerate().filter(|(_, job)| names.is_own_job(job)) {
-            own_jobs.entry(job.name.clone()).or_default().push(position);
-        }
-        let placed = jobs.iter().filter(|job| job.phase() == Phase::Placed);
-        let busy = placed.flat_map(|job| hosts(&job.node_list));
-        let busy = busy.filter_map(|name| names.node_called(&name)).collect();
-        Ok(Picture { asked_at, nodes, jobs, busy, own_jobs })
-    }
-
-    /// One failure does not stop the rest, and all of it is tried again.
-    fn act_on(&self, picture: &Picture) -> io::Result<()> {
-        self.follow_nodes(picture);
-        let books = self.books.locked();
+    /// One failure does not stop the other actions, and all are tried again at the next poll.
+    fn act_on(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+        self.follow_nodes(snapshot);
+        let state = self.state.locked();
         let gone =
-            picture.nodes.iter().filter(|(id, it)| it.is_down() || books.released.contains(id));
+            snapshot.nodes.iter().filter(|(id, it)| it.is_down() || state.released.contains(id));
         let gone: Vec<&str> = gone.map(|(_, node)| node.name.as_str()).collect();
-        drop(books);
+        drop(state);
         let deleted = gone.into_iter().map(commands::remove_node).fold(Ok(()), Result::and);
-        let (canceled, given_up) = (self.cancel_jobs(picture), self.give_up_agents(picture));
-        let (drained, written) = (self.drain(picture), self.write_comments(picture));
-        [drained, written, deleted, canceled, given_up].into_iter().collect()
+        let (canceled, handled) = (self.cancel_jobs(snapshot), self.handle_lost_agents(snapshot));
+        let (drained, written) = (self.drain(snapshot), self.write_comments(snapshot));
+        [drained, written, deleted, canceled, handled].into_iter().collect()
     }
 
-    fn cancel_jobs(&self, picture: &Picture) -> io::Result<()> {
-        let mut books = self.books.locked();
-        let mut jobs = mem::take(&mut books.withdrawals);
-        books.abandoned.retain(|name| {
-            let live = picture.own_jobs_called(name).filter(|job| job.phase() != Phase::Over);
+    fn cancel_jobs(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+        let mut state = self.state.locked();
+        let mut jobs = mem::take(&mut state.withdrawals);
+        state.abandoned.retain(|name| {
+            let live = snapshot.own_jobs_called(name).filter(|job| job.phase() != Phase::Over);
             jobs.extend(live.clone().map(|job| job.id.clone()));
             live.count() > 0
         });
-        drop(books);
+        drop(state);
         jobs.iter().map(|job| commands::cancel(job)).fold(Ok(()), Result::and)
     }
 
-    /// A node whose agent is lost takes no more jobs. Those that the agent held would never end.
-    fn give_up_agents(&self, picture: &Picture) -> io::Result<()> {
-        let has_joined = |id| self.books.locked().nodes.get(id).is_some_and(|it| it.has_joined);
-        let joined = picture.nodes.iter().filter(|(id, _)| has_joined(id));
-        let give_up = |(&node, row): (&NodeId, &NodeRow)| match self.agent.contact(node) {
+    /// A node whose agent is lost takes no more jobs. Jobs that the agent had frozen would never
+    /// end, so their node is set down.
+    fn handle_lost_agents(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+        let has_joined = |id| self.state.locked().nodes.get(id).is_some_and(|it| it.has_joined);
+        let joined = snapshot.nodes.iter().filter(|(id, _)| has_joined(id));
+        let handle = |(&node, row): (&NodeId, &NodeRow)| match self.agent.contact(node) {
             Contact::Lost if !row.is_closed() => {
                 tracing::warn!(%node, "its agent has stopped answering, so it is drained");
                 commands::set_node_state(&row.name, "DRAIN")
@@ -125,18 +93,18 @@ impl Shared {
             Contact::LostWhileHolding => commands::set_node_state(&row.name, "DOWN"),
             Contact::Kept | Contact::Lost => Ok(()),
         };
-        joined.map(give_up).fold(Ok(()), Result::and)
+        joined.map(handle).fold(Ok(()), Result::and)
     }
 
-    fn follow_nodes(&self, picture: &Picture) {
-        let (mut books, mut failed) = (self.books.locked(), BTreeSet::new());
-        for (&id, node) in &mut books.nodes {
-            let is_busy = picture.busy.contains(&id);
-            let is_missing = node.has_joined && !is_busy && !picture.nodes.contains_key(&id);
+    fn follow_nodes(&self, snapshot: &ClusterSnapshot) {
+        let (mut state, mut failed) = (self.state.locked(), BTreeSet::new());
+        for (&id, node) in &mut state.nodes {
+            let is_busy = snapshot.has_jobs_on(id);
+            let is_missing = node.has_joined && !is_busy && !snapshot.nodes.contains_key(&id);
             node.missing_since.take_if(|_| !is_missing);
-            // One that got jobs before it was drained must not be deleted at its boot deadline.
+            // A node that got jobs before it was drained must not be deleted at its boot deadline.
             let is_in_use = |row: &NodeRow| row.is_ready() || (is_busy && !row.is_down());
-            match picture.nodes.get(&id) {
+            match snapshot.nodes.get(&id) {
                 Some(row) if is_in_use(row) && !mem::replace(&mut node.has_joined, true) => {
                     let usable =
                         Usable { cpus: row.cpus, memory: row.memory, local_disk: node.local_disk };
@@ -144,37 +112,40 @@ impl Shared {
                 }
                 Some(row) if row.is_down() => drop(failed.insert(id)),
                 None if is_missing => match node.missing_since {
-                    Some(since) if since.elapsed() > LAST_WORDS => drop(failed.insert(id)),
+                    Some(since) if since.elapsed() > MISSING_NODE_TIMEOUT => {
+                        failed.insert(id);
+                    }
                     Some(_) => {}
                     None => {
                         node.missing_since = Some(Instant::now());
                         (self.report)(Fact::Unusable(id));
                     }
                 },
-                // One that is drained on arrival is left to miss its boot deadline, which slows buying.
+                // A node that is drained on arrival is left to miss its boot deadline, which slows
+                // buying.
                 Some(row) if row.is_closed() && node.has_joined => {
                     (self.report)(Fact::Unusable(id))
                 }
                 _ => {}
             }
         }
-        books.nodes.retain(|id, _| !failed.contains(id));
-        let attempts = books.attempts.iter().filter(|(_, entry)| failed.contains(&entry.node));
-        let lost: Vec<_> = attempts.map(|(&attempt, _)| attempt).collect();
-        drop(books);
+        state.nodes.retain(|id, _| !failed.contains(id));
+        let attempts = state.attempts.active().filter(|(_, node, _)| failed.contains(node));
+        let lost: Vec<_> = attempts.map(|(attempt, ..)| attempt).collect();
+        drop(state);
         failed.into_iter().for_each(|node| (self.report)(Fact::Unusable(node)));
         lost.into_iter().for_each(|attempt| self.end(attempt, Outcome::Lost));
     }
 
-    /// A node is answered for once it is seen to be closed and empty.
-    fn drain(&self, picture: &Picture) -> io::Result<()> {
-        let (closing, mut outcome) = (self.books.locked().closing.clone(), Ok(()));
+    /// Drains the closing nodes, and reports each once it is seen to be closed and empty.
+    fn drain(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+        let (closing, mut outcome) = (self.state.locked().closing.clone(), Ok(()));
         for node in closing {
-            match picture.nodes.get(&node).filter(|row| !row.is_closed()) {
+            match snapshot.nodes.get(&node).filter(|row| !row.is_closed()) {
                 Some(row) => outcome = outcome.and(commands::set_node_state(&row.name, "DRAIN")),
-                None if picture.busy.contains(&node) => {}
+                None if snapshot.has_jobs_on(node) => {}
                 None => {
-                    self.books.locked().closing.remove(&node);
+                    self.state.locked().closing.remove(&node);
                     (self.report)(Fact::Closed { node, is_empty: true });
                 }
             }
@@ -182,11 +153,11 @@ impl Shared {
         outcome
     }
 
-    fn write_comments(&self, picture: &Picture) -> io::Result<()> {
-        for _ in 0..CHANGES_IN_A_ROUND {
-            let Some((id, text)) = self.books.locked().explanations.pop_first() else { break };
+    fn write_comments(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+        for _ in 0..COMMENTS_PER_POLL {
+            let Some((id, text)) = self.state.locked().explanations.pop_first() else { break };
             let is_it = |job: &&JobRow| job.array == id && job.phase() == Phase::Pending;
-            if let Some(job) = picture.jobs.iter().find(is_it) {
+            if let Some(job) = snapshot.jobs.iter().find(is_it) {
                 commands::set_comment(&job.id, &comment(job, &text))?;
             }
         }

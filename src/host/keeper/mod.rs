@@ -1,12 +1,13 @@
 //! The keeper: a small process that stands between snugfit and one task.
 //!
-//! It starts the task in its cgroup, adopts every process that the task orphans, and ends them all
-//! when the task ends, when it is told to, or, unless it is a lasting one, when snugfit dies. It
-//! also ends a plain command that has lost a process for lack of memory. It needs no privileges.
+//! The keeper starts the task in its cgroup and adopts every process that the task orphans. It
+//! kills them all when the task ends, when it is signaled, or, unless it is durable, when snugfit
+//! dies. It also kills a plain command that has lost a process to the OOM killer. It needs no
+//! privileges.
 
-mod lasting;
+mod durable;
 
-pub(crate) use lasting::Papers;
+pub(crate) use durable::DurablePaths;
 
 use std::{
     env,
@@ -30,56 +31,62 @@ pub(crate) const SUBCOMMAND: &str = "keep";
 /// This path still works after an upgrade has replaced the binary.
 pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
 /// Tells a keeper to ask all of its task's processes to end, and to kill them after [`GRACE`].
-pub(crate) const ASK_TO_END: Signal = Signal::TERM;
+pub(crate) const TERMINATE: Signal = Signal::TERM;
 /// Tells a keeper to kill them.
 pub(crate) const KILL: Signal = Signal::USR1;
 const GRACE: Duration = Duration::from_secs(5);
 const OOM_POLL: Duration = Duration::from_millis(100);
 
-/// What a keeper is told, besides the program.
+/// A keeper's options, which are passed to it as JSON.
 #[derive(Debug, Serialize, Deserialize)]
-struct Orders {
+struct Options {
     parent: i32,
     cgroup: Option<Cgroup>,
-    tie: Tie,
+    mode: Mode,
 }
 
-/// How closely a keeper is bound to the snugfit that starts it.
+/// How a keeper depends on the snugfit process that starts it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Tie {
-    /// Keeper and task stay in its process group, where they can use the terminal.
+pub(crate) enum Mode {
+    /// Keeper and task stay in snugfit's process group, where they can use the terminal.
     Foreground,
-    /// They only die with it.
+    /// Keeper and task leave snugfit's process group, but still die with snugfit.
     Background,
-    Lasting(Papers),
+    /// Keeper and task outlive snugfit, and the keeper records the exit.
+    Durable(DurablePaths),
 }
 
 /// How a task ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Exit {
-    /// As a shell gives it, or why the task could not be started.
+    /// The status as a shell gives it, or why the task could not be started.
     pub status: Result<i32, String>,
-    /// Whether the keeper had been told to end it, by snugfit or by a machine that is shutting down.
+    /// Whether the keeper had been signaled to end the task, by snugfit or by a machine that is
+    /// shutting down.
     #[serde(rename = "was_told")]
     pub was_signaled: bool,
     pub oom_kills: u64,
 }
 
 impl Exit {
-    /// Of a task in `cgroup` that has just ended by itself.
+    /// The exit of a task in `cgroup` that has just ended by itself.
     pub(crate) fn of(status: Result<i32, String>, cgroup: Option<&Cgroup>) -> Self {
         let oom_kills = cgroup.and_then(|cgroup| cgroup.oom_kills().ok()).unwrap_or(0);
         Self { status, was_signaled: false, oom_kills }
     }
 }
 
-/// A command that runs `argv` under a keeper. The thread that spawns it must wait for it.
-pub(crate) fn command(argv: &[OsString], cgroup: Option<Cgroup>, tie: Tie) -> io::Result<Command> {
-    let orders = Orders { parent: getpid().as_raw_nonzero().get(), cgroup, tie };
+/// A command that runs `argv` under a keeper. The thread that spawns the command must wait for it.
+pub(crate) fn command(
+    argv: &[OsString],
+    cgroup: Option<Cgroup>,
+    mode: Mode,
+) -> io::Result<Command> {
+    let options = Options { parent: getpid().as_raw_nonzero().get(), cgroup, mode };
     let mut command = Command::new(THIS_PROGRAM);
-    command.arg0("snugfit").arg(SUBCOMMAND).arg(serde_json::to_string(&orders)?);
+    command.arg0("snugfit").arg(SUBCOMMAND).arg(serde_json::to_string(&options)?);
     command.arg("--").args(argv);
-    if !matches!(orders.tie, Tie::Foreground) {
+    if !matches!(options.mode, Mode::Foreground) {
         command.process_group(0);
     }
     Ok(command)
@@ -90,37 +97,37 @@ pub(crate) fn shell_status(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
 }
 
-/// The keeper's whole life. Returns the task's status.
-pub(crate) fn keep(orders: &str, program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
-    let orders: Orders = serde_json::from_str(orders)?;
+/// The keeper's main function. Returns the task's status.
+pub(crate) fn keep(options: &str, program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
+    let options: Options = serde_json::from_str(options)?;
     let mut command = Command::new(program);
     command.args(arguments);
     if program == THIS_PROGRAM {
-        Cgroup::pass_to_runner(orders.cgroup.as_ref(), command.arg0("snugfit"))?;
+        Cgroup::pass_to_runner(options.cgroup.as_ref(), command.arg0("snugfit"))?;
     }
-    let Tie::Lasting(papers) = &orders.tie else {
-        let signals = listen(&orders.tie)?;
+    let Mode::Durable(paths) = &options.mode else {
+        let signals = register_signals(&options.mode)?;
         system::signal_at_parents_death(KILL)?;
-        if getppid() != Pid::from_raw(orders.parent.max(0)) {
+        if getppid() != Pid::from_raw(options.parent.max(0)) {
             return Err(io::Error::other("the run has ended"));
         }
-        return attend(command, &orders, signals).map(|(status, _)| status as u8);
+        return supervise(command, &options, signals).map(|(status, _)| status as u8);
     };
-    lasting::close_inherited()?;
-    let signals = listen(&orders.tie)?;
-    let journal = lasting::claim()?;
+    durable::close_inherited()?;
+    let signals = register_signals(&options.mode)?;
+    let folder = durable::claim(paths)?;
     command.stdin(Stdio::null());
-    let ended = attend(command, &orders, signals);
+    let ended = supervise(command, &options, signals);
     let status = ended.as_ref().map(|&(status, _)| status).map_err(ToString::to_string);
     let was_signaled = matches!(ended, Ok((_, true)));
-    let exit = Exit { was_signaled, ..Exit::of(status, orders.cgroup.as_ref()) };
-    lasting::record(&journal, papers, &exit);
+    let exit = Exit { was_signaled, ..Exit::of(status, options.cgroup.as_ref()) };
+    durable::record(&folder, paths, &exit);
     ended.map(|(status, _)| status as u8)
 }
 
-fn listen(tie: &Tie) -> io::Result<Signals> {
-    let signals = Signals::new([Signal::CHILD, ASK_TO_END, KILL].map(Signal::as_raw))?;
-    if !matches!(tie, Tie::Background) {
+fn register_signals(mode: &Mode) -> io::Result<Signals> {
+    let signals = Signals::new([Signal::CHILD, TERMINATE, KILL].map(Signal::as_raw))?;
+    if !matches!(mode, Mode::Background) {
         // The terminal's signals are not for the keeper.
         [Signal::INT, Signal::QUIT, Signal::HUP]
             .iter()
@@ -129,19 +136,24 @@ fn listen(tie: &Tie) -> io::Result<Signals> {
     Ok(signals)
 }
 
-/// Runs the task until nothing is left of it. Gives its status, and whether it was told to end.
-fn attend(mut command: Command, orders: &Orders, mut signals: Signals) -> io::Result<(i32, bool)> {
+/// Runs the task until none of its processes is left. Returns its status, and whether the keeper
+/// was signaled to end it.
+fn supervise(
+    mut command: Command,
+    options: &Options,
+    mut signals: Signals,
+) -> io::Result<(i32, bool)> {
     system::adopt_orphans()?;
-    place(&mut command, orders)?;
-    // A runner does this itself. A task with no limit on cpus may use those that are idle.
-    let limited = orders.cgroup.as_ref().filter(|_| command.get_program() != THIS_PROGRAM);
+    confine(&mut command, options)?;
+    // A runner binds cpus itself. A task with no limit on cpus may use those that are idle.
+    let limited = options.cgroup.as_ref().filter(|_| command.get_program() != THIS_PROGRAM);
     let _cpus = limited.and_then(Cgroup::cpu_limit).and_then(cpus::bind);
     let task = match command.spawn() {
         Ok(child) => Pid::from_child(&child),
         Err(error) => return Ok((cannot_run(command.get_program(), &error), false)),
     };
-    // A runner does this itself, so that it can still send the task's logs.
-    if let Some(cgroup) = orders.cgroup.clone().filter(|_| command.get_program() != THIS_PROGRAM) {
+    // A runner watches for OOM kills itself, so that it can still send the task's logs.
+    if let Some(cgroup) = options.cgroup.clone().filter(|_| command.get_program() != THIS_PROGRAM) {
         // Without the thread, a kill is still found when the task ends.
         let _ = thread::Builder::new().spawn(move || end_at_oom_kill(&cgroup));
     }
@@ -150,14 +162,14 @@ fn attend(mut command: Command, orders: &Orders, mut signals: Signals) -> io::Re
     for signal in signals.forever() {
         if signal == KILL.as_raw() {
             was_signaled = true;
-            // This thaws what is held. Whatever it cannot kill, the engine tries again.
-            let _ = orders.cgroup.as_ref().map(Cgroup::kill_all);
+            // This also thaws a held task. The engine tries again to kill whatever survives.
+            let _ = options.cgroup.as_ref().map(Cgroup::kill_all);
             break;
         }
-        if signal == ASK_TO_END.as_raw() && !std::mem::replace(&mut was_signaled, true) {
-            ask_to_end(orders.cgroup.as_ref());
+        if signal == TERMINATE.as_raw() && !std::mem::replace(&mut was_signaled, true) {
+            terminate(options.cgroup.as_ref());
         }
-        // Once they are asked, each process has until the order to kill to tidy up.
+        // After SIGTERM, every process has until the kill signal to clean up.
         if !reaper.collect() || reaper.status.is_some() && !was_signaled {
             break;
         }
@@ -171,16 +183,16 @@ fn end_at_oom_kill(cgroup: &Cgroup) {
     while !cgroup.has_oom_kills() {
         thread::sleep(OOM_POLL);
     }
-    // Whatever it cannot kill, the engine tries again.
+    // The engine tries again to kill whatever survives.
     let _ = cgroup.kill_all();
 }
 
-fn ask_to_end(cgroup: Option<&Cgroup>) {
+fn terminate(cgroup: Option<&Cgroup>) {
     for &process in &ProcessTable::snapshot().tree(getpid())[1..] {
-        // It may have ended by itself.
+        // The process may have ended by itself.
         let _ = kill_process(process, Signal::TERM);
     }
-    // A held task takes no signal. Failing this, it is thawed to be killed.
+    // A frozen task handles no signal. If this thaw fails, the kill thaws the task.
     let _ = cgroup.map(Cgroup::thaw);
     let kill = || kill_process(getpid(), KILL).unwrap_or_default();
     let timer = thread::Builder::new().spawn(move || {
@@ -194,26 +206,24 @@ fn ask_to_end(cgroup: Option<&Cgroup>) {
 
 /// Puts the task in its cgroup and session before its program starts.
 #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
-fn place(command: &mut Command, orders: &Orders) -> io::Result<()> {
-    if !matches!(orders.tie, Tie::Foreground) {
+fn confine(command: &mut Command, options: &Options) -> io::Result<()> {
+    if !matches!(options.mode, Mode::Foreground) {
         // SAFETY: the closure only makes a system call. It neither allocates nor takes a lock.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
     }
-    orders.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(command))
+    options.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(command))
 }
 
 fn cannot_run(program: &OsStr, error: &io::Error) -> i32 {
-    // One closed folder in `PATH` is enough to make a failed search report a lack of permission.
-    let is_in_sight = program.as_encoded_bytes().contains(&b'/')
+    // One unreadable folder in `PATH` makes a failed search report a lack of permission.
+    let exists = program.as_encoded_bytes().contains(&b'/')
         || env::split_paths(&env::var_os("PATH").unwrap_or_default())
             .any(|folder| folder.join(program).exists());
     let (status, reason) = match error.kind() {
-        kind if kind == io::ErrorKind::NotFound || !is_in_sight => {
-            (127, "command not found".to_owned())
-        }
+        kind if kind == io::ErrorKind::NotFound || !exists => (127, "command not found".to_owned()),
         _ => (126, error.to_string()),
     };
-    // With nowhere to say it, the status must do.
+    // If standard error is closed, the status alone shows the failure.
     let _ = writeln!(io::stderr(), "snugfit: {}: {reason}", program.display());
     status
 }
@@ -241,7 +251,7 @@ impl Reaper {
             let family = ProcessTable::snapshot();
             let children = family.children(getpid()).iter();
             let killed = children.filter(|&&child| kill_process(child, Signal::KILL).is_ok());
-            // One that has become another user cannot be killed, and is not waited for.
+            // A child that has become another user cannot be killed, and is not waited for.
             if killed.count() == 0 || self.wait(WaitOptions::empty()).is_err() {
                 return;
             }

@@ -1,23 +1,19 @@
 //! Running an executor's command, with its standard streams.
 
 use std::{
-    collections::VecDeque,
     fs::File,
     io,
-    io::Read,
     os::unix::fs::FileExt,
     path::Path,
     process::{Child, Command, Stdio},
-    sync::{Arc, Mutex},
     thread,
-    thread::JoinHandle,
     time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{
-    host::{Locked, at, keeper::shell_status},
+    host::{at, keeper::shell_status, pipe_tail::PipeTail},
     protocol::ShortageMessage,
     runner::{
         files::{PathScope, Tree},
@@ -27,18 +23,18 @@ use crate::{
 };
 
 const TAIL_BYTES: usize = 8 << 10;
-const NEWS_EVERY: Duration = Duration::from_secs(2);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 /// Of the 5 seconds that a stopped runner has, the rest is for removing the container.
 const GRACE: Duration = Duration::from_secs(2);
 /// Only a helper that a runtime leaves behind keeps a pipe open for so long.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(in crate::runner) struct Tails {
     pub stdout: String,
     pub stderr: String,
-    /// Looked for only once the command has ended.
+    /// The output is searched for this only once the command has ended.
     pub complaint: Option<ShortageMessage>,
 }
 
@@ -50,9 +46,9 @@ pub(in crate::runner) struct Streams {
 
 enum Tail {
     None,
-    /// The executor writes to it directly.
+    /// The executor writes straight to this file.
     File(File),
-    Pipe(Arc<Mutex<VecDeque<u8>>>, JoinHandle<()>),
+    Pipe(PipeTail),
 }
 
 impl Streams {
@@ -73,27 +69,27 @@ impl Streams {
         Ok(Self { ends: [stdin.map_or_else(Stdio::null, Stdio::from), out, err], stdout, stderr })
     }
 
-    /// Gives the command's status. It is ended if `must_end`, and `tell` hears of the tails while
-    /// they change.
+    /// Returns the command's status. The command is stopped once `must_end` is true, and
+    /// `on_progress` is given the tails whenever they have changed.
     pub(in crate::runner) fn run(
         self,
         mut command: Command,
         must_end: impl Fn() -> bool,
-        mut tell: impl FnMut(Tails),
+        mut on_progress: impl FnMut(Tails),
     ) -> io::Result<(i32, Tails)> {
         let Self { ends: [input, out, err], stdout, stderr } = self;
         let mut child = command.stdin(input).stdout(out).stderr(err).spawn()?;
-        // It holds the pipes open.
+        // The command holds the pipes' write ends open.
         drop(command);
         let tails = || Tails { stdout: stdout.text(), stderr: stderr.text(), complaint: None };
-        let (mut told, mut told_at) = (Tails::default(), Instant::now());
+        let (mut reported, mut reported_at) = (Tails::default(), Instant::now());
         wait_until(Duration::MAX, || {
-            if told_at.elapsed() >= NEWS_EVERY {
-                told_at = Instant::now();
+            if reported_at.elapsed() >= PROGRESS_INTERVAL {
+                reported_at = Instant::now();
                 let now = tails();
-                if now != told {
-                    told = now;
-                    tell(told.clone());
+                if now != reported {
+                    reported = now;
+                    on_progress(reported.clone());
                 }
             }
             must_end() || has_ended(&mut child) || stop::status().is_some()
@@ -105,7 +101,7 @@ impl Streams {
         }
         let status = shell_status(child.wait()?);
         let is_drained = || stdout.is_drained() && stderr.is_drained();
-        wait_until(DRAIN_PATIENCE, || is_drained() || stop::status().is_some());
+        wait_until(DRAIN_TIMEOUT, || is_drained() || stop::status().is_some());
         let complaint = [&stderr, &stdout]
             .into_iter()
             .find_map(|tail| ShortageMessage::find(&tail.last(ShortageMessage::SEARCHED_BYTES)));
@@ -117,7 +113,7 @@ fn has_ended(child: &mut Child) -> bool {
     !matches!(child.try_wait(), Ok(None))
 }
 
-/// Asks ever less often, so that a short wait ends promptly and a long one costs nothing.
+/// Polls ever less often, so that a short wait ends promptly and a long one costs nothing.
 pub(super) fn wait_until(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !is_done() {
@@ -130,34 +126,17 @@ pub(super) fn wait_until(limit: Duration, mut is_done: impl FnMut() -> bool) -> 
 }
 
 impl Tail {
-    /// Also gives the end that the executor writes to.
+    /// Also returns the end that the executor writes to.
     fn of(file: Option<File>) -> io::Result<(Self, Stdio)> {
         if let Some(file) = file {
             return Ok((Self::File(file.try_clone()?), file.into()));
         }
-        let (mut reader, writer) = io::pipe()?;
-        let bytes = Arc::new(Mutex::new(VecDeque::new()));
-        let kept = Arc::clone(&bytes);
-        let thread = thread::Builder::new().spawn(move || {
-            let mut buffer = vec![0; 64 << 10];
-            loop {
-                let chunk = match reader.read(&mut buffer) {
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                    Ok(0) | Err(_) => return,
-                    Ok(count) => &buffer[..count],
-                };
-                let mut kept = kept.locked();
-                let excess =
-                    (kept.len() + chunk.len()).saturating_sub(ShortageMessage::SEARCHED_BYTES);
-                kept.drain(..excess);
-                kept.extend(chunk);
-            }
-        })?;
-        Ok((Self::Pipe(bytes, thread), writer.into()))
+        let (tail, writer) = PipeTail::open(ShortageMessage::SEARCHED_BYTES, None)?;
+        Ok((Self::Pipe(tail), writer.into()))
     }
 
     fn is_drained(&self) -> bool {
-        !matches!(self, Self::Pipe(_, thread) if !thread.is_finished())
+        !matches!(self, Self::Pipe(tail) if !tail.is_drained())
     }
 
     fn text(&self) -> String {
@@ -168,10 +147,7 @@ impl Tail {
         match self {
             Self::None => Vec::new(),
             Self::File(file) => end_of(file, most).unwrap_or_default(),
-            Self::Pipe(bytes, _) => {
-                let bytes = bytes.locked();
-                bytes.range(bytes.len().saturating_sub(most)..).copied().collect()
-            }
+            Self::Pipe(tail) => tail.last(most),
         }
     }
 }

@@ -9,22 +9,23 @@ use crate::{
     units::{Bytes, Gpus},
 };
 
-/// `slurmd` takes `INVOCATION_ID` to mean that it has a delegated cgroup of its own. It would inherit
-/// that of the unit which runs the boot script, whose cgroup is neither.
+/// `slurmd` takes `INVOCATION_ID` to mean that it has a delegated cgroup of its own. It would
+/// inherit the variable from the unit that runs the boot script, whose cgroup is neither delegated
+/// nor `slurmd`'s own.
 const START: &str = r#"unset INVOCATION_ID
 [ -d /run/systemd/system ] || exec "$@"
 exec systemd-run --quiet --scope --property=Delegate=yes --property=TasksMax=infinity "$@"
 "#;
 
-/// A program that starts `slurmd`, and passes its own arguments on.
-pub(super) fn starter(declared: &NodeDeclaration, machine: &Machine) -> io::Result<String> {
-    let conf = declaration(declared, machine);
-    let line = shlex::try_join(["slurmd", "-Z", "-N", &declared.name, "--conf", &conf]);
+/// A script that starts `slurmd`, and passes its own arguments on.
+pub(super) fn start_script(declaration: &NodeDeclaration, machine: &Machine) -> io::Result<String> {
+    let conf = node_conf(declaration, machine);
+    let line = shlex::try_join(["slurmd", "-Z", "-N", &declaration.name, "--conf", &conf]);
     Ok(format!("#!/bin/sh\nset -- {} \"$@\"\n{START}", line.map_err(io::Error::other)?))
 }
 
-fn declaration(declared: &NodeDeclaration, machine: &Machine) -> String {
-    let NodeDeclaration { cpus, memory, disk, gpus, features, .. } = declared;
+fn node_conf(declaration: &NodeDeclaration, machine: &Machine) -> String {
+    let NodeDeclaration { cpus, memory, disk, gpus, features, .. } = declaration;
     let mib = |size: Bytes| size.get() >> 20;
     let gres = match *gpus {
         Gpus::ZERO => String::new(),
@@ -49,7 +50,7 @@ mod tests {
 
     #[test]
     fn a_node_declares_no_more_than_it_measures() {
-        let declared = NodeDeclaration {
+        let declaration = NodeDeclaration {
             node: NodeId(1),
             name: "n".to_owned(),
             scratch: None,
@@ -63,7 +64,7 @@ mod tests {
         let machine =
             Machine { cpus: Millicores::cpus(16), memory, usable_memory, arch: Arch::X86_64 };
         assert_eq!(
-            declaration(&declared, &machine),
+            node_conf(&declaration, &machine),
             "CPUs=16 RealMemory=62158 TmpDisk=1024 Feature=snugfit,spot Gres=gpu:2"
         );
     }

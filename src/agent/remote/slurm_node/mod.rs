@@ -1,10 +1,12 @@
-//! A Slurm node's own part: declaring its size, lodging TES tasks, and showing jobs to the daemon.
+//! The agent's part on a Slurm node: declaring the node's size, preparing TES tasks, and entering
+//! Slurm's job steps with the daemon.
 
+mod batch_job;
 mod declaration;
-mod lodging;
 mod steps;
+mod task_folder;
 
-pub(crate) use lodging::run_slurm_task;
+pub(crate) use batch_job::run_slurm_task;
 
 use std::{
     collections::BTreeMap,
@@ -16,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use self::lodging::Lodging;
+use self::task_folder::TaskSetup;
 use crate::{
     agent::mount_point,
     host::{Locked, at, file::read_json, machine, unless_gone, write_whole},
@@ -27,10 +29,10 @@ use crate::{
     },
 };
 
-/// For an agent that restarts.
-const ENLISTMENT: &str = "slurm.json";
+/// This file lets an agent that restarts carry on.
+const DECLARATION_FILE: &str = "slurm.json";
 /// How long a new job can go unwatched.
-const ROUND: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct SlurmNode {
     agent: Arc<dyn Agent>,
@@ -38,17 +40,17 @@ pub(super) struct SlurmNode {
     /// Where scratch is mounted.
     mounts: PathBuf,
     watching: Once,
-    /// What the daemon has been told of.
+    /// The tasks that have been entered with the daemon.
     tasks: Mutex<BTreeMap<Attempt, RunningTask>>,
 }
 
 impl SlurmNode {
-    /// It does nothing until its node is enlisted.
+    /// Nothing is watched until the node has been declared.
     pub(super) fn start(agent: Arc<dyn Agent>, state: &Path, mounts: PathBuf) -> Arc<Self> {
         let (state, watching, tasks) = (state.to_owned(), Once::new(), Mutex::default());
         let slurm_node = Arc::new(Self { agent, state, mounts, watching, tasks });
-        if let Some(declared) = read_json(&slurm_node.state.join(ENLISTMENT)) {
-            slurm_node.watch(declared);
+        if let Some(declaration) = read_json(&slurm_node.state.join(DECLARATION_FILE)) {
+            slurm_node.watch(declaration);
         }
         slurm_node
     }
@@ -58,64 +60,69 @@ impl SlurmNode {
         command: SlurmCommand,
     ) -> Result<Option<SlurmTaskStatus>, AgentError> {
         let attempt = match command {
-            SlurmCommand::Declare(declared) => return Ok(self.enlist(declared).map(|()| None)?),
+            SlurmCommand::Declare(declaration) => {
+                return Ok(self.declare(declaration).map(|()| None)?);
+            }
             SlurmCommand::Prepare { attempt, scratch, user, job } => {
                 let mount = scratch.map(|id| (id, mount_point(&self.mounts, id)));
-                Lodging::make(attempt, mount, user, &job)?;
+                task_folder::prepare(attempt, mount, user, &job)?;
                 attempt
             }
             SlurmCommand::Status(attempt) => attempt,
             SlurmCommand::Finish(attempt) => {
-                let mut tasks = self.tasks.locked();
-                if let Some(lodging) = Lodging::of(attempt).filter(|it| it.final_usage().is_none())
-                {
+                let (folder, mut tasks) = (task_folder::of(attempt), self.tasks.locked());
+                let setup = TaskSetup::read(&folder);
+                if setup.is_some() && !task_folder::is_finished(&folder) {
                     tasks.remove(&attempt);
-                    lodging.keep_usage(&self.agent.leave(attempt)?)?;
+                    folder.record_usage(&self.agent.leave(attempt)?)?;
                 }
                 drop(tasks);
-                Lodging::of(attempt).as_ref().map(Lodging::clear_scratch).transpose()?;
+                setup.as_ref().map(TaskSetup::remove_temp).transpose()?;
                 attempt
             }
-            SlurmCommand::Discard(attempt) => return Ok(lodging::discard(attempt).map(|()| None)?),
+            SlurmCommand::Discard(attempt) => {
+                return Ok(task_folder::of(attempt).remove().map(|()| None)?);
+            }
         };
         let usage_now = || self.agent.usage(attempt).unwrap_or_default();
-        Ok(Lodging::of(attempt).map(|lodging| lodging.task_status(usage_now)))
+        Ok(task_folder::status(&task_folder::of(attempt), usage_now))
     }
 
-    fn enlist(self: &Arc<Self>, declared: NodeDeclaration) -> io::Result<()> {
+    fn declare(self: &Arc<Self>, declaration: NodeDeclaration) -> io::Result<()> {
         let tmp = Path::new(slurm::TMP);
         if !tmp.exists() {
             unless_gone(fs::remove_file(tmp))?;
-            match declared.scratch {
+            match declaration.scratch {
                 Some(id) => symlink(mount_point(&self.mounts, id), tmp),
                 None => fs::create_dir(tmp),
             }
             .map_err(at(tmp))?;
         }
         write_program(slurm::HOOK, include_str!("hook.sh"))?;
-        write_program(slurm::SLURMD, &declaration::starter(&declared, &machine()?)?)?;
-        write_whole(&self.state.join(ENLISTMENT), &serde_json::to_vec(&declared)?)?;
-        self.watch(declared);
+        write_program(slurm::SLURMD, &declaration::start_script(&declaration, &machine()?)?)?;
+        write_whole(&self.state.join(DECLARATION_FILE), &serde_json::to_vec(&declaration)?)?;
+        self.watch(declaration);
         Ok(())
     }
 
-    fn watch(self: &Arc<Self>, declared: NodeDeclaration) {
+    fn watch(self: &Arc<Self>, declaration: NodeDeclaration) {
         let slurm_node = Arc::clone(self);
         self.watching.call_once(|| {
             thread::spawn(move || {
                 loop {
-                    slurm_node.follow_steps(&declared);
-                    thread::sleep(ROUND);
+                    slurm_node.follow_steps(&declaration);
+                    thread::sleep(POLL);
                 }
             });
         });
     }
 
-    /// Has the daemon watch over every step that Slurm runs here. What fails is tried again.
-    fn follow_steps(&self, declared: &NodeDeclaration) {
+    /// Enters every step that Slurm runs here with the daemon. A failed call is tried again at the
+    /// next poll.
+    fn follow_steps(&self, declaration: &NodeDeclaration) {
         let mut tasks = self.tasks.locked();
-        let present = steps::tasks(declared, &steps::running(), &Lodging::claims());
-        // A TES task leaves when it is concluded, with what was seen of it.
+        let present = steps::tasks(declaration, &steps::running(), &task_folder::claims());
+        // A TES task leaves only on `SlurmCommand::Finish`, which records its usage.
         tasks.retain(|&attempt, _| {
             let has_gone =
                 steps::is_direct(attempt) && present.iter().all(|it| it.attempt != attempt);
@@ -131,11 +138,11 @@ impl SlurmNode {
 
 /// The node's name in Slurm, once it has one.
 pub(super) fn node_name(state: &Path) -> Option<String> {
-    read_json(&state.join(ENLISTMENT)).map(|declared: NodeDeclaration| declared.name)
+    read_json(&state.join(DECLARATION_FILE)).map(|declaration: NodeDeclaration| declaration.name)
 }
 
 fn write_program(file: &str, text: &str) -> io::Result<()> {
-    // Slurm may be running the one that is there, which is the same.
+    // An existing file has the same text, and Slurm may be running it.
     if Path::new(file).exists() {
         return Ok(());
     }

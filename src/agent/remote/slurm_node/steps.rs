@@ -7,7 +7,7 @@ use std::{
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::lodging::Claim;
+use super::task_folder::Claim;
 use crate::{
     model::{Attempt, TaskId},
     protocol::{CgroupFolders, RunningTask, slurm::NodeDeclaration},
@@ -16,9 +16,10 @@ use crate::{
 const V2: &str = "/sys/fs/cgroup";
 const V1_FREEZER: &str = "/sys/fs/cgroup/freezer";
 const V1_MEMORY: &str = "/sys/fs/cgroup/memory";
-/// `slurm/uid_U/job_J/step_S` under v1, and `system.slice/slurmstepd.scope/job_J/step_S` under v2.
+/// A step's cgroup is `slurm/uid_U/job_J/step_S` under v1, and
+/// `system.slice/slurmstepd.scope/job_J/step_S` under v2.
 const DEPTH: usize = 4;
-/// No attempt of snugfit's own has this number.
+/// The attempt number that marks a direct job's step. No attempt of snugfit's own has it.
 const DIRECT: u32 = 0;
 
 /// The cgroup of a step's own processes. `slurmstepd` is outside it, so a hold leaves that running.
@@ -56,21 +57,22 @@ fn leads_to_a_step(entry: &DirEntry) -> bool {
         }
 }
 
-/// A step is the TES task that has claimed it, or else a direct job's, on the shared scratch.
+/// A step belongs to the TES task whose claim names its cgroup. Any other step is a direct job's,
+/// on the shared scratch.
 pub(super) fn tasks(
-    declared: &NodeDeclaration,
+    declaration: &NodeDeclaration,
     steps: &[Step],
     claims: &[Claim],
 ) -> Vec<RunningTask> {
     let task = |step: &Step| {
         let claim = claims.iter().find(|claim| claim.cgroup.starts_with(&step.cgroup.freezer));
         let (attempt, scratch) = claim.map_or(
-            (Attempt { task: TaskId(step.inode), number: DIRECT }, declared.scratch),
+            (Attempt { task: TaskId(step.inode), number: DIRECT }, declaration.scratch),
             |claim| (claim.attempt, claim.scratch),
         );
         let (cgroup, allocation) =
             (Some(step.cgroup.clone()), claim.map(|it| it.allocation.clone()));
-        RunningTask { attempt, node: declared.node, scratch, cgroup, allocation }
+        RunningTask { attempt, node: declaration.node, scratch, cgroup, allocation }
     };
     steps.iter().map(task).collect()
 }

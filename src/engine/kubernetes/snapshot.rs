@@ -15,7 +15,8 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use super::{
-    Terms, constraints,
+    config::EngineConfig,
+    constraints,
     constraints::Known,
     demand::Amounts,
     pod::{Role, SeenPod},
@@ -29,27 +30,28 @@ use crate::{
 
 /// Taints that Kubernetes and cloud controllers keep on a node that cannot take pods yet.
 const SYSTEM_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
-/// The kubelet keeps this for five minutes after its disk was last short.
+/// The kubelet keeps this taint for five minutes after its disk was last short.
 const DISK_PRESSURE: &str = "node.kubernetes.io/disk-pressure";
 
 #[derive(Default)]
-pub(super) struct Picture {
+pub(super) struct ClusterSnapshot {
     pub pods: Watched<SeenPod>,
-    /// Only those with this state folder's label.
+    /// Only the nodes with this state folder's label.
     pub nodes: Watched<SeenNode>,
     pub daemon_sets: Watched<Option<PodSpec>>,
 }
 
-/// Things of one kind, by their uids.
+/// The objects of one kind, by uid.
 pub(super) struct Watched<T> {
-    pub things: BTreeMap<Key, T>,
-    /// False until all have been listed, and again from a failure of the watch until then.
+    pub objects: BTreeMap<Key, T>,
+    /// This is false until all objects have been listed, and again from a failure of the watch
+    /// until the next listing.
     pub is_fresh: bool,
 }
 
 impl<T> Default for Watched<T> {
     fn default() -> Self {
-        Self { things: BTreeMap::new(), is_fresh: false }
+        Self { objects: BTreeMap::new(), is_fresh: false }
     }
 }
 
@@ -63,7 +65,7 @@ pub(super) struct SeenNode {
     pub taints: Vec<Taint>,
     pub allocatable: Amounts,
     pub is_cordoned: bool,
-    /// Since when this process has seen it so.
+    /// Since when this process has seen the node as not ready.
     pub unready_since: Option<Instant>,
     created: Option<Timestamp>,
 }
@@ -90,18 +92,19 @@ impl SeenNode {
         }
     }
 
-    /// Any kubelet can claim an id, so of several with one id the first that lives has it.
+    /// Any kubelet can claim an id, so of several nodes with one id the oldest ready one gets it.
     fn rank(&self) -> (bool, Option<Timestamp>) {
         (self.unready_since.is_some(), self.created)
     }
 
     pub(super) fn takes_pods(&self) -> bool {
-        let is_systems = |it: &Taint| SYSTEM_TAINTS.iter().any(|prefix| it.key.starts_with(prefix));
-        self.unready_since.is_none() && !self.taints.iter().any(is_systems)
+        let is_system_taint =
+            |it: &Taint| SYSTEM_TAINTS.iter().any(|prefix| it.key.starts_with(prefix));
+        self.unready_since.is_none() && !self.taints.iter().any(is_system_taint)
     }
 
     /// Whether a new node would take a pod sooner than this one will.
-    pub(super) fn turns_pods_away(&self) -> bool {
+    pub(super) fn rejects_pods(&self) -> bool {
         self.is_cordoned || self.taints.iter().any(|it| it.key == DISK_PRESSURE)
     }
 
@@ -109,8 +112,8 @@ impl SeenNode {
         self.unready_since.map(|since| since.elapsed()).unwrap_or_default()
     }
 
-    /// Whether the pod is there still. Its deletion cannot be confirmed by a kubelet that has
-    /// fallen silent, so then it counts as done once Kubernetes's own time for it has passed.
+    /// Whether the pod is still on this node. A silent kubelet cannot confirm a deletion, so there
+    /// the pod counts as gone once its deletion deadline has passed.
     pub(super) fn hosts(&self, pod: &SeenPod) -> bool {
         pod.node.as_ref() == Some(&self.name)
             && pod.end.is_none()
@@ -120,7 +123,7 @@ impl SeenNode {
     pub(super) fn is_kept_by(&self, pod: &SeenPod) -> bool {
         match pod.role {
             Role::Daemon | Role::Static(_) => false,
-            // Its attempt is over. One that a lost agent left frozen would never go.
+            // The pod's attempt is over. A pod that a lost agent left frozen would never go.
             Role::Own { .. } if pod.is_overdue() => false,
             Role::Own { .. } | Role::Other(_) => self.hosts(pod),
         }
@@ -134,73 +137,73 @@ pub(super) fn template(
     daemon_set.spec?.template.spec
 }
 
-impl Picture {
+impl ClusterSnapshot {
     pub(super) fn is_fresh(&self) -> bool {
         self.pods.is_fresh && self.nodes.is_fresh && self.daemon_sets.is_fresh
     }
 
     pub(super) fn node(&self, id: NodeId) -> Option<&SeenNode> {
-        let claimants = self.nodes.things.values().filter(|node| node.id == Some(id));
+        let claimants = self.nodes.objects.values().filter(|node| node.id == Some(id));
         claimants.min_by_key(|node| node.rank())
     }
 
     pub(super) fn nodes_by_id(&self) -> BTreeMap<NodeId, &SeenNode> {
-        let mut nodes: Vec<_> = self.nodes.things.values().collect();
+        let mut nodes: Vec<_> = self.nodes.objects.values().collect();
         nodes.sort_by_key(|node| node.rank());
         nodes.into_iter().rev().filter_map(|node| Some((node.id?, node))).collect()
     }
 
     pub(super) fn node_named(&self, name: &str) -> Option<&SeenNode> {
-        self.nodes.things.values().find(|node| node.name == name)
+        self.nodes.objects.values().find(|node| node.name == name)
     }
 
     /// The pods of this server's Jobs, by the name of the Job.
     pub(super) fn own_pods(&self) -> impl Iterator<Item = (&str, &SeenPod)> {
-        self.pods.things.values().filter_map(|pod| match &pod.role {
+        self.pods.objects.values().filter_map(|pod| match &pod.role {
             Role::Own { job, .. } => Some((job.as_str(), pod)),
             Role::Daemon | Role::Static(_) | Role::Other(_) => None,
         })
     }
 
     /// What the DaemonSets take of a node with these labels.
-    fn overhead(&self, labels: &Labels, terms: &Terms) -> Overhead {
-        let known = Known { labels, taints: &terms.setup.settings.taints, types: None };
-        let templates = self.daemon_sets.things.values().flatten();
+    fn overhead(&self, labels: &Labels, config: &EngineConfig) -> Overhead {
+        let known = Known { labels, taints: &config.setup.settings.taints, types: None };
+        let templates = self.daemon_sets.objects.values().flatten();
         let landing = templates.filter(|pod| constraints::demands(pod, &known).is_ok());
         let sum = landing.fold(Amounts::default(), |sum, pod| sum.plus(&Amounts::of_pod(pod)));
         Overhead { cpus: sum.cpus(), memory: sum.memory() }
     }
 
     /// What a node has left for tasks. Its static pods, such as a proxy, are in no template.
-    pub(super) fn room(&self, node: &SeenNode, terms: &Terms) -> (Millicores, Bytes) {
-        let on_it = self.pods.things.values().filter(|pod| node.hosts(pod));
+    pub(super) fn room(&self, node: &SeenNode, config: &EngineConfig) -> (Millicores, Bytes) {
+        let on_it = self.pods.objects.values().filter(|pod| node.hosts(pod));
         let taken = on_it.fold(Amounts::default(), |sum, pod| match &pod.role {
             Role::Static(amounts) => sum.plus(amounts),
             _ => sum,
         });
-        let Overhead { cpus, memory } = self.overhead(&node.labels, terms);
+        let Overhead { cpus, memory } = self.overhead(&node.labels, config);
         let whole = &node.allocatable;
         (whole.cpus() - cpus - taken.cpus(), whole.memory() - memory - taken.memory())
     }
 
     /// The Nodes that have been silent for `silence` and have no pod left to wait for.
     pub(super) fn dead_nodes(&self, silence: Duration) -> impl Iterator<Item = &SeenNode> {
-        let silent = self.nodes.things.values().filter(move |it| it.unready_for() > silence);
-        silent.filter(|node| !self.pods.things.values().any(|pod| node.is_kept_by(pod)))
+        let silent = self.nodes.objects.values().filter(move |it| it.unready_for() > silence);
+        silent.filter(|node| !self.pods.objects.values().any(|pod| node.is_kept_by(pod)))
     }
 
-    pub(super) fn snapshot(&self, terms: &Terms) -> Snapshot {
+    pub(super) fn direct_work(&self, config: &EngineConfig) -> Snapshot {
         let nodes: BTreeMap<&str, &SeenNode> =
-            self.nodes.things.values().map(|node| (node.name.as_str(), node)).collect();
-        let tasks = self.pods.things.values().filter_map(|pod| {
+            self.nodes.objects.values().map(|node| (node.name.as_str(), node)).collect();
+        let tasks = self.pods.objects.values().filter_map(|pod| {
             let node = pod.node.as_deref().and_then(|name| nodes.get(name));
             let is_abandoned = node.is_some_and(|node| pod.end.is_none() && !node.hosts(pod));
             pod.as_task(node.and_then(|node| node.id)).filter(|_| !is_abandoned)
         });
-        let mut typical = terms.labels.clone();
+        let mut typical = config.labels.clone();
         let chosen = [(ARCH_LABEL, "amd64"), (MARKET_LABEL, "on-demand"), (NODE_LABEL, "n0")];
         typical.extend(chosen.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        Snapshot { tasks: tasks.collect(), overhead: self.overhead(&typical, terms) }
+        Snapshot { tasks: tasks.collect(), overhead: self.overhead(&typical, config) }
     }
 
     /// The Jobs whose pods have been given a node.

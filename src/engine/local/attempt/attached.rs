@@ -14,25 +14,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Errand, relay::Relay};
+use super::{context::AttemptContext, relay::Relay};
 use crate::{
-    engine::{Work, outcome::Ending},
+    engine::{Work, outcome::StopReason},
     host::{
         Locked, keeper,
-        keeper::{Exit, Tie},
+        keeper::{Exit, Mode},
     },
     protocol::{JobReport, ShortageMessage},
     task::TimeLimit,
 };
 
-/// A task that is held just before its time limit is looked at no more often than this.
+/// A task that is held just before its time limit is checked no more often than this.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
-impl Errand<'_> {
-    /// `complaint` is set to what the command said on standard error, if that could be read.
-    pub(super) fn attend(
+impl AttemptContext<'_> {
+    /// `shortage_message` is set if the command wrote one to standard error, and that could be
+    /// read.
+    pub(super) fn run_attached(
         &self,
-        complaint: &mut Option<ShortageMessage>,
+        shortage_message: &mut Option<ShortageMessage>,
     ) -> io::Result<Option<Exit>> {
         if !self.may_start {
             return Ok(None);
@@ -43,8 +44,8 @@ impl Errand<'_> {
         };
         let is_interactive = streams.has_input && io::stdin().is_terminal();
         let mut command =
-            self.prepare(if is_interactive { Tie::Foreground } else { Tie::Background })?;
-        self.give_share(&mut command)?;
+            self.prepare(if is_interactive { Mode::Foreground } else { Mode::Background })?;
+        self.assign_cpus_and_gpus(&mut command)?;
         command.stdin(if streams.has_input { Stdio::inherit() } else { Stdio::null() });
         let relay = Relay::connect(
             &mut command,
@@ -56,34 +57,35 @@ impl Errand<'_> {
             if let (Work::Command(_), Some(limit)) = (&self.work, self.start.request.time_limit) {
                 thread::Builder::new().spawn_scoped(scope, move || self.end_at(limit, &end))?;
             }
-            self.running.run(command, || self.report_start()).map(keeper::shell_status)
+            self.handle.run(command, || self.report_start()).map(keeper::shell_status)
         })?;
-        *complaint = relay.and_then(Relay::finish);
-        let was_signaled = self.running.ending().is_some();
-        Ok(Some(Exit { was_signaled, ..Exit::of(Ok(status), self.running.cgroup.as_ref()) }))
+        *shortage_message = relay.and_then(Relay::finish);
+        let was_signaled = self.handle.stop_reason().is_some();
+        Ok(Some(Exit { was_signaled, ..Exit::of(Ok(status), self.handle.cgroup.as_ref()) }))
     }
 
-    /// Returns early once the sender of `end` has been dropped. Holds do not count.
+    /// Stops the task at its time limit, not counting holds. Returns early once the sender of `end`
+    /// has been dropped.
     fn end_at(&self, limit: TimeLimit, end: &Receiver<()>) {
         let (began, mut left) = (Instant::now(), limit.get());
         while end.recv_timeout(left) == Err(RecvTimeoutError::Timeout) {
             let usage = self.shared.agent.usage(self.start.attempt).unwrap_or_default();
             left = (limit.get() + usage.held_for).saturating_sub(began.elapsed());
             if left.is_zero() {
-                return self.running.ask_to_end(Ending::TimedOut);
+                return self.handle.terminate(StopReason::TimedOut);
             }
             left = left.max(SHORTEST_WAIT);
         }
     }
 
-    /// Passes on what the runner has kept of the executors' output, and the notes that are new.
+    /// Prints what the runner has kept of the executors' output, and the notes that are new.
     pub(super) fn show(&self, report: JobReport) {
         let streams = &self.shared.streams;
         let (stdout, stderr) = (io::stdout(), io::stderr());
         let output = streams.output.as_ref().map_or(stdout.as_fd(), AsFd::as_fd);
         let errors = streams.errors.as_ref().map_or(stderr.as_fd(), AsFd::as_fd);
         for note in report.notes {
-            if self.shared.books.locked().notes_shown.insert(note.clone()) {
+            if self.shared.state.locked().notes_shown.insert(note.clone()) {
                 write(errors, &format!("note: {note}\n"));
             }
         }
@@ -95,6 +97,6 @@ impl Errand<'_> {
 }
 
 fn write(stream: BorrowedFd<'_>, text: &str) {
-    // With the stream closed, nobody is reading.
+    // If the stream is closed, nobody is reading.
     let _ = stream.try_clone_to_owned().and_then(|it| File::from(it).write_all(text.as_bytes()));
 }

@@ -16,37 +16,38 @@ use crate::{
     units::Elapsed,
 };
 
-/// Reasons for which a container waits, and would for ever.
-const HOPELESS: [&str; 2] = ["InvalidImageName", "ErrImageNeverPull"];
+/// Reasons for which a container would wait for ever.
+const PERMANENT_FAULTS: [&str; 2] = ["InvalidImageName", "ErrImageNeverPull"];
 const UNPULLED: [&str; 2] = ["ErrImagePull", "ImagePullBackOff"];
 /// The kubelet pauses for up to this long before it pulls again.
 const LONGEST_BACK_OFF: Duration = Duration::from_mins(5);
 /// A new node can be refused until it has its credentials. This gives the kubelet a second try.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(20);
-/// These may pass.
-const DOUBTFUL: [&str; 3] =
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// Reasons for waiting that may clear by themselves.
+const TRANSIENT_FAULTS: [&str; 3] =
     ["CreateContainerConfigError", "CreateContainerError", "RunContainerError"];
 const START_FAILURES: [&str; 2] = ["StartError", "ContainerCannotRun"];
 /// How the kubelet's message begins when it has evicted a pod to free its disk.
 const LOW_ON_DISK: [&str; 2] =
     ["The node was low on resource: ephemeral-storage", "The node was low on resource: inodes"];
 const TERMINATED: i32 = 143;
-/// The kubelet retries a network or a mount for ever. snugfit's own image may be queued behind others.
+/// The kubelet retries a network or a mount for ever. snugfit's own image may be queued behind
+/// others.
 const LONGEST_PREPARATION: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Progress {
-    /// With the scheduler's reason, if it has given one.
+    /// The pod has no node yet. This holds the scheduler's reason, if it has given one.
     Unplaced(Option<String>),
-    /// The kubelet is making its network and mounts, and nothing has run.
+    /// The kubelet is making the pod's network and mounts, and nothing has run.
     Preparing,
-    /// Between containers, which lasts as long as the executors' images take to pull.
+    /// The pod is between containers, for as long as the executors' images take to pull.
     Starting,
     /// A container cannot be started just now, for this reason.
     Stuck(String),
     /// The kubelet has failed to pull an image, for this reason, and will try again.
     Unpulled(String),
-    /// This container is the runner.
+    /// The runner is running in this container.
     Running(&'static str),
     Over(End),
 }
@@ -57,7 +58,7 @@ pub(super) enum End {
     Exited { container: &'static str, status: i32, was_out_of_memory: bool },
     /// A container will never start, for this reason.
     Unstartable(String),
-    /// Its node could not prepare it, for this reason. Another node may.
+    /// The pod's node could not prepare it, for this reason. Another node may succeed.
     Stalled(String),
     /// The kubelet's filesystem was full, as this message of its own says.
     EvictedForDisk(String),
@@ -75,13 +76,13 @@ impl Progress {
             Self::Stuck(reason) if waited > deadline => Some(End::Unstartable(reason.clone())),
             Self::Unpulled(reason) => {
                 // Between its tries, the kubelet may not say why.
-                let patience = match PullFailure::of(reason) {
-                    PullFailure::Permanent => REFUSAL_PATIENCE,
+                let timeout = match PullFailure::of(reason) {
+                    PullFailure::Permanent => REFUSAL_TIMEOUT,
                     PullFailure::Transient | PullFailure::Unknown => {
                         registry::RETRY_TIMEOUT + LONGEST_BACK_OFF
                     }
                 };
-                (waited > patience).then(|| End::Unstartable(reason.clone()))
+                (waited > timeout).then(|| End::Unstartable(reason.clone()))
             }
             Self::Preparing if waited > LONGEST_PREPARATION => Some(End::Stalled(format!(
                 "the kubelet could not make its pod's network or mounts in {}; `kubectl events` \
@@ -116,7 +117,7 @@ pub(super) fn progress(pod: &SeenPod) -> Progress {
         Some(end) if is_success(&end) => Some(end),
         _ if is_disrupted => Some(disruption(status)),
         end => start_failure(status)
-            .or_else(|| obstacle(status, &HOPELESS))
+            .or_else(|| obstacle(status, &PERMANENT_FAULTS))
             .map(End::Unstartable)
             .or(end),
     };
@@ -125,7 +126,7 @@ pub(super) fn progress(pod: &SeenPod) -> Progress {
             .any(|it| it.name == *name && it.state.as_ref().is_some_and(|it| it.running.is_some()))
     };
     let unpulled = obstacle(status, &UNPULLED).map(Progress::Unpulled);
-    match (end, obstacle(status, &DOUBTFUL).map(Progress::Stuck).or(unpulled)) {
+    match (end, obstacle(status, &TRANSIENT_FAULTS).map(Progress::Stuck).or(unpulled)) {
         (Some(end), _) => Progress::Over(end),
         _ if pod.end.is_some() => Progress::Over(End::Removed),
         _ if pod.node.is_none() => {
@@ -163,18 +164,18 @@ fn is_among(reason: &Option<String>, reasons: &[&str]) -> bool {
 fn start_failure(status: &PodStatus) -> Option<String> {
     containers(status).find_map(|container| {
         let failure = ended(container).filter(|it| is_among(&it.reason, &START_FAILURES))?;
-        Some(complaint(container, &failure.message))
+        Some(describe_fault(container, &failure.message))
     })
 }
 
 fn obstacle(status: &PodStatus, reasons: &[&str]) -> Option<String> {
     containers(status).find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        is_among(&waiting.reason, reasons).then(|| complaint(container, &waiting.message))
+        is_among(&waiting.reason, reasons).then(|| describe_fault(container, &waiting.message))
     })
 }
 
-fn complaint(container: &ContainerStatus, message: &Option<String>) -> String {
+fn describe_fault(container: &ContainerStatus, message: &Option<String>) -> String {
     let ContainerStatus { name, image, .. } = container;
     format!(
         "the container {name} ({image}) cannot start: {}",
@@ -182,8 +183,8 @@ fn complaint(container: &ContainerStatus, message: &Option<String>) -> String {
     )
 }
 
-/// `complaints` is what the runner printed besides its report.
-pub(super) fn outcome(end: End, report: &JobReport, complaints: &str, usage: &Usage) -> Outcome {
+/// `errors` is what the runner printed besides its report.
+pub(super) fn outcome(end: End, report: &JobReport, errors: &str, usage: &Usage) -> Outcome {
     match end {
         End::Exited { status, was_out_of_memory, .. } => {
             let exit = Exit {
@@ -192,7 +193,7 @@ pub(super) fn outcome(end: End, report: &JobReport, complaints: &str, usage: &Us
                 oom_kills: was_out_of_memory.into(),
             };
             outcome::outcome(Some(exit), None, (report, usage), |status| {
-                runner_fault(status, report, complaints)
+                runner_fault(status, report, errors)
             })
         }
         End::Unstartable(reason) => Outcome::RunnerFailed(reason),
@@ -205,10 +206,10 @@ pub(super) fn outcome(end: End, report: &JobReport, complaints: &str, usage: &Us
     }
 }
 
-/// The last report among what the runner has printed, and the last line that is none.
+/// The last report in what the runner has printed, and the last line that is not a report.
 pub(super) fn read_log(log: &str) -> (Option<JobReport>, &str) {
     let report = |line: &str| serde_json::from_str::<JobReport>(line).ok();
     // The first line may be the end of a long report.
-    let is_complaint = |line: &&str| !line.ends_with('}');
-    (log.lines().rev().find_map(report), log.lines().rfind(is_complaint).unwrap_or_default())
+    let is_error = |line: &&str| !line.ends_with('}');
+    (log.lines().rev().find_map(report), log.lines().rfind(is_error).unwrap_or_default())
 }

@@ -1,9 +1,9 @@
-//! What is wanted of Batch: a machine for each node, and a task for each attempt.
+//! What is wanted from Batch: a machine for each node, and a task for each attempt.
 //!
-//! Batch names a pool's machines itself, so which one is which node's is kept in a file.
+//! Batch names a pool's machines itself, so a file records which machine belongs to which node.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     fs::File,
     io,
@@ -18,25 +18,27 @@ use serde_json::Value;
 
 use super::model::Task;
 use crate::{
+    engine::{Report, attempt_table::AttemptTable},
     host::at,
-    model::{Attempt, CloudError, Fact, Market, Measurements, NodeId, Outcome, Usable},
+    model::{CloudError, Market, NodeId, Usable},
     protocol::JobReport,
 };
 
 /// A pool, and the job through which it gets its tasks. Once none of its nodes is wanted it takes
-/// no new one, so no id is ever used again, and a slow deletion holds nothing up.
+/// no new node, so no id is ever used again and a slow deletion holds nothing up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Home {
+pub(super) struct PoolJob {
     pub job: String,
     pub pool: String,
     pub node_type: String,
     pub market: Market,
-    /// Stands for the settings that the pool was made with, most of which cannot be changed.
+    /// A hash of the settings that the pool was made with, most of which cannot be changed. For the
+    /// user's pool it is the pool's id.
     pub recipe: String,
 }
 
-impl Home {
-    pub(super) fn is_users(&self) -> bool {
+impl PoolJob {
+    pub(super) fn is_users_pool(&self) -> bool {
         self.job != self.pool
     }
 }
@@ -44,32 +46,41 @@ impl Home {
 /// A node's claim on a machine of its pool.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Lease {
-    pub home: Home,
-    /// There is none until one is ready, and never one in the user's pool.
+    #[serde(rename = "home")]
+    pub pool_job: PoolJob,
+    /// This is `None` until a machine is ready, and always in the user's pool.
     pub machine: Option<String>,
-    /// Known once the node has joined.
+    /// The node's size, once it has joined.
     pub usable: Option<Usable>,
     pub is_leaving: bool,
-    /// Why it never joined.
+    /// Why the node never joined.
     #[serde(skip)]
     pub refusal: Option<CloudError>,
     #[serde(skip)]
     pub closing: Option<Closing>,
-    /// Whether its machine has been seen to take no more tasks.
+    /// Whether the node's machine has been seen to take no more tasks.
     #[serde(skip)]
-    pub is_shut: bool,
+    pub is_unschedulable: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Closing {
-    /// Whether it was empty, if that has been said since it was last asked.
+    /// The latest answer to whether the node is empty, since it was last closed.
     pub answer: Option<bool>,
 }
 
 impl Lease {
-    pub(super) fn new(home: Home) -> Self {
+    pub(super) fn new(pool_job: PoolJob) -> Self {
         let (machine, usable, refusal, closing) = Default::default();
-        Self { home, machine, usable, is_leaving: false, refusal, closing, is_shut: false }
+        Self {
+            pool_job,
+            machine,
+            usable,
+            is_leaving: false,
+            refusal,
+            closing,
+            is_unschedulable: false,
+        }
     }
 
     pub(super) fn lacks_machine(&self) -> bool {
@@ -82,61 +93,44 @@ impl Lease {
 }
 
 /// An attempt that Batch has been, or is to be, given.
-#[derive(Clone)]
-pub(super) struct Errand {
-    pub node: NodeId,
+#[derive(Default)]
+pub(super) struct ActiveAttempt {
     pub job: String,
     /// The task to submit, until Batch has been seen to have it.
     pub unsent: Option<Arc<Value>>,
-    pub has_started: bool,
     pub is_canceled: bool,
-    pub outcome: Option<Outcome>,
-    pub report: Arc<JobReport>,
+    pub report: JobReport,
     /// Whether someone has read the report since it was last fetched.
     pub is_watched: bool,
 }
 
-impl Errand {
-    /// Where it stands, if it has got anywhere.
-    pub(super) fn fact(&self, attempt: Attempt) -> Option<Fact> {
-        match self.outcome.clone() {
-            Some(outcome) => {
-                let measured = Measurements { ran_for: self.report.ran_for, peak_scratch: None };
-                Some(Fact::Ended { attempt, outcome, measured })
-            }
-            None => self.has_started.then_some(Fact::Started(attempt)),
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Books {
+pub(super) struct State {
     file: PathBuf,
     pub leases: BTreeMap<NodeId, Lease>,
-    /// Of launches that have left nothing, until their callers hear of them.
+    /// The errors of launches that have left nothing behind, until their callers collect them.
     pub refusals: BTreeMap<NodeId, CloudError>,
-    pub errands: BTreeMap<Attempt, Errand>,
-    /// An earlier server's attempts that have yet to be started again. None until that is known.
-    pub inherited: Option<BTreeSet<Attempt>>,
+    pub attempts: AttemptTable<ActiveAttempt>,
     /// What went wrong in the latest round, by job.
     pub faults: BTreeMap<String, CloudError>,
     /// When each pool was last given a formula, if that was lately.
     pub formulas: BTreeMap<String, Instant>,
-    /// Whether there is reason not to wait for the next round.
-    pub has_news: bool,
+    /// Whether something has changed that should bring the next round forward.
+    pub is_dirty: bool,
     pub is_over: bool,
 }
 
-impl Books {
-    pub(super) fn open(file: PathBuf) -> io::Result<Self> {
+impl State {
+    pub(super) fn open(file: PathBuf, report: Report) -> io::Result<Self> {
         let leases = match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
-        Ok(Self { leases: leases.map_err(at(&file))?, file, ..Self::default() })
+        let (leases, attempts) = (leases.map_err(at(&file))?, AttemptTable::new(report));
+        let (refusals, faults, formulas, is_dirty, is_over) = Default::default();
+        Ok(Self { file, leases, refusals, attempts, faults, formulas, is_dirty, is_over })
     }
 
-    /// It must outlast a power cut, or the tasks in a forgotten pool would be run twice.
+    /// The file must survive a power cut, or the tasks in a forgotten pool would be run twice.
     pub(super) fn save(&self) -> Result<(), CloudError> {
         let draft = self.file.with_added_extension("draft");
         let save = || {
@@ -149,26 +143,24 @@ impl Books {
         save().map_err(|error| CloudError::OutcomeUnknown(at(&self.file)(error).to_string()))
     }
 
-    pub(super) fn homes(&self) -> Vec<Home> {
+    pub(super) fn pool_jobs(&self) -> Vec<PoolJob> {
         let by_job: BTreeMap<_, _> =
-            self.leases.values().map(|it| (&it.home.job, &it.home)).collect();
+            self.leases.values().map(|it| (&it.pool_job.job, &it.pool_job)).collect();
         by_job.into_values().cloned().collect()
     }
 
     pub(super) fn leases_in<'a>(
         &'a mut self,
-        home: &'a Home,
+        pool_job: &'a PoolJob,
     ) -> impl DoubleEndedIterator<Item = (NodeId, &'a mut Lease)> {
         let all = self.leases.iter_mut().map(|(&node, lease)| (node, lease));
-        all.filter(move |(_, lease)| lease.home.job == home.job)
+        all.filter(move |(_, lease)| lease.pool_job.job == pool_job.job)
     }
 
-    /// Whether the task's end is stored, or nobody asked for it. One that is not snugfit's is not.
+    /// Whether the task's end is stored, or nobody asked for the task. This is false for a task
+    /// that is not snugfit's.
     pub(super) fn has_forgotten(&self, task: &Task) -> bool {
-        task.attempt().is_some_and(|attempt| {
-            !self.errands.contains_key(&attempt)
-                && self.inherited.as_ref().is_some_and(|it| !it.contains(&attempt))
-        })
+        task.attempt().is_some_and(|attempt| self.attempts.is_forgotten(attempt))
     }
 
     /// Whether the task still needs its machine, if only for its report.
@@ -178,7 +170,6 @@ impl Books {
 
     /// Whether any attempt may be counting on the node.
     pub(super) fn has_work_for(&self, node: NodeId) -> bool {
-        self.inherited.as_ref().is_none_or(|attempts| !attempts.is_empty())
-            || self.errands.values().any(|errand| errand.node == node && errand.outcome.is_none())
+        self.attempts.awaits_inherited() || !self.attempts.is_node_empty(node)
     }
 }

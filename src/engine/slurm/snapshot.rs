@@ -1,0 +1,58 @@
+//! Slurm's nodes and jobs at one moment.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    time::Instant,
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    commands,
+    names::Names,
+    rows::{JobRow, NodeRow, Phase, hosts},
+};
+use crate::model::NodeId;
+
+pub(super) struct ClusterSnapshot {
+    /// The snapshot shows everything that was done before this time.
+    pub asked_at: Instant,
+    /// This server's nodes. They are listed before the jobs, so a job that got onto a node before
+    /// it was closed is in `jobs`.
+    pub nodes: BTreeMap<NodeId, NodeRow>,
+    pub jobs: Vec<JobRow>,
+    /// The nodes that jobs are on, listed or not: `sinfo` leaves out a node that is in no
+    /// partition.
+    busy: BTreeSet<NodeId>,
+    /// The positions in `jobs` of this server's own jobs, by name.
+    own_jobs: FxHashMap<String, Vec<usize>>,
+}
+
+impl ClusterSnapshot {
+    pub(super) fn take(names: &Names) -> io::Result<Self> {
+        let asked_at = Instant::now();
+        let own = |row: NodeRow| Some((names.node_called(&row.name)?, row));
+        let nodes = commands::nodes()?.into_iter().filter_map(own).collect();
+        let (jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
+        for (position, job) in jobs.iter().enumerate().filter(|(_, job)| names.is_own_job(job)) {
+            own_jobs.entry(job.name.clone()).or_default().push(position);
+        }
+        let placed = jobs.iter().filter(|job| job.phase() == Phase::Placed);
+        let busy = placed.flat_map(|job| hosts(&job.node_list));
+        let busy = busy.filter_map(|name| names.node_called(&name)).collect();
+        Ok(Self { asked_at, nodes, jobs, busy, own_jobs })
+    }
+
+    pub(super) fn has_jobs_on(&self, node: NodeId) -> bool {
+        self.busy.contains(&node)
+    }
+
+    /// A name has several jobs if the reply to a submission was lost.
+    pub(super) fn own_jobs_called(
+        &self,
+        name: &str,
+    ) -> impl Iterator<Item = &JobRow> + Clone + use<'_> {
+        self.own_jobs.get(name).into_iter().flatten().map(|&at| &self.jobs[at])
+    }
+}
