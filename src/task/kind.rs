@@ -1,6 +1,9 @@
 //! What a task shares with its scatter siblings, told from its name.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
+
+/// What a task shares with its scatter siblings. Run times and scratch use are learned by kind.
+pub(crate) type Kind = Arc<str>;
 
 const UUID_LENGTH: usize = 36;
 

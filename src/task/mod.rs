@@ -1,15 +1,15 @@
 //! Tasks and what they ask for.
 
 mod activity;
-mod detail;
 mod direct;
 mod kind;
+mod program;
 mod time_limit;
 
 pub(crate) use activity::Activity;
-pub(crate) use detail::{Details, Kind, Program};
 pub(crate) use direct::{Direct, Feature, Rule};
-pub(crate) use kind::{cromwell_call, kind_of, shard_name, snakemake_run, without_tag};
+pub(crate) use kind::{Kind, cromwell_call, kind_of, shard_name, snakemake_run, without_tag};
+pub(crate) use program::Program;
 pub(crate) use time_limit::TimeLimit;
 
 use std::sync::Arc;

@@ -4,16 +4,12 @@ use std::{collections::BTreeMap, fmt};
 
 use serde_json::{Map, Value};
 
+use super::origin::{Invalid, Origin};
 use crate::units::{Bytes, excerpt};
 
 const MAX_DEPTH: usize = 16;
 /// A parsed value takes some hundred times the room of its shortest text.
 const MAX_VALUES: usize = 250_000;
-
-/// Why a task was refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Invalid(pub(super) String);
 
 pub(super) fn parse(body: &[u8]) -> Result<Value, Invalid> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
@@ -22,7 +18,7 @@ pub(super) fn parse(body: &[u8]) -> Result<Value, Invalid> {
         .map_err(|error| Invalid(format!("the body is not JSON: {error}; send one TES task")))
 }
 
-/// Counts before anything is built.
+/// Refuses a body that is too deep or too large, before any value is built.
 fn check_shape(body: &[u8]) -> Result<(), Invalid> {
     let (mut depth, mut values, mut is_in_text) = (0_usize, 0, false);
     let mut bytes = body.iter();
@@ -48,14 +44,19 @@ fn check_shape(body: &[u8]) -> Result<(), Invalid> {
 }
 
 /// A value and where it was found, such as `inputs[2].path`.
-pub(super) struct Field {
+pub(super) struct Field<'a> {
     place: String,
     value: Value,
+    origin: &'a Origin,
 }
 
-impl Field {
-    pub(super) fn root(value: Value) -> Self {
-        Self { place: String::new(), value }
+impl<'a> Field<'a> {
+    pub(super) fn root(value: Value, origin: &'a Origin) -> Self {
+        Self { place: String::new(), value, origin }
+    }
+
+    pub(super) fn origin(&self) -> &'a Origin {
+        self.origin
     }
 
     pub(super) fn place(&self) -> &str {
@@ -65,6 +66,11 @@ impl Field {
     pub(super) fn refuse(&self, fault: impl fmt::Display) -> Invalid {
         let place = if self.place.is_empty() { "the body" } else { &self.place };
         Invalid(format!("{place}: {fault}"))
+    }
+
+    /// Reports a fault in this value that matters only to the runner.
+    pub(super) fn defer(&self, fault: impl fmt::Display) -> Result<(), Invalid> {
+        self.origin.defer(self.refuse(fault))
     }
 
     fn mistyped(&self, wanted: &str) -> Invalid {
@@ -84,36 +90,56 @@ impl Field {
         self.value.as_str().is_some_and(str::is_empty)
     }
 
+    pub(super) fn is_empty_list(&self) -> bool {
+        self.value.as_array().is_some_and(Vec::is_empty)
+    }
+
     pub(super) fn as_str(&self) -> Option<&str> {
         self.value.as_str()
     }
 
-    /// A string that may hold any character.
-    pub(super) fn content(self, limit: Bytes) -> Result<String, Invalid> {
+    /// A string's text, nothing for null, and any other value as JSON.
+    pub(super) fn into_written(self) -> String {
         match self.value {
-            Value::String(ref text) if text.len() as u64 > limit.get() => {
-                let is_small = limit < Bytes::mib(1);
-                let limit =
-                    if is_small { format!("{} KiB", limit.get() >> 10) } else { limit.to_string() };
-                Err(self.refuse(format_args!("it is longer than the limit of {limit}; shorten it")))
-            }
+            Value::Null => String::new(),
+            Value::String(text) => text,
+            other => other.to_string(),
+        }
+    }
+
+    /// A string of any length.
+    pub(super) fn string(self) -> Result<String, Invalid> {
+        match self.value {
             Value::String(text) => Ok(text),
             _ => Err(self.mistyped("a string")),
         }
     }
 
+    /// A string that may hold any character.
+    pub(super) fn content(self, limit: Bytes) -> Result<String, Invalid> {
+        if self.as_str().is_some_and(|text| text.len() as u64 > limit.get()) {
+            let is_small = limit < Bytes::mib(1);
+            let limit =
+                if is_small { format!("{} KiB", limit.get() >> 10) } else { limit.to_string() };
+            self.defer(format_args!("it is longer than the limit of {limit}; shorten it"))?;
+        }
+        self.string()
+    }
+
     /// A string that can be a path, an argument or a name.
     pub(super) fn text(self, limit: Bytes) -> Result<String, Invalid> {
         if self.as_str().is_some_and(|text| text.contains('\0')) {
-            return Err(self.refuse("it holds a NUL character; remove that"));
+            self.defer("it holds a NUL character; remove that")?;
         }
         self.content(limit)
     }
 
-    /// Like [`Self::text`], but a number or a switch is taken as it is written.
+    /// Like [`Self::text`], but in a request a number or a switch is taken as it is written.
     pub(super) fn scalar(self, limit: Bytes) -> Result<String, Invalid> {
         match self.value {
-            Value::Number(_) | Value::Bool(_) => Ok(self.value.to_string()),
+            Value::Number(_) | Value::Bool(_) if self.origin.is_loose_about_strings() => {
+                Ok(self.value.to_string())
+            }
             _ => self.text(limit),
         }
     }
@@ -141,7 +167,7 @@ impl Field {
         if count <= limit {
             return Ok(());
         }
-        Err(self.refuse(format_args!("{count} entries are over the limit of {limit}; send fewer")))
+        self.defer(format_args!("{count} entries are over the limit of {limit}; send fewer"))
     }
 
     pub(super) fn list<T>(
@@ -153,11 +179,14 @@ impl Field {
             return Err(self.mistyped("a list"));
         };
         self.check_count(items.len(), limit)?;
-        let item = |(index, value)| read(Self { place: format!("{}[{index}]", self.place), value });
+        let origin = self.origin;
+        let item = |(index, value)| {
+            read(Self { place: format!("{}[{index}]", self.place), value, origin })
+        };
         items.into_iter().enumerate().map(item).collect()
     }
 
-    /// An object of strings. An entry that is null is left out: Cromwell sends such tags.
+    /// An object of strings. In a request, a null entry is left out: Cromwell sends such tags.
     pub(super) fn map(
         mut self,
         limit: usize,
@@ -165,17 +194,20 @@ impl Field {
     ) -> Result<BTreeMap<String, String>, Invalid> {
         let entries = self.take_entries()?;
         self.check_count(entries.len(), limit)?;
+        let origin = self.origin;
         let entry = |(key, value): (String, Value)| {
-            let key_field = Self { place: format!("a key of {}", self.place), value: key.into() };
+            let key_field =
+                Self { place: format!("a key of {}", self.place), value: key.into(), origin };
             let key = key_field.text(key_limit)?;
-            let field = Self { place: format!("{}.{}", self.place, excerpt(&key)), value };
+            let field = Self { place: format!("{}.{}", self.place, excerpt(&key)), value, origin };
             Ok((key, field.scalar(value_limit)?))
         };
-        entries.into_iter().filter(|(_, value)| !value.is_null()).map(entry).collect()
+        let is_left_out = |value: &Value| value.is_null() && origin.is_loose_about_strings();
+        entries.into_iter().filter(|(_, value)| !is_left_out(value)).map(entry).collect()
     }
 
-    pub(super) fn object(mut self) -> Result<Object, Invalid> {
-        Ok(Object { entries: self.take_entries()?, place: self.place })
+    pub(super) fn object(mut self) -> Result<Object<'a>, Invalid> {
+        Ok(Object { entries: self.take_entries()?, place: self.place, origin: self.origin })
     }
 
     fn take_entries(&mut self) -> Result<Map<String, Value>, Invalid> {
@@ -184,28 +216,53 @@ impl Field {
 }
 
 /// An object whose known keys are taken one by one.
-pub(super) struct Object {
+pub(super) struct Object<'a> {
     place: String,
     entries: Map<String, Value>,
+    origin: &'a Origin,
 }
 
-impl Object {
+impl<'a> Object<'a> {
+    pub(super) fn origin(&self) -> &'a Origin {
+        self.origin
+    }
+
+    /// The keys that were not taken.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| !value.is_null())
+    }
+
+    pub(super) fn keep_only(&mut self, keys: &[&str]) {
+        self.entries.retain(|key, _| keys.contains(&key.as_str()));
+    }
+
+    pub(super) fn into_fields(mut self) -> impl Iterator<Item = (String, Field<'a>)> {
+        std::mem::take(&mut self.entries).into_iter().map(move |(key, value)| {
+            let field = Field { place: self.place_of(&excerpt(&key)), value, origin: self.origin };
+            (key, field)
+        })
+    }
+
     pub(super) fn place_of(&self, key: &str) -> String {
         if self.place.is_empty() { key.to_owned() } else { format!("{}.{key}", self.place) }
     }
 
-    /// Null is as good as absent, and protobuf's camelCase as good as `key`.
-    pub(super) fn take(&mut self, key: &str) -> Option<Field> {
+    /// Null counts as absent. `key` is also found in protobuf's camelCase.
+    pub(super) fn take(&mut self, key: &str) -> Option<Field<'a>> {
         let camel_case = key.contains('_').then(|| self.entries.remove(&camel_case(key))).flatten();
         let spellings = [self.entries.remove(key), camel_case];
         let value = spellings.into_iter().flatten().find(|value| !value.is_null())?;
-        Some(Field { place: self.place_of(key), value })
+        Some(Field { place: self.place_of(key), value, origin: self.origin })
     }
 
     pub(super) fn optional<T>(
         &mut self,
         key: &str,
-        read: impl FnOnce(Field) -> Result<T, Invalid>,
+        read: impl FnOnce(Field<'a>) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
         self.take(key).map(read).transpose()
     }
@@ -214,7 +271,7 @@ impl Object {
     pub(super) fn filled<T>(
         &mut self,
         key: &str,
-        read: impl FnOnce(Field) -> Result<T, Invalid>,
+        read: impl FnOnce(Field<'a>) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
         self.take(key).filter(|field| !field.is_empty_text()).map(read).transpose()
     }

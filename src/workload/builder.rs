@@ -4,9 +4,10 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{Requests, TaskDefaults, Workload};
+use super::{Requests, TaskDefaults, Workload, details::Details};
 use crate::{
-    task::{Details, Program, Request, Task, TimeLimit, kind_of},
+    task::{Program, Request, Task, TimeLimit, kind_of},
+    tes::FileTask,
     units::{Arch, Bytes, Elapsed, Gpus, Millicores},
 };
 
@@ -39,6 +40,7 @@ pub(super) struct Entry<'a> {
     pub parents: Box<[usize]>,
     pub has_image: bool,
     pub program: Option<Program>,
+    pub tes: Option<Arc<FileTask>>,
 }
 
 /// An entry that is past a limit.
@@ -92,6 +94,7 @@ impl<'a> Builder<'a> {
                 disk_used: entry.disk_used,
                 parents: entry.parents,
                 program: entry.program.map(Arc::new),
+                tes: entry.tes,
             }),
         }
         Ok(())

@@ -1,12 +1,12 @@
-//! Numbers and lists, as both JSON formats hold them.
+//! Numbers, lists and objects, as task files in JSON hold them.
 
 use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer, de,
-    de::{SeqAccess, Visitor},
+    de::{MapAccess, SeqAccess, Visitor},
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::sheet::MAX_ROWS;
 
@@ -63,5 +63,87 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
             list.push(entry);
         }
         Ok(List(list))
+    }
+}
+
+/// The keys of a TES task that a file may not repeat, each with all its spellings.
+const SINGLE_KEYS: [&[&str]; 16] = [
+    &["id"],
+    &["name"],
+    &["resources"],
+    &["executors"],
+    &["inputs"],
+    &["outputs"],
+    &["volumes"],
+    &["cpu_cores", "cpuCores"],
+    &["ram_gb", "ramGb"],
+    &["disk_gb", "diskGb"],
+    &["preemptible"],
+    &["backend_parameters", "backendParameters"],
+    &["image"],
+    &["command"],
+    &["env"],
+    &["stdin"],
+];
+
+/// A value that repeats none of [`SINGLE_KEYS`]. A plain [`Value`] would quietly keep the last.
+pub(super) struct UniqueKeys(pub Value);
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(UniqueKeysVisitor).map(Self)
+    }
+}
+
+struct UniqueKeysVisitor;
+
+impl<'de> Visitor<'de> for UniqueKeysVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, entries: A) -> Result<Value, A::Error> {
+        let List(entries) = ListVisitor::<UniqueKeys>(PhantomData).visit_seq(entries)?;
+        Ok(entries.into_iter().map(|UniqueKeys(value)| value).collect())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut object = Map::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            let spellings = SINGLE_KEYS.iter().find(|spellings| spellings.contains(&key.as_str()));
+            if let Some(spellings) = spellings
+                && spellings.iter().any(|&spelling| object.contains_key(spelling))
+            {
+                return Err(de::Error::duplicate_field(spellings[0]));
+            }
+            object.insert(key, entries.next_value::<UniqueKeys>()?.0);
+        }
+        Ok(object.into())
     }
 }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod defaults;
+mod details;
 mod json;
 mod json_values;
 mod measured;
@@ -15,7 +16,7 @@ mod wfformat;
 mod tests;
 
 pub(crate) use defaults::{TaskDefaults, TaskRule};
-
+pub(crate) use details::Details;
 pub(crate) use numbered::{Numbered, Row, TooManyTasks};
 pub(crate) use tes::read_document;
 
@@ -23,7 +24,7 @@ use std::{fs::File, io, io::Read, path::Path};
 
 use crate::{
     sheet::{Problem, Problems, Sheet, Source},
-    task::{Details, Kind, Task},
+    task::{Kind, Task},
     units::{Bytes, printable},
 };
 use builder::Builder;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::Workload;
+use super::{Workload, details::Details};
 use crate::{
     model::{Submission, TaskId},
-    task::{Details, Task},
+    task::Task,
 };
 
 /// Every task is remembered, with its attempts, until the summary.

@@ -11,9 +11,9 @@ use crate::{
     protocol::{Job, Retries, RunnerSettings},
     runner,
     store::NewTask,
-    task::{Details, Program, Request, Task},
+    task::{Program, Request, Task},
     tes,
-    workload::{Numbered, Row, TooManyTasks, Workload},
+    workload::{Details, Numbered, Row, TooManyTasks, Workload},
 };
 
 /// The variable that gives each task its position in its row, from 0.
@@ -131,7 +131,7 @@ impl TaskList {
             program.env.extend([self.index_variable(task)]);
             return Ok(Work::Command(program));
         }
-        let folder = program.tes.is_none().then(env::current_dir).transpose();
+        let folder = self.tasks.row(task).details.tes.is_none().then(env::current_dir).transpose();
         let attached_to = folder.map_err(|error| format!("the current folder: {error}"))?;
         let job = Job::new(self.document(task)?, start.request.clone(), self.runner.clone());
         let retries = job.has_outputs().then(|| {
@@ -161,7 +161,7 @@ impl TaskList {
     }
 
     fn document(&self, task: TaskId) -> Result<tes::Document, String> {
-        let mut document = accept(&self.program(task))?.document;
+        let mut document = accept(&self.tasks.row(task).details)?.document;
         for executor in &mut document.executors {
             executor.env.get_or_insert_default().extend([self.index_variable(task)]);
         }
@@ -188,8 +188,9 @@ fn check_runnable(
 ) -> Result<Vec<String>, TaskListError> {
     let task = row.task.name.clone();
     let Some(program) = &row.details.program else { return Err(TaskListError::NoCommand(task)) };
-    match (&program.image, program.unsupported) {
-        (Some(_), _) => accept(program)
+    let needs_runner_for = row.details.tes.as_ref().and_then(|tes| tes.needs_runner_for());
+    match (&program.image, needs_runner_for) {
+        (Some(_), _) => accept(&row.details)
             .and_then(|it| runner::check(&it.document, settings).map(|()| it.warnings))
             .map_err(|fault| TaskListError::Invalid { task, fault }),
         (None, _) if location == Location::Remote => Err(TaskListError::NoImageForRemote(task)),
@@ -199,14 +200,15 @@ fn check_runnable(
 }
 
 /// The document of a program with an image, and the warnings about it.
-fn accept(program: &Program) -> Result<tes::Accepted, String> {
-    if let Some(json) = &program.tes {
-        return tes::read(json.as_bytes()).map_err(|error| error.to_string());
+fn accept(details: &Details) -> Result<tes::Accepted, String> {
+    if let Some(task) = &details.tes {
+        return task.accepted().cloned().map_err(ToString::to_string);
     }
+    let Program { argv, image, env } = details.program.as_deref().cloned().unwrap_or_default();
     let executor = tes::Executor {
-        image: program.image.clone().unwrap_or_default(),
-        command: program.argv.clone(),
-        env: Some(program.env.clone()),
+        image: image.unwrap_or_default(),
+        command: argv,
+        env: Some(env),
         ..tes::Executor::default()
     };
     let document = tes::Document { executors: vec![executor], ..tes::Document::default() };

@@ -21,9 +21,9 @@ use crate::{
     control::{ControlSettings, Ledger},
     model::{Action, CloudCall, EventKind, Fact, Launch, Summary, TaskId, TaskState},
     plan::Policy,
-    task::{Details, Request, Task},
+    task::{Request, Task},
     units::{Bytes, Dollars, Millicores},
-    workload::{Numbered, Workload},
+    workload::{Details, Numbered, Workload},
 };
 
 const fn seconds(count: u64) -> Duration {

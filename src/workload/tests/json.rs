@@ -29,7 +29,8 @@ fn tes_tasks_are_read_alone_or_in_any_kind_of_list() {
     assert_eq!((request.disk, request.spot), (Bytes::gib(30 + 2), Some(false)));
     let program = read.details[0].program.as_deref().unwrap();
     assert_eq!(program.argv, ["sort", "-n"]);
-    assert_eq!((&*program.env["LANG"], program.unsupported), ("C", None));
+    assert_eq!(&*program.env["LANG"], "C");
+    assert_eq!(read.details[0].tes.as_ref().unwrap().needs_runner_for(), None);
     let list = json!([task, task]);
     for text in [list.to_string(), json!({"tasks": list}).to_string(), format!("{task}\n{task}")] {
         assert_eq!(workload(&text).tasks, [read.tasks[0].clone(), read.tasks[0].clone()]);
@@ -63,7 +64,7 @@ fn a_tes_task_that_is_more_than_a_command_says_so() {
         let mut task = tes(Value::Null);
         task[key] = value;
         let read = workload(&task.to_string());
-        assert_eq!(read.details[0].program.as_ref().unwrap().unsupported, Some(need));
+        assert_eq!(read.details[0].tes.as_ref().unwrap().needs_runner_for(), Some(need));
     }
 }
 
@@ -78,6 +79,8 @@ fn json_that_is_no_task_is_refused() {
         (json!({"hello": 1}).to_string(), "neither a TES task"),
         ("{\n\"name\": \"a\",\n}".into(), "line 3, column 1: not valid JSON"),
         ("[{\"name\": ".into(), "ends too early"),
+        (r#"{"resources": {"ram_gb": 1, "ramGb": 2}}"#.into(), "duplicate field `ram_gb`"),
+        (r#"{"resources": {}, "resources": {}}"#.into(), "duplicate field `resources`"),
         ("[1]".into(), "expected a TES task"),
         (format!("{{\"resources\": {{\"ram_gb\": {}", "[".repeat(100_000)), "line 1"),
     ] {

@@ -1,0 +1,27 @@
+//! What is known of a task besides its request: what it runs, and how it went when it was traced.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    task::{Kind, Program},
+    tes::FileTask,
+    units::Bytes,
+};
+
+/// The part of a [`Task`](crate::task::Task) that planning has no use for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Details {
+    pub kind: Kind,
+    /// False when the request's disk is only the default, which learning may replace.
+    pub declares_disk: bool,
+    /// The earliest time since the start at which the task is submitted.
+    pub submit: Duration,
+    pub duration: Option<Duration>,
+    /// The most scratch that the task really uses.
+    pub disk_used: Option<Bytes>,
+    /// Positions in the workload of the tasks that must complete first.
+    pub parents: Box<[usize]>,
+    pub program: Option<Arc<Program>>,
+    /// The whole of a TES task. `program` is only its first executor.
+    pub tes: Option<Arc<FileTask>>,
+}
