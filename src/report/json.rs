@@ -1,24 +1,14 @@
 //! Writing JSON as a stream, so that a long list is never held in memory twice.
 
-use std::{io, io::Write, panic::resume_unwind, thread, time::Duration};
+use std::{io, io::Write, time::Duration};
 
-use serde::{
-    Serialize, Serializer,
-    ser::{Error, SerializeSeq},
-};
+use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
-
-const FEW_ITEMS: usize = 32;
-const ITEMS_IN_A_ROUND: usize = 4096;
 
 /// Writes one document on one line.
 pub(crate) fn write(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
-    encode(&mut *out, document)?;
+    document.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     writeln!(out)
-}
-
-fn encode(out: impl Write, value: &impl Serialize) -> serde_json::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(out, TerminalSafe))
 }
 
 /// Also escapes the control characters that JSON allows in strings.
@@ -38,11 +28,6 @@ impl Formatter for TerminalSafe {
             false => write!(out, "{character}"),
         })
     }
-
-    /// No report holds bytes, so they stand for [`Encoded`] entries.
-    fn write_byte_array<W: Write + ?Sized>(&mut self, out: &mut W, json: &[u8]) -> io::Result<()> {
-        out.write_all(json)
-    }
 }
 
 /// A list whose entries are made as they are written.
@@ -51,60 +36,6 @@ pub(super) struct Stream<F>(pub F);
 impl<F: Fn() -> I, I: IntoIterator<Item: Serialize>> Serialize for Stream<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0())
-    }
-}
-
-/// Like [`Stream`], for a list so long that two threads should share the work. The function makes
-/// the entries for a few items at a time.
-pub(super) struct SharedStream<'a, T, F>(pub &'a [T], pub F);
-
-impl<'a, T: Sync, F, I> Serialize for SharedStream<'a, T, F>
-where
-    F: Fn(&'a [T]) -> I + Sync,
-    I: Iterator<Item: Serialize>,
-{
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let encode = |items: &'a [T]| Encoded::of(items.chunks(FEW_ITEMS).flat_map(&self.1));
-        let mut list = serializer.serialize_seq(None)?;
-        for round in self.0.chunks(ITEMS_IN_A_ROUND) {
-            let (first, second) = round.split_at(round.len() / 2);
-            let halves = thread::scope(|scope| {
-                // A login node may allow no more threads.
-                let Ok(helper) = thread::Builder::new().spawn_scoped(scope, || encode(second))
-                else {
-                    return [first, second].map(encode);
-                };
-                [encode(first), helper.join().unwrap_or_else(|panic| resume_unwind(panic))]
-            });
-            for half in halves {
-                let half = half.map_err(S::Error::custom)?;
-                if !half.0.is_empty() {
-                    list.serialize_element(&half)?;
-                }
-            }
-        }
-        list.end()
-    }
-}
-
-/// Entries of a list as JSON, with commas between them. Only [`write`] can write them.
-struct Encoded(Vec<u8>);
-
-impl Encoded {
-    fn of(entries: impl Iterator<Item: Serialize>) -> serde_json::Result<Self> {
-        let mut json = Vec::new();
-        for entry in entries {
-            encode(&mut json, &entry)?;
-            json.push(b',');
-        }
-        json.pop();
-        Ok(Self(json))
-    }
-}
-
-impl Serialize for Encoded {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
     }
 }
 
@@ -138,10 +69,9 @@ mod tests {
     }
 
     #[test]
-    fn a_list_reads_the_same_whether_one_thread_writes_it_or_two() {
-        for length in [0, 1, 2, FEW_ITEMS + 1, ITEMS_IN_A_ROUND, 2 * ITEMS_IN_A_ROUND + 1] {
-            let items: Vec<_> = (0..length).map(|number| format!("\u{9b}é\"{number}")).collect();
-            assert_eq!(text(&SharedStream(&items, <[String]>::iter)), text(&items));
-        }
+    fn a_streamed_list_is_one_line_that_is_safe_on_a_terminal() {
+        let items = ["\u{9b}é\"", "b"];
+        assert_eq!(text(&Stream(|| items)), "[\"\\u009bé\\\"\",\"b\"]\n");
+        assert_eq!(text(&Stream(|| &items[..0])), "[]\n");
     }
 }

@@ -12,10 +12,13 @@ use crate::{
     plan::{Nodes, Placed, Unfit, Unplaced, Wait},
     report::{
         json,
-        json::{Number, SharedStream, Stream},
+        json::{Number, Stream},
     },
     units::Bytes,
 };
+
+/// The task names of this many entries are fetched from memory together.
+const PREFETCHED_NODES: usize = 32;
 
 #[derive(Serialize)]
 struct Document<N, W, U> {
@@ -65,14 +68,16 @@ impl PlanReport<'_> {
             hourly_cost: self.plan.hourly_cost().as_f64(),
             volume_hourly_cost: self.volume_cost().as_f64(),
             catalog: self.catalog.origin(),
-            nodes: SharedStream(&self.plan.nodes, |few| self.nodes_entries(few)),
+            nodes: Stream(|| {
+                self.plan.nodes.chunks(PREFETCHED_NODES).flat_map(|few| self.nodes_entries(few))
+            }),
             waiting: Stream(|| self.unplaced_entries(&self.plan.waiting, Wait::code)),
             unfit: Stream(|| self.unplaced_entries(&self.plan.unfit, Unfit::code)),
         };
         json::write(out, &document)
     }
 
-    /// The names lie far apart. Touching many in a tight loop lets the cache misses overlap.
+    /// Task names lie far apart in memory. Touching many in a tight loop overlaps the cache misses.
     fn nodes_entries<'a>(&'a self, few: &'a [Nodes]) -> impl Iterator<Item = NodesEntry<'a>> {
         let placed = few.iter().flat_map(|nodes| &nodes.tasks);
         let names: Vec<_> = placed.map(|placed| self.tasks[placed.task].name.as_bytes()).collect();
