@@ -5,7 +5,6 @@
 
 mod column;
 mod header;
-mod memo;
 mod number;
 mod problem;
 mod records;
@@ -13,7 +12,6 @@ mod row;
 
 pub(crate) use column::{Column, Measure, Unit};
 pub(crate) use header::Field;
-pub(crate) use memo::Memo;
 pub(crate) use problem::{Problem, Problems, Tally};
 pub(crate) use row::Row;
 

@@ -7,10 +7,10 @@ use crate::{
     sheet::{
         Column, Field,
         Measure::{Number, Size, Text, Time},
-        Memo, Problem, Problems, Row, Sheet, Tally,
+        Problem, Problems, Row, Sheet, Tally,
     },
     task::{Program, Task, TimeLimit},
-    units::{Bytes, Millicores, Rounding::Up},
+    units::Rounding::Up,
 };
 
 pub(super) const COUNT: Column =
@@ -36,8 +36,7 @@ pub(super) const COLUMNS: [Column; 15] = [
 
 pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
     let fields = sheet.bind(&COLUMNS)?;
-    let [name, count, cpus, memory, disk, .., command] = fields;
-    let mut amounts = Memo::of(&[count, cpus, memory, disk]);
+    let [name, .., command] = fields;
     builder.notice(sheet.ignored_columns());
     let [mut totals, mut named_total, mut none_wanted, mut name_only] = [Tally::default(); 4];
     let has_other_columns = fields[1..].iter().any(|field| field.is_present());
@@ -50,10 +49,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
             }
             named_total.add(row.line());
         }
-        let amounts = amounts.recall(row, || {
-            Ok((row.count(count)?, row.cpus(cpus, Up)?, row.size(memory, Up)?, row.size(disk, Up)?))
-        })?;
-        let mut entry = entry(row, &fields, amounts)?;
+        let mut entry = entry(row, &fields)?;
         if entry.count == Some(0) {
             none_wanted.add(row.line());
             return Ok(());
@@ -81,16 +77,11 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     Ok(())
 }
 
-/// A row's count, cpus, memory and disk.
-type Amounts = (Option<u64>, Option<Millicores>, Option<Bytes>, Option<Bytes>);
-
-fn entry<'a>(
-    row: &Row<'a>,
-    fields: &[Field; 15],
-    (count, cpus, memory, disk): Amounts,
-) -> Result<Entry<'a>, Problem> {
-    let &[name, _, _, _, _, gpus, gpu_model, arch, spot, ref rest @ ..] = fields;
+fn entry<'a>(row: &Row<'a>, fields: &[Field; 15]) -> Result<Entry<'a>, Problem> {
+    let &[name, count, cpus, memory, disk, gpus, gpu_model, arch, spot, ref rest @ ..] = fields;
     let &[submit, duration, disk_used, time_limit, image, command] = rest;
+    let (count, cpus) = (row.count(count)?, row.cpus(cpus, Up)?);
+    let (memory, disk) = (row.size(memory, Up)?, row.size(disk, Up)?);
     let limit = row.duration(time_limit)?.map(TimeLimit::try_from).transpose();
     let program = row.text(command).filter(|&line| line != "-").map(|line| Program {
         argv: ["/bin/sh", "-c", line].map(str::to_owned).into(),
