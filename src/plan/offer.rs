@@ -8,7 +8,7 @@ use super::{Market, OptIn, Policy, PolicyError, Selector};
 use crate::{
     catalog::{Catalog, NodeType, VolumeType},
     model::Usable,
-    units::{Bytes, Dollars},
+    units::{Bytes, Dollars, Gpus, Millicores},
 };
 
 /// A position in a planner's list of offers, which is ordered by price.
@@ -43,6 +43,15 @@ impl Offer {
     pub(crate) fn volume_price(&self, volume: Option<Bytes>) -> Dollars {
         volume.map_or(Dollars::ZERO, |size| self.volume_type.hourly_price(size))
     }
+}
+
+/// The most that one task can have of a node of some offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Size {
+    pub gpus: Gpus,
+    pub cpus: Millicores,
+    pub memory: Bytes,
+    pub scratch: Bytes,
 }
 
 /// Why no task may have an offer.

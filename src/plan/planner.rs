@@ -1,7 +1,13 @@
 //! A catalog and a policy made ready to answer many questions.
 
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
 use super::{
-    Market, Offer, OfferId, OptIn, Policy, PolicyError, explain::LazySurvey, offer, offer::Barrier,
+    Allowance, Market, Offer, OfferId, OptIn, Policy, PolicyError, offer,
+    offer::{Barrier, Size},
 };
 use crate::{
     catalog::{Catalog, NodeType, VolumeType, VolumeTypes},
@@ -19,7 +25,26 @@ pub(crate) struct Planner {
     /// Then nothing else can be bought, and explanations say so.
     pub(super) is_this_machine: bool,
     /// Derived from the rest, so it is dropped whenever that changes.
-    pub(super) survey: LazySurvey,
+    pub(super) survey: OnceLock<Arc<Survey>>,
+}
+
+/// A copy of a planner, with its offers measured for explanations. Reasons share it, so they can be
+/// put into words after their planner has changed or gone.
+pub(super) struct Survey {
+    pub planner: Planner,
+    /// What the policy allows an empty fleet.
+    pub allowance: Allowance,
+    /// One for each offer.
+    pub sizes: Vec<Size>,
+    /// Each frontier holds offers with no barrier that suit the same requests, less those that
+    /// another covers. A few dozen offers remain, and whatever fits any offer fits one of them.
+    pub frontiers: Vec<Vec<OfferId>>,
+}
+
+impl fmt::Debug for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OfferIndex").finish_non_exhaustive()
+    }
 }
 
 /// All that [`Planner::admits`] looks at: requests with equal terms are admitted to the same offers.
@@ -41,7 +66,7 @@ impl Planner {
             volume_types: catalog.volume_types(),
             offers: offer::offers(catalog, policy)?,
             is_this_machine: catalog.is_this_machine(),
-            survey: LazySurvey::default(),
+            survey: OnceLock::new(),
         })
     }
 
@@ -94,14 +119,14 @@ impl Planner {
             missing_opt_ins: Vec::new(),
             counts: Vec::new(),
         });
-        self.survey = LazySurvey::default();
+        self.survey = OnceLock::new();
         id
     }
 
     /// Replaces an estimate with something better.
     pub(crate) fn set_usable(&mut self, id: OfferId, usable: Usable) {
         self.offers[id.0].usable = usable;
-        self.survey = LazySurvey::default();
+        self.survey = OnceLock::new();
     }
 
     /// Whether the policy lets `request` run on `offer`, size aside.

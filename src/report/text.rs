@@ -1,18 +1,18 @@
 //! The pieces that text reports share.
 
+mod column;
 mod width;
 
 use std::{cmp::Reverse, io, io::Write};
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{Table, presets};
 use indexmap::IndexMap;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::units::{Dollars, printable};
+pub(super) use column::{Column, GAP};
 pub(crate) use width::Width;
 
-/// The space between two columns.
-pub(super) const GAP: usize = 2;
 /// How many tasks are named beside a reason.
 const NAMED_TASKS: usize = 3;
 pub(super) const LONGEST_NAME: usize = 48;
@@ -156,37 +156,6 @@ pub(super) fn write_reasons<Kept>(
 pub(super) fn write_indented(out: &mut impl Write, text: &str) -> io::Result<()> {
     let mut lines = text.lines().map(printable);
     lines.try_for_each(|line| writeln!(out, "{}", format!("  {line}").trim_end()))
-}
-
-/// One column of a table.
-pub(super) struct Column {
-    pub heading: &'static str,
-    pub alignment: CellAlignment,
-    pub cells: Vec<String>,
-    /// Its turn to be left out of a narrow terminal, if it ever is.
-    spare: Option<u8>,
-}
-
-impl Column {
-    pub(super) fn left(heading: &'static str, cells: impl Iterator<Item = String>) -> Self {
-        Self { heading, alignment: CellAlignment::Left, cells: cells.collect(), spare: None }
-    }
-
-    pub(super) fn right(heading: &'static str, cells: impl Iterator<Item = String>) -> Self {
-        Self { alignment: CellAlignment::Right, ..Self::left(heading, cells) }
-    }
-
-    pub(super) fn spare(self, turn: u8) -> Self {
-        Self { spare: Some(turn), ..self }
-    }
-
-    /// The room that it takes, with the gap after it. A column with nothing in it is left out.
-    pub(super) fn width(&self) -> usize {
-        match self.cells.iter().map(|cell| cell.width()).max() {
-            None | Some(0) => 0,
-            Some(widest) => widest.max(self.heading.width()) + GAP,
-        }
-    }
 }
 
 /// The lines of a table, each with its line end; nothing if it has no rows.

@@ -6,9 +6,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::error::Category;
 
 use super::{
-    Limited,
     builder::Builder,
     json_values::{List, too_many},
+    limited::Limited,
     tes, wfformat,
 };
 use crate::{

@@ -110,9 +110,13 @@ impl Sources {
         ]
         .into_iter()
         .filter(|&(count, _)| count > 0)
-        .map(|(count, source)| format!("{source}, for {}", super::counted(count, "task")))
+        .map(|(count, source)| format!("{source}, for {}", counted(count, "task")))
         .collect();
         (!sources.is_empty())
             .then(|| format!("no {resource} request recorded: using {}", sources.join("; ")))
     }
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,10 +1,12 @@
 //! Reading task files: task tables, Nextflow traces, WfFormat instances and TES tasks.
 
 mod builder;
+mod contents;
 mod defaults;
 mod details;
 mod json;
 mod json_values;
+mod limited;
 mod measured;
 mod numbered;
 mod table;
@@ -15,6 +17,7 @@ mod wfformat;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use contents::{Requests, Workload};
 pub(crate) use defaults::{TaskDefaults, TaskRule};
 pub(crate) use details::Details;
 pub(crate) use numbered::{Numbered, Row, TooManyTasks};
@@ -24,33 +27,13 @@ use std::{fs::File, io, io::Read, path::Path};
 
 use crate::{
     sheet::{Problem, Problems, Sheet, Source},
-    task::{Kind, Task},
     units::{Bytes, printable},
 };
 use builder::Builder;
+use limited::{Limited, too_large};
 
 /// Room for three million rows of a trace with every column.
 const MAX_SIZE: Bytes = Bytes::gib(2);
-
-/// The tasks of one file.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Workload {
-    pub tasks: Vec<Task>,
-    /// One for each entry of `tasks`.
-    pub details: Vec<Details>,
-    /// What the user should know about how the file was read.
-    pub notices: Vec<String>,
-}
-
-/// As much of a [`Workload`] as planning needs, in much less memory.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Requests {
-    pub tasks: Vec<Task>,
-    /// One for each entry of `tasks`.
-    pub kinds: Vec<Kind>,
-    pub has_durations: bool,
-    pub notices: Vec<String>,
-}
 
 /// Why a file was refused. The message names the place and the cure, on one or more lines.
 #[derive(Debug, thiserror::Error)]
@@ -124,31 +107,4 @@ fn read_sheet(source: Source<impl Read>, builder: &mut Builder<'_>) -> Result<()
     let sheet = Sheet::open(source, &[&table::COLUMNS, &trace::COLUMNS])?;
     let read = if trace::is_trace(&sheet) { trace::read } else { table::read };
     read(sheet, builder)
-}
-
-/// A reader that fails, rather than ends, past a size.
-struct Limited<R> {
-    input: io::Take<R>,
-    limit: Bytes,
-}
-
-impl<R: Read> Limited<R> {
-    fn new(input: R, limit: Bytes) -> Self {
-        Self { input: input.take(limit.get() + 1), limit }
-    }
-}
-
-impl<R: Read> Read for Limited<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.input.read(buffer)?;
-        if self.input.limit() == 0 { Err(too_large(self.limit)) } else { Ok(length) }
-    }
-}
-
-fn too_large(limit: Bytes) -> io::Error {
-    io::Error::other(format!("the file is larger than the limit of {limit}; split it"))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

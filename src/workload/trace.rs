@@ -6,8 +6,7 @@ use jiff::{Timestamp, civil::DateTime, tz::Offset};
 
 use super::{
     builder::{Builder, Entry},
-    counted,
-    measured::{Estimator, Use},
+    measured::{Estimator, Use, counted},
     table,
 };
 use crate::{

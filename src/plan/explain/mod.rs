@@ -12,6 +12,5 @@ mod unfit;
 mod wait;
 mod wording;
 
-pub(super) use survey::LazySurvey;
 pub use unfit::Unfit;
 pub use wait::Wait;

@@ -1,7 +1,7 @@
 //! The separate things that a request needs of a node, and how an offer measures up to each.
 
 use crate::{
-    plan::{Offer, Planner, planner::is_gpu_model},
+    plan::{Offer, Planner, offer::Size, planner::is_gpu_model},
     task::Request,
     units::{Bytes, Gpus, Millicores},
 };
@@ -85,15 +85,6 @@ impl FromIterator<Need> for Needs {
     fn from_iter<I: IntoIterator<Item = Need>>(needs: I) -> Self {
         Self(needs.into_iter().fold(0, |bits, need| bits | 1 << need as u8))
     }
-}
-
-/// The most that one task can have of a node of some offer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Size {
-    pub gpus: Gpus,
-    pub cpus: Millicores,
-    pub memory: Bytes,
-    pub scratch: Bytes,
 }
 
 impl Size {

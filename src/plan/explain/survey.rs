@@ -1,47 +1,19 @@
 //! A planner's offers, measured once so that any number of requests can be judged quickly.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::need::{Candidate, Size};
+use super::need::Candidate;
 use crate::{
-    plan::{Allowance, OfferId, Planner},
+    plan::{Allowance, OfferId, Planner, offer::Size, planner::Survey},
     task::Request,
 };
 
-/// Made when it is first needed.
-#[derive(Clone, Default)]
-pub(in crate::plan) struct LazySurvey(OnceLock<Arc<Survey>>);
-
-impl fmt::Debug for LazySurvey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("LazySurvey")
-    }
-}
-
-/// Reasons share it, and so can be worded after their planner has changed or gone.
-pub(super) struct Survey {
-    pub planner: Planner,
-    /// What the policy allows an empty fleet.
-    pub allowance: Allowance,
-    /// By offer.
-    sizes: Vec<Size>,
-    /// Unbarred offers that suit the same requests, and of those only the ones that no other covers.
-    /// They are a few dozen, and whatever fits any offer fits one of them.
-    frontiers: Vec<Vec<OfferId>>,
-}
-
-impl Planner {
-    pub(super) fn survey(&self) -> &Arc<Survey> {
-        self.survey.0.get_or_init(|| Arc::new(Survey::new(self.clone())))
-    }
-}
-
 impl Survey {
+    /// The planner's index, which is built on first use.
+    pub(super) fn of(planner: &Planner) -> &Arc<Self> {
+        planner.survey.get_or_init(|| Arc::new(Self::new(planner.clone())))
+    }
+
     fn new(planner: Planner) -> Self {
         let sizes: Vec<Size> =
             planner.offers().iter().map(|offer| Size::of(offer, &planner)).collect();

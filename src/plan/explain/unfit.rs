@@ -2,12 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{
-    need::{Candidate, Need, Needs},
-    survey::Survey,
-};
+use super::need::{Candidate, Need, Needs};
 use crate::{
-    plan::{Barrier, Offer, OptIn, Planner},
+    plan::{Barrier, Offer, OptIn, Planner, planner::Survey},
     task::Request,
     units::Arch,
 };
@@ -39,7 +36,7 @@ pub(super) enum Cause {
 impl Planner {
     /// Why no permitted type fits `request`, or nothing if one does.
     pub(crate) fn why_unfit(&self, request: &Request) -> Option<Unfit> {
-        let survey = self.survey();
+        let survey = Survey::of(self);
         (!survey.fits(request)).then(|| Unfit {
             request: request.clone(),
             cause: cause(survey, request),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     catalog::NodeType,
     model::Market,
-    plan::{Allowance, Group, Limit, Offer, Planner},
+    plan::{Allowance, Group, Limit, Offer, Planner, planner::Survey},
     task::Request,
     units::Dollars,
 };
@@ -79,7 +79,7 @@ impl Planner {
     /// The policy's limit that forbids even one node for `request` in an empty fleet, if one does.
     /// There is none for a request that no type fits.
     pub(super) fn limit_too_low(&self, request: &Request) -> Option<Wait> {
-        let empty = &self.survey().allowance;
+        let empty = &Survey::of(self).allowance;
         let load = [Group::one(request)];
         let may_buy = |offer: &Offer| {
             self.would_serve(offer, request)

@@ -27,6 +27,7 @@ mod vacancies;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::vacancies::Vacancy;
 use self::{
     balance::Balance,
     bins::Bins,
@@ -34,15 +35,7 @@ use self::{
     purchase::Purchase,
     shape::Shape,
 };
-use super::{Allowance, Group, NodeDisk, OfferId, Planner, Quote, Room, Seating};
-
-/// Free room on a node that is running or starting, and so is paid for anyway.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Vacancy {
-    pub offer: OfferId,
-    pub disk: NodeDisk,
-    pub free: Room,
-}
+use super::{Allowance, Group, Planner, Quote, Seating};
 
 /// Where every task goes.
 #[derive(Clone, Debug, Default)]

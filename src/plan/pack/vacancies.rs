@@ -1,13 +1,12 @@
 //! Filling the free room on nodes that are paid for anyway, so as to save the most.
 
 use super::{
-    Vacancy,
     knapsack::{Item, Knapsack},
     problem::{Load, Problem},
     shelf::Shelf,
 };
 use crate::{
-    plan::{Allowance, Seat, Seating},
+    plan::{Allowance, NodeDisk, OfferId, Room, Seat, Seating},
     units::Dollars,
 };
 
@@ -16,6 +15,14 @@ const CANDIDATES: usize = 24;
 const SEARCH_STEPS: usize = 200;
 /// Keeps seats worth having where nodes are free, in dollars.
 const LEAST_VALUE: f64 = 1e-6;
+
+/// Free room on a node that is running or starting, and so is paid for anyway.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vacancy {
+    pub offer: OfferId,
+    pub disk: NodeDisk,
+    pub free: Room,
+}
 
 /// Seats tasks of `demand`, which lists every shape, until none fits any vacancy.
 pub(super) fn fill(

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, io, io::Write};
 use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Column, GAP};
+use super::column::{Column, GAP};
 
 /// What names are shortened to fit where there is no terminal.
 const DEFAULT_COLUMNS: usize = 120;

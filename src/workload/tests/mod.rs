@@ -4,7 +4,7 @@ mod table;
 mod trace;
 
 use super::*;
-use crate::units::Millicores;
+use crate::{task::Task, units::Millicores};
 
 fn try_read(input: impl Read, defaults: &TaskDefaults) -> Result<Workload, String> {
     read_from(input, "file", defaults).map_err(|error| error.to_string())

@@ -1,7 +1,7 @@
 //! The knapsack with divisible tasks, by a simplex method with one row for each resource and
 //! upper bounds on the variables.
 
-use super::{Item, RESOURCES, Shares, dot, less};
+use super::item::{Item, RESOURCES, Shares, dot, less};
 
 const TOLERANCE: f64 = 1e-9;
 /// Stopping early costs some quality and nothing else.

@@ -4,50 +4,19 @@
 //! a mix that uses all resources evenly. A search of bounded length then settles the last few tasks.
 
 mod fractional;
+mod item;
 mod search;
 
-use self::{fractional::Fractional, search::Search};
+pub(super) use self::item::Item;
+use self::{
+    fractional::Fractional,
+    item::{Shares, dot},
+    search::Search,
+};
 use super::problem::{Load, gather};
-use crate::plan::Room;
-
-const RESOURCES: usize = 6;
-/// An amount of each resource, as a share of the room.
-type Shares = [f64; RESOURCES];
-/// The whole room, with enough over that rounding does not spoil an exact fit.
-const WHOLE: f64 = 1.0 + 1e-13;
 
 /// The search looks at this many items beside those of the fractional answer.
 const CORE: usize = 32;
-
-/// A shape that fits the room at least once.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Item {
-    pub shape: usize,
-    pub value: f64,
-    takes: Shares,
-    /// No more are wanted, or fit.
-    most: u64,
-    /// The same, converted once, because that is slow.
-    bound: f64,
-}
-
-impl Item {
-    pub(super) fn new(shape: usize, takes: &Room, room: &Room, wanted: u64, value: f64) -> Self {
-        let (taken, whole) = (takes.amounts(), room.amounts());
-        let most = room.times(takes).min(wanted);
-        Self {
-            shape,
-            value,
-            takes: std::array::from_fn(|i| taken[i] as f64 / whole[i].max(1) as f64),
-            most,
-            bound: most as f64,
-        }
-    }
-
-    pub(super) fn most(&self) -> u64 {
-        self.most
-    }
-}
 
 /// One room's knapsack. It remembers what its resources were worth, which changes only slowly.
 #[derive(Clone, Debug, Default)]
@@ -108,12 +77,4 @@ impl Knapsack {
         let gains = items.iter().map(|item| gain(item) * item.bound);
         self.worth.iter().sum::<f64>() + gains.sum::<f64>()
     }
-}
-
-fn dot(a: &Shares, b: &Shares) -> f64 {
-    (a[0] * b[0] + a[2] * b[2] + a[4] * b[4]) + (a[1] * b[1] + a[3] * b[3] + a[5] * b[5])
-}
-
-fn less(free: &Shares, takes: &Shares, count: f64) -> Shares {
-    std::array::from_fn(|resource| free[resource] - takes[resource] * count)
 }

@@ -1,6 +1,6 @@
 //! Branch and bound over whole tasks, for a fixed number of steps.
 
-use super::{Item, RESOURCES, Shares, WHOLE, dot, less};
+use super::item::{Item, RESOURCES, Shares, WHOLE, dot, less};
 
 /// An item with its standing at the resources' worth.
 struct Entry {

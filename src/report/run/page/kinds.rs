@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use maud::{Markup, html};
 use rustc_hash::FxBuildHasher;
 
+use super::lists::left_out;
 use crate::{
     report::{
         run::figures::{NodeUse, Stay, percent, percentile, share},
@@ -108,7 +109,7 @@ impl<'a> Kinds<'a> {
                     }
                 }
             } }
-            (super::left_out(self.kinds.len(), LISTED_KINDS, "more kind"))
+            (left_out(self.kinds.len(), LISTED_KINDS, "more kind"))
         }
     }
 }

@@ -3,13 +3,17 @@
 mod axis;
 mod charts;
 mod kinds;
+mod lists;
 mod stack;
 mod timeline;
 
-use comfy_table::CellAlignment;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use self::{axis::TimeAxis, kinds::Kinds};
+use self::{
+    axis::TimeAxis,
+    kinds::Kinds,
+    lists::{left_out, table},
+};
 use super::{
     NOT_MODELLED, RunReport,
     figures::{Figures, compared, percent},
@@ -176,25 +180,5 @@ impl RunReport<'_> {
             @if !events.is_empty() { div.events { (table(&columns)) } }
             (left_out(events.len(), LISTED_EVENTS, "more event"))
         }
-    }
-}
-
-fn left_out(all: usize, listed: usize, noun: &str) -> Markup {
-    html! {
-        @if all > listed { p.quiet { "And " (counted((all - listed) as u64, noun)) "; --json gives them all." } }
-    }
-}
-
-fn table(columns: &[Column]) -> Markup {
-    let is_number = |column: &Column| column.alignment == CellAlignment::Right;
-    html! {
-        div.scroll { table {
-            thead { tr { @for column in columns { th.number[is_number(column)] { (column.heading) } } } }
-            tbody {
-                @for row in 0..columns.first().map_or(0, |column| column.cells.len()) {
-                    tr { @for column in columns { td.number[is_number(column)] { (column.cells[row]) } } }
-                }
-            }
-        } }
     }
 }
