@@ -31,7 +31,7 @@ impl<'a> AzureSize<'a> {
         self.features.contains('s') || matches!(self.family, "DS" | "GS")
     }
 
-    /// Some of these boot generation 2 as well, but all the others do.
+    /// Whether the size may lack generation 2 support. Some such sizes have it, and all others do.
     pub(crate) fn needs_gen1_image(&self) -> bool {
         let is_old = matches!(self.family, "A" | "D" | "E" | "F" | "G") && self.version <= 4;
         (is_old && !self.takes_premium_disks()) || self.family == "NP"
@@ -41,7 +41,7 @@ impl<'a> AzureSize<'a> {
         self.family == "B"
     }
 
-    /// For a series that the built-in catalog does not have.
+    /// The class of a series that the built-in catalog does not have.
     pub(crate) fn class(&self) -> Class {
         match self.family {
             "DC" | "EC" | "NCC" => Class::Confidential,

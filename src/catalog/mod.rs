@@ -57,7 +57,7 @@ enum Origin {
         volumes: Vec<VolumeType>,
     },
     ThisMachine,
-    /// The user's own list, by the name that they know it by.
+    /// The user's own list, with the name that messages call it.
     Own(String),
 }
 
@@ -131,7 +131,7 @@ impl Catalog {
         matches!(self.origin, Origin::ThisMachine)
     }
 
-    /// Whose own list this is, built in or refreshed.
+    /// The cloud whose price list this is, whether built in or refreshed.
     pub(crate) fn provider(&self) -> Option<Provider> {
         match self.origin {
             Origin::BuiltIn(provider) | Origin::Refreshed { provider, .. } => Some(provider),
@@ -139,7 +139,7 @@ impl Catalog {
         }
     }
 
-    /// The cloud that sells all this, if that is known.
+    /// The cloud that sells these node types, if that is known.
     pub(crate) fn seller(&self) -> Option<Provider> {
         self.provider().or(self.seller)
     }

@@ -8,13 +8,14 @@ use crate::units::{Bytes, Gpus, Millicores};
 
 /// Linux describes each 4 KiB page in 64 bytes.
 const PAGE_DESCRIPTORS: Share = Share(156);
-/// What the hypervisor and firmware withhold. It ranges from next to nothing to this.
+/// The most that the hypervisor and firmware withhold. Some withhold almost nothing.
 const HYPERVISOR: Share = Share(225);
 /// Hosts that pass a GPU or another chip through to the guest withhold up to this much more.
 const PASS_THROUGH: Share = Share(215);
 /// The kernel's code, its first tables and the firmware's.
 const KERNEL: Bytes = Bytes::mib(96);
-/// For devices that cannot reach all memory. Linux sets them aside on all but the smallest machines.
+/// Buffers for devices that cannot address all memory. Linux sets them aside on all but the
+/// smallest machines.
 const BOUNCE_BUFFERS: Bytes = Bytes::mib(64);
 
 /// Init, the log, time and login services, and snugfit's agent.
@@ -45,7 +46,7 @@ pub(super) fn total_memory(node_type: &NodeType) -> Bytes {
     let shares =
         PAGE_DESCRIPTORS.0 + HYPERVISOR.0 + if passes_through { PASS_THROUGH.0 } else { 0 };
     let bounce_buffers = match node_type.class {
-        // All I/O leaves encrypted memory through them, so Linux makes them larger.
+        // With encrypted memory all I/O passes through the buffers, so Linux enlarges them.
         Class::Confidential => {
             Share(600).of_memory(advertised).clamp(BOUNCE_BUFFERS, Bytes::gib(1))
         }
@@ -100,7 +101,7 @@ pub(super) fn kubelet(node_type: &NodeType, provider: Provider) -> Reserved {
     Reserved { cpus, memory: memory + EVICTION_MARGIN }
 }
 
-/// Like an income tax: each bracket has a width, and a rate in hundredths of a percent.
+/// A sum over progressive brackets. Each bracket has a width, and a rate in hundredths of a percent.
 fn by_brackets(mut amount: u64, brackets: &[(u64, u64)]) -> u64 {
     let mut sum = 0;
     for &(width, rate) in brackets {
@@ -111,7 +112,7 @@ fn by_brackets(mut amount: u64, brackets: &[(u64, u64)]) -> u64 {
     sum
 }
 
-/// Each pod has an address on one of the node's network interfaces, whose number goes by its size.
+/// Each pod has an address on one of the node's network interfaces, whose number depends on its size.
 fn eks_max_pods(node_type: &NodeType) -> u64 {
     let generation = node_type.name.trim_start_matches(|c: char| c.is_ascii_alphabetic());
     // From Intel's eighth generation on, each interface has about twice the addresses.

@@ -7,7 +7,7 @@ use serde_with::{DisplayFromStr, serde_as};
 use super::{Catalog, Class, NodeType, Origin, Provider, VolumeType};
 use crate::units::{Arch, Bytes, Dollars, Gpus, Millicores};
 
-/// It is kept on users' disks, so a new field needs a default.
+/// A price list is stored on users' disks, so a new field needs a default.
 #[serde_as]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PriceList {
@@ -65,7 +65,7 @@ impl PriceList {
             && *self.date.strftime("%Y-%m").to_string() < *self.cloud.month()
     }
 
-    /// The volume types that it has no price for, and which so keep the built-in one.
+    /// The volume types that this list has no price for. They keep their built-in prices.
     pub(crate) fn unpriced_volumes(&self) -> Vec<String> {
         let names = self.cloud.volume_types().into_iter().map(|known| known.name);
         names.filter(|name| self.volume_price(name).is_none()).collect()

@@ -58,7 +58,7 @@ impl Provider {
     pub(super) fn minimum_bill(self) -> Duration {
         match self {
             Self::Aws | Self::Gcp => Duration::from_secs(60),
-            // Accounts differ on whether it is one minute or five; the dearer is assumed.
+            // Sources differ on whether the minimum is one minute or five, so five is assumed.
             Self::Azure => Duration::from_secs(300),
         }
     }

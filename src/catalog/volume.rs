@@ -22,7 +22,7 @@ pub(crate) struct VolumeType {
     pub step: Bytes,
     pub tariff: Tariff,
     pub enlarging: Enlarging,
-    /// What each volume is to be provisioned with. With none, it has its type's own.
+    /// What each volume is to be provisioned with. If unset, a volume has its type's default speed.
     pub speed: Option<Speed>,
 }
 
@@ -59,7 +59,7 @@ fn tier_for(tiers: &[(Bytes, Dollars)], size: Bytes) -> Option<&(Bytes, Dollars)
 pub(crate) enum Enlarging {
     Never,
     Freely,
-    /// Each volume, so many times in any such window.
+    /// Each volume can be enlarged at most `times` times in any `window`.
     Rationed {
         times: usize,
         window: Duration,
@@ -77,10 +77,10 @@ impl Enlarging {
         }
     }
 
-    /// The most that an attached volume of `size` can become, if that is short of its type's most.
+    /// The most that an attached volume of `size` can become, if that is below its type's limit.
     pub(crate) fn ceiling(self, size: Bytes) -> Option<Bytes> {
         match self {
-            Self::NotAcross(wall) if size <= wall => Some(wall),
+            Self::NotAcross(limit) if size <= limit => Some(limit),
             _ => None,
         }
     }
@@ -118,7 +118,7 @@ impl VolumeType {
         self.name == AZURE_PREMIUM_V2
     }
 
-    /// The smallest volume on sale of at least `size`, or all that is billed for anyway.
+    /// The smallest volume on sale of at least `size`, or the whole tier if that is what is billed.
     pub(crate) fn round_up(&self, size: Bytes) -> Option<Bytes> {
         let size = size.max(self.min_size);
         let on_sale = match &self.tariff {

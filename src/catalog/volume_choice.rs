@@ -19,7 +19,7 @@ const IOPS_PER_GIB: u64 = 500;
 const MONTH_OF_MIB_S: Dollars = Dollars::new(40_000);
 const MONTH_OF_IOPS: Dollars = Dollars::new(5_000);
 
-/// Their price is mostly for provisioned IOPS, which no setting gives.
+/// These types are priced mostly by provisioned IOPS, which no setting gives.
 const PRICED_BY_IOPS: [&str; 4] = ["io1", "io2", "pd-extreme", "hyperdisk-extreme"];
 
 const fn tier(gib: u64, micro_dollars_a_month: u64) -> (Bytes, Dollars) {
@@ -82,12 +82,12 @@ fn persistent_disk(name: &str, per_gib_month: u64) -> VolumeType {
     }
 }
 
-/// Left to itself, Google provisions more speed than the price includes, and bills for it.
+/// By default, Google provisions more speed than the price includes, and bills for it.
 fn hyperdisk_balanced() -> VolumeType {
     VolumeType {
         enlarging: Enlarging::Rationed { times: 2, window: Duration::from_hours(4) },
         speed: Some(Speed { mib_per_second: *HYPERDISK_THROUGHPUT.start(), iops: INCLUDED_IOPS }),
-        // It is sold from 4 GiB, but a disk that is made with its machine takes 10.
+        // Hyperdisk is sold from 4 GiB, but a disk that is made with its machine takes 10.
         ..persistent_disk(HYPERDISK_BALANCED, 80_000)
     }
 }
@@ -110,7 +110,7 @@ impl Provider {
         match self {
             Self::Aws => VolumeType::gp3(),
             Self::Gcp => persistent_disk(PD_BALANCED, 100_000),
-            // Unlike Premium, it attaches to every size of machine.
+            // Unlike Premium, Standard SSD attaches to every size of machine.
             Self::Azure => managed_disk(AZURE_STANDARD, AZURE_STANDARD_SSD),
         }
     }
@@ -129,7 +129,8 @@ impl Provider {
             ],
             Self::Azure => vec![
                 managed_disk("Premium_LRS", AZURE_PREMIUM_SSD),
-                // It is sold from 1 GiB to 64 TiB, but Standard SSD must be able to stand in for it.
+                // Premium v2 is sold from 1 GiB to 64 TiB, but is held to the sizes of Standard
+                // SSD, which is its fallback.
                 VolumeType {
                     tariff: Tariff::per_gib(80_300),
                     ..managed_disk(AZURE_PREMIUM_V2, &[])

@@ -26,12 +26,12 @@ pub(crate) fn google_disk_types(machine_type: &str) -> &'static [&'static str] {
     }
 }
 
-/// The chosen volume type, and those that stand in on node types that cannot attach it. A stand-in
+/// The chosen volume type, and the fallbacks for node types that cannot attach it. A fallback
 /// is sold in every size that the chosen type is, so it differs only in price and in enlarging.
 #[derive(Clone, Debug)]
 pub(crate) struct VolumeTypes {
     chosen: Arc<VolumeType>,
-    stand_ins: Vec<Arc<VolumeType>>,
+    fallbacks: Vec<Arc<VolumeType>>,
 }
 
 impl VolumeTypes {
@@ -53,9 +53,9 @@ impl VolumeTypes {
         }
     }
 
-    /// The chosen type, unless `name` is a stand-in's.
+    /// The chosen type, unless `name` is a fallback's.
     pub(crate) fn named(&self, name: &str) -> &Arc<VolumeType> {
-        self.stand_ins.iter().find(|stand_in| stand_in.name == name).unwrap_or(&self.chosen)
+        self.fallbacks.iter().find(|fallback| fallback.name == name).unwrap_or(&self.chosen)
     }
 }
 
@@ -64,10 +64,10 @@ impl Catalog {
         let chosen = self.volume_type.clone();
         let (same, others): (Vec<_>, Vec<_>) =
             self.volumes_on_sale().into_iter().partition(|other| other.name == chosen.name);
-        // The local cloud makes its own volumes, whosever node types it borrows.
+        // The local cloud makes its own volumes, whichever cloud's node types it uses.
         let are_needed =
             matches!(self.seller(), Some(Provider::Gcp | Provider::Azure)) && !same.is_empty();
-        let stand_ins = others.into_iter().filter(|_| are_needed).map(Arc::new).collect();
-        VolumeTypes { chosen: Arc::new(chosen), stand_ins }
+        let fallbacks = others.into_iter().filter(|_| are_needed).map(Arc::new).collect();
+        VolumeTypes { chosen: Arc::new(chosen), fallbacks }
     }
 }

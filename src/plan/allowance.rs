@@ -51,7 +51,7 @@ pub(crate) struct Allowance {
     pub limits: Vec<(Limit, u64)>,
     /// For each of [`Policy::counts`], the nodes that its minimum still lacks.
     pub missing: Vec<u64>,
-    /// Offers that the cloud cannot supply just now.
+    /// Offers for which the cloud has no capacity at present.
     pub unavailable: BTreeSet<OfferId>,
 }
 

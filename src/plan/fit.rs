@@ -1,4 +1,4 @@
-//! The one fit function: whether a task has a seat on a node, and what it takes there.
+//! The one fit function: whether a task fits a node, and what it takes there.
 
 use serde::{Deserialize, Serialize};
 

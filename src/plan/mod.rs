@@ -3,6 +3,7 @@
 mod allowance;
 mod explain;
 mod fit;
+mod group_queues;
 mod minimum;
 mod offer;
 mod pack;
@@ -10,7 +11,6 @@ mod planner;
 mod policy;
 mod quote;
 mod result;
-mod roster;
 
 pub use crate::model::Market;
 pub use explain::{Unfit, Wait};
@@ -26,7 +26,7 @@ pub(crate) use quote::{Group, Quote, Seating};
 
 use std::{borrow::Cow, sync::Arc};
 
-use self::roster::Roster;
+use self::group_queues::GroupQueues;
 use crate::{catalog::Catalog, task::Task};
 
 /// Plans the nodes that run all of `tasks` at once for the lowest hourly cost, volumes included.
@@ -40,12 +40,12 @@ pub fn plan(catalog: &Catalog, policy: &Policy, tasks: &[Task]) -> Result<Plan, 
     if policy.engine.capabilities().rounds_requests {
         tasks.to_mut().iter_mut().for_each(|task| policy.round(&mut task.request));
     }
-    let (mut groups, mut roster) = Roster::new(&tasks);
+    let (mut groups, mut queues) = GroupQueues::new(&tasks);
     let mut plan = Plan { nodes: Vec::new(), waiting: Vec::new(), unfit: Vec::new() };
 
     for (position, group) in groups.iter_mut().enumerate() {
         if let Some(unfit) = planner.why_unfit(group.request) {
-            plan.unfit.extend(roster.take_rest(position, Arc::new(unfit)));
+            plan.unfit.extend(queues.take_rest(position, Arc::new(unfit)));
             group.count = 0;
         }
     }
@@ -53,13 +53,13 @@ pub fn plan(catalog: &Catalog, policy: &Policy, tasks: &[Task]) -> Result<Plan, 
     let mut allowance = Allowance::new(policy);
     let packing = planner.pack(&groups, &[], &mut allowance);
     for (quote, count) in packing.bought {
-        roster.seat(&planner, &quote, count, &mut plan.nodes);
+        queues.assign(&planner, &quote, count, &mut plan.nodes);
     }
 
     for (position, group) in groups.iter().enumerate() {
-        if !roster.is_done(position) {
+        if !queues.is_done(position) {
             let wait = planner.why_waiting(group.request, &allowance);
-            plan.waiting.extend(roster.take_rest(position, Arc::new(wait)));
+            plan.waiting.extend(queues.take_rest(position, Arc::new(wait)));
         }
     }
     plan.unfit.sort_unstable_by_key(|unfit| unfit.task);

@@ -21,20 +21,21 @@ pub(crate) struct Offer {
     pub id: OfferId,
     pub node_type: Arc<NodeType>,
     pub market: Market,
-    /// The machine alone, for an hour.
+    /// The hourly price of the machine, without volumes.
     pub price: Dollars,
     /// The user's ceiling on the spot price.
     pub max_spot_price: Option<Dollars>,
     pub usable: Usable,
-    /// What its volumes are made of.
+    /// The type of this offer's volumes.
     pub volume_type: Arc<VolumeType>,
-    /// Why the policy rules it out for every task. Kept so that explanations can name the cure.
+    /// Why the policy rules the offer out for every task. Explanations use this to name a remedy.
     pub barrier: Option<Barrier>,
-    /// Whether the policy's list of types, if there is one, has it. An exclusion does not alter this.
+    /// True if the policy lists this type or lists none, even if it also excludes the type.
     pub is_listed: bool,
-    /// Opt-ins that it needs and has not got. A task that asks for ARM or a GPU supplies that one.
+    /// Opt-ins that the type needs and the policy lacks. A task that asks for ARM or a GPU supplies
+    /// that opt-in.
     pub missing_opt_ins: Vec<OptIn>,
-    /// Positions in [`Policy::counts`] of the counts that it is part of.
+    /// Positions in [`Policy::counts`] of the counts that include this offer.
     pub counts: Vec<usize>,
 }
 
@@ -67,7 +68,8 @@ pub(crate) enum Barrier {
 /// The types that one name or glob matches.
 struct Matches {
     types: BTreeSet<usize>,
-    /// What all of them need. `t3.*` plainly asks for burstable types; `m5.*` does not ask for metal.
+    /// The opt-ins that all these types need. `t3.*` clearly asks for burstable types; `m5.*` does
+    /// not ask for metal.
     opt_ins: Vec<OptIn>,
 }
 
@@ -92,7 +94,7 @@ fn matches(pattern: &str, node_types: &[NodeType]) -> Result<Matches, PolicyErro
     Ok(Matches { types, opt_ins })
 }
 
-/// The types that a name or glob matches. To match none is an error.
+/// The types that a name or glob matches. A pattern that matches none is an error.
 pub(crate) fn types_matching<'a>(
     pattern: &str,
     catalog: &'a Catalog,
@@ -133,7 +135,7 @@ pub(super) fn offers(catalog: &Catalog, policy: &Policy) -> Result<Vec<Offer>, P
     let counted = counted.collect::<Result<Vec<_>, _>>()?;
     let excluded = policy.exclude_node_types.iter().map(|pattern| matches(pattern, node_types));
     let excluded = excluded.collect::<Result<Vec<_>, _>>()?;
-    // A minimum asks for its types as plainly as a listing does.
+    // A minimum count asks for its types just as the list of types does.
     let required = counted.iter().zip(&policy.counts).filter(|(_, count)| count.min > 0);
     let asking: Vec<&Selection> = listed.iter().chain(required.map(|(types, _)| types)).collect();
 

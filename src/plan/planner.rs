@@ -22,15 +22,15 @@ pub(crate) struct Planner {
     policy: Policy,
     volume_types: VolumeTypes,
     offers: Vec<Offer>,
-    /// Then nothing else can be bought, and explanations say so.
+    /// This machine is the only node type. Nothing else can be bought, and explanations say so.
     pub(super) is_this_machine: bool,
-    /// Derived from the rest, so it is dropped whenever that changes.
-    pub(super) survey: OnceLock<Arc<Survey>>,
+    /// Built on first use from the other fields, and dropped whenever they change.
+    pub(super) offer_index: OnceLock<Arc<OfferIndex>>,
 }
 
 /// A copy of a planner, with its offers measured for explanations. Reasons share it, so they can be
 /// put into words after their planner has changed or gone.
-pub(super) struct Survey {
+pub(super) struct OfferIndex {
     pub planner: Planner,
     /// What the policy allows an empty fleet.
     pub allowance: Allowance,
@@ -41,7 +41,7 @@ pub(super) struct Survey {
     pub frontiers: Vec<Vec<OfferId>>,
 }
 
-impl fmt::Debug for Survey {
+impl fmt::Debug for OfferIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OfferIndex").finish_non_exhaustive()
     }
@@ -66,7 +66,7 @@ impl Planner {
             volume_types: catalog.volume_types(),
             offers: offer::offers(catalog, policy)?,
             is_this_machine: catalog.is_this_machine(),
-            survey: OnceLock::new(),
+            offer_index: OnceLock::new(),
         })
     }
 
@@ -74,7 +74,7 @@ impl Planner {
         &self.policy
     }
 
-    /// The chosen type, whose sizes hold on every offer.
+    /// The chosen volume type. Its sizes are on sale for every offer.
     pub(crate) fn volume_type(&self) -> &VolumeType {
         self.volume_types.chosen()
     }
@@ -92,7 +92,7 @@ impl Planner {
         &self.offers[id.0]
     }
 
-    /// The offer that a running node was bought as. One that is no longer on sale is added at the
+    /// The offer that a running node was bought as. An offer that has gone off sale is added at the
     /// end, whatever its price, and is ruled out for new tasks.
     pub(crate) fn offer_of_node(
         &mut self,
@@ -101,8 +101,8 @@ impl Planner {
         usable: Usable,
         price: Dollars,
     ) -> OfferId {
-        let is_it = |offer: &&Offer| offer.market == market && offer.node_type.name == name;
-        if let Some(offer) = self.offers.iter().find(is_it) {
+        let is_match = |offer: &&Offer| offer.market == market && offer.node_type.name == name;
+        if let Some(offer) = self.offers.iter().find(is_match) {
             return offer.id;
         }
         let id = OfferId(self.offers.len());
@@ -119,14 +119,14 @@ impl Planner {
             missing_opt_ins: Vec::new(),
             counts: Vec::new(),
         });
-        self.survey = OnceLock::new();
+        self.offer_index = OnceLock::new();
         id
     }
 
-    /// Replaces an estimate with something better.
+    /// Replaces the estimate of an offer's usable size.
     pub(crate) fn set_usable(&mut self, id: OfferId, usable: Usable) {
         self.offers[id.0].usable = usable;
-        self.survey = OnceLock::new();
+        self.offer_index = OnceLock::new();
     }
 
     /// Whether the policy lets `request` run on `offer`, size aside.
@@ -136,7 +136,7 @@ impl Planner {
             && !(has_gpus(offer) && self.spares_gpus(request))
     }
 
-    /// A GPU node is dear to keep alive, so it is the last resort for a task that needs none.
+    /// A GPU node is expensive to keep running, so it is the last resort for a task that needs none.
     fn spares_gpus(&self, request: &Request) -> bool {
         let would_do = |offer: &Offer| {
             !has_gpus(offer)

@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
-    /// Selects the estimate of usable size.
+    /// The engine, which decides each type's usable size and how tasks share a node.
     pub engine: EngineKind,
     /// The only types that may be bought; all of them if this is empty.
     pub node_types: Vec<Selector>,
@@ -77,7 +77,7 @@ impl Default for Policy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector {
     pub(crate) patterns: Vec<String>,
-    /// With this, the types are bought as spot only, at no more than this price.
+    /// If this is set, the types are bought as spot only, at no more than this price.
     pub(crate) max_spot_price: Option<Dollars>,
 }
 
@@ -117,9 +117,9 @@ impl fmt::Display for Selector {
 pub struct NodeCount {
     /// The types that share the count.
     pub types: Selector,
-    /// So many are bought even when no task needs them.
+    /// This many nodes are bought even when no task needs them.
     pub min: u64,
-    /// No more are bought.
+    /// The most nodes that are bought.
     pub max: Option<u64>,
 }
 
@@ -130,7 +130,7 @@ impl NodeCount {
     }
 }
 
-/// A reason for which a type is passed over unless it is asked for.
+/// A reason why a type is not chosen unless it is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum OptIn {
@@ -156,7 +156,7 @@ impl OptIn {
         Self::Class(Class::Metal),
     ];
 
-    /// All that `node_type` needs before any task may be given it.
+    /// The opt-ins that `node_type` needs before a task may run on it.
     pub(crate) fn needed_by(node_type: &NodeType) -> Vec<Self> {
         [
             (Self::Arm, node_type.arch == Arch::Arm64),
@@ -192,7 +192,7 @@ impl FromStr for OptIn {
     }
 }
 
-/// Why a policy is malformed, or cannot be applied to a catalog. The message names the cure.
+/// Why a policy is malformed, or cannot be applied to a catalog. The message names the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct PolicyError(pub(super) String);

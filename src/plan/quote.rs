@@ -78,7 +78,7 @@ impl Planner {
     }
 
     /// What [`Self::quote`] would charge with this `disk`, for a `load` that comes largest disk
-    /// first. It allocates nothing, because packing asks it very often.
+    /// first. Packing calls this very often, so it allocates nothing.
     pub(super) fn price_with<'a>(
         &self,
         offer: &Offer,
@@ -89,7 +89,7 @@ impl Planner {
     }
 
     fn quote_with(&self, offer: &Offer, disk: NodeDisk, load: &[Group<'_>]) -> Option<Quote> {
-        // Largest disks first: on a local disk they save the most.
+        // The largest disk requests go first, because they save the most by using a local disk.
         let mut order: Vec<usize> = (0..load.len()).collect();
         order.sort_by_key(|&group| Reverse(load[group].request.disk));
         let load = order.into_iter().map(|group| (group, load[group]));

@@ -104,6 +104,6 @@ pub struct Unplaced<Reason> {
     pub task: usize,
     /// How many of them.
     pub count: u64,
-    /// Why. Tasks that make the same request share it.
+    /// Why they have no node. Tasks that make the same request share one reason.
     pub reason: Arc<Reason>,
 }

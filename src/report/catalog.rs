@@ -99,20 +99,20 @@ impl<'a> CatalogReport<'a> {
         let mut columns = vec![
             Column::left("TYPE", cells(|row, _| printable(&row.name).into())),
             Column::right("CPUS", cells(|row, _| row.cpus.to_string())),
-            Column::right("USABLE CPUS", cells(usable_cpus)).spare(2),
-            Column::right("MEMORY", cells(|row, _| row.memory.to_string())).spare(3),
+            Column::right("USABLE CPUS", cells(usable_cpus)).optional(2),
+            Column::right("MEMORY", cells(|row, _| row.memory.to_string())).optional(3),
             Column::right("USABLE MEMORY", cells(|_, usable| usable.memory.to_string())),
-            Column::right("LOCAL DISK", cells(|_, usable| local_disk(usable))).spare(6),
-            Column::left("GPUS", cells(|row, _| gpus(row))).spare(5),
+            Column::right("LOCAL DISK", cells(|_, usable| local_disk(usable))).optional(6),
+            Column::left("GPUS", cells(|row, _| gpus(row))).optional(5),
             Column::right("PER HOUR", cells(|row, _| row.price_on_demand.to_string())),
-            Column::right("SPOT", cells(|row, _| spot_price(row))).spare(7),
-            Column::left("CLASS", cells(|row, _| row.class.to_string())).spare(1),
-            Column::left(BY_DEFAULT, cells(|row, _| by_default(row))).spare(4),
+            Column::right("SPOT", cells(|row, _| spot_price(row))).optional(7),
+            Column::left("CLASS", cells(|row, _| row.class.to_string())).optional(1),
+            Column::left(BY_DEFAULT, cells(|row, _| by_default(row))).optional(4),
         ];
-        let shed = width.shed(&mut columns, 0);
+        let dropped = width.drop_columns(&mut columns, 0);
         let has_opt_ins = columns.iter().any(|column| column.heading == BY_DEFAULT)
             && self.rows.iter().any(|(row, _)| !OptIn::needed_by(row).is_empty());
-        write!(out, "{}{shed}", text::table(columns))?;
+        write!(out, "{}{dropped}", text::table(columns))?;
         let (types, origin) = (counted(self.rows.len() as u64, "type"), printable(&self.origin));
         writeln!(
             out,
@@ -129,7 +129,7 @@ impl<'a> CatalogReport<'a> {
     }
 }
 
-/// Only Kubernetes keeps any back, so the column is usually left out.
+/// Only Kubernetes reserves cpus, so the column is usually left out.
 fn usable_cpus(row: &NodeType, usable: &Usable) -> String {
     if usable.cpus == row.cpus { String::new() } else { usable.cpus.to_string() }
 }

@@ -15,7 +15,7 @@ use crate::units::printable;
 pub(crate) enum Health {
     #[strum(to_string = "ok")]
     Ok,
-    /// Work can be done, with less.
+    /// Tasks can run, but some feature is missing.
     #[strum(to_string = "warning")]
     Warning,
     #[strum(to_string = "FAILED")]
@@ -27,7 +27,7 @@ pub(crate) struct Finding {
     subject: String,
     status: Health,
     message: String,
-    /// There is none where the message holds it, or where all is well.
+    /// The remedy, unless the message gives it or nothing is wrong.
     cure: Option<String>,
 }
 

@@ -18,7 +18,7 @@ const NAMED_TASKS: usize = 3;
 pub(super) const LONGEST_NAME: usize = 48;
 /// A name up to this long is shown whole.
 const SHORT_PATH: usize = 20;
-/// So many reasons are explained in full, and so many are listed at all.
+/// How many reasons are explained in full, and how many are listed at all.
 const EXPLAINED_REASONS: usize = 4;
 const LISTED_REASONS: usize = 12;
 
@@ -85,7 +85,8 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
-/// The first `limit` of `rows`, and the rest to sum up in a line. One row is no longer than that line.
+/// The first `limit` of `rows`, and the rest to sum up in a line. A single extra row is shown,
+/// since it is as short as that line.
 pub(super) fn split_rows<T>(rows: &[T], limit: usize) -> (&[T], &[T]) {
     rows.split_at(if rows.len() > limit + 1 { limit } else { rows.len() })
 }
@@ -171,9 +172,9 @@ pub(super) fn table(mut columns: Vec<Column>) -> String {
     table.trim_fmt() + "\n"
 }
 
-/// Like [`table`], without the spare columns that do not fit.
+/// Like [`table`], without the optional columns that do not fit.
 pub(super) fn fitted_table(mut columns: Vec<Column>, width: Width) -> String {
-    let note = width.shed(&mut columns, 0);
+    let note = width.drop_columns(&mut columns, 0);
     table(columns) + &note
 }
 

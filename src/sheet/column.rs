@@ -22,7 +22,7 @@ pub(crate) enum Measure {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Column {
     pub(super) name: &'static str,
-    /// Separated by spaces, in lower case and without punctuation.
+    /// Other headings for the column, separated by spaces, in lower case and without punctuation.
     aliases: &'static str,
     pub(super) measure: Measure,
     pub(super) required: bool,
@@ -68,7 +68,8 @@ impl Column {
     pub(super) fn headed_by(&self, heading: &Heading) -> Option<Unit> {
         let aliases = self.aliases.split_ascii_whitespace();
         let after_alias = aliases.filter_map(|alias| heading.key.strip_prefix(alias));
-        // Its own name comes last, so that `memory_mib` is first seen as `memory` with a unit.
+        // The column's own name comes last, so that `memory_mib` is first seen as `memory` with a
+        // unit.
         after_alias.chain(self.after_name(heading)).find_map(|unit| {
             // The `s` of `durations` is a plural, not seconds.
             let stands_alone = unit.len() != 1 || unit == heading.last_word;
@@ -89,13 +90,13 @@ impl Column {
             && (heading.last_word.len() <= 3 || self.unit_named(&heading.last_word).is_some());
         let own_name = Heading::new(self.name).key;
         self.aliases.split_ascii_whitespace().chain([own_name.as_str()]).any(|spelling| {
-            let slips = match spelling.len() {
+            let typos = match spelling.len() {
                 8.. => 2,
                 6.. => 1,
-                // Short aliases are one slip away from too many ordinary words.
+                // Short aliases are one typo away from too many ordinary words.
                 _ => usize::from(spelling == own_name),
             };
-            let is_near = |text| strsim::osa_distance(text, spelling) <= slips;
+            let is_near = |text| strsim::osa_distance(text, spelling) <= typos;
             is_near(&heading.key) || (ends_in_unit && is_near(stem))
         })
     }
@@ -104,7 +105,7 @@ impl Column {
 /// A header cell, reduced to what tells columns apart.
 #[derive(Clone, Debug)]
 pub(super) struct Heading {
-    /// Its words run together in lower case: `Memory (GiB)` is `memorygib`.
+    /// The heading's words, joined in lower case: `Memory (GiB)` is `memorygib`.
     key: String,
     last_word: String,
 }

@@ -38,7 +38,7 @@ impl Field {
 pub(super) struct Header {
     pub line: u64,
     pub separator: u8,
-    /// As written, without the empty ones at the end.
+    /// The headings as written, without the empty ones at the end.
     pub cells: Vec<String>,
 }
 
@@ -135,7 +135,7 @@ impl Header {
         let mut found: Vec<_> = (headings.iter().enumerate())
             .filter_map(|(index, heading)| Some((index, column.headed_by(heading)?)))
             .collect();
-        // Beside `name`, a column headed `job` is some other thing.
+        // If a column is headed `name`, another one headed `job` holds something else.
         if found.iter().any(|&(index, _)| column.is_named_by(&headings[index])) {
             found.retain(|&(index, _)| column.is_named_by(&headings[index]));
         }

@@ -29,7 +29,7 @@ const HEAD_BYTES: u64 = 256 << 10;
 /// The decimal mark is looked for in this many rows.
 const SAMPLE_ROWS: usize = 200;
 
-/// The start of an input, from which its format is told, and the rest of it.
+/// The start of an input, from which its format is detected, and the rest of it.
 pub(crate) struct Source<R> {
     head: Vec<u8>,
     rest: R,
@@ -214,7 +214,7 @@ impl Layout {
     fn check_shape(&self, record: &Record) -> Result<(), Problem> {
         let (headings, cells) = (&self.header.cells, record.len());
         let separator = || char::from(self.header.separator);
-        let cure = if self.overflows(record) {
+        let remedy = if self.overflows(record) {
             format!("put quotes round any cell that contains `{}`", separator())
         } else if self.bound.iter().any(|&index| index >= cells) {
             format!("add the missing ones, with a `{}` even for an empty cell", separator())
@@ -222,11 +222,12 @@ impl Layout {
             return self.check_unheaded(record);
         };
         let (noun, width) = (if cells == 1 { "cell" } else { "cells" }, headings.len());
-        let message = format!("the row has {cells} {noun} but the header has {width}; {cure}");
+        let message = format!("the row has {cells} {noun} but the header has {width}; {remedy}");
         Err(Problem::on_line(record.line, message))
     }
 
-    /// A value under no heading has probably slipped. The first column may hold row numbers.
+    /// A value under no heading is probably in the wrong column. The first column may hold row
+    /// numbers.
     fn check_unheaded(&self, record: &Record) -> Result<(), Problem> {
         let headings = &self.header.cells;
         let is_stray =
@@ -240,7 +241,7 @@ impl Layout {
     }
 }
 
-/// Rows that were not taken as they stood.
+/// Rows that were skipped or repaired.
 #[derive(Default)]
 struct Remarks {
     titles: Tally,

@@ -4,10 +4,10 @@ use std::fmt;
 
 use crate::units::printable;
 
-/// Enough to show a pattern, and few enough to read.
+/// This many problems are enough to show a pattern, and few enough to read.
 const MAX_PROBLEMS: usize = 10;
 
-/// One fault in a file, with its cure.
+/// One fault in a file, with its remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Problem {
     /// Such as "line 3, column `cpus`". Empty if the whole file is meant.

@@ -1,7 +1,7 @@
 //! Splitting text into records and cells.
 //!
-//! `csv_core` undoes the quoting. It is fed a line at a time, because it forgives every misplaced
-//! quote, and a forgiven quote can swallow the rows that follow it.
+//! `csv_core` undoes the quoting. It is fed a line at a time, because it accepts every misplaced
+//! quote, and such a quote can merge the rows that follow it into one cell.
 
 use std::{io::BufRead, ops::Range};
 
@@ -15,9 +15,9 @@ const MAX_RECORD_SIZE: Bytes = Bytes::mib(1);
 /// One row of text, which spans several lines if a quoted cell does.
 #[derive(Debug, Default)]
 pub(super) struct Record {
-    /// The line on which it starts, counting from 1.
+    /// The line on which the record starts, counting from 1.
     pub line: u64,
-    /// Whether it starts with `#`. Quotes in a comment mean nothing.
+    /// Whether the record starts with `#`. Quotes in a comment mean nothing.
     pub is_comment: bool,
     /// The cells without their quotes, still with a separator between them.
     text: String,
@@ -40,7 +40,8 @@ impl Record {
         (0..self.len()).map(|index| self.cell(index))
     }
 
-    /// Whether it holds nothing, or only the strokes of a rule, a code fence or a row of units.
+    /// Whether the record holds nothing, or only the characters of a rule, a code fence or a row of
+    /// units.
     pub(super) fn is_blank(&self) -> bool {
         let is_stroke = |c| matches!(c, '-' | '–' | '—' | '=' | '_' | '+' | '`' | '%' | '$' | ' ');
         self.cells().all(|cell| cell.chars().all(is_stroke))

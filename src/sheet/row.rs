@@ -32,7 +32,8 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Whether its name, or else its first cell, is a word that spreadsheets put before their sums.
+    /// Whether the row's name, or else its first cell, is a word that spreadsheets put before their
+    /// sums.
     pub(crate) fn is_labelled_total(&self, name: Field) -> bool {
         let first = || self.record.cells().find(|cell| !cell.is_empty());
         self.text(name).or_else(first).is_some_and(|label| {
@@ -122,11 +123,11 @@ impl<'a> Row<'a> {
         let Some(cell) = cell else { return Ok(None) };
         let plain = self.notation.plain(cell, || is_whole(cell));
         let plain = plain.map_err(|message| self.problem(field, message))?;
-        parse(&plain).map(Some).map_err(|error| self.problem(field, self.with_cure(field, error)))
+        parse(&plain).map(Some).map_err(|error| self.problem(field, self.with_remedy(field, error)))
     }
 
     /// In a sheet, a missing unit can go in the cell or in the heading.
-    fn with_cure(&self, field: Field, error: ParseError) -> String {
+    fn with_remedy(&self, field: Field, error: ParseError) -> String {
         let (Some((text, example_unit)), Some(index)) = (error.missing_unit(), field.index) else {
             return error.to_string();
         };

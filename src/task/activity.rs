@@ -13,7 +13,7 @@ const TICK_ALLOWANCE: Duration = Duration::from_millis(50);
 /// A heartbeat in a log writes less than this, in bytes a second.
 const IDLE_IO_RATE: f64 = 4096.0;
 
-/// Totals over its live processes. They fall when a process ends with no parent among them.
+/// Totals over a task's live processes. They fall when a process ends with no parent among them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Activity {
     pub cpu: Duration,

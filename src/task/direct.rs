@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 /// Marks a pod or job that its engine places. It shares its node's scratch, whatever its size.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Direct {
-    /// It shares its node with no other task.
+    /// The task shares its node with no other.
     pub is_alone: bool,
     /// A node will do if it meets every rule of any one of these. With none, any node will.
     pub any_of: Vec<Vec<Rule>>,
-    /// Its scheduler puts it on a node however much of the scratch other tasks were given.
+    /// The engine places the task without counting the scratch that other tasks were given.
     #[serde(default)]
     pub is_disk_uncounted: bool,
 }
@@ -39,7 +39,7 @@ impl Direct {
         self.any_of.is_empty() || self.any_of.iter().any(|rules| rules.iter().all(is_met))
     }
 
-    /// Its rules in words: `node type m5.large or m5.xlarge and market not spot`.
+    /// The rules in words: `node type m5.large or m5.xlarge and market not spot`.
     pub(crate) fn demands(&self) -> String {
         let all =
             |rules: &Vec<Rule>| rules.iter().map(Rule::words).collect::<Vec<_>>().join(" and ");

@@ -1,4 +1,4 @@
-//! What a task shares with its scatter siblings, told from its name.
+//! What a task shares with its scatter siblings, as derived from its name.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -32,7 +32,7 @@ pub(crate) fn cromwell_call(name: &str) -> Option<(&str, &str)> {
     parts.filter(|(workflow, call)| is_hash(workflow) && !call.is_empty())
 }
 
-/// The UUID of its run, with which Snakemake ends the name of a Slurm job.
+/// The UUID of the Snakemake run, which ends the name of each of its Slurm jobs.
 pub(crate) fn snakemake_run(name: &str) -> Option<&str> {
     split_uuid(name).map(|(_, run)| run)
 }
@@ -41,7 +41,7 @@ pub(crate) fn snakemake_run(name: &str) -> Option<&str> {
 fn nextflow_batch_job(name: &str) -> Option<&str> {
     let task = name.strip_prefix("nf-")?;
     let process = task.split_once("_(").map_or(task, |(process, _)| process);
-    // No process has these in its name.
+    // No process name holds `-` or a space.
     Some(process).filter(|it| !it.is_empty() && !it.contains(['-', ' ']) && !is_hash(it))
 }
 
@@ -59,13 +59,13 @@ fn toil_job(name: &str) -> Option<Cow<'_, str>> {
     Some(toil_unit(unit).map_or(class.into(), Cow::from))
 }
 
-/// For a batch system it writes `toil_job_NUMBER_unit.name`.
+/// For a batch system, Toil writes `toil_job_NUMBER_unit.name`.
 fn toil_batch_job(name: &str) -> Option<Cow<'_, str>> {
     let parts = name.strip_prefix("toil_job_")?.split_once('_');
     toil_unit(parts.filter(|(number, _)| is_number(number))?.1).map(Cow::from)
 }
 
-/// Without its scatter indexes.
+/// A Toil unit's name without its scatter indexes.
 fn toil_unit(unit: &str) -> Option<String> {
     let parts: Vec<_> = unit.trim().split('.').filter(|part| !is_number(part)).collect();
     Some(parts.join(".")).filter(|unit| !unit.is_empty())

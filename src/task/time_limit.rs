@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{Elapsed, parse_duration};
 
-/// Of one attempt, in whole seconds. Staging and holds do not count.
+/// The limit for one attempt, in whole seconds. Staging and holds do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct TimeLimit(NonZeroU32);
 
 impl TimeLimit {
-    /// What a task that reaches its limit ends with, as under `timeout`.
+    /// The exit status of a task that reaches its limit, as under `timeout`.
     pub(crate) const STATUS: i32 = 124;
     const LONGEST: Duration = Duration::from_hours(24 * 365);
 

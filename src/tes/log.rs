@@ -15,7 +15,7 @@ pub(crate) struct ExecutorLog {
     /// The end of each stream.
     pub stdout: String,
     pub stderr: String,
-    /// There is none while it runs.
+    /// There is none while the executor runs.
     pub exit_code: Option<i32>,
 }
 

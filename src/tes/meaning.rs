@@ -23,8 +23,9 @@ impl Document {
         WORKFLOW_TAGS.into_iter().find_map(|key| self.tag(key))
     }
 
-    /// What snugfit's own commands call it. Cromwell's shards differ only in their descriptions,
-    /// which end with `:INDEX:ATTEMPT`. A call that is not scattered has the index -1.
+    /// The task's name in snugfit's own commands. Cromwell's shards differ only in their
+    /// descriptions, which end with `:INDEX:ATTEMPT`. A call that is not scattered has the index
+    /// -1.
     pub(crate) fn listed_name(&self) -> Cow<'_, str> {
         let name = self.name.as_deref().unwrap_or_default();
         let key = self.description.as_deref().filter(|it| it.contains(":BackendJobDescriptorKey_"));
@@ -32,7 +33,7 @@ impl Document {
         index.map_or(name.into(), |index| shard_name(name, index).into())
     }
 
-    /// The engine's own label, else what the name tells. Tasks with no name go by their image.
+    /// The engine's own label, or else the kind in the name. A task with no name uses its image.
     pub(crate) fn kind(&self) -> Cow<'_, str> {
         let name = self.name.as_deref().filter(|name| !name.trim().is_empty());
         let tagged = KIND_TAGS.into_iter().find_map(|key| self.tag(key));

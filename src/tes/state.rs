@@ -35,7 +35,7 @@ pub(crate) enum State {
 }
 
 impl State {
-    /// The other four, which no task is ever in.
+    /// The other four states of TES, which no task is ever in.
     pub(crate) const UNUSED: [&str; 4] = ["UNKNOWN", "PAUSED", "PREEMPTED", "CANCELING"];
 
     pub(crate) fn has_ended(self) -> bool {

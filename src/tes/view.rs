@@ -1,4 +1,4 @@
-//! A task as clients are shown it. Some refuse any key that TES lacks, and any null.
+//! A task as clients are shown it. Some clients refuse any key that TES lacks, and any null.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::{Document, ExecutorLog, FoundTypes, OutputLog, State};
 
-/// How a process ends that was killed with nobody left to record it.
+/// The exit code shown for a process that was killed before its end could be recorded.
 const KILLED: i32 = 128 + 9;
 
 /// How much of a task is shown.
@@ -29,13 +29,13 @@ pub(crate) enum View {
 /// Who is reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Client {
-    /// It fails the workflow on a `size_bytes` that does not fit in 32 bits.
+    /// Cromwell fails the workflow on a `size_bytes` that does not fit in 32 bits.
     Cromwell,
     Other,
 }
 
 impl Client {
-    /// Cromwell goes by the name of its HTTP library.
+    /// Cromwell's user agent is the name of its HTTP library.
     pub(crate) fn of(user_agent: &str) -> Self {
         let user_agent = user_agent.to_ascii_lowercase();
         let names = ["akka-http", "pekko-http", "cromwell"];
@@ -140,17 +140,17 @@ impl Record {
             end_time: self.ended_at,
             system_logs: Some(self.system_logs).filter(|lines| is_full && !lines.is_empty()),
         };
-        let has_news = log.start_time.or(log.end_time).is_some() || log.system_logs.is_some();
+        let has_log = log.start_time.or(log.end_time).is_some() || log.system_logs.is_some();
         Task {
             id,
             state: self.state,
             document: self.document,
-            logs: has_news.then(|| vec![log]),
+            logs: has_log.then(|| vec![log]),
             creation_time: self.created_at,
         }
     }
 
-    /// TES lets a client leave them out, and requires the server to add them once it knows.
+    /// TES lets a client leave file types out, and requires the server to add them once it knows.
     fn fill_in_types(&mut self) {
         for (index, input) in self.document.inputs.iter_mut().flatten().enumerate() {
             input.file_type = input.file_type.or(self.types.inputs.get(&index).copied());

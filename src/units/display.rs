@@ -10,7 +10,7 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 }
 
 impl Bytes {
-    /// The unit that it is written in, with that unit's name.
+    /// The unit that this size is written in, with that unit's name.
     pub(crate) fn familiar_unit(self) -> (Self, &'static str) {
         let mut larger = [(Self::tib(1), "TiB"), (Self::gib(1), "GiB")].into_iter();
         larger.find(|&(unit, _)| self >= unit).unwrap_or((Self::mib(1), "MiB"))

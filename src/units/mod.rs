@@ -161,7 +161,7 @@ impl Gpus {
 }
 
 impl Dollars {
-    /// The nearest to this many dollars.
+    /// Rounds to the nearest millionth of a dollar.
     pub(crate) fn from_f64(dollars: f64) -> Self {
         Self((dollars * 1e6).round() as u64)
     }

@@ -62,7 +62,7 @@ fn scaled(number: &str, unit: u64, rounding: Rounding) -> Option<u64> {
     }
 }
 
-/// Exactly so: the least fraction of an unknown unit may be much.
+/// Whether `number` is exactly zero. Even a tiny fraction of an unknown unit may be a large amount.
 fn is_zero(number: &str) -> bool {
     decimal(number.trim()).is_some_and(|number| number.is_zero())
 }
@@ -112,7 +112,8 @@ impl Bytes {
         is_any(rest, &["ib", "b", "", "i"]).then_some(Self(1 << (10 * power)))
     }
 
-    /// Reads a size. A bare number counts `bare_unit`s, and without one is an error unless it is zero.
+    /// Reads a size. A bare number counts `bare_unit`s, and without one is an error unless it is
+    /// zero.
     pub(crate) fn parse(
         text: &str,
         bare_unit: Option<Self>,

@@ -24,7 +24,7 @@ pub(super) struct Entry<'a> {
     pub name: &'a str,
     /// The engine's own label for the kind.
     pub label: Option<&'a str>,
-    /// One, if there is none.
+    /// The number of tasks, which defaults to 1.
     pub count: Option<u64>,
     pub cpus: Option<Millicores>,
     pub memory: Option<Bytes>,
@@ -57,7 +57,7 @@ pub(super) struct Builder<'a> {
     texts: FxHashSet<Arc<str>>,
     task_count: u64,
     pub requests: Requests,
-    /// Kept only if they are wanted, and then in place of the kinds in `requests`.
+    /// Details are kept only if the caller wants them, and then replace the kinds in `requests`.
     pub details: Option<Vec<Details>>,
 }
 

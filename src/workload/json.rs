@@ -16,7 +16,7 @@ use crate::{
     units::Bytes,
 };
 
-/// Smaller than the limit on other files, because a document is held in memory.
+/// The limit for JSON is smaller than for other files, because a document is held in memory.
 pub(super) const MAX_SIZE: Bytes = Bytes::gib(1);
 
 /// Whether the text starts as a JSON object or a list of them. A title may be `[draft]`.

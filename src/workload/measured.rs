@@ -8,7 +8,7 @@ use crate::{
     units::{Bytes, Millicores},
 };
 
-/// Coarse enough that siblings come out the same size.
+/// Measured memory is rounded up to this, so that siblings come out the same size.
 const MEMORY_STEP: Bytes = Bytes::mib(256);
 
 /// What one task used, where it was measured.

@@ -32,15 +32,15 @@ use crate::{
 use builder::Builder;
 use limited::{Limited, too_large};
 
-/// Room for three million rows of a trace with every column.
+/// The largest file. It has room for three million rows of a trace with every column.
 const MAX_SIZE: Bytes = Bytes::gib(2);
 
-/// Why a file was refused. The message names the place and the cure, on one or more lines.
+/// Why a file was refused. The message names the place and the remedy, on one or more lines.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct ReadError(String);
 
-/// Reads the file at `path`, or standard input for `-`. The content tells its format.
+/// Reads the file at `path`, or standard input for `-`. The format is detected from the content.
 pub(crate) fn read(path: &Path, defaults: &TaskDefaults) -> Result<Workload, ReadError> {
     let mut builder = Builder::new(defaults, Some(Vec::new()));
     read_path(path, &mut builder)?;

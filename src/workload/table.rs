@@ -54,7 +54,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
             none_wanted.add(row.line());
             return Ok(());
         }
-        // A footnote looks just like this.
+        // A row with only a name may be a footnote, so it gets a notice.
         if has_other_columns && fields[1..].iter().all(|&field| row.text(field).is_none()) {
             name_only.add(row.line());
         }

@@ -1,4 +1,4 @@
-//! The estimates, held against figures from elsewhere. NOTICE credits them.
+//! The estimates, compared with published figures. NOTICE credits them.
 
 use super::named;
 use crate::{

@@ -101,7 +101,7 @@ fn an_azure_size_that_takes_no_premium_disks_gets_standard_ssd() {
 }
 
 #[test]
-fn stand_ins_come_in_the_same_sizes_and_only_where_they_are_needed() {
+fn fallbacks_come_in_the_same_sizes_and_only_where_they_are_needed() {
     let sizes = |one: &VolumeType| (one.min_size, one.max_size, one.step);
     for on_sale in [Provider::Gcp, Provider::Azure].map(Provider::volume_types) {
         assert!(on_sale.iter().all(|one| sizes(one) == sizes(&on_sale[0])));

@@ -1,4 +1,4 @@
-//! The separate things that a request needs of a node, and how an offer measures up to each.
+//! The separate things that a request needs of a node, and how much of each an offer has.
 
 use crate::{
     plan::{Offer, Planner, offer::Size, planner::is_gpu_model},
@@ -6,7 +6,7 @@ use crate::{
     units::{Bytes, Gpus, Millicores},
 };
 
-/// Where several rule out every type, the first is given as the reason.
+/// One thing that a request needs. If several rule out every type, the first is the reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Need {
     Arch,
@@ -21,7 +21,7 @@ impl Need {
     pub(super) const ALL: [Self; 5] =
         [Self::Arch, Self::Gpus, Self::Cpus, Self::Memory, Self::Disk];
 
-    /// In the unit of its type. An architecture counts as one.
+    /// The amount asked for, in bytes or thousandths. An architecture counts as 1.
     pub(super) fn asked(self, request: &Request) -> u64 {
         match self {
             Self::Arch => 1,
@@ -110,7 +110,7 @@ impl Size {
     }
 }
 
-/// An offer set against one request.
+/// An offer compared with one request.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate<'a> {
     pub offer: &'a Offer,
@@ -119,7 +119,7 @@ pub(super) struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// What it has towards `need`. The wrong architecture or GPU model counts as nothing.
+    /// How much of `need` the offer has. The wrong architecture or GPU model counts as nothing.
     pub(super) fn has(&self, need: Need) -> u64 {
         match need {
             Need::Arch => {
@@ -135,8 +135,8 @@ impl Candidate<'_> {
 
     pub(super) fn has_gpu_model(&self) -> bool {
         let model = self.offer.node_type.gpu_model.as_deref();
-        let is_it = |wanted| model.is_some_and(|model| is_gpu_model(model, wanted));
-        self.request.gpu_model.as_deref().is_none_or(is_it)
+        let is_match = |wanted| model.is_some_and(|model| is_gpu_model(model, wanted));
+        self.request.gpu_model.as_deref().is_none_or(is_match)
     }
 
     pub(super) fn short_of(&self, need: Need) -> u64 {

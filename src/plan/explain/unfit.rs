@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use super::need::{Candidate, Need, Needs};
 use crate::{
-    plan::{Barrier, Offer, OptIn, Planner, planner::Survey},
+    plan::{Barrier, Offer, OptIn, Planner, planner::OfferIndex},
     task::Request,
     units::Arch,
 };
@@ -12,21 +12,21 @@ use crate::{
 /// Rows in the table of nearest types, unless more are needed to show each side of a combination.
 const NEAREST: usize = 3;
 
-/// Why no permitted node type can run a task. It displays as the full explanation, with cures.
+/// Why no permitted node type can run a task. It displays as the full explanation, with remedies.
 ///
 /// Two are equal if they give the same cause for the same request.
 #[derive(Clone)]
 pub struct Unfit {
     pub(super) request: Request,
     pub(super) cause: Cause,
-    pub(super) survey: Arc<Survey>,
+    pub(super) offer_index: Arc<OfferIndex>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
     /// The policy leaves the task no type of any size.
     NothingPermitted,
-    /// The policy would leave it some, if this architecture could be used.
+    /// The policy would leave the task some types, if this architecture could be used.
     OnlyOfArch(Arch),
     /// The fewest needs that no permitted type meets together: `need`, and those `given`.
     /// `most` is the most of `need` on a type that meets those given.
@@ -36,18 +36,18 @@ pub(super) enum Cause {
 impl Planner {
     /// Why no permitted type fits `request`, or nothing if one does.
     pub(crate) fn why_unfit(&self, request: &Request) -> Option<Unfit> {
-        let survey = Survey::of(self);
-        (!survey.fits(request)).then(|| Unfit {
+        let offer_index = OfferIndex::of(self);
+        (!offer_index.fits(request)).then(|| Unfit {
             request: request.clone(),
-            cause: cause(survey, request),
-            survey: Arc::clone(survey),
+            cause: cause(offer_index, request),
+            offer_index: Arc::clone(offer_index),
         })
     }
 }
 
-fn cause(survey: &Survey, request: &Request) -> Cause {
+fn cause(offer_index: &OfferIndex, request: &Request) -> Cause {
     let mut lacking: Vec<Needs> = Vec::new();
-    for lacks in survey.largest(request).map(|candidate| candidate.lacks()) {
+    for lacks in offer_index.largest(request).map(|candidate| candidate.lacks()) {
         if !lacking.contains(&lacks) {
             lacking.push(lacks);
         }
@@ -57,12 +57,12 @@ fn cause(survey: &Survey, request: &Request) -> Cause {
     match fewest.and_then(|set| Some((set, set.iter().next_back()?))) {
         Some((set, need)) => {
             let given = set.without(need);
-            let meeting = survey.largest(request).filter(|one| !one.lacks().overlaps(given));
+            let meeting = offer_index.largest(request).filter(|one| !one.lacks().overlaps(given));
             Cause::Short { need, given, most: meeting.map(|one| one.has(need)).max().unwrap_or(0) }
         }
         None => {
             let held_back =
-                survey.planner.offers().iter().find(|offer| is_held_back_by_arch(offer));
+                offer_index.planner.offers().iter().find(|offer| is_held_back_by_arch(offer));
             held_back
                 .map_or(Cause::NothingPermitted, |offer| Cause::OnlyOfArch(offer.node_type.arch))
         }
@@ -93,16 +93,16 @@ impl Unfit {
         }
     }
 
-    /// The most that any permitted type has towards `need`.
+    /// The most of `need` that any permitted type has.
     pub(super) fn most(&self, need: Need) -> u64 {
-        self.survey.largest(&self.request).map(|one| one.has(need)).max().unwrap_or(0)
+        self.offer_index.largest(&self.request).map(|one| one.has(need)).max().unwrap_or(0)
     }
 
     /// The permitted types that fall least short, one of each size, the cheaper first among equals.
-    /// For each thing that the nearest lacks, one that has it is among them, if there is one.
+    /// For each resource that the nearest lacks, the list has a type with enough, if any exists.
     pub(super) fn nearest(&self) -> Vec<Candidate<'_>> {
         let all: Vec<(f64, Candidate<'_>)> =
-            self.survey.permitted(&self.request).map(|one| (one.distance(), one)).collect();
+            self.offer_index.permitted(&self.request).map(|one| (one.distance(), one)).collect();
         let nearest_that = |is_wanted: &dyn Fn(&Candidate<'_>) -> bool| {
             let mut best: Option<&(f64, Candidate<'_>)> = None;
             for entry in &all {

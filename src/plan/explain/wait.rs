@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crate::{
     catalog::NodeType,
     model::Market,
-    plan::{Allowance, Group, Limit, Offer, Planner, planner::Survey},
+    plan::{Allowance, Group, Limit, Offer, Planner, planner::OfferIndex},
     task::Request,
     units::Dollars,
 };
 
-/// Why a task that would fit gets no node now. It displays as a sentence, with the cure.
+/// Why a task that would fit gets no node now. It displays as a sentence, with the remedy.
 ///
-/// It does not hold what is left of a limit, so it stays equal for as long as the limit does.
+/// A reason holds a limit but not what is left of it, so it stays equal until the limit changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub(super) obstacle: Obstacle,
@@ -22,13 +22,13 @@ pub struct Wait {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Obstacle {
-    /// Other nodes have used it up.
+    /// Other nodes have used the limit up.
     Reached(Limit),
-    /// It would forbid this node even in an empty fleet. `price` includes the volumes.
+    /// The limit would forbid this node even in an empty fleet. `price` includes the volumes.
     TooLow { limit: Limit, node_type: Arc<NodeType>, price: Dollars },
-    /// The cloud cannot supply this, the best choice.
+    /// The cloud has no capacity for the best offer.
     NoCapacity { node_type: Arc<NodeType>, market: Market },
-    /// This machine is the only node, and other tasks have it.
+    /// This machine is the only node, and other tasks fill it.
     MachineBusy,
     /// A node could be bought, but none has been yet.
     NotBought,
@@ -53,7 +53,7 @@ impl Wait {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Difficulty {
     obstacles: usize,
-    /// Whether they would still be there if every other node ended.
+    /// Whether the obstacles would remain if every other node ended.
     lasting: bool,
 }
 
@@ -79,7 +79,7 @@ impl Planner {
     /// The policy's limit that forbids even one node for `request` in an empty fleet, if one does.
     /// There is none for a request that no type fits.
     pub(super) fn limit_too_low(&self, request: &Request) -> Option<Wait> {
-        let empty = &Survey::of(self).allowance;
+        let empty = &OfferIndex::of(self).allowance;
         let load = [Group::one(request)];
         let may_buy = |offer: &Offer| {
             self.would_serve(offer, request)

@@ -1,4 +1,4 @@
-//! The allowance in a form that the search can draw on and pay back.
+//! The allowance in a form that the search can subtract nodes from and add them back to.
 
 use super::bins::{Bin, Bins, counted};
 use crate::{plan::Allowance, units::Dollars};
@@ -62,10 +62,11 @@ impl Balance {
         if self.total_missing() == 0 {
             return Padding::default();
         }
-        // Where counts overlap, a node that is in several spares a node limit, but may cost more.
-        let thrifty = self.pad_by(bins, |price, counts| (0, price / counts));
+        // Where counts overlap, a node that is in several uses less of a node limit, but may cost
+        // more.
+        let cheap = self.pad_by(bins, |price, counts| (0, price / counts));
         let few = self.pad_by(bins, |price, counts| (u64::MAX - counts, price));
-        std::cmp::min_by_key(thrifty, few, |padding| (padding.missing, padding.price))
+        std::cmp::min_by_key(cheap, few, |padding| (padding.missing, padding.price))
     }
 
     /// Pads with the bins of lowest `rank`, which takes a price and a number of unmet counts.

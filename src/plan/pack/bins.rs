@@ -1,4 +1,4 @@
-//! The ways of buying a node that are worth a look: a catalog of a thousand types leaves about a
+//! The ways of buying a node that are worth searching: a catalog of a thousand types leaves about a
 //! tenth that no other beats in every respect.
 
 use super::shape::Shape;
@@ -14,13 +14,13 @@ pub(super) struct Bin<'a> {
     pub offer: &'a Offer,
     pub disk: NodeDisk,
     pub room: Room,
-    /// The price with no task on it.
+    /// The price of an empty node.
     pub price: Dollars,
     /// What one node uses of each of the [`counted`] limits.
     pub uses: Vec<u64>,
-    /// The unmet minimum counts towards which it counts.
+    /// The unmet minimum counts that such a node counts towards.
     pub minimums: Vec<usize>,
-    /// Whether it may be bought empty, for one of those.
+    /// Whether a node may be bought empty, to meet one of those minimums.
     pub may_be_empty: bool,
 }
 
@@ -36,7 +36,7 @@ impl Bin<'_> {
 pub(super) struct Bins<'a> {
     pub planner: &'a Planner,
     bins: Vec<Bin<'a>>,
-    /// Each bin's cpus and memory again, side by side, because most searches only skim them.
+    /// A compact copy of each bin's cpus and memory, because most searches read nothing else.
     sizes: Vec<(Millicores, Bytes)>,
     /// For each number of terms, whether each offer admits it.
     admitted: Vec<Vec<bool>>,
@@ -98,8 +98,8 @@ impl<'a> Bins<'a> {
         self.admitted[terms][offer.id.0]
     }
 
-    /// What a request comes to at the prices that are typical of these bins. It compares sizes
-    /// across resources, and is never charged.
+    /// The median price of a unit of each resource over these bins. The rates serve to compare
+    /// sizes across resources, and are never charged.
     pub(super) fn rates(&self) -> [f64; 4] {
         std::array::from_fn(|resource| {
             let rate = |bin: &Bin<'_>| {
@@ -112,7 +112,7 @@ impl<'a> Bins<'a> {
         })
     }
 
-    /// The bins of `offer`, unless nothing could come of buying it.
+    /// The bins of `offer`, unless no task or minimum count can use it.
     fn of_offer(&self, offer: &'a Offer, allowance: &Allowance) -> impl Iterator<Item = Bin<'a>> {
         let planner = self.planner;
         let unmet = || offer.counts.iter().copied().filter(|&count| allowance.missing[count] > 0);

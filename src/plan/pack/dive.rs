@@ -1,4 +1,4 @@
-//! From fractions to whole nodes: buy what the relaxation is sure of, and relax what remains.
+//! Diving from fractions to whole nodes: buy the relaxation's whole nodes, and relax the rest.
 
 use super::{
     classes::Classes,
@@ -12,7 +12,7 @@ use super::{
 
 /// With more shapes than this, the relaxation is over classes of similar shapes.
 const MAX_SHAPES: usize = 256;
-/// The same when shapes average under [`RARE`] tasks, since the relaxation then converges slowly.
+/// The limit when shapes average under [`RARE`] tasks, since the relaxation then converges slowly.
 const MAX_RARE_SHAPES: usize = 80;
 const RARE: u128 = 4;
 /// A demand with no more parts than this is solved exactly.

@@ -40,7 +40,7 @@ fn cheapest(purchase: &Purchase<'_>, parts: &Parts) -> Option<Vec<Node>> {
         })
     };
     for part in 1..=parts.whole() {
-        // Few parts are better on one node than split, and only those are built on.
+        // Only a part that is cheaper on one node than split is extended, and few parts are.
         let Some((_, price)) = alone(part, costs[part]) else { continue };
         let cost = (u128::from(price.get()) << NODE_BITS) + 1;
         parts.beside(part, &mut others);

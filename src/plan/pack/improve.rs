@@ -3,22 +3,22 @@
 use super::{
     dive::{Estimate, dive},
     exact,
-    problem::{Load, Node, gather, scatter},
+    problem::{Load, Node, pseudo_random, to_load},
     purchase::Purchase,
 };
 
-/// A plan this near the relaxation is good enough.
+/// A plan within this share of the relaxation's price is good enough.
 const GAP: f64 = 0.002;
 const ATTEMPTS: usize = 16;
 /// In a plan with more nodes than this, a few of them make no difference.
 const MAX_NODES: u128 = 2000;
 /// A whole plan is made again exactly if its tasks have no more parts than this.
 const WHOLE_PARTS: usize = 1 << 15;
-/// The same for the tasks of one attempt.
+/// The most parts for which one attempt's tasks are planned exactly.
 const ATTEMPT_PARTS: usize = 1 << 12;
 /// An attempt takes nodes until it has this many shapes, and as many of the shapes that wait.
 const SHAPES: usize = 32;
-/// It takes them from this many of the most wasteful.
+/// An attempt chooses among this many of the most wasteful nodes.
 const WASTEFUL: usize = 64;
 
 /// Makes a fixed number of attempts, or fewer if the plan comes near `estimate`.
@@ -49,7 +49,7 @@ fn solve_whole(purchase: &mut Purchase<'_>) -> bool {
         whole.balance.give_back(purchase.problem.bin(node.bin), node.price, *count);
         whole.left.extend(node.load.iter().map(|&(shape, each)| (shape, each * count)));
     }
-    whole.left = gather(whole.left);
+    whole.left = to_load(whole.left);
     let is_solved = exact::solve(&mut whole, WHOLE_PARTS);
     if is_solved {
         *purchase = whole;
@@ -57,7 +57,7 @@ fn solve_whole(purchase: &mut Purchase<'_>) -> bool {
     is_solved
 }
 
-/// Positions of two to seven nodes. They vary with `attempt`, and lean towards the wasteful.
+/// Positions of two to seven nodes. They vary with `attempt`, and favour wasteful nodes.
 fn choose(purchase: &Purchase<'_>, estimate: &Estimate, attempt: usize) -> Vec<usize> {
     let wastes = purchase.nodes.iter().map(|(node, _)| waste(node, estimate));
     let mut ranked: Vec<(f64, usize)> = wastes.zip(0..).collect();
@@ -68,11 +68,11 @@ fn choose(purchase: &Purchase<'_>, estimate: &Estimate, attempt: usize) -> Vec<u
         && chosen.len() < 2 + attempt % 6
         && (chosen.len() < 2 || tasks.len() < SHAPES)
     {
-        let draw = (scatter(8 * attempt + chosen.len()) >> 11) as f64 / (1_u64 << 53) as f64;
+        let draw = (pseudo_random(8 * attempt + chosen.len()) >> 11) as f64 / (1_u64 << 53) as f64;
         let lean = if chosen.is_empty() { 6 } else { 2 };
         let rank = (0..lean).fold(ranked.len() as f64, |rank, _| rank * draw) as usize;
         let (_, position) = ranked.remove(rank.min(ranked.len() - 1));
-        tasks = gather([&tasks[..], &purchase.nodes[position].0.load].concat());
+        tasks = to_load([&tasks[..], &purchase.nodes[position].0.load].concat());
         chosen.push(position);
     }
     chosen
@@ -101,7 +101,7 @@ fn replan(purchase: &mut Purchase<'_>, chosen: &[usize]) {
         new.balance.give_back(purchase.problem.bin(node.bin), node.price, 1);
         new.left.extend(&node.load);
     }
-    new.left = gather(new.left);
+    new.left = to_load(new.left);
     if !exact::solve(&mut new, ATTEMPT_PARTS) {
         dive(&mut new);
     }
@@ -109,6 +109,6 @@ fn replan(purchase: &mut Purchase<'_>, chosen: &[usize]) {
         chosen.iter().for_each(|&position| purchase.nodes[position].1 -= 1);
         purchase.nodes.extend(new.nodes);
         purchase.balance = new.balance;
-        purchase.left = gather([&purchase.left[..passed_over], &new.left].concat());
+        purchase.left = to_load([&purchase.left[..passed_over], &new.left].concat());
     }
 }

@@ -1,7 +1,7 @@
 //! The best plan for very few tasks when limits or minimum counts bind.
 //!
 //! The cheapest way to place a part of the demand may use up a limit that the rest needs, so every
-//! way is kept that no other beats in price and in each limit and minimum at once.
+//! partial plan is kept that no other beats in price and in each limit and minimum at once.
 
 use super::{
     balance::Balance,
@@ -16,15 +16,15 @@ use crate::units::Dollars;
 const MAX_STEPS: usize = 60_000;
 
 /// Nodes for one part of the demand.
-struct Way {
+struct PartialPlan {
     balance: Balance,
     price: Dollars,
     nodes: u128,
-    /// The way that this one extends, and the node that it adds.
+    /// The partial plan that this one extends, and the node that it adds.
     last: Option<(usize, usize)>,
 }
 
-impl Way {
+impl PartialPlan {
     fn is_no_worse(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.balance, &other.balance);
         (self.price, self.nodes) <= (other.price, other.nodes)
@@ -40,19 +40,23 @@ impl Way {
 struct Table<'a> {
     purchase: &'a Purchase<'a>,
     nodes: Vec<Node>,
-    ways: Vec<Way>,
-    /// For each part, the ways that no other beats.
+    plans: Vec<PartialPlan>,
+    /// For each part, the partial plans that no other beats.
     unbeaten: Vec<Vec<usize>>,
     steps: usize,
 }
 
 /// The nodes with the best [`Score`], unless the search is too long.
 pub(super) fn best(purchase: &Purchase<'_>, parts: &Parts) -> Option<Vec<Node>> {
-    let start =
-        Way { balance: purchase.balance.clone(), price: Dollars::ZERO, nodes: 0, last: None };
+    let start = PartialPlan {
+        balance: purchase.balance.clone(),
+        price: Dollars::ZERO,
+        nodes: 0,
+        last: None,
+    };
     let mut unbeaten = vec![Vec::new(); parts.whole() + 1];
     unbeaten[0].push(0);
-    let mut table = Table { purchase, nodes: Vec::new(), ways: vec![start], unbeaten, steps: 0 };
+    let mut table = Table { purchase, nodes: Vec::new(), plans: vec![start], unbeaten, steps: 0 };
     let mut others = Vec::new();
     for part in 1..=parts.whole() {
         parts.beside(part, &mut others);
@@ -75,7 +79,7 @@ pub(super) fn best(purchase: &Purchase<'_>, parts: &Parts) -> Option<Vec<Node>> 
 }
 
 impl Table<'_> {
-    /// The single nodes for `part`, but for those that a cheaper one can stand in for.
+    /// The single nodes for `part`, except those that a cheaper node can replace.
     fn choices(&self, parts: &Parts, part: usize) -> Vec<Node> {
         let problem = self.purchase.problem;
         let load = parts.load(part);
@@ -97,45 +101,46 @@ impl Table<'_> {
         choices
     }
 
-    /// Adds the newest node to `way`, which then places `part`. Says whether that was worth keeping.
-    fn extend(&mut self, way: usize, part: usize) -> bool {
+    /// Adds the newest node to `plan`, which then places `part`. Says whether the result is kept.
+    fn extend(&mut self, plan: usize, part: usize) -> bool {
         let newest = self.nodes.len() - 1;
-        let (from, node) = (&self.ways[way], &self.nodes[newest]);
+        let (from, node) = (&self.plans[plan], &self.nodes[newest]);
         let bin = self.purchase.problem.bin(node.bin);
         self.steps += 1;
         if !from.balance.allows(bin, node.price) {
             return false;
         }
-        let mut longer = Way {
+        let mut longer = PartialPlan {
             balance: from.balance.clone(),
             price: from.price + node.price,
             nodes: from.nodes + 1,
-            last: Some((way, newest)),
+            last: Some((plan, newest)),
         };
         longer.balance.take(bin, node.price, 1);
-        let rivals = &mut self.unbeaten[part];
-        self.steps += rivals.len() / 4;
-        if rivals.iter().any(|&rival| self.ways[rival].is_no_worse(&longer)) {
+        let others = &mut self.unbeaten[part];
+        self.steps += others.len() / 4;
+        if others.iter().any(|&other| self.plans[other].is_no_worse(&longer)) {
             return false;
         }
-        rivals.retain(|&rival| !longer.is_no_worse(&self.ways[rival]));
-        rivals.push(self.ways.len());
-        self.ways.push(longer);
+        others.retain(|&other| !longer.is_no_worse(&self.plans[other]));
+        others.push(self.plans.len());
+        self.plans.push(longer);
         true
     }
 
     fn winner(&self, parts: &Parts) -> Option<Vec<Node>> {
-        let scored = self.unbeaten.iter().enumerate().flat_map(|(part, ways)| {
+        let scored = self.unbeaten.iter().enumerate().flat_map(|(part, plans)| {
             let unplaced = tasks_in(&parts.load(parts.whole() - part));
-            ways.iter().map(move |&way| {
-                let Way { balance, price, nodes, .. } = &self.ways[way];
+            plans.iter().map(move |&plan| {
+                let PartialPlan { balance, price, nodes, .. } = &self.plans[plan];
                 let padding = balance.padding(self.purchase.problem.bins);
                 let price = *price + padding.price;
-                (Score { missing: padding.missing, unplaced, price, nodes: *nodes }, way)
+                (Score { missing: padding.missing, unplaced, price, nodes: *nodes }, plan)
             })
         });
-        let (_, way) = scored.min()?;
-        let steps = std::iter::successors(self.ways[way].last, |&(way, _)| self.ways[way].last);
+        let (_, plan) = scored.min()?;
+        let steps =
+            std::iter::successors(self.plans[plan].last, |&(plan, _)| self.plans[plan].last);
         Some(steps.map(|(_, node)| self.nodes[node].clone()).collect())
     }
 }

@@ -11,16 +11,16 @@ use crate::units::Dollars;
 
 /// Added to the price of a node with tasks, so that fewer nodes win a tie, as when all are free.
 const NODE_COST: f64 = 1e-6;
-/// Leaving a task out costs as much as this many of the dearest nodes.
+/// Leaving a task out costs as much as this many of the most expensive nodes.
 const UNPLACED_PENALTY: f64 = 16.0;
 /// Missing a minimum count costs as much as leaving this many tasks out.
 const MINIMUM_PENALTY: f64 = 1e4;
 
-/// The answer, which is as near the lower bound as the search for columns came.
+/// The master problem's solution, as near the lower bound as column generation came.
 pub(super) struct Relaxation {
     /// The nodes with tasks, and how much of each is bought, most first.
     pub nodes: Vec<(Node, f64)>,
-    /// Nodes that came close, for a head start on a similar problem.
+    /// Nodes whose columns are still active, as a warm start for a similar problem.
     pub promising: Vec<Node>,
     /// What a task of each entry of the demand is worth.
     pub values: Vec<f64>,
@@ -30,7 +30,7 @@ pub(super) struct Relaxation {
 }
 
 impl Relaxation {
-    /// How many nodes with tasks it buys.
+    /// How many nodes with tasks the solution buys.
     pub(super) fn total(&self) -> f64 {
         self.nodes.iter().map(|(_, amount)| amount).sum()
     }
@@ -58,8 +58,9 @@ impl<'a> Master<'a> {
     ) -> Self {
         let seeds = seeds(problem, demand, balance, pricers);
         let bins = pricers.iter().map(|pricer| problem.bin(pricer.bin).price);
-        let dearest = bins.chain(seeds.iter().map(|node| node.price)).max().unwrap_or_default();
-        let penalty = UNPLACED_PENALTY * (dearest.as_f64() + NODE_COST);
+        let highest_price =
+            bins.chain(seeds.iter().map(|node| node.price)).max().unwrap_or_default();
+        let penalty = UNPLACED_PENALTY * (highest_price.as_f64() + NODE_COST);
         let tasks = demand.iter().map(|&(_, count)| Row::AtLeast { amount: count as f64, penalty });
         let minimums = balance.missing.iter().map(|&missing| Row::AtLeast {
             amount: missing.max(0) as f64,
@@ -128,8 +129,8 @@ impl<'a> Master<'a> {
     }
 
     /// Adds a node of the pricer's bin, if one is found that at `duals` is worth `margin` more than
-    /// it costs, and says by what share. It enters at once, so that the next search does not find
-    /// much the same load.
+    /// it costs, and says by what share. The column enters the basis at once, so that the next
+    /// search does not find much the same load.
     pub(super) fn extend(
         &mut self,
         pricer: &mut Pricer,

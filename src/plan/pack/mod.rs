@@ -19,7 +19,7 @@ mod purchase;
 mod relaxation;
 mod rounding;
 mod shape;
-mod shelf;
+mod shape_index;
 mod simplex;
 #[cfg(test)]
 mod tests;
@@ -109,7 +109,8 @@ impl Planner {
         shapes
     }
 
-    /// The number of each shape's terms. Reading the groups' requests instead would miss the cache.
+    /// Numbers each shape's terms. It reads the shapes, because the groups' requests are scattered
+    /// in memory.
     fn number_terms<'a>(&self, shapes: &'a [Shape]) -> Vec<usize> {
         let (terms_of, mut numbers) = (self.terms(), FxHashMap::default());
         let number = |shape: &'a Shape| {

@@ -22,8 +22,8 @@ pub(super) fn position(load: &[(usize, u64)], shape: usize) -> Option<usize> {
     load.binary_search_by_key(&shape, |&(shape, _)| shape).ok()
 }
 
-/// Puts loose tasks in order and adds up those of one shape.
-pub(super) fn gather(mut tasks: Vec<(usize, u64)>) -> Load {
+/// Sorts tasks by shape and adds up the counts of each shape.
+pub(super) fn to_load(mut tasks: Vec<(usize, u64)>) -> Load {
     tasks.retain(|&(_, count)| count > 0);
     tasks.sort_unstable();
     tasks.dedup_by(|second, first| {
@@ -39,8 +39,8 @@ pub(super) fn tasks_in(load: &[(usize, u64)]) -> u128 {
     load.iter().map(|&(_, count)| u128::from(count)).sum()
 }
 
-/// A fixed mixing of the numbers, for where the search needs variety and must stay deterministic.
-pub(super) fn scatter(number: usize) -> u64 {
+/// A fixed hash of `number`, for where the search needs variety and must stay deterministic.
+pub(super) fn pseudo_random(number: usize) -> u64 {
     let mixed = (number as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     (mixed ^ mixed >> 31).wrapping_mul(0xBF58_476D_1CE4_E5B9)
 }

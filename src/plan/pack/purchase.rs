@@ -1,13 +1,14 @@
-//! A plan in the making. Nodes enter it only here, so it never holds a task twice or passes a limit.
+//! A plan under construction. Nodes are added only here, so it never holds a task twice or passes a
+//! limit.
 
 use super::{
     balance::Balance,
-    problem::{Load, Node, Problem, gather, position, tasks_in},
-    shelf::Shelf,
+    problem::{Load, Node, Problem, position, tasks_in, to_load},
+    shape_index::ShapeIndex,
 };
 use crate::units::Dollars;
 
-/// What makes one plan better than another, weightiest first. Lower is better.
+/// What makes one plan better than another, most important first. Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Score {
     /// Nodes that the minimum counts lack even with padding.
@@ -21,7 +22,7 @@ pub(super) struct Score {
 #[derive(Clone)]
 pub(super) struct Purchase<'a> {
     pub problem: Problem<'a>,
-    /// Each with the number of identical ones.
+    /// Each node, with the number of identical ones.
     pub nodes: Vec<(Node, u64)>,
     /// The tasks without a node. Counts may be zero.
     pub left: Load,
@@ -50,7 +51,7 @@ impl<'a> Purchase<'a> {
     }
 
     /// Buys up to `wanted` of `node`, as far as tasks and limits last, and says how many.
-    /// What the minimum counts will need of the limits is left to them.
+    /// It leaves as much of the limits as the minimum counts will need.
     pub(super) fn buy(&mut self, node: Node, wanted: u64) -> u64 {
         let bin = self.problem.bin(node.bin);
         let copies = node.load.iter().map(|&(shape, count)| self.left_of(shape) / count);
@@ -76,7 +77,7 @@ impl<'a> Purchase<'a> {
         }
     }
 
-    /// Buys a node for each remaining task, as far as the limits allow. Says if there was any.
+    /// Buys a node for each remaining task, as far as the limits allow. Says if it bought any.
     pub(super) fn buy_singly(&mut self) -> bool {
         let before = self.nodes.len();
         for position in (0..self.left.len()).rev() {
@@ -88,7 +89,7 @@ impl<'a> Purchase<'a> {
         self.nodes.len() > before
     }
 
-    /// Leaves no task without a node that could have one, or has room on one that is bought.
+    /// Places every remaining task that fits a node already bought, or one that can still be.
     pub(super) fn top_up(&mut self) {
         loop {
             self.left.retain(|&(_, count)| count > 0);
@@ -116,7 +117,7 @@ impl<'a> Purchase<'a> {
         }
     }
 
-    /// The nodes, dearest type first, with identical ones counted together.
+    /// The nodes, most expensive type first, with identical ones counted together.
     pub(super) fn into_nodes(mut self) -> Vec<(Node, u64)> {
         self.nodes.retain(|&(_, count)| count > 0);
         self.nodes.sort_unstable_by(|one, other| other.cmp(one));
@@ -151,18 +152,19 @@ impl<'a> Purchase<'a> {
         Some(Node { bin, load, price })
     }
 
-    /// Adds remaining tasks to nodes that have cpus and memory to spare. Says if there was any.
+    /// Adds remaining tasks to nodes that have cpus and memory to spare. Says if it added any.
     fn fill_spare_room(&mut self) -> bool {
         let problem = self.problem;
         let before = self.nodes.len();
-        // Last in seating order are the smallest, of which the most can be placed.
-        let mut shelf = Shelf::new(problem, self.left.iter().rev().map(|&(shape, _)| shape));
+        // The smallest shapes come last in seating order. They go first here, since more of them fit.
+        let mut shape_index =
+            ShapeIndex::new(problem, self.left.iter().rev().map(|&(shape, _)| shape));
         let mut index = 0;
         // A node that gains tasks moves to the end of the list, and has another turn there.
         while index < self.nodes.len() {
             let node = &self.nodes[index].0;
             let (room, (cpus, memory)) = (problem.bin(node.bin).room, problem.size(&node.load));
-            let mut search = shelf.search(room.cpus - cpus, room.memory - memory);
+            let mut search = shape_index.search(room.cpus - cpus, room.memory - memory);
             while self.nodes[index].1 > 0
                 && let Some(shape) = search.next(|shape| self.left_of(shape) > 0)
             {
@@ -178,10 +180,10 @@ impl<'a> Purchase<'a> {
         let (node, count) = &self.nodes[index];
         let bin = self.problem.bin(node.bin);
         let exchange = |extra: u64, nodes: u64| {
-            let load = gather([&node.load[..], &[(shape, extra)]].concat());
+            let load = to_load([&node.load[..], &[(shape, extra)]].concat());
             let mut balance = self.balance.clone();
             balance.give_back(bin, node.price, nodes);
-            // A dearer type is not tried, since that was the search's business.
+            // A more expensive type is not tried, because the main search has chosen the types.
             let (position, price) = self.problem.cheapest(&load, |other, _| {
                 other.counts_no_worse(bin) && other.offer.price <= bin.offer.price
             })?;

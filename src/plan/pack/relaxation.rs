@@ -19,17 +19,17 @@ const FIRST_STEPS: usize = 40;
 const SLOW: f64 = 0.02;
 const SLOWEST: f64 = 2e-4;
 /// Progress has slowed after so many slow sweeps in a row.
-const PATIENCE: usize = 2;
+const MAX_SLOW_SWEEPS: usize = 2;
 const MAX_SWEEPS: usize = 200;
 /// A bin that the solution does not use is searched only once in so many sweeps.
-const ROTA: usize = 6;
-/// How often in a row a bin is searched while it yields.
+const UNUSED_BIN_PERIOD: usize = 6;
+/// The most searches in a row of a bin that keeps giving new columns.
 const REPEATS: usize = 4;
-/// For each shape: the most nodes that are tried, and the most that stay in the running.
+/// For each shape: the most nodes that are tried, and the most whose columns stay active.
 const TRIED: usize = 24;
 const KEPT: usize = 6;
 
-/// How much less care a part of a plan deserves than the whole, going by their prices.
+/// The factor by which tolerances widen for a part of a plan, from its share of the whole price.
 pub(super) fn looseness(price: f64, whole_price: f64) -> f64 {
     (whole_price / price).clamp(1.0, 128.0)
 }
@@ -52,12 +52,12 @@ pub(super) fn relax(
     let mut slow_sweeps = 0;
     for sweep in 0..MAX_SWEEPS {
         let saved = generation.sweep(&mut pricers, sweep);
-        let Generation { master, margin, bar, steps, .. } = &mut generation;
+        let Generation { master, margin, recent_margin, steps, .. } = &mut generation;
         let looseness = looseness(master.price(), whole_price);
-        let is_slow =
-            *bar < *margin * looseness && saved < (SLOW * *margin).max(SLOWEST * looseness);
+        let is_slow = *recent_margin < *margin * looseness
+            && saved < (SLOW * *margin).max(SLOWEST * looseness);
         slow_sweeps = if is_slow { slow_sweeps + 1 } else { 0 };
-        let has_slowed = slow_sweeps == PATIENCE;
+        let has_slowed = slow_sweeps == MAX_SLOW_SWEEPS;
         if master.tried() > most_tried || (has_slowed && *margin <= LAST_MARGIN * looseness) {
             break;
         }
@@ -75,9 +75,9 @@ struct Generation<'a> {
     /// Duals swing from pivot to pivot. Their running mean leads to loads that stay useful.
     duals: Vec<f64>,
     margin: f64,
-    /// A second margin, which each find sets near its own and which fades over a sweep. It keeps
-    /// poor bins from using up the pivots while good ones have more to give.
-    bar: f64,
+    /// A second margin, which each new column sets near its own gain and which decays over a sweep.
+    /// It keeps poor bins from using up the pivots while good bins still have columns to add.
+    recent_margin: f64,
     steps: usize,
 }
 
@@ -85,27 +85,28 @@ impl<'a> Generation<'a> {
     fn new(mut master: Master<'a>, shapes: usize) -> Self {
         master.simplex.optimise(8 * pivots(shapes));
         let duals = master.simplex.duals().to_vec();
-        Self { master, shapes, duals, margin: FIRST_MARGIN, bar: 0.0, steps: FIRST_STEPS }
+        Self { master, shapes, duals, margin: FIRST_MARGIN, recent_margin: 0.0, steps: FIRST_STEPS }
     }
 
     /// Searches the bins that are due, and says what share of the price that saved.
     fn sweep(&mut self, pricers: &mut [Pricer], number: usize) -> f64 {
         let (objective, tried) = (self.master.simplex.objective(), self.master.tried());
         let in_use = self.master.bins_in_use();
-        let is_due = |bin: usize| (bin + number).is_multiple_of(ROTA) || in_use.contains(&bin);
+        let is_due =
+            |bin: usize| (bin + number).is_multiple_of(UNUSED_BIN_PERIOD) || in_use.contains(&bin);
         // With few bins there is nothing to save, and a sweep without the best would seem slow.
-        let are_few = pricers.len() <= 3 * ROTA;
+        let are_few = pricers.len() <= 3 * UNUSED_BIN_PERIOD;
         let due: Vec<_> =
             pricers.iter_mut().filter(|pricer| are_few || is_due(pricer.bin)).collect();
         let fade = due.len() as f64 / (due.len() + 3) as f64;
         for pricer in due {
             self.search(pricer);
-            self.bar *= fade;
+            self.recent_margin *= fade;
         }
         self.master.simplex.optimise(pivots(self.shapes));
         self.master.retire(KEPT * self.shapes + 64);
         let saved = (objective - self.master.simplex.objective()) / self.master.price();
-        // The mean is no guide once it finds nothing, or while penalties are being shed.
+        // The mean is useless once it finds no column, or while penalties leave the objective.
         let is_stale = self.master.tried() == tried || saved > 1.0;
         self.follow_duals(if is_stale { 1.0 } else { 0.5 });
         saved
@@ -113,11 +114,11 @@ impl<'a> Generation<'a> {
 
     fn search(&mut self, pricer: &mut Pricer) {
         for _ in 0..REPEATS {
-            let margin = self.margin.max(self.bar);
+            let margin = self.margin.max(self.recent_margin);
             let Some(excess) = self.master.extend(pricer, &self.duals, margin, self.steps) else {
                 return;
             };
-            self.bar = 0.7 * excess.min(10.0);
+            self.recent_margin = 0.7 * excess.min(10.0);
             self.follow_duals(0.4);
         }
     }

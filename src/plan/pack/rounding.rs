@@ -4,7 +4,7 @@ use super::{
     knapsack::{Item, Knapsack},
     master::Relaxation,
     pricing::volume_price,
-    problem::{Load, Node, gather, position},
+    problem::{Load, Node, position, to_load},
     purchase::Purchase,
     relaxation::looseness,
 };
@@ -89,7 +89,7 @@ fn repair(purchase: &Purchase<'_>, node: &Node, values: &[f64]) -> Option<Node> 
     };
     let items: Vec<Item> = purchase.left.iter().zip(values).filter_map(item).collect();
     load.extend(Knapsack::default().best(&items, 0.0, SEARCH_STEPS).unwrap_or_default());
-    with_load(purchase, node, gather(load))
+    with_load(purchase, node, to_load(load))
 }
 
 /// `node` with another load, on the bin that is then cheapest.

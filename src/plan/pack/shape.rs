@@ -8,7 +8,7 @@ use crate::task::Request;
 #[derive(Clone, Debug)]
 pub(super) struct Shape {
     pub request: Request,
-    /// Shapes with the same number are admitted to the same offers. They count up from zero.
+    /// Shapes with the same number are admitted to the same offers. The numbers start at zero.
     pub terms: usize,
     /// A position in the caller's list of groups.
     pub group: usize,

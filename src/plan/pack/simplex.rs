@@ -10,8 +10,8 @@ use multiversion::multiversion;
 const PIVOT_TOLERANCE: f64 = 1e-7;
 /// A column must gain this share of its worth to count as an improvement.
 const GAIN_TOLERANCE: f64 = 1e-7;
-/// Looking at every column costs more than a pivot, so one look serves for several.
-const PIVOTS_FOR_A_LOOK: usize = 8;
+/// Scanning every column costs more than a pivot, so one scan serves for several pivots.
+const PIVOTS_PER_SCAN: usize = 8;
 
 /// A variable: its cost, and its entries by row.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ impl Column {
 /// A constraint on the sum of a row.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Row {
-    /// It may fall short, at `penalty` for each unit.
+    /// The sum may fall short, at `penalty` for each unit.
     AtLeast {
         amount: f64,
         penalty: f64,
@@ -122,7 +122,7 @@ impl Simplex {
             let mut gaining = self.active.clone();
             let before = pivots;
             while pivots > 0
-                && before - pivots < PIVOTS_FOR_A_LOOK
+                && before - pivots < PIVOTS_PER_SCAN
                 && let Some(best) = self.best_of(&mut gaining)
             {
                 pivots -= usize::from(self.enter(best));
@@ -226,7 +226,7 @@ impl Simplex {
     }
 }
 
-/// Most of a pivot's work. Wider registers give the same sums, so plans do not depend on them.
+/// Does most of a pivot's work. Wider registers give the same sums, so plans do not depend on them.
 #[multiversion(targets("x86_64+avx2"))]
 fn eliminate(inverse: &mut [f64], duals: &mut [f64], direction: &[f64], leaving: usize, gain: f64) {
     for (column, dual) in inverse.chunks_exact_mut(direction.len()).zip(duals) {

@@ -3,7 +3,7 @@
 use super::{
     knapsack::{Item, Knapsack},
     problem::{Load, Problem},
-    shelf::Shelf,
+    shape_index::ShapeIndex,
 };
 use crate::{
     plan::{Allowance, NodeDisk, OfferId, Room, Seat, Seating},
@@ -13,7 +13,7 @@ use crate::{
 /// How many of the most valuable shapes compete for a vacancy at a time.
 const CANDIDATES: usize = 24;
 const SEARCH_STEPS: usize = 200;
-/// Keeps seats worth having where nodes are free, in dollars.
+/// The least value of a seat in dollars, so that seats have a value even where nodes are free.
 const LEAST_VALUE: f64 = 1e-6;
 
 /// Free room on a node that is running or starting, and so is paid for anyway.
@@ -38,8 +38,8 @@ pub(super) fn fill(
     let values = values(problem);
     let mut by_value: Vec<usize> = (0..values.len()).collect();
     by_value.sort_by(|&one, &other| values[other].total_cmp(&values[one]));
-    let shelf = Shelf::new(problem, by_value.into_iter());
-    let mut filler = Filler { problem, values, shelf, demand, allowance };
+    let shape_index = ShapeIndex::new(problem, by_value.into_iter());
+    let mut filler = Filler { problem, values, shape_index, demand, allowance };
 
     // Small ones first, or small tasks would use up the only room that large tasks fit.
     let mut order: Vec<usize> = (0..vacancies.len()).collect();
@@ -52,7 +52,7 @@ pub(super) fn fill(
 }
 
 /// What a seat saves each shape, in dollars: its share of the cheapest node that it fits. A task
-/// for which no node is to be had outweighs any that has another way.
+/// for which no node can be bought outweighs every task for which one can.
 fn values(problem: Problem<'_>) -> Vec<f64> {
     let share = |shape| {
         let (bin, price) = problem.cheapest(&[(shape, 1)], |_, _| true)?;
@@ -62,20 +62,20 @@ fn values(problem: Problem<'_>) -> Vec<f64> {
         Some((bin.price.as_f64() + LEAST_VALUE) / tasks as f64 + volumes.as_f64())
     };
     let shares: Vec<Option<f64>> = (0..problem.shapes.len()).map(share).collect();
-    let dearest = shares.iter().flatten().copied().fold(1.0, f64::max);
-    shares.into_iter().map(|share| share.unwrap_or(1000.0 * dearest)).collect()
+    let highest_price = shares.iter().flatten().copied().fold(1.0, f64::max);
+    shares.into_iter().map(|share| share.unwrap_or(1000.0 * highest_price)).collect()
 }
 
 struct Filler<'a> {
     problem: Problem<'a>,
     values: Vec<f64>,
-    shelf: Shelf,
+    shape_index: ShapeIndex,
     demand: &'a mut Load,
     allowance: &'a mut Allowance,
 }
 
 impl Filler<'_> {
-    /// Seats the best choice among the leading candidates. Says if there was any.
+    /// Seats the best choice among the leading candidates. Says if there was a candidate.
     fn fill_once(&mut self, vacancy: &mut Vacancy, seatings: &mut Vec<Seating>) -> bool {
         let candidates = self.candidates(vacancy);
         let Some(&(first, _)) = candidates.first() else { return false };
@@ -103,7 +103,7 @@ impl Filler<'_> {
 
     fn candidates(&mut self, vacancy: &Vacancy) -> Vec<(usize, Seat)> {
         let budget = self.allowance.dollars_left();
-        let mut search = self.shelf.search(vacancy.free.cpus, vacancy.free.memory);
+        let mut search = self.shape_index.search(vacancy.free.cpus, vacancy.free.memory);
         std::iter::from_fn(|| search.next(|shape| self.demand[shape].1 > 0))
             .filter_map(|shape| Some((shape, seat(self.problem, vacancy, shape, budget)?.0)))
             .take(CANDIDATES)

@@ -35,13 +35,13 @@ pub(crate) fn write_cost(out: &mut impl Write, cost: &Cost, width: Width) -> io:
     };
     let tasks = cost.rows.iter().map(|row| row.tasks);
     let mut columns = vec![
-        Column::right("TASKS", tasks.clone().chain([tasks.sum()]).map(grouped)).spare(1),
+        Column::right("TASKS", tasks.clone().chain([tasks.sum()]).map(grouped)).optional(1),
         money("COMPUTE", |spend| spend.compute.0),
         money("DISK", |spend| spend.disk.0),
         money("IDLE", |spend| spend.idle.0),
         money("TOTAL", |spend| spend.total.0),
     ];
-    let shed = width.shed(&mut columns, NO_TASK.len() + GAP);
+    let dropped = width.drop_columns(&mut columns, NO_TASK.len() + GAP);
     let room = width.columns().saturating_sub(columns.iter().map(Column::width).sum());
     let name = |row: &CostRow| match (&row.name, row.tasks) {
         (Some(name), _) if !name.is_empty() => {
@@ -52,7 +52,7 @@ pub(crate) fn write_cost(out: &mut impl Write, cost: &Cost, width: Width) -> io:
     };
     let names = cost.rows.iter().map(name).chain([format!("Total {period}")]);
     columns.insert(0, Column::left(heading, names));
-    write!(out, "{}{shed}", table(columns))
+    write!(out, "{}{dropped}", table(columns))
 }
 
 /// The rows and then their sum, in whole `step`s of micro-dollars. The running sum is rounded, one

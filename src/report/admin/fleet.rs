@@ -28,27 +28,27 @@ pub(crate) fn write_nodes(out: &mut impl Write, fleet: &Fleet, width: Width) -> 
         Column::left("ID", nodes().map(|node| text(&node.id))),
         Column::left("TYPE", nodes().map(|node| text(&node.node_type))),
         Column::left("MARKET", nodes().map(|node| unless(is_free, node.market.to_string())))
-            .spare(5),
+            .optional(5),
         Column::left("ZONE", nodes().map(|node| text(node.zone.as_deref().unwrap_or_default())))
-            .spare(1),
+            .optional(1),
         Column::left("STATE", nodes().map(|node| node.state.to_string())),
         Column::right("TASKS", nodes().map(|node| node.tasks.to_string())),
         Column::right("CPUS", nodes().map(cpus)),
-        Column::right("MEMORY", nodes().map(memory)).spare(7),
-        Column::right("GPUS", nodes().map(gpus)).spare(8),
-        Column::right("SCRATCH", nodes().map(|node| size(node.scratch_bytes))).spare(6),
-        Column::right("SWAP", nodes().map(|node| size(node.swap_bytes))).spare(3),
+        Column::right("MEMORY", nodes().map(memory)).optional(7),
+        Column::right("GPUS", nodes().map(gpus)).optional(8),
+        Column::right("SCRATCH", nodes().map(|node| size(node.scratch_bytes))).optional(6),
+        Column::right("SWAP", nodes().map(|node| size(node.swap_bytes))).optional(3),
         Column::right(
             "AGE",
             nodes().map(|it| Elapsed(fleet.now.since(it.launched_at)).to_string()),
         )
-        .spare(4),
+        .optional(4),
         Column::right(
             "PER HOUR",
             nodes().map(|node| unless(is_free, node.hourly_cost.0.to_string())),
         ),
         Column::right("SO FAR", nodes().map(|node| unless(is_free, node.cost.0.to_string())))
-            .spare(2),
+            .optional(2),
     ];
     out.write_all(fitted_table(columns, width).as_bytes())?;
     if !is_free {
@@ -73,7 +73,7 @@ pub(crate) fn holdings(nodes: u64, volumes: u64) -> String {
     format!("{} and {}", counted(nodes, "node"), counted(volumes, "volume"))
 }
 
-/// As the lines of a settings file, which they could be pasted into.
+/// Writes preferences as lines that can be pasted into a settings file.
 pub(crate) fn write_preferences(
     out: &mut impl Write,
     shown: &Preferences,

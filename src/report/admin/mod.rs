@@ -1,4 +1,4 @@
-//! A server's answers, for people. All text in them is taken to be hostile to a terminal.
+//! A server's answers, for people. Their text is escaped, since it may hold terminal controls.
 
 mod cost;
 mod fleet;

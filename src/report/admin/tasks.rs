@@ -15,7 +15,7 @@ use crate::{
 const LONGEST_WORKFLOW: usize = 36;
 /// A name is not cut shorter than this, however narrow the terminal.
 const NARROWEST: usize = 16;
-/// Less of a reason than this says little, so other columns make way.
+/// A reason cut shorter than this says little, so other columns are dropped first.
 const USEFUL_REASON: usize = 24;
 const LISTED_REASONS: usize = 12;
 
@@ -36,27 +36,28 @@ pub(crate) fn write_tasks(out: &mut impl Write, page: &TaskPage, width: Width) -
     let mut columns = vec![
         Column::left("ID", tasks().map(|task| printable(&task.id).into_owned())),
         Column::left("WORKFLOW", tasks().map(|task| text(&task.workflow, LONGEST_WORKFLOW)))
-            .spare(1),
+            .optional(1),
         Column::left("STATE", tasks().map(|task| <&str>::from(task.state).to_owned())),
-        Column::right("CPUS", tasks().map(|task| task.request.cpus.to_string())).spare(4),
-        Column::right("MEMORY", tasks().map(|task| task.request.memory_bytes.to_string())).spare(5),
-        Column::right("DISK", tasks().map(|task| task.request.disk_bytes.to_string())).spare(3),
+        Column::right("CPUS", tasks().map(|task| task.request.cpus.to_string())).optional(4),
+        Column::right("MEMORY", tasks().map(|task| task.request.memory_bytes.to_string()))
+            .optional(5),
+        Column::right("DISK", tasks().map(|task| task.request.disk_bytes.to_string())).optional(3),
         Column::right(
             "GPUS",
             tasks().map(|it| gpus(it).map(|n| n.to_string()).unwrap_or_default()),
         )
-        .spare(2),
-        Column::left("NODE", tasks().map(|task| text(&task.node, LONGEST_NAME))).spare(7),
+        .optional(2),
+        Column::left("NODE", tasks().map(|task| text(&task.node, LONGEST_NAME))).optional(7),
         Column::right(
             "AGE",
             tasks().map(|it| Elapsed(page.now.since(it.submitted_at)).to_string()),
         )
-        .spare(8),
-        Column::right("RAN", tasks().map(ran)).spare(6),
+        .optional(8),
+        Column::right("RAN", tasks().map(ran)).optional(6),
     ];
     let has_reasons = tasks().any(|task| task.reason.is_some());
     let kept_for_reason = if has_reasons { USEFUL_REASON + GAP } else { 0 };
-    let shed = width.shed(&mut columns, NARROWEST + GAP + kept_for_reason);
+    let dropped = width.drop_columns(&mut columns, NARROWEST + GAP + kept_for_reason);
     let room = |columns: &[Column]| {
         width.columns().saturating_sub(columns.iter().map(Column::width).sum())
     };
@@ -70,10 +71,10 @@ pub(crate) fn write_tasks(out: &mut impl Write, page: &TaskPage, width: Width) -
     };
     let reason = |task: &Task| beginning(task.reason.as_deref().unwrap_or_default(), for_reason);
     columns.push(Column::left("REASON", tasks().map(reason)));
-    write!(out, "{}{shed}", table(columns))
+    write!(out, "{}{dropped}", table(columns))
 }
 
-/// A reason starts with what is wrong and ends with the cure, which `snugfit why` has room for.
+/// A reason starts with what is wrong and ends with the remedy, which `snugfit why` has room for.
 fn beginning(reason: &str, width: usize) -> String {
     let reason = printable(reason);
     match reason.chars().count() > width {

@@ -48,7 +48,7 @@ impl Row<'_> {
         self.nodes.iter().map(|nodes| nodes.hourly_cost * nodes.count).sum()
     }
 
-    /// Whether a node's slots are full, or one node fewer would have too few.
+    /// Whether a node's attachment slots are full, or one node fewer would have too few.
     fn runs_out_of_attachments(&self) -> bool {
         let slots = self.first().attachments;
         let volumes = sum(self.nodes.iter().map(|nodes| nodes.own_volumes * nodes.count));
@@ -169,7 +169,7 @@ impl PlanReport<'_> {
         self.write_unplaced(out, &self.plan.unfit, Unfit::headline, ["can never fit"; 2])
     }
 
-    /// Dearest first.
+    /// The rows, most expensive first.
     fn rows<'a>(&'a self, kinds: &'a [Kind]) -> Vec<Row<'a>> {
         let mut rows = IndexMap::<_, Row<'a>>::new();
         for nodes in &self.plan.nodes {
@@ -210,7 +210,7 @@ impl PlanReport<'_> {
     }
 }
 
-/// Without this, such nodes look half empty for no reason.
+/// Explains nodes that ran out of attachment slots, which otherwise look half empty.
 fn write_attachment_limit(out: &mut impl Write, rows: &[Row<'_>]) -> io::Result<()> {
     let Some(row) = rows.iter().find(|row| row.runs_out_of_attachments()) else { return Ok(()) };
     writeln!(
@@ -226,21 +226,21 @@ fn write_rows(out: &mut impl Write, rows: &[Row<'_>], width: Width) -> io::Resul
     let mut columns = vec![
         Column::right("NODES", cells(|row| grouped(row.count()))),
         Column::left("TYPE", cells(|row| row.node_type())),
-        Column::right("CPUS", cells(|row| row.first().usable.cpus.to_string())).spare(2),
-        Column::right("MEMORY", cells(|row| row.first().usable.memory.to_string())).spare(1),
+        Column::right("CPUS", cells(|row| row.first().usable.cpus.to_string())).optional(2),
+        Column::right("MEMORY", cells(|row| row.first().usable.memory.to_string())).optional(1),
         Column::right("GPUS", cells(|row| row.gpus())),
-        Column::right("SCRATCH", cells(|row| row.scratch())).spare(3),
+        Column::right("SCRATCH", cells(|row| row.scratch())).optional(3),
         Column::right("SLOTS", cells(|row| row.slots())),
         Column::right("PER HOUR", cells(|row| row.cost().to_string())),
     ];
-    let (shed, width) = (width.shed(&mut columns, 0), width.columns());
+    let (dropped, width) = (width.drop_columns(&mut columns, 0), width.columns());
     let lines = (TASK_LINES / rows.len().max(1)).clamp(1, MAX_TASK_LINES);
     let room = width.saturating_sub(columns.iter().map(Column::width).sum());
     let fits = |row: &Row<'_>| row.task_list(usize::MAX, 1).width() <= room;
     if room >= MIN_TASKS_WIDTH || rows.iter().all(fits) {
         let lists = rows.iter().map(|row| row.task_list(room, lines));
         columns.push(Column::left("TASKS", lists));
-        return write!(out, "{}{shed}", text::table(columns));
+        return write!(out, "{}{dropped}", text::table(columns));
     }
     let indent = " ".repeat(columns[0].width() + text::GAP);
     let room = width.saturating_sub(indent.len()).max(MIN_TASKS_WIDTH);
@@ -250,5 +250,5 @@ fn write_rows(out: &mut impl Write, rows: &[Row<'_>], width: Width) -> io::Resul
         writeln!(out, "{line}")?;
         list.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))?;
     }
-    write!(out, "{shed}")
+    write!(out, "{dropped}")
 }

@@ -28,11 +28,11 @@ pub(super) struct NodeUse<'a> {
     pub node: &'a NodeSummary,
     pub ended_at: Duration,
     /// In order of start.
-    pub stays: Vec<Stay<'a>>,
+    pub spans: Vec<AttemptSpan<'a>>,
 }
 
 /// One attempt on its node.
-pub(super) struct Stay<'a> {
+pub(super) struct AttemptSpan<'a> {
     pub task: &'a TaskSummary,
     pub attempt: &'a AttemptSummary,
     pub ended_at: Duration,
@@ -75,7 +75,7 @@ impl<'a> Figures<'a> {
             bill.disk += node.node.disk_cost;
         }
         let first_submission = summary.tasks.iter().map(|task| task.submitted_at).min();
-        let last_end = nodes.iter().flat_map(|node| &node.stays).map(|stay| stay.ended_at).max();
+        let last_end = nodes.iter().flat_map(|node| &node.spans).map(|span| span.ended_at).max();
         let mut states = BTreeMap::new();
         summary.tasks.iter().for_each(|task| *states.entry(task.state).or_default() += 1);
         Self {
@@ -109,18 +109,18 @@ impl<'a> Figures<'a> {
 }
 
 fn node_uses(summary: &Summary) -> Vec<NodeUse<'_>> {
-    let mut stays = FxHashMap::<_, Vec<Stay<'_>>>::default();
+    let mut spans = FxHashMap::<_, Vec<AttemptSpan<'_>>>::default();
     for task in &summary.tasks {
         for attempt in &task.attempts {
             let ended_at = attempt.ended_at.unwrap_or(summary.until).max(attempt.started_at);
-            stays.entry(attempt.node).or_default().push(Stay { task, attempt, ended_at });
+            spans.entry(attempt.node).or_default().push(AttemptSpan { task, attempt, ended_at });
         }
     }
     let nodes = summary.nodes.iter().map(|node| {
-        let mut stays = stays.remove(&node.id).unwrap_or_default();
-        stays.sort_by_key(|stay| stay.attempt.started_at);
+        let mut spans = spans.remove(&node.id).unwrap_or_default();
+        spans.sort_by_key(|span| span.attempt.started_at);
         let ended_at = node.ended_at.unwrap_or(summary.until).max(node.launched_at);
-        NodeUse { node, ended_at, stays }
+        NodeUse { node, ended_at, spans }
     });
     nodes.collect()
 }
@@ -134,20 +134,20 @@ impl NodeUse<'_> {
         self.node.machine_cost + self.node.disk_cost
     }
 
-    /// Its shared scratch or, where tasks had their own, the most that they asked for at once.
+    /// The node's shared scratch or, where tasks had their own, the most that they asked for at once.
     pub(super) fn scratch(&self) -> Bytes {
         let disks = self
-            .stays
+            .spans
             .iter()
-            .map(|stay| (stay.attempt.started_at, stay.ended_at, stay.attempt.request.disk.get()));
+            .map(|span| (span.attempt.started_at, span.ended_at, span.attempt.request.disk.get()));
         Bytes::new(peak(disks)).max(self.node.scratch)
     }
 
     fn compute_cost(&self, minimum_bill: Duration) -> Dollars {
         let (mut busy, mut counted_until) = (Duration::ZERO, Duration::ZERO);
-        for stay in &self.stays {
-            busy += stay.ended_at.saturating_sub(stay.attempt.started_at.max(counted_until));
-            counted_until = counted_until.max(stay.ended_at);
+        for span in &self.spans {
+            busy += span.ended_at.saturating_sub(span.attempt.started_at.max(counted_until));
+            counted_until = counted_until.max(span.ended_at);
         }
         let share = share(busy.as_secs_f64(), self.life().max(minimum_bill).as_secs_f64());
         let cost = self.node.machine_cost;
@@ -155,7 +155,7 @@ impl NodeUse<'_> {
     }
 }
 
-impl Stay<'_> {
+impl AttemptSpan<'_> {
     pub(super) fn length(&self) -> Duration {
         self.ended_at - self.attempt.started_at
     }
@@ -205,9 +205,9 @@ fn waits(tasks: &[TaskSummary]) -> Option<Waits> {
 }
 
 fn utilisation(nodes: &[NodeUse<'_>]) -> Utilisation {
-    let stays = || nodes.iter().flat_map(|node| &node.stays);
+    let spans = || nodes.iter().flat_map(|node| &node.spans);
     let of = |asked: fn(&AttemptSummary) -> u64, offered: fn(&NodeSummary) -> u64| {
-        let asked = stays().map(|stay| asked(stay.attempt) as f64 * stay.length().as_secs_f64());
+        let asked = spans().map(|span| asked(span.attempt) as f64 * span.length().as_secs_f64());
         let offered =
             nodes.iter().map(|node| offered(node.node) as f64 * node.life().as_secs_f64());
         share(asked.sum(), offered.sum())
@@ -226,7 +226,7 @@ pub(super) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-/// `8% less`, of a cost set against what another way would cost.
+/// `8% less`, for a cost compared with what another way would cost.
 pub(super) fn compared(cost: Dollars, other: Dollars) -> String {
     let change = share(cost.as_f64(), other.as_f64()) - 1.0;
     match change {

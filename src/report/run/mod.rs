@@ -1,4 +1,4 @@
-//! The story of a run, real or simulated: as text, as JSON, or as a page with a timeline.
+//! The report of a run, real or simulated: as text, as JSON, or as a page with a timeline.
 
 mod document;
 mod figures;
@@ -16,7 +16,7 @@ use crate::{
 /// What a simulation leaves out of its bill and its times.
 const NOT_MODELLED: [&str; 3] = ["staging", "image pulls", "shared storage"];
 
-/// A finished run, with what is needed to tell of it.
+/// A finished run, with all that its report needs.
 pub(crate) struct RunReport<'a> {
     /// What was run: a file's name, or a command.
     pub title: &'a str,
@@ -25,7 +25,7 @@ pub(crate) struct RunReport<'a> {
     pub events: &'a [Event],
     pub task_name: &'a dyn Fn(TaskId) -> String,
     pub catalog: &'a Catalog,
-    /// Nothing for a real run.
+    /// A real run has none.
     pub simulation: Option<Simulation>,
 }
 

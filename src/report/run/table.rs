@@ -33,7 +33,7 @@ pub(super) struct NodeRow<'a>(Vec<&'a NodeUse<'a>>);
 pub(super) type Reasons<'a> = IndexMap<String, (&'a str, Affected)>;
 
 /// The states that need explaining, with what one task in it did, and what several did.
-pub(super) const SETBACKS: [(TaskState, [&str; 2]); 4] = [
+pub(super) const INCOMPLETE_STATES: [(TaskState, [&str; 2]); 4] = [
     (TaskState::Failed, ["failed"; 2]),
     (TaskState::Unfit, ["can never fit"; 2]),
     (TaskState::Waiting, ["was still waiting", "were still waiting"]),
@@ -41,7 +41,7 @@ pub(super) const SETBACKS: [(TaskState, [&str; 2]); 4] = [
 ];
 
 impl<'a> NodeRow<'a> {
-    /// Dearest first.
+    /// One row for each type and market, most expensive first.
     pub(super) fn by_type(nodes: &'a [NodeUse<'a>]) -> Vec<Self> {
         let mut rows = IndexMap::<_, Vec<_>>::new();
         for used in nodes {
@@ -74,14 +74,15 @@ impl<'a> NodeRow<'a> {
     /// The columns of a table with one line for each of `rows`.
     pub(super) fn columns(rows: &[Self], is_priced: bool) -> Vec<Column> {
         let cells = |cell: fn(&Self) -> String| rows.iter().map(cell);
-        let tasks = |row: &Self| grouped(row.0.iter().map(|node| node.stays.len() as u64).sum());
+        let tasks = |row: &Self| grouped(row.0.iter().map(|node| node.spans.len() as u64).sum());
         let mut columns = vec![
             Column::right("NODES", cells(|row| grouped(row.0.len() as u64))),
             Column::left("TYPE", cells(Self::node_type)),
-            Column::right("CPUS", cells(|row| row.range_of(|used| used.node.usable.cpus))).spare(3),
+            Column::right("CPUS", cells(|row| row.range_of(|used| used.node.usable.cpus)))
+                .optional(3),
             Column::right("MEMORY", cells(|row| row.range_of(|used| used.node.usable.memory)))
-                .spare(1),
-            Column::right("SCRATCH", cells(|row| row.range_of(NodeUse::scratch))).spare(2),
+                .optional(1),
+            Column::right("SCRATCH", cells(|row| row.range_of(NodeUse::scratch))).optional(2),
             Column::right("TASKS", cells(tasks)),
             Column::right("TIME", cells(|row| Elapsed(row.life()).to_string())),
         ];
@@ -117,7 +118,7 @@ impl RunReport<'_> {
         for (label, line) in lines {
             writeln!(out, "{label:<indent$}{line}")?;
         }
-        for (state, verbs) in SETBACKS {
+        for (state, verbs) in INCOMPLETE_STATES {
             text::write_reasons(out, self.reasons(state), |&reason| reason.to_owned(), verbs)?;
         }
         Ok(())
@@ -154,7 +155,7 @@ impl RunReport<'_> {
             let (cpus, memory) = (percent(utilisation.cpus), percent(utilisation.memory));
             lines.push(("Utilisation", format!("{cpus} of cpus, {memory} of memory")));
         }
-        lines.extend(self.event_counts(is_news).map(|events| ("Events", events)));
+        lines.extend(self.event_counts(adds_information).map(|events| ("Events", events)));
         lines.extend(self.simulation.map(|_| ("Not modelled", NOT_MODELLED.join(", "))));
         lines
     }
@@ -190,26 +191,27 @@ impl RunReport<'_> {
             Some(Elapsed(last.ended_at?.saturating_sub(last.started_at)).to_string())
         };
         let mut columns = vec![
-            Column::left("NODE", of_last(|last| Some(last.node.to_string()))).spare(3),
-            Column::right("CPUS", of_last(|last| Some(last.request.cpus.to_string()))).spare(1),
-            Column::right("MEMORY", of_last(|last| Some(last.request.memory.to_string()))).spare(2),
+            Column::left("NODE", of_last(|last| Some(last.node.to_string()))).optional(3),
+            Column::right("CPUS", of_last(|last| Some(last.request.cpus.to_string()))).optional(1),
+            Column::right("MEMORY", of_last(|last| Some(last.request.memory.to_string())))
+                .optional(2),
             Column::right("SCRATCH", of_last(|last| Some(last.request.disk.to_string()))),
             Column::right("USED", of_last(|last| Some(last.peak_scratch?.to_string()))),
             Column::right("TIME", of_last(time)),
             Column::left("RESULT", tasks.iter().map(result)),
         ];
-        let shed = width.shed(&mut columns, SHORTEST_NAME + text::GAP);
+        let dropped = width.drop_columns(&mut columns, SHORTEST_NAME + text::GAP);
         let room = width.columns().saturating_sub(columns.iter().map(Column::width).sum());
         let room = room.clamp(SHORTEST_NAME, LONGEST_NAME);
         let names =
             tasks.iter().map(|task| shortened(without_path(&(self.task_name)(task.id)), room));
         columns.insert(0, Column::left("TASK", names));
-        text::table(columns) + &shed
+        text::table(columns) + &dropped
     }
 }
 
 /// Whether such events tell something that the tables and the reasons do not.
-fn is_news(kind: EventKind) -> bool {
+fn adds_information(kind: EventKind) -> bool {
     use EventKind::{TaskFailed, TaskUnfit, TaskWaiting};
     !kind.is_routine() && !matches!(kind, TaskWaiting | TaskUnfit | TaskFailed)
 }

@@ -187,7 +187,7 @@ fn an_empty_run_has_a_report() {
 }
 
 #[test]
-fn a_very_large_run_draws_only_its_dearest_nodes_and_says_so() {
+fn a_very_large_run_draws_only_its_most_expensive_nodes_and_says_so() {
     let nodes = (0..15_000).map(|id| node(id, id, id + 100)).collect();
     let tasks = (0..15_000).map(|id| task(id, id, id + 1, id + 99)).collect();
     let html = render(&Summary { until: seconds(15_100), nodes, tasks }, &[], "align", None).html;

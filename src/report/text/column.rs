@@ -11,8 +11,8 @@ pub(in crate::report) struct Column {
     pub heading: &'static str,
     pub alignment: CellAlignment,
     pub cells: Vec<String>,
-    /// Its turn to be left out of a narrow terminal, if it ever is.
-    pub(super) spare: Option<u8>,
+    /// For an optional column, its rank in the order in which a narrow terminal drops columns.
+    pub(super) drop_rank: Option<u8>,
 }
 
 impl Column {
@@ -20,7 +20,7 @@ impl Column {
         heading: &'static str,
         cells: impl Iterator<Item = String>,
     ) -> Self {
-        Self { heading, alignment: CellAlignment::Left, cells: cells.collect(), spare: None }
+        Self { heading, alignment: CellAlignment::Left, cells: cells.collect(), drop_rank: None }
     }
 
     pub(in crate::report) fn right(
@@ -30,11 +30,11 @@ impl Column {
         Self { alignment: CellAlignment::Right, ..Self::left(heading, cells) }
     }
 
-    pub(in crate::report) fn spare(self, turn: u8) -> Self {
-        Self { spare: Some(turn), ..self }
+    pub(in crate::report) fn optional(self, drop_rank: u8) -> Self {
+        Self { drop_rank: Some(drop_rank), ..self }
     }
 
-    /// The room that it takes, with the gap after it. A column with nothing in it is left out.
+    /// The column's width, with the gap after it. A column with nothing in it is left out.
     pub(in crate::report) fn width(&self) -> usize {
         match self.cells.iter().map(|cell| cell.width()).max() {
             None | Some(0) => 0,

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::column::{Column, GAP};
 
-/// What names are shortened to fit where there is no terminal.
+/// The width that names are shortened to fit where there is no terminal.
 const DEFAULT_COLUMNS: usize = 120;
 /// Text is not wrapped in a column narrower than this.
 const NARROWEST_TEXT: usize = 20;
@@ -29,21 +29,29 @@ impl Width {
         }
     }
 
-    /// Takes out spare columns until the rest leave `reserved` free, and gives a line that says so.
-    pub(in crate::report) fn shed(self, columns: &mut Vec<Column>, reserved: usize) -> String {
+    /// Drops optional columns until the rest leave `reserved` free, and returns a line that says so.
+    pub(in crate::report) fn drop_columns(
+        self,
+        columns: &mut Vec<Column>,
+        reserved: usize,
+    ) -> String {
         let Self::Terminal(width) = self else { return String::new() };
         let mut by_worth: Vec<&Column> = columns.iter().collect();
-        by_worth.sort_by_key(|column| Reverse(column.spare.unwrap_or(u8::MAX)));
-        let (mut taken, mut shed) = (reserved, Vec::new());
+        by_worth.sort_by_key(|column| Reverse(column.drop_rank.unwrap_or(u8::MAX)));
+        let (mut taken, mut dropped) = (reserved, Vec::new());
         for column in by_worth.into_iter().filter(|column| column.width() > 0) {
-            if column.spare.is_some() && taken + column.width() > width + GAP {
-                shed.push(column.heading);
+            if column.drop_rank.is_some() && taken + column.width() > width + GAP {
+                dropped.push(column.heading);
             } else {
                 taken += column.width();
             }
         }
-        columns.retain(|column| !shed.contains(&column.heading));
-        if shed.is_empty() { String::new() } else { format!("(no room for {})\n", shed.join(", ")) }
+        columns.retain(|column| !dropped.contains(&column.heading));
+        if dropped.is_empty() {
+            String::new()
+        } else {
+            format!("(no room for {})\n", dropped.join(", "))
+        }
     }
 
     /// Passes on what `write` writes, [folded](Self::fold).
@@ -92,7 +100,7 @@ fn fold_line(line: &str, width: usize) -> String {
     let (head, text) = line.split_at(if has_room { last_cell } else { margin });
     let hanging = " ".repeat(head.width());
     let options = Options::new(width).initial_indent(head).subsequent_indent(&hanging);
-    // Options and paths are there to be copied.
+    // Words are never broken, because users copy options and paths.
     textwrap::fill(text, options.break_words(false).word_splitter(WordSplitter::NoHyphenation))
 }
 
@@ -145,16 +153,16 @@ mod tests {
     }
 
     #[test]
-    fn spare_columns_go_in_order_and_only_from_a_terminal() {
-        let shed = |width: Width| {
+    fn optional_columns_go_in_order_and_only_from_a_terminal() {
+        let dropped = |width: Width| {
             let column = |heading| Column::left(heading, ["x".to_owned()].into_iter());
             let mut columns =
-                vec![column("KEPT"), column("LATE").spare(2), column("SOON").spare(1)];
-            width.shed(&mut columns, 0)
+                vec![column("KEPT"), column("LATE").optional(2), column("SOON").optional(1)];
+            width.drop_columns(&mut columns, 0)
         };
-        assert_eq!(shed(Width::Terminal(16)), "");
-        assert_eq!(shed(Width::Terminal(15)), "(no room for SOON)\n");
-        assert_eq!(shed(Width::Terminal(1)), "(no room for LATE, SOON)\n");
-        assert_eq!(shed(Width::Unbounded), "");
+        assert_eq!(dropped(Width::Terminal(16)), "");
+        assert_eq!(dropped(Width::Terminal(15)), "(no room for SOON)\n");
+        assert_eq!(dropped(Width::Terminal(1)), "(no room for LATE, SOON)\n");
+        assert_eq!(dropped(Width::Unbounded), "");
     }
 }

@@ -5,7 +5,7 @@ use crate::{
     units::{Bytes, Dollars, Gpus, Millicores},
 };
 
-/// Enough to tell one byte from the next in TiB.
+/// This many decimals tell one byte from the next in TiB.
 const MOST_DECIMALS: u32 = 13;
 
 /// An amount of `need`, with as many decimals as set it apart from all `others`.
@@ -18,7 +18,7 @@ pub(super) fn amount(need: Need, value: u64, others: &[u64]) -> String {
     }
 }
 
-/// The same with its noun: `16 cpus`, `49 GiB of memory`.
+/// Like [`amount`], with its noun: `16 cpus`, `49 GiB of memory`.
 pub(super) fn amount_of(need: Need, value: u64, others: &[u64]) -> String {
     let is_one = value == 1000;
     let noun = match need {
@@ -47,7 +47,7 @@ fn size(bytes: u64, others: &[u64]) -> String {
     format!("{} {name}", decimal(rounded(bytes, decimals), decimals, 0))
 }
 
-/// Exactly, and to the cent at least, with no dollar sign.
+/// The exact amount, with at least two decimals and no dollar sign.
 pub(super) fn exact(dollars: Dollars) -> String {
     decimal(dollars.get().into(), 6, 2)
 }

@@ -1,9 +1,9 @@
-//! When it is a direct task's own rules that leave it no node type.
+//! The explanation for a direct task whose own rules leave it no node type.
 
 use crate::{plan::Planner, task::Request};
 
 impl Planner {
-    /// Why its rules leave `request` none of the types that are large enough, if so.
+    /// An explanation, if the rules of `request` exclude every type that is large enough.
     pub(crate) fn why_demands_fail(&self, request: &Request) -> Option<String> {
         let direct = request.direct.as_deref().filter(|direct| !direct.any_of.is_empty())?;
         (!self.offers().iter().any(|offer| self.would_serve(offer, request))).then(|| {

@@ -7,10 +7,11 @@ use crate::{
 };
 
 impl Unfit {
-    /// Each kind of obstacle to the listed types is told once, of the cheapest type that it stops.
+    /// Each kind of obstacle to the listed types is reported once, for the cheapest type that it
+    /// blocks.
     pub(super) fn ruled_out(&self) -> String {
-        let offers = self.survey.planner.offers().iter().filter(|offer| {
-            // A spot offer with no ceiling is stopped by whatever stops its on-demand twin.
+        let offers = self.offer_index.planner.offers().iter().filter(|offer| {
+            // A spot offer with no ceiling is blocked by whatever blocks the same type on demand.
             offer.is_listed && (offer.market == Market::OnDemand || offer.max_spot_price.is_some())
         });
         let kinds: [fn(&Self, &Offer) -> Option<String>; 4] =
@@ -42,9 +43,10 @@ impl Unfit {
     }
 
     fn refusal_of_spot(&self, offer: &Offer) -> Option<String> {
-        (offer.barrier.is_none() && !self.survey.planner.takes_market(offer, &self.request)).then(
-            || format!("{} is listed only as spot, which the task refuses", offer.node_type.name),
-        )
+        (offer.barrier.is_none() && !self.offer_index.planner.takes_market(offer, &self.request))
+            .then(|| {
+                format!("{} is listed only as spot, which the task refuses", offer.node_type.name)
+            })
     }
 
     fn missing_opt_in(&self, offer: &Offer) -> Option<String> {

@@ -1,4 +1,4 @@
-//! The request set against the nearest types, with each shortfall marked.
+//! The request compared with the nearest types, with each shortfall marked.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ use crate::{
 /// A heading, the request's cell, and a cell for each type.
 type Column = Vec<String>;
 
-/// With `sizes_disks`, a node's volumes are bought to measure, so its scratch is only a ceiling.
+/// With `sizes_disks`, a node's volumes are sized to its tasks, so its scratch is an upper limit.
 pub(super) fn write(
     f: &mut fmt::Formatter<'_>,
     request: &Request,

@@ -1,4 +1,4 @@
-//! The explanation of an unfit task: a headline, the table, notes and cures.
+//! The explanation of an unfit task: a headline, the table, notes and remedies.
 
 use std::fmt;
 
@@ -9,8 +9,8 @@ use super::{
 use crate::{
     plan::explain::{
         Unfit,
-        cure::Cure,
         need::{Candidate, Need, Needs},
+        remedy::Remedy,
         unfit::Cause,
     },
     units::{Bytes, listed},
@@ -25,23 +25,24 @@ impl fmt::Display for Unfit {
         let nearest = self.nearest();
         if !nearest.is_empty() {
             f.write_str("\n")?;
-            let sizes_disks = self.survey.planner.fixed_volume().is_none();
+            let sizes_disks = self.offer_index.planner.fixed_volume().is_none();
             table::write(f, &self.request, &nearest, sizes_disks)?;
         }
-        let cures = self.cures(&nearest);
-        let notes = [self.memory_note(&nearest), self.disk_note(&nearest), self.gpu_note(&cures)];
-        if !cures.is_empty() || notes.iter().any(Option::is_some) {
+        let remedies = self.remedies(&nearest);
+        let notes =
+            [self.memory_note(&nearest), self.disk_note(&nearest), self.gpu_note(&remedies)];
+        if !remedies.is_empty() || notes.iter().any(Option::is_some) {
             f.write_str("\n")?;
         }
         for note in notes.into_iter().flatten() {
             write!(f, "\n{note}")?;
         }
-        match cures.len() {
+        match remedies.len() {
             0 => {}
             1 => f.write_str("\nTo run it:")?,
             _ => f.write_str("\nTo run it, do one of these:")?,
         }
-        cures.iter().try_for_each(|cure| write!(f, "\n  - {cure}"))
+        remedies.iter().try_for_each(|remedy| write!(f, "\n  - {remedy}"))
     }
 }
 
@@ -74,12 +75,12 @@ impl Unfit {
         let both = [asked, most];
         let (wanted, has) = (self.wanted(need, &both), amount(need, most, &both));
         let like_nextflow =
-            self.survey.planner.policy().engine.capabilities().uses_nextflow_wording;
+            self.offer_index.planner.policy().engine.capabilities().uses_nextflow_wording;
         let exceeds = |what| {
             let asked = amount(need, asked, &both);
             format!("Process requirement exceeds available {what} -- req: {asked}; avail: {has}")
         };
-        let (nothing_has, the_most_is) = if self.survey.planner.is_this_machine {
+        let (nothing_has, the_most_is) = if self.offer_index.planner.is_this_machine {
             ("this machine does not have", "the most that this machine can give is")
         } else {
             ("no permitted node type has", "the most on a permitted node type is")
@@ -132,7 +133,7 @@ impl Unfit {
         }
     }
 
-    /// For the reader who sees a type advertised with enough.
+    /// Explains why a type that is advertised with enough memory has too little.
     fn memory_note(&self, nearest: &[Candidate<'_>]) -> Option<String> {
         let seems_enough = |one: &&Candidate<'_>| {
             one.short_of(Need::Memory) > 0 && one.offer.node_type.memory >= self.request.memory
@@ -141,7 +142,7 @@ impl Unfit {
         let node_type = &one.offer.node_type;
         let kept = amount(Need::Memory, (node_type.memory - one.size.memory).get(), &[0]);
         let name =
-            if self.survey.planner.is_this_machine { "This machine" } else { &node_type.name };
+            if self.offer_index.planner.is_this_machine { "This machine" } else { &node_type.name };
         Some(format!(
             "{name} has {} of memory, but the system keeps {kept} of it.",
             node_type.memory
@@ -151,7 +152,7 @@ impl Unfit {
     /// Where the ceiling on scratch comes from.
     fn disk_note(&self, nearest: &[Candidate<'_>]) -> Option<String> {
         let scratch = nearest.iter().find(|one| one.short_of(Need::Disk) > 0)?.size.scratch;
-        let planner = &self.survey.planner;
+        let planner = &self.offer_index.planner;
         let engine = planner.policy().engine;
         let volume_type = planner.volume_type();
         let overhead = |volume: Bytes| volume - engine.scratch_on(volume);
@@ -174,12 +175,12 @@ impl Unfit {
         })
     }
 
-    /// The models on offer, if the one asked for is not and no cure lists them.
-    fn gpu_note(&self, cures: &[Cure<'_>]) -> Option<String> {
+    /// The models on offer, if the one asked for is not and no remedy lists them.
+    fn gpu_note(&self, remedies: &[Remedy<'_>]) -> Option<String> {
         self.request.gpu_model.as_ref()?;
         let models = self.gpu_models();
-        let is_told = cures.iter().any(|cure| matches!(cure, Cure::GpuModel(_)));
-        (self.most(Need::Gpus) == 0 && !is_told && !models.is_empty())
+        let is_listed = remedies.iter().any(|remedy| matches!(remedy, Remedy::GpuModel(_)));
+        (self.most(Need::Gpus) == 0 && !is_listed && !models.is_empty())
             .then(|| format!("GPU models on offer: {}.", listed(models, "and")))
     }
 }

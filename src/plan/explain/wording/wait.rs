@@ -12,7 +12,7 @@ use crate::{
     units::Dollars,
 };
 
-const QUOTA_CURE: &str = "ask the cloud to raise it";
+const QUOTA_REMEDY: &str = "ask the cloud to raise it";
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,7 +67,7 @@ impl Wait {
             Limit::Quota { market, cpus } => {
                 write!(
                     f,
-                    "another node would pass the cloud's quota of {cpus} {market} cpus; {QUOTA_CURE}"
+                    "another node would pass the cloud's quota of {cpus} {market} cpus; {QUOTA_REMEDY}"
                 )
             }
         }
@@ -104,7 +104,7 @@ impl Wait {
             ),
             Limit::Quota { market, cpus } => write!(
                 f,
-                "the cloud's quota of {cpus} {market} cpus is too low for even one node: {name} has {}; {QUOTA_CURE}",
+                "the cloud's quota of {cpus} {market} cpus is too low for even one node: {name} has {}; {QUOTA_REMEDY}",
                 node_type.cpus
             ),
         }
@@ -120,7 +120,7 @@ fn nodes(count: u64) -> String {
     format!("{count} node{}", if count == 1 { "" } else { "s" })
 }
 
-/// Upwards, so that a price above a limit never reads as equal to it.
+/// Rounds up, so that a price above a limit never reads as equal to it.
 fn rounded_up(price: Dollars, micro_dollars: u64) -> Dollars {
     Dollars::new(price.get().div_ceil(micro_dollars)) * micro_dollars
 }

@@ -14,14 +14,14 @@ const CLASSES: usize = 64;
 pub(super) struct Member {
     pub shape: usize,
     pub count: u64,
-    /// Its request's amounts. Looking them up in the list of shapes would miss the cache.
+    /// The request's amounts. Looking them up in the list of shapes would miss the cache.
     amounts: [u64; 4],
-    /// Its request at typical rates, resource by resource.
+    /// The request's price at typical rates, for each resource.
     pub size: [f32; 4],
 }
 
 impl Member {
-    /// Its request as far as its seat goes. But for size, that is `like` any other in its class.
+    /// A request that gets the same seat. All but its size comes from `like`, which is of its class.
     pub(super) fn request(&self, like: &Request) -> Request {
         request_for(self.amounts, like)
     }

@@ -1,24 +1,25 @@
-//! Very many shapes: relax the problem for classes of similar ones, then cast real tasks in it.
+//! Very many shapes: relax the problem for classes of similar ones, then assign real tasks.
 //!
 //! A class stands for its members' mean, so no room is lost to rounding up. The real tasks are
 //! picked so that their differences from the means cancel out. Those that never fit are left for
 //! the next round, which has fewer tasks and so finer classes.
 
-mod cast;
+mod assign;
 mod cluster;
 
-use self::{cast::Class, cluster::Member};
+use self::{assign::Class, cluster::Member};
 use super::{
     master::Relaxation,
-    problem::{Load, Node, Problem, gather},
+    problem::{Load, Node, Problem, to_load},
     purchase::Purchase,
     rounding::whole,
     shape::Shape,
 };
 
-/// A node of the relaxation is given up after so many failures in a row to cast it.
-const PATIENCE: usize = 4;
-/// Its copies are cast in this many turns, so that every node gets its share of the easy tasks.
+/// A node of the relaxation is given up after so many failures in a row to assign tasks to it.
+const MAX_FAILURES: usize = 4;
+/// A node's copies are filled in this many turns, so that every node gets its share of the easy
+/// tasks.
 const TURNS: u64 = 16;
 
 /// The ways of buying from a relaxation. Each is tried if those before it bought too little.
@@ -71,19 +72,19 @@ impl<'a> Classes<'a> {
     /// Buys nodes like those in `relaxation`, which is of [`Self::problem`].
     pub(super) fn buy(mut self, relaxation: &Relaxation, purchase: &mut Purchase<'_>) {
         // Half of the nodes in every round keeps the total work linear.
-        let mut owed = ((relaxation.total() / 2.0) as u64).max(1);
+        let mut still_wanted = ((relaxation.total() / 2.0) as u64).max(1);
         let mut bought = vec![0; relaxation.nodes.len()];
         for pass in [Pass::WholeNodes, Pass::RoundedUp, Pass::WithEmptyPlaces] {
-            for turn in 1..=if owed > 0 { TURNS } else { 0 } {
+            for turn in 1..=if still_wanted > 0 { TURNS } else { 0 } {
                 for ((template, amount), bought) in relaxation.nodes.iter().zip(&mut bought) {
                     let due = amount * turn as f64 / TURNS as f64;
                     let wanted = match pass {
                         Pass::WholeNodes => whole(due).saturating_sub(*bought),
-                        _ => (due.ceil() as u64).saturating_sub(*bought).min(owed),
+                        _ => (due.ceil() as u64).saturating_sub(*bought).min(still_wanted),
                     };
                     let count = self.buy_like(template, wanted, pass, purchase);
                     *bought += count;
-                    owed = owed.saturating_sub(count);
+                    still_wanted = still_wanted.saturating_sub(count);
                 }
             }
         }
@@ -98,13 +99,14 @@ impl<'a> Classes<'a> {
         purchase: &mut Purchase<'_>,
     ) -> u64 {
         let (mut bought, mut failures) = (0, 0);
-        while bought < wanted && failures < PATIENCE {
-            let cast = cast::cast(self.real, &self.means, &mut self.classes, template);
-            let load = gather(cast.tasks(&self.classes).collect());
-            let is_good = !load.is_empty() && (cast.is_complete || pass == Pass::WithEmptyPlaces);
+        while bought < wanted && failures < MAX_FAILURES {
+            let assignment = assign::assign(self.real, &self.means, &mut self.classes, template);
+            let load = to_load(assignment.tasks(&self.classes).collect());
+            let is_good =
+                !load.is_empty() && (assignment.is_complete || pass == Pass::WithEmptyPlaces);
             let node = is_good.then(|| self.real.retype(template.bin, load)).flatten();
             let count = node.map_or(0, |node| purchase.buy(node, wanted - bought));
-            cast.settle(&mut self.classes, count);
+            assignment.commit(&mut self.classes, count);
             failures = if count == 0 { failures + 1 } else { 0 };
             bought += count;
         }

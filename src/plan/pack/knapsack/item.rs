@@ -14,9 +14,9 @@ pub(in crate::plan::pack) struct Item {
     pub shape: usize,
     pub value: f64,
     pub(super) takes: Shares,
-    /// No more are wanted, or fit.
+    /// The most that are wanted and fit.
     pub(super) most: u64,
-    /// The same, converted once, because that is slow.
+    /// `most` as a float, because converting it each time is slow.
     pub(super) bound: f64,
 }
 

@@ -13,7 +13,7 @@ use self::{
     item::{Shares, dot},
     search::Search,
 };
-use super::problem::{Load, gather};
+use super::problem::{Load, to_load};
 
 /// The search looks at this many items beside those of the fractional answer.
 const CORE: usize = 32;
@@ -47,7 +47,7 @@ impl Knapsack {
             }
         }
         self.turn += 1;
-        search.into_best().map(gather)
+        search.into_best().map(to_load)
     }
 
     /// The items worth searching, each with its entry of `counts`, best value for their room first.

@@ -2,12 +2,12 @@
 
 use super::item::{Item, RESOURCES, Shares, WHOLE, dot, less};
 
-/// An item with its standing at the resources' worth.
+/// An item, with the bounds that follow from the resources' dual prices.
 struct Entry {
     item: Item,
     /// How many the fractional answer holds, rounded down.
     suggested: u64,
-    /// Its value for the worth of what it takes.
+    /// The item's value divided by the worth of what it takes.
     ratio: f64,
     /// What this and all later entries could gain over the worth of what they take.
     later_gain: f64,
@@ -103,7 +103,7 @@ impl Search {
 
     fn descend(&mut self, first: usize, free: &Shares, value: f64) {
         if value > self.to_beat {
-            // A rival has to be better by more than noise, or ties would use up the steps.
+            // Another load has to be better by more than noise, or ties would use up the steps.
             self.to_beat = value * (1.0 + 1e-7);
             let chosen = self.entries.iter().filter(|entry| entry.kept + entry.added > 0);
             let best = self.best.get_or_insert_default();

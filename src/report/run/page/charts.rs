@@ -61,10 +61,10 @@ pub(super) fn cpus(nodes: &[NodeUse<'_>], kinds: &Kinds<'_>, axis: &TimeAxis) ->
     for used in nodes {
         let offered = used.node.usable.cpus.as_cpus() * used.life().as_secs_f64();
         unused.spread(axis, used.node.launched_at, used.ended_at, offered / slice_seconds);
-        for stay in &used.stays {
-            let (start, asked) = (stay.attempt.started_at, stay.cpu_seconds() / slice_seconds);
-            by_colour[kinds.colour(stay)].spread(axis, start, stay.ended_at, asked);
-            unused.spread(axis, start, stay.ended_at, -asked);
+        for span in &used.spans {
+            let (start, asked) = (span.attempt.started_at, span.cpu_seconds() / slice_seconds);
+            by_colour[kinds.colour(span)].spread(axis, start, span.ended_at, asked);
+            unused.spread(axis, start, span.ended_at, -asked);
         }
     }
     let layers = by_colour.into_iter().enumerate().map(|(colour, series)| Layer {

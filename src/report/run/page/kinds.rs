@@ -9,13 +9,13 @@ use rustc_hash::FxBuildHasher;
 use super::lists::left_out;
 use crate::{
     report::{
-        run::figures::{NodeUse, Stay, percent, percentile, share},
+        run::figures::{AttemptSpan, NodeUse, percent, percentile, share},
         text::{LONGEST_NAME, counted, grouped, shortened, without_path},
     },
     units::Elapsed,
 };
 
-/// For the kinds that take the most cpu time, in order. All the others share the last.
+/// The colours of the kinds that take the most cpu time, in order. All the others share the last.
 pub(super) const COLOURS: [&str; 11] = [
     "#3b75c4", "#f08c28", "#3a9e5f", "#d6484b", "#9068c9", "#29b3c2", "#e377b4", "#d9b922",
     "#96603f", "#9ccb4a", "#6b7480",
@@ -31,7 +31,7 @@ pub(super) struct Kinds<'a> {
 #[derive(Default)]
 struct Kind {
     cpu_seconds: f64,
-    /// Of every attempt, shortest first.
+    /// The run time of every attempt, shortest first.
     lengths: Vec<Duration>,
 }
 
@@ -49,10 +49,10 @@ pub(super) fn style() -> String {
 impl<'a> Kinds<'a> {
     pub(super) fn of(nodes: &[NodeUse<'a>]) -> Self {
         let mut kinds = IndexMap::<&str, Kind, _>::default();
-        for stay in nodes.iter().flat_map(|node| &node.stays) {
-            let kind = kinds.entry(without_path(&stay.task.kind)).or_default();
-            kind.cpu_seconds += stay.cpu_seconds();
-            kind.lengths.push(stay.length());
+        for span in nodes.iter().flat_map(|node| &node.spans) {
+            let kind = kinds.entry(without_path(&span.task.kind)).or_default();
+            kind.cpu_seconds += span.cpu_seconds();
+            kind.lengths.push(span.length());
         }
         kinds.values_mut().for_each(|kind| kind.lengths.sort_unstable());
         kinds.sort_by(|_, one, _, other| other.cpu_seconds.total_cmp(&one.cpu_seconds));
@@ -60,9 +60,9 @@ impl<'a> Kinds<'a> {
     }
 
     /// A position in [`COLOURS`].
-    pub(super) fn colour(&self, stay: &Stay<'_>) -> usize {
+    pub(super) fn colour(&self, span: &AttemptSpan<'_>) -> usize {
         self.kinds
-            .get_index_of(without_path(&stay.task.kind))
+            .get_index_of(without_path(&span.task.kind))
             .map_or(OTHERS, |rank| rank.min(OTHERS))
     }
 

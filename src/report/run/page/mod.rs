@@ -17,7 +17,7 @@ use self::{
 use super::{
     NOT_MODELLED, RunReport,
     figures::{Figures, compared, percent},
-    table::{NodeRow, SETBACKS},
+    table::{INCOMPLETE_STATES, NodeRow},
     word,
 };
 use crate::{
@@ -51,7 +51,7 @@ impl RunReport<'_> {
                 body {
                     header { h1 { (title) } p.quiet { (self.subtitle(is_priced)) } }
                     (self.headline_figures(&figures))
-                    (self.setbacks())
+                    (self.incomplete_tasks())
                     @if !figures.nodes.is_empty() {
                         (timeline::section(self, &figures.nodes, &kinds, &axis))
                         div.pair {
@@ -116,9 +116,9 @@ impl RunReport<'_> {
         }
     }
 
-    fn setbacks(&self) -> Markup {
+    fn incomplete_tasks(&self) -> Markup {
         html! {
-            @for (state, verbs) in SETBACKS {
+            @for (state, verbs) in INCOMPLETE_STATES {
                 @let reasons = self.reasons(state);
                 @for (headline, (reason, affected)) in reasons.iter().take(LISTED_REASONS) {
                     details.setback {

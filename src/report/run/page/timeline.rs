@@ -15,7 +15,7 @@ use crate::{
     report::{
         run::{
             RunReport,
-            figures::{NodeUse, Stay},
+            figures::{AttemptSpan, NodeUse},
             word,
         },
         text::{LONGEST_NAME, counted, grouped, shortened, without_path},
@@ -32,7 +32,7 @@ const MAX_HEIGHT: f64 = 1500.0;
 const LANE_HEIGHT: std::ops::RangeInclusive<f64> = 3.0..=120.0;
 /// A task taller than this is set off from the one above.
 const OUTLINED_FROM: f64 = 5.0;
-/// A task this tall, which lasts this share of the run, bears its name.
+/// A task this tall, which lasts this share of the run, is labelled with its name.
 const LABELLED_FROM: f64 = 12.0;
 const LABELLED_SHARE: f64 = 0.03;
 const ZOOMS: [u64; 3] = [1, 4, 16];
@@ -60,7 +60,7 @@ impl Band {
         Self { top: self.top + self.height - offset as f64 * scale - height, height }
     }
 
-    /// Leaves a line above it, which is thinner where there is little room.
+    /// Leaves a gap above the band, which is thinner where there is little room.
     fn spaced(self, pixels: f64) -> Self {
         let line = pixels.min(self.height / 3.0);
         Self { top: self.top + line, height: self.height - line }
@@ -93,7 +93,7 @@ pub(super) fn section<'a>(
                 @if nodes.len() < all.len() {
                     b { " Only the " (grouped(nodes.len() as u64)) " dearest of " (counted(all.len() as u64, "node")) " are drawn." }
                 }
-                @if nodes.iter().any(|node| node.stays.len() > MAX_SHAPES) {
+                @if nodes.iter().any(|node| node.spans.len() > MAX_SHAPES) {
                     b { " Only the first " (grouped(MAX_SHAPES as u64)) " tasks are drawn." }
                 }
             }
@@ -101,7 +101,7 @@ pub(super) fn section<'a>(
                 (kinds.legend())
                 li.boot { i {} "booting" }
                 li.node { i {} "unused" }
-                @if nodes.iter().flat_map(|node| &node.stays).any(is_setback) { li.setback { i {} "did not complete" } }
+                @if nodes.iter().flat_map(|node| &node.spans).any(is_incomplete) { li.setback { i {} "did not complete" } }
                 @if !marks.0.is_empty() { li.mark { i {} "event" } }
             }
             div.scroll {
@@ -115,12 +115,12 @@ pub(super) fn section<'a>(
     }
 }
 
-/// The dearest nodes, as many as can be drawn, in order of launch.
+/// The most expensive nodes, as many as can be drawn, in order of launch.
 fn drawn<'a>(all: &'a [NodeUse<'a>]) -> Vec<&'a NodeUse<'a>> {
     let mut nodes: Vec<&NodeUse<'_>> = all.iter().collect();
     nodes.sort_by_key(|node| Reverse((node.cost(), node.life())));
     let shapes = nodes.iter().scan(0, |shapes, node| {
-        *shapes += 1 + node.stays.len();
+        *shapes += 1 + node.spans.len();
         Some(*shapes)
     });
     nodes.truncate(shapes.take_while(|&shapes| shapes <= MAX_SHAPES).count().max(1));
@@ -144,36 +144,36 @@ fn lay_out(nodes: &[&NodeUse<'_>]) -> (Vec<Band>, f64) {
 }
 
 /// Whether the attempt ended without completing its task.
-fn is_setback(stay: &Stay<'_>) -> bool {
-    let is_last = stay.task.attempts.last().is_some_and(|last| std::ptr::eq(last, stay.attempt));
-    !is_last || stay.task.state != TaskState::Complete
+fn is_incomplete(span: &AttemptSpan<'_>) -> bool {
+    let is_last = span.task.attempts.last().is_some_and(|last| std::ptr::eq(last, span.attempt));
+    !is_last || span.task.state != TaskState::Complete
 }
 
 impl Drawing<'_> {
     fn node(&self, used: &NodeUse<'_>, band: Band) -> Markup {
         let node = used.node;
-        let stays = &used.stays[..used.stays.len().min(MAX_SHAPES)];
-        let block = |stay: &Stay<'_>| Block {
-            start: stay.attempt.started_at,
-            end: stay.ended_at,
-            height: stay.attempt.request.cpus.get().max(1),
+        let spans = &used.spans[..used.spans.len().min(MAX_SHAPES)];
+        let block = |span: &AttemptSpan<'_>| Block {
+            start: span.attempt.started_at,
+            end: span.ended_at,
+            height: span.attempt.request.cpus.get().max(1),
         };
-        // Gaps between tasks can make the pile taller than the node, so it is pressed to fit.
-        let (offsets, top) = stack(stays.iter().map(block));
+        // Gaps between tasks can make the pile taller than the node, so the pile is scaled to fit.
+        let (offsets, top) = stack(spans.iter().map(block));
         let whole = top.max(node.usable.cpus.get());
         html! {
             g {
                 title { (node_details(used)) }
                 (self.rectangle("node", node.launched_at, used.ended_at, band, None))
                 (self.rectangle("boot", node.launched_at, node.ready_at.unwrap_or(used.ended_at), band, None))
-                @for (stay, offset) in stays.iter().zip(offsets) {
-                    @let setback = if is_setback(stay) { " setback" } else { "" };
-                    @let class = format!("stay k{}{setback}", self.kinds.colour(stay));
-                    @let band = band.part(offset, block(stay).height, whole);
+                @for (span, offset) in spans.iter().zip(offsets) {
+                    @let modifier = if is_incomplete(span) { " setback" } else { "" };
+                    @let class = format!("stay k{}{modifier}", self.kinds.colour(span));
+                    @let band = band.part(offset, block(span).height, whole);
                     @let band = if band.height > OUTLINED_FROM { band.spaced(1.0) } else { band };
-                    @let details = Some(self.stay_details(stay, used));
-                    (self.rectangle(&class, stay.attempt.started_at, stay.ended_at, band, details))
-                    (self.label(stay, band))
+                    @let details = Some(self.span_details(span, used));
+                    (self.rectangle(&class, span.attempt.started_at, span.ended_at, band, details))
+                    (self.label(span, band))
                 }
             }
         }
@@ -187,7 +187,7 @@ impl Drawing<'_> {
         band: Band,
         details: Option<String>,
     ) -> Markup {
-        // However short a task is, it leaves a trace.
+        // Even the shortest task is drawn wide enough to see.
         let length = end.saturating_sub(start).max(self.axis.end / 4000);
         html! {
             rect class=(class) x=(self.axis.percent(start)) width=(self.axis.percent(length))
@@ -198,33 +198,33 @@ impl Drawing<'_> {
     }
 
     /// The task's name, where there is room for it. The inner drawing cuts it off at the task's end.
-    fn label(&self, stay: &Stay<'_>, band: Band) -> Markup {
+    fn label(&self, span: &AttemptSpan<'_>, band: Band) -> Markup {
         html! {
-            @if band.height >= LABELLED_FROM && self.axis.share(stay.length()) >= LABELLED_SHARE {
-                svg.label x=(self.axis.percent(stay.attempt.started_at)) width=(self.axis.percent(stay.length()))
+            @if band.height >= LABELLED_FROM && self.axis.share(span.length()) >= LABELLED_SHARE {
+                svg.label x=(self.axis.percent(span.attempt.started_at)) width=(self.axis.percent(span.length()))
                     y=(format!("{:.2}", band.top)) height=(format!("{:.2}", band.height)) {
                     line y2="100%" {}
                     text x="4" y="50%" dy="4" {
-                        (shortened(without_path(&(self.report.task_name)(stay.task.id)), LONGEST_NAME))
+                        (shortened(without_path(&(self.report.task_name)(span.task.id)), LONGEST_NAME))
                     }
                 }
             }
         }
     }
 
-    fn stay_details(&self, stay: &Stay<'_>, used: &NodeUse<'_>) -> String {
-        let name = shortened(&(self.report.task_name)(stay.task.id), LONGEST_HOVER);
-        let request = &stay.attempt.request;
+    fn span_details(&self, span: &AttemptSpan<'_>, used: &NodeUse<'_>) -> String {
+        let name = shortened(&(self.report.task_name)(span.task.id), LONGEST_HOVER);
+        let request = &span.attempt.request;
         format!(
             "{name}\n{} cpus, {}, {} of scratch\n{} from {} on {} ({}){}",
             request.cpus,
             request.memory,
             request.disk,
-            Elapsed(stay.length()),
-            Elapsed(stay.attempt.started_at),
+            Elapsed(span.length()),
+            Elapsed(span.attempt.started_at),
             used.node.id,
             printable(&used.node.node_type),
-            if is_setback(stay) { "\ndid not complete" } else { "" }
+            if is_incomplete(span) { "\ndid not complete" } else { "" }
         )
     }
 
@@ -263,6 +263,6 @@ fn node_details(used: &NodeUse<'_>) -> String {
         used.scratch(),
         Elapsed(used.life()),
         Elapsed(node.launched_at),
-        counted(used.stays.len() as u64, "task")
+        counted(used.spans.len() as u64, "task")
     )
 }

@@ -6,7 +6,7 @@ use crate::{
         Room,
         pack::{
             bins::Bin,
-            problem::{Node, Problem, scatter},
+            problem::{Node, Problem, pseudo_random},
             shape::Shape,
         },
     },
@@ -16,7 +16,7 @@ use crate::{
 /// How many members compete for a place. If none of them fits, four times as many are tried.
 const WINDOW: usize = 12;
 /// Taking room that later places need is this much worse than leaving room unused.
-const OVERDRAFT: f64 = 4.0;
+const OVERUSE_PENALTY: f64 = 4.0;
 /// The places for one class are filled in about so many picks at a time, however many there are.
 const PICKS: u64 = 64;
 
@@ -34,30 +34,30 @@ impl Class {
     pub(super) fn new(mut members: Vec<Member>) -> Self {
         // Neighbours in seating order are alike, and a window should hold a fair sample.
         for last in 1..members.len() {
-            let other = scatter(members[last].shape) >> 32;
+            let other = pseudo_random(members[last].shape) >> 32;
             members.swap(last, other as usize % (last + 1));
         }
         Self { members, cursor: 0 }
     }
 }
 
-/// Tasks that are set aside for one node, until it is settled.
-pub(super) struct Cast {
+/// Tasks that are set aside for one node, until the node is bought or rejected.
+pub(super) struct Assignment {
     /// A class, one of its members, and a number of tasks.
     picks: Vec<(usize, usize, u64)>,
     /// Whether every place got a task.
     pub is_complete: bool,
 }
 
-impl Cast {
+impl Assignment {
     pub(super) fn tasks(&self, classes: &[Class]) -> impl Iterator<Item = (usize, u64)> {
         self.picks
             .iter()
             .map(|&(class, member, count)| (classes[class].members[member].shape, count))
     }
 
-    /// Takes the tasks of so many `nodes` out of their classes, which may be none.
-    pub(super) fn settle(mut self, classes: &mut [Class], nodes: u64) {
+    /// Takes the tasks of `nodes` such nodes out of their classes. With 0, all tasks are put back.
+    pub(super) fn commit(mut self, classes: &mut [Class], nodes: u64) {
         for &(class, member, count) in &self.picks {
             classes[class].members[member].count += count;
         }
@@ -76,44 +76,44 @@ impl Cast {
 }
 
 /// Picks tasks of `real` for `template`, whose shapes are the `means` of the `classes`.
-pub(super) fn cast(
+pub(super) fn assign(
     real: Problem<'_>,
     means: &[Shape],
     classes: &mut [Class],
     template: &Node,
-) -> Cast {
-    let mut stage = Stage::new(real, real.bin(template.bin));
+) -> Assignment {
+    let mut node = PartialNode::new(real, real.bin(template.bin));
     let place = |&(class, count): &(usize, u64)| {
-        let seat = Problem { shapes: means, ..real }.footprint(stage.bin, class);
-        (class, count, stage.shares(&seat.map(|seat| seat.takes).unwrap_or_default()))
+        let seat = Problem { shapes: means, ..real }.footprint(node.bin, class);
+        (class, count, node.shares(&seat.map(|seat| seat.takes).unwrap_or_default()))
     };
     let mut places: Vec<(usize, u64, Shares)> = template.load.iter().map(place).collect();
     // Large tasks differ most from their means, and the small ones can then make up for it.
     places.sort_by(|one, other| other.2.iter().sum::<f64>().total_cmp(&one.2.iter().sum()));
-    places.iter().for_each(|(_, count, mean)| stage.add_slack(mean, -(*count as f64)));
+    places.iter().for_each(|(_, count, mean)| node.add_slack(mean, -(*count as f64)));
 
-    let mut cast = Cast { picks: Vec::new(), is_complete: true };
+    let mut assignment = Assignment { picks: Vec::new(), is_complete: true };
     for (position, mut open, mean) in places {
         let class = &mut classes[position];
         while open > 0
-            && let Some((member, takes)) = stage.pick(class, &means[position].request, &mean)
+            && let Some((member, takes)) = node.pick(class, &means[position].request, &mean)
         {
             let left = &mut class.members[member].count;
-            let count = open.div_ceil(PICKS).min(*left).min(stage.free.times(&takes));
+            let count = open.div_ceil(PICKS).min(*left).min(node.free.times(&takes));
             (*left, open) = (*left - count, open - count);
-            cast.picks.push((position, member, count));
-            stage.free = stage.free.less(&takes, count);
-            stage.add_slack(&mean, count as f64);
-            stage.add_slack(&stage.shares(&takes), -(count as f64));
+            assignment.picks.push((position, member, count));
+            node.free = node.free.less(&takes, count);
+            node.add_slack(&mean, count as f64);
+            node.add_slack(&node.shares(&takes), -(count as f64));
         }
-        cast.is_complete &= open == 0;
-        stage.add_slack(&mean, open as f64);
+        assignment.is_complete &= open == 0;
+        node.add_slack(&mean, open as f64);
     }
-    cast
+    assignment
 }
 
 /// A node while it is being filled.
-struct Stage<'a> {
+struct PartialNode<'a> {
     real: Problem<'a>,
     bin: &'a Bin<'a>,
     free: Room,
@@ -123,7 +123,7 @@ struct Stage<'a> {
     unit: Shares,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> PartialNode<'a> {
     fn new(real: Problem<'a>, bin: &'a Bin<'a>) -> Self {
         let unit = bin.room.amounts().map(|amount| 1.0 / amount.max(1) as f64);
         Self { real, bin, free: bin.room, slack: [1.0; 6], unit }
@@ -138,7 +138,7 @@ impl<'a> Stage<'a> {
         self.slack.iter_mut().zip(shares).for_each(|(slack, share)| *slack += share * times);
     }
 
-    /// The member that best uses up the slack without overdrawing it, and what it takes.
+    /// The member that best uses up the slack without exceeding it, and what it takes.
     fn pick(&self, class: &mut Class, like: &Request, mean: &Shares) -> Option<(usize, Room)> {
         let mut best: Option<(f64, usize, Room)> = None;
         for step in 0..class.members.len().min(4 * WINDOW) {
@@ -154,9 +154,9 @@ impl<'a> Stage<'a> {
             let Some(seat) = seat.filter(|_| member.count > 0) else { continue };
             let takes = self.shares(&seat.takes);
             let slack: Shares = std::array::from_fn(|i| self.slack[i] + mean[i] - takes[i]);
-            let overdraft: f64 = slack.iter().map(|slack| (-slack).max(0.0)).sum();
+            let overuse: f64 = slack.iter().map(|slack| (-slack).max(0.0)).sum();
             let [cpus, memory, ..] = slack;
-            let misfit = OVERDRAFT * overdraft + cpus + memory;
+            let misfit = OVERUSE_PENALTY * overuse + cpus + memory;
             if best.is_none_or(|best| misfit < best.0) {
                 best = Some((misfit, class.cursor, seat.takes));
             }

@@ -1,4 +1,4 @@
-//! What would let an unfit task run. Each cure is enough by itself, and is put to the fit function.
+//! What would let an unfit task run. Each remedy suffices alone, as checked by the fit function.
 
 use std::collections::BTreeSet;
 
@@ -14,13 +14,13 @@ use crate::{
     units::{Arch, Bytes, Gpus, Millicores},
 };
 
-/// More choices than this are not read.
+/// The most remedies of one kind. Users do not read a longer list.
 const MOST_OF_A_KIND: usize = 2;
 
 #[derive(Clone, Debug)]
-pub(super) enum Cure<'a> {
+pub(super) enum Remedy<'a> {
     /// The request as it was probably meant.
-    UnitSlip(Vec<Slip>),
+    WrongUnit(Vec<UnitMistake>),
     /// A larger fixed disk.
     NodeStorage(Bytes),
     /// `offer` is large enough, and these steps permit it.
@@ -40,9 +40,9 @@ pub(super) enum Cure<'a> {
 
 /// A number that was read in a larger unit than it was meant in.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Slip {
+pub(super) struct UnitMistake {
     pub need: Need,
-    /// As it was typed.
+    /// The number as it was typed.
     pub number: u64,
     pub meant_unit: &'static str,
     pub meant: u64,
@@ -56,38 +56,38 @@ pub(super) enum Step {
     Allow(OptIn),
     ProvideImage,
     RaiseSpotCeiling,
-    /// The task's own refusal of spot.
+    /// Drop the task's own refusal of spot nodes.
     AcceptSpot,
 }
 
 impl Unfit {
-    /// The likeliest first.
-    pub(super) fn cures<'a>(&'a self, nearest: &[Candidate<'a>]) -> Vec<Cure<'a>> {
-        let mut cures = Vec::new();
-        cures.extend(self.unit_slip());
-        cures.extend(self.node_storage());
-        cures.extend(self.permissions());
-        cures.extend(self.other_gpu_model());
-        cures.extend(self.other_arch());
-        cures.extend(self.smaller_requests(nearest));
-        cures
+    /// The remedies, with the most likely first.
+    pub(super) fn remedies<'a>(&'a self, nearest: &[Candidate<'a>]) -> Vec<Remedy<'a>> {
+        let mut remedies = Vec::new();
+        remedies.extend(self.wrong_unit());
+        remedies.extend(self.node_storage());
+        remedies.extend(self.permissions());
+        remedies.extend(self.other_gpu_model());
+        remedies.extend(self.other_arch());
+        remedies.extend(self.smaller_requests(nearest));
+        remedies
     }
 
     fn fits_with(&self, amounts: impl IntoIterator<Item = (Need, u64)>) -> bool {
         let mut request = self.request.clone();
         amounts.into_iter().for_each(|(need, amount)| need.set(&mut request, amount));
-        self.survey.fits(&request)
+        self.offer_index.fits(&request)
     }
 
-    fn unit_slip(&self) -> Option<Cure<'_>> {
-        let slips: Vec<Slip> =
-            Need::ALL.into_iter().filter_map(|need| self.slip_in(need)).collect();
-        let fits =
-            !slips.is_empty() && self.fits_with(slips.iter().map(|slip| (slip.need, slip.meant)));
-        fits.then_some(Cure::UnitSlip(slips))
+    fn wrong_unit(&self) -> Option<Remedy<'_>> {
+        let mistakes: Vec<UnitMistake> =
+            Need::ALL.into_iter().filter_map(|need| self.mistake_in(need)).collect();
+        let fits = !mistakes.is_empty()
+            && self.fits_with(mistakes.iter().map(|mistake| (mistake.need, mistake.meant)));
+        fits.then_some(Remedy::WrongUnit(mistakes))
     }
 
-    fn slip_in(&self, need: Need) -> Option<Slip> {
+    fn mistake_in(&self, need: Need) -> Option<UnitMistake> {
         const SIZES: &[(&str, u64)] = &[("MiB", 1 << 20), ("KiB", 1 << 10), ("bytes", 1)];
         // A number from `suspect` up is more often typed in the smaller unit than in the larger.
         let (unit, suspect, smaller_units) = match need {
@@ -103,17 +103,17 @@ impl Unfit {
         }
         let most = self.most(need);
         let is_far_off = asked / 2 >= most || (asked > most && number >= 4 * suspect);
-        let slips = smaller_units.iter().map(|&(meant_unit, size)| Slip {
+        let mistakes = smaller_units.iter().map(|&(meant_unit, size)| UnitMistake {
             need,
             number,
             meant_unit,
             meant: number * size,
         });
-        slips.filter(|_| is_far_off).find(|slip| slip.meant <= most)
+        mistakes.filter(|_| is_far_off).find(|mistake| mistake.meant <= most)
     }
 
-    fn node_storage(&self) -> Option<Cure<'_>> {
-        let planner = &self.survey.planner;
+    fn node_storage(&self) -> Option<Remedy<'_>> {
+        let planner = &self.offer_index.planner;
         let policy = planner.policy();
         policy.node_storage?;
         let size = planner.volume_for(self.request.disk)?.round_up_to(Bytes::gib(1));
@@ -125,15 +125,15 @@ impl Unfit {
         let larger = Planner::new(&volumes, &larger).ok()?;
         let fits =
             |offer| larger.fits_alone(offer, &self.request) && planner.suits(offer, &self.request);
-        planner.offers().iter().any(fits).then_some(Cure::NodeStorage(size))
+        planner.offers().iter().any(fits).then_some(Remedy::NodeStorage(size))
     }
 
     /// For each way of widening the policy, the cheapest type that it would add and that fits.
-    fn permissions(&self) -> Vec<Cure<'_>> {
-        let planner = &self.survey.planner;
+    fn permissions(&self) -> Vec<Remedy<'_>> {
+        let planner = &self.offer_index.planner;
         let would_do = |offer: &&Offer| {
             planner.fits_alone(offer, &self.request)
-                && self.survey.candidate(offer.id, &self.request).lacks().is_empty()
+                && self.offer_index.candidate(offer.id, &self.request).lacks().is_empty()
         };
         let mut ways: Vec<(&Offer, Vec<Step>)> = Vec::new();
         for offer in planner.offers().iter().filter(would_do) {
@@ -155,12 +155,16 @@ impl Unfit {
         // The types that the user listed are the ones that they want.
         ways.sort_by_key(|(offer, _)| !offer.is_listed);
         let simplest = ways.into_iter().filter(|(_, steps)| Some(steps.len()) == fewest);
-        simplest.take(MOST_OF_A_KIND).map(|(offer, steps)| Cure::Permit { offer, steps }).collect()
+        simplest
+            .take(MOST_OF_A_KIND)
+            .map(|(offer, steps)| Remedy::Permit { offer, steps })
+            .collect()
     }
 
-    /// Nothing for a spot offer whose on-demand twin makes the simpler suggestion.
+    /// The steps that would permit `offer`. A spot offer gets none if the same type on demand is
+    /// the simpler suggestion.
     fn steps_to_permit(&self, offer: &Offer) -> Option<Vec<Step>> {
-        let planner = &self.survey.planner;
+        let planner = &self.offer_index.planner;
         let policy = planner.policy();
         let is_excluded = offer.barrier == Some(Barrier::Excluded);
         let must_list = !offer.is_listed;
@@ -184,33 +188,35 @@ impl Unfit {
 
     /// The models of the permitted types' GPUs.
     pub(super) fn gpu_models(&self) -> BTreeSet<&str> {
-        let with_gpus = self.survey.largest(&self.request).filter(|one| one.size.gpus > Gpus::ZERO);
+        let with_gpus =
+            self.offer_index.largest(&self.request).filter(|one| one.size.gpus > Gpus::ZERO);
         with_gpus.filter_map(|one| one.offer.node_type.gpu_model.as_deref()).collect()
     }
 
-    fn other_gpu_model(&self) -> Option<Cure<'_>> {
+    fn other_gpu_model(&self) -> Option<Remedy<'_>> {
         self.request.gpu_model.as_ref()?;
         let mut models = self.gpu_models();
         models.retain(|&model| {
-            self.survey.fits(&Request { gpu_model: Some(model.into()), ..self.request.clone() })
+            self.offer_index
+                .fits(&Request { gpu_model: Some(model.into()), ..self.request.clone() })
         });
-        (!models.is_empty()).then_some(Cure::GpuModel(models))
+        (!models.is_empty()).then_some(Remedy::GpuModel(models))
     }
 
-    fn other_arch(&self) -> Option<Cure<'_>> {
+    fn other_arch(&self) -> Option<Remedy<'_>> {
         let other = match self.request.arch? {
             Arch::X86_64 => Arch::Arm64,
             Arch::Arm64 => Arch::X86_64,
         };
-        self.survey
+        self.offer_index
             .fits(&Request { arch: Some(other), ..self.request.clone() })
-            .then_some(Cure::Arch(other))
+            .then_some(Remedy::Arch(other))
     }
 
-    /// One for each set of resources in which a near type falls short.
-    fn smaller_requests<'a>(&self, nearest: &[Candidate<'a>]) -> Vec<Cure<'a>> {
+    /// One remedy for each set of resources that one of the nearest types is short of.
+    fn smaller_requests<'a>(&self, nearest: &[Candidate<'a>]) -> Vec<Remedy<'a>> {
         let mut tried = Vec::new();
-        let mut cures = Vec::new();
+        let mut remedies = Vec::new();
         for candidate in nearest {
             let lacks = candidate.lacks();
             let amounts: Vec<(Need, u64)> =
@@ -220,11 +226,11 @@ impl Unfit {
                 && self.fits_with(amounts.iter().copied())
             {
                 tried.push(lacks);
-                cures.push(Cure::Smaller { offer: candidate.offer, amounts });
+                remedies.push(Remedy::Smaller { offer: candidate.offer, amounts });
             }
         }
-        cures.truncate(MOST_OF_A_KIND);
-        cures
+        remedies.truncate(MOST_OF_A_KIND);
+        remedies
     }
 }
 

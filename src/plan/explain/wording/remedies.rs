@@ -1,4 +1,4 @@
-//! Each cure as an instruction.
+//! Each remedy as an instruction.
 
 use std::fmt;
 
@@ -7,20 +7,21 @@ use crate::{
     plan::{
         Offer,
         explain::{
-            cure::{Cure, Slip, Step},
             need::Need,
+            remedy::{Remedy, Step, UnitMistake},
         },
     },
     units::{Bytes, listed},
 };
 
-impl fmt::Display for Cure<'_> {
+impl fmt::Display for Remedy<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::UnitSlip(slips) => {
-                let meant = slips.iter().map(|slip| amount_of(slip.need, slip.meant, &[]));
-                let (slips, meant) = (listed(slips, "and"), listed(meant, "and"));
-                write!(f, "check the unit: if {slips}, ask for {meant}")
+            Self::WrongUnit(mistakes) => {
+                let meant =
+                    mistakes.iter().map(|mistake| amount_of(mistake.need, mistake.meant, &[]));
+                let (mistakes, meant) = (listed(mistakes, "and"), listed(meant, "and"));
+                write!(f, "check the unit: if {mistakes}, ask for {meant}")
             }
             Self::NodeStorage(size) => write!(
                 f,
@@ -50,7 +51,7 @@ impl fmt::Display for Cure<'_> {
     }
 }
 
-impl fmt::Display for Slip {
+impl fmt::Display for UnitMistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { need, number, meant_unit, .. } = self;
         let unit = if *need == Need::Cpus { "cpus" } else { "GiB" };

@@ -1,4 +1,4 @@
-//! Gathers the caller's tasks into groups, and hands the groups' places back to them in order.
+//! Groups the caller's tasks by request, and assigns each group's places to its tasks in order.
 
 use std::{ops::Range, sync::Arc};
 
@@ -8,19 +8,20 @@ use super::{Group, Nodes, Placed, Planner, Quote, Unplaced};
 use crate::task::{Request, Task};
 
 /// For each group, the tasks that have no place yet.
-pub(super) struct Roster {
+pub(super) struct GroupQueues {
     /// Each task's position and what is left of its count, group after group.
     queue: Vec<(usize, u64)>,
     /// For each group, the part of the queue that is not wholly placed.
     spans: Vec<Range<usize>>,
 }
 
-impl Roster {
-    /// The groups of tasks that make the same request, and the roster that goes with them.
+impl GroupQueues {
+    /// The groups of tasks that make the same request, and a queue for each group.
     pub(super) fn new(tasks: &[Task]) -> (Vec<Group<'_>>, Self) {
         let present = || tasks.iter().enumerate().filter(|(_, task)| task.count > 0);
         let (mut groups, mut spans) = (Vec::new(), Vec::new());
-        // Growing would hash every request again, in no order. Room that stays unused is never touched.
+        // Growing the map would rehash every request in random order. Unused capacity is never
+        // touched, so it takes no memory.
         let mut positions =
             FxHashMap::<&Request, usize>::with_capacity_and_hasher(tasks.len(), FxBuildHasher);
         let mut memberships = Vec::with_capacity(tasks.len());
@@ -63,7 +64,7 @@ impl Roster {
 
     /// Gives the seats on `count` nodes like `quote` to the next tasks of their groups. Nodes
     /// stay one entry for as long as they hold the same tasks.
-    pub(super) fn seat(
+    pub(super) fn assign(
         &mut self,
         planner: &Planner,
         quote: &Quote,
@@ -93,7 +94,7 @@ impl Roster {
                 }
             }
             placed.sort_unstable_by_key(|placed| placed.task);
-            // A copy has no spare capacity, which counts with a million rows.
+            // A copy has no spare capacity, which matters with a million rows.
             nodes.push(Nodes::new(planner, quote, run, placed.clone()));
             placed.clear();
             count -= run;

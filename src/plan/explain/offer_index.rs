@@ -4,14 +4,14 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::need::Candidate;
 use crate::{
-    plan::{Allowance, OfferId, Planner, offer::Size, planner::Survey},
+    plan::{Allowance, OfferId, Planner, offer::Size, planner::OfferIndex},
     task::Request,
 };
 
-impl Survey {
+impl OfferIndex {
     /// The planner's index, which is built on first use.
     pub(super) fn of(planner: &Planner) -> &Arc<Self> {
-        planner.survey.get_or_init(|| Arc::new(Self::new(planner.clone())))
+        planner.offer_index.get_or_init(|| Arc::new(Self::new(planner.clone())))
     }
 
     fn new(planner: Planner) -> Self {
@@ -35,7 +35,7 @@ impl Survey {
         suiting.flatten().any(|&id| planner.fits_alone(planner.offer(id), request))
     }
 
-    /// The permitted offers that no other permitted one outdoes in everything.
+    /// The permitted offers that no other permitted offer exceeds in every resource.
     pub(super) fn largest<'a>(
         &'a self,
         request: &'a Request,
