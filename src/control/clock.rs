@@ -16,19 +16,19 @@ const MOST_CORRECTIONS: usize = 1000;
 /// The machine's clocks at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reading {
-    /// Differs after a reboot, and on another machine.
+    /// The boot id, which differs after a reboot and on another machine.
     pub boot: String,
-    /// Since that boot, sleep included.
+    /// The time since that boot, sleep included.
     pub uptime: Duration,
-    /// Since 1970. It can jump either way.
+    /// The wall clock, as time since 1970. It can jump either way.
     pub wall: Duration,
 }
 
-/// To be stored when it is resumed, and whenever [`Clock::compare`] says so.
+/// The caller stores the clock after resuming it, and whenever [`Clock::compare`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Clock {
     boot: String,
-    /// It was `time` at this uptime.
+    /// The uptime at which the server's time was `time`.
     uptime: Duration,
     time: Duration,
     /// The offsets that labels have had, each with the time from which it applies. Oldest first.
@@ -47,7 +47,7 @@ impl Offset {
         Self((date.as_millis() as i128 - time.as_millis() as i128) as i64)
     }
 
-    /// Since 1970.
+    /// The date that labels `time`, as time since 1970.
     pub(crate) fn date(self, time: Duration) -> Duration {
         let size = Duration::from_millis(self.0.unsigned_abs());
         if self.0 < 0 { time.saturating_sub(size) } else { time.saturating_add(size) }
@@ -104,7 +104,7 @@ impl Clock {
         self.corrections[..made].last().map(|&(_, offset)| offset).unwrap_or_default()
     }
 
-    /// Of a date that the wall clock has passed twice, the later time.
+    /// The time that `date` labels. If the wall clock has passed the date twice, it is the later one.
     pub(crate) fn time_of(&self, date: Duration) -> Duration {
         let mut until = Duration::MAX;
         for &(from, offset) in self.corrections.iter().rev() {

@@ -19,7 +19,7 @@ pub(crate) struct ControlSettings {
     pub growth: GrowthSettings,
     /// Where nodes can be launched, the preferred first. With none, the cloud chooses.
     pub zones: Vec<String>,
-    /// Nodes are imagined, and no task starts.
+    /// In a dry run no node is really bought, and no task starts.
     pub is_dry_run: bool,
     /// A call can take effect after the server that sent it has ended, as one to a paid cloud can.
     pub calls_outlive_server: bool,

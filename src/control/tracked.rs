@@ -1,28 +1,32 @@
-//! Maps that remember which of their keys were touched, so that only those need be stored.
+//! Maps that remember which of their keys have changed, so that only those need be stored.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map, hash_map},
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
     hash::Hash,
     ops::Deref,
 };
 
 use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::entry::{Entry, RecordKind};
 
 pub(super) type TrackedHashMap<K, V> = Tracked<K, FxHashMap<K, V>>;
 pub(super) type TrackedBTreeMap<K, V> = Tracked<K, BTreeMap<K, V>>;
 
-/// It reads as the map does, and offers no way to change it unnoticed.
+/// A map that reads like any other, and notes the key of every change.
 #[derive(Debug)]
 pub(super) struct Tracked<K, M> {
     map: M,
-    pub touched: Touched<K>,
+    pub changed: ChangedKeys<K>,
 }
 
-/// Notes nothing until it is started: `run` and `simulate` store no ledger.
+/// Notes nothing until it is started, because `run` and `simulate` store no ledger.
 #[derive(Debug)]
-pub(super) struct Touched<K>(Option<BTreeSet<K>>);
+pub(super) struct ChangedKeys<K>(Option<BTreeSet<K>>);
 
-impl<K: Ord + Copy> Touched<K> {
+impl<K: Ord + Copy> ChangedKeys<K> {
     pub(super) fn start(&mut self) {
         self.0 = Some(BTreeSet::new());
     }
@@ -42,7 +46,7 @@ impl<K: Ord + Copy> Touched<K> {
     }
 }
 
-impl<K> Default for Touched<K> {
+impl<K> Default for ChangedKeys<K> {
     fn default() -> Self {
         Self(None)
     }
@@ -50,7 +54,7 @@ impl<K> Default for Touched<K> {
 
 impl<K, M: Default> Default for Tracked<K, M> {
     fn default() -> Self {
-        Self { map: M::default(), touched: Touched::default() }
+        Self { map: M::default(), changed: ChangedKeys::default() }
     }
 }
 
@@ -62,35 +66,44 @@ impl<K, M> Deref for Tracked<K, M> {
 }
 
 impl<K: Eq + Hash, V> TrackedHashMap<K, V> {
-    /// Spares a vast scatter from moving every record each time that the map doubles.
     pub(super) fn reserve(&mut self, more: usize) {
         self.map.reserve(more);
     }
 }
 
 macro_rules! changes {
-    ($map:ident, $module:ident) => {
-        impl<K: Ord + Hash + Copy, V> Tracked<K, $map<K, V>> {
+    ($map:ident) => {
+        impl<K: Ord + Hash + Copy + Display, V: Serialize> Tracked<K, $map<K, V>> {
             pub(super) fn insert(&mut self, key: K, value: V) {
-                self.touched.note(key);
+                self.changed.note(key);
                 self.map.insert(key, value);
             }
 
             pub(super) fn remove(&mut self, key: &K) -> Option<V> {
-                self.map.remove(key).inspect(|_| self.touched.note(*key))
+                self.map.remove(key).inspect(|_| self.changed.note(*key))
             }
 
             pub(super) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
-                self.map.get_mut(key).inspect(|_| self.touched.note(*key))
+                self.map.get_mut(key).inspect(|_| self.changed.note(*key))
             }
 
-            pub(super) fn entry(&mut self, key: K) -> $module::Entry<'_, K, V> {
-                self.touched.note(key);
-                self.map.entry(key)
+            /// Changes the value, if there is one.
+            pub(super) fn edit<T>(
+                &mut self,
+                key: K,
+                change: impl FnOnce(&mut V) -> T,
+            ) -> Option<T> {
+                self.get_mut(&key).map(change)
+            }
+
+            /// Adds an entry for each key that has changed since the last call.
+            pub(super) fn take_entries(&mut self, kind: RecordKind, entries: &mut Vec<Entry>) {
+                let changed = self.changed.take().into_iter();
+                entries.extend(changed.map(|key| Entry::new(kind, key, self.map.get(&key))));
             }
         }
     };
 }
 
-changes!(FxHashMap, hash_map);
-changes!(BTreeMap, btree_map);
+changes!(FxHashMap);
+changes!(BTreeMap);

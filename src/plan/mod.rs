@@ -20,7 +20,7 @@ pub use result::{Nodes, Placed, Plan, Unplaced};
 pub(crate) use allowance::{Allowance, Limit};
 pub(crate) use fit::{NodeDisk, Room, Seat, own_batch_slots};
 pub(crate) use offer::{Barrier, Offer, OfferId, types_matching};
-pub(crate) use pack::{Packing, Vacancy};
+pub(crate) use pack::Vacancy;
 pub(crate) use planner::Planner;
 pub(crate) use quote::{Group, Quote, Seating};
 

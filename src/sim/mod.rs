@@ -31,7 +31,7 @@ use self::{
 use crate::{
     catalog::{Catalog, NodeType},
     control,
-    control::{ControlSettings, Entry, Ledger, LedgerError, Shelf, State},
+    control::{ControlSettings, Entry, Ledger, LedgerError, RecordKind, State},
     model::{Action, Event, Fact, Summary, Tally, Usable},
     plan::{Policy, PolicyError},
     units::Bytes,
@@ -127,7 +127,7 @@ struct Run<'a> {
     scenario: &'a Scenario,
     state: State,
     /// What a store would hold, as of the latest crash.
-    stored: BTreeMap<(Shelf, String), Entry>,
+    stored: BTreeMap<(RecordKind, String), Entry>,
     world: World<'a>,
     host: Host,
     workflow: Workflow<'a>,
@@ -237,7 +237,7 @@ impl<'a> Run<'a> {
 
     fn store(&mut self) {
         for entry in self.state.take_entries() {
-            self.stored.insert((entry.shelf, entry.key.clone()), entry);
+            self.stored.insert((entry.kind, entry.key.clone()), entry);
         }
     }
 

@@ -9,7 +9,7 @@ use rusqlite::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    control::Shelf,
+    control::RecordKind,
     model::{NodeId, TaskId},
     tes,
     units::{Bytes, Dollars, Millicores},
@@ -79,4 +79,4 @@ macro_rules! names {
     )*};
 }
 
-names!(tes::State, Shelf, crate::model::Buying);
+names!(tes::State, RecordKind, crate::model::Buying);

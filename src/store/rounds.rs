@@ -34,7 +34,7 @@ impl Rounds<'_> {
             let mut query = db.prepare("SELECT shelf, key, record FROM ledger")?;
             let mut failure = Ok(());
             let rows = query.query_map([], |row| {
-                row.try_into().map(|(shelf, key, record)| Entry { shelf, key, record })
+                row.try_into().map(|(kind, key, record)| Entry { kind, key, record })
             })?;
             let entries = rows.map_while(|row| row.map_err(|error| failure = Err(error)).ok());
             let ledger = Ledger::load(entries)?;
@@ -62,10 +62,10 @@ fn execute(db: &Connection, sql: &str, values: impl rusqlite::Params) -> rusqlit
     db.prepare_cached(sql)?.execute(values).map(drop)
 }
 
-fn record_entry(db: &Connection, Entry { shelf, key, record }: &Entry) -> rusqlite::Result<()> {
+fn record_entry(db: &Connection, Entry { kind, key, record }: &Entry) -> rusqlite::Result<()> {
     match record {
-        Some(record) => execute(db, "REPLACE INTO ledger VALUES (?, ?, ?)", (shelf, key, record)),
-        None => execute(db, "DELETE FROM ledger WHERE shelf = ? AND key = ?", (shelf, key)),
+        Some(record) => execute(db, "REPLACE INTO ledger VALUES (?, ?, ?)", (kind, key, record)),
+        None => execute(db, "DELETE FROM ledger WHERE shelf = ? AND key = ?", (kind, key)),
     }
 }
 

@@ -251,6 +251,18 @@ fn the_checker_catches_a_step_that_overfills_nodes() {
 }
 
 #[test]
+fn the_checker_catches_a_step_that_gives_no_reason_for_a_wait() {
+    assert_eq!(caught(|trial| trial.checker.distorts_reasons = |_| None), 6);
+}
+
+#[test]
+fn the_checker_catches_a_step_that_calls_a_booting_node_ready() {
+    use crate::control::WaitReason::{Boot, Starting};
+    let distort = |reason| Some(if let Boot(node) = reason { Starting(node) } else { reason });
+    assert_eq!(caught(|trial| trial.checker.distorts_reasons = distort), 6);
+}
+
+#[test]
 fn the_checker_catches_a_step_that_removes_a_node_without_evidence() {
     let delete_at_once = |trial: &mut Trial<'_>| {
         trial.does = Box::new(|actions, _| {

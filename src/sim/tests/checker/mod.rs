@@ -1,9 +1,9 @@
-//! The seven invariants, checked from the cloud's truth and the step's own words and deeds.
+//! The seven invariants, checked from the cloud's truth and the step's own reasons and actions.
 //!
-//! Nothing here calls the planner: fits, prices and limits are reckoned afresh from the catalog.
+//! Nothing here calls the planner: fits, prices and limits are worked out afresh from the catalog.
 
-mod bars;
 mod bounds;
+mod refusals;
 mod time;
 mod waits;
 
@@ -12,9 +12,10 @@ use std::{
     time::Duration,
 };
 
-use self::{bars::Bars, time::Times};
+use self::{refusals::Refusals, time::Times};
 use super::minutes;
 use crate::{
+    control::{FailureKind, WaitReason},
     model::{
         Action, Attempt, CloudCall, Event, EventKind, Fact, Launch, Measurements, NodeId, Outcome,
         Start, TaskId, TaskState, VolumeId,
@@ -24,7 +25,7 @@ use crate::{
     units::Bytes,
 };
 
-/// Long enough for every bar, pause, deadline and sweep to have run out.
+/// Long enough for every cooldown, pause, deadline and sweep to have run out.
 pub(super) const SETTLING_TIME: Duration = minutes(50);
 /// No scenario has this much work, so a run that lasts longer is stuck.
 const LONGEST_RUN: Duration = Duration::from_hours(7 * 24);
@@ -35,7 +36,7 @@ const MOST_LOSSES: usize = 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Violation {
-    /// Its number in the manual, or 0 for a bill or a run time that is not true.
+    /// The invariant's number in the manual, or 0 for a bill or a run time that is not true.
     pub invariant: u8,
     pub what: String,
 }
@@ -53,7 +54,7 @@ pub(super) struct Checker<'a> {
     scenario: &'a Scenario,
     launches: BTreeMap<NodeId, Launch>,
     volumes: BTreeSet<VolumeId>,
-    /// Tagged things that a test put in the cloud behind the step's back.
+    /// Tagged things that a test put in the cloud without the step's knowledge.
     pub orphans: BTreeSet<NodeId>,
     starts: BTreeMap<Attempt, Start>,
     closed: BTreeSet<NodeId>,
@@ -63,7 +64,7 @@ pub(super) struct Checker<'a> {
     measured: BTreeMap<String, (Bytes, NodeId)>,
     /// Since when each closed node has been asked and has not answered.
     silent_since: BTreeMap<NodeId, Duration>,
-    bars: Bars,
+    refusals: Refusals,
     times: Times,
     /// For each task that ran short, the most that its retry may ask for.
     raised: BTreeMap<TaskId, Request>,
@@ -75,6 +76,10 @@ pub(super) struct Checker<'a> {
     reasons_read: usize,
     /// Since when a launch has been possible for each task that has none.
     launchable_since: BTreeMap<TaskId, Duration>,
+    /// The nodes that have been reported ready.
+    ready: BTreeSet<NodeId>,
+    /// Changes each reason as it is read, to stand for a step that gives a wrong one or none.
+    pub distorts_reasons: fn(WaitReason) -> Option<WaitReason>,
 }
 
 impl<'a> Checker<'a> {
@@ -90,7 +95,7 @@ impl<'a> Checker<'a> {
             heard_empty: BTreeSet::new(),
             measured: BTreeMap::new(),
             silent_since: BTreeMap::new(),
-            bars: Bars::default(),
+            refusals: Refusals::default(),
             times: Times::default(),
             raised: BTreeMap::new(),
             ended: BTreeSet::new(),
@@ -98,6 +103,8 @@ impl<'a> Checker<'a> {
             steps: Default::default(),
             reasons_read: 0,
             launchable_since: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            distorts_reasons: Some,
         }
     }
 
@@ -117,12 +124,12 @@ impl<'a> Checker<'a> {
                     self.heard_empty.extend(is_empty.then_some(node));
                 }
                 Fact::Replied { call: CloudCall::Launch(ref launch), result: Err(ref error) } => {
-                    self.bars.refused(launch, error, now);
+                    self.refusals.refused(launch, error, now);
                 }
                 Fact::Ended { attempt, ref outcome, measured } => {
                     self.hear_end(attempt, outcome, measured);
                 }
-                Fact::Interrupted(_) => self.bars.interrupted(),
+                Fact::Interrupted(_) => self.refusals.interrupted(),
                 Fact::Canceled(task) => drop(self.canceled.insert(task)),
                 _ => {}
             }
@@ -198,14 +205,15 @@ impl<'a> Checker<'a> {
                 self.closed.insert(node);
                 self.silent_since.entry(node).or_insert(run.now());
             }
-            Action::Report(Event { kind: EventKind::NodeReady, .. }) => self.bars.joined(),
-            Action::Report(Event {
-                kind: EventKind::NodeLost,
-                node: Some(node),
-                ref message,
-                ..
-            }) if message.contains("did not join") => {
-                self.bars.never_joined(&self.launches[&node], run.now());
+            Action::Report(Event { kind: EventKind::NodeReady, node, .. }) => {
+                self.ready.extend(node);
+                self.refusals.joined();
+            }
+            // A node that missed its boot deadline stays on record until it is deleted.
+            Action::Report(Event { kind: EventKind::NodeLost, node: Some(node), .. })
+                if !self.ready.contains(&node) && run.state.has_node(node) =>
+            {
+                self.refusals.never_joined(&self.launches[&node], run.now());
             }
             _ => {}
         }
@@ -226,7 +234,7 @@ impl<'a> Checker<'a> {
         // The records are evidence enough for a node that was never given a task.
         let had_tasks = self.starts.values().any(|start| start.node == node);
         if had_tasks || self.orphans.contains(&node) {
-            // After a long silence, the engine's word that each attempt has ended has to do.
+            // After a long silence, the engine's report that each attempt has ended is enough.
             let mut attempts = self.starts.values().filter(|start| start.node == node);
             let is_past_answering = had_tasks
                 && self
@@ -261,14 +269,17 @@ impl<'a> Checker<'a> {
         let summary = run.state.summary(run.time());
         for task in summary.tasks.iter().filter(|task| task.state != TaskState::Complete) {
             let reason = task.reason.as_deref().unwrap_or_default();
-            let is_excused = match task.state {
-                TaskState::Unfit => !self.is_surely_feasible(task.id),
-                TaskState::Canceled => self.canceled.contains(&task.id),
-                _ if reason.starts_with("ran out of") => self.raised.contains_key(&task.id),
-                _ => {
-                    let starts = self.starts.keys().filter(|attempt| attempt.task == task.id);
-                    reason.starts_with("lost its node") && starts.count() >= MOST_LOSSES
+            let is_excused = match (task.state, run.state.failure(task.id)) {
+                (TaskState::Unfit, _) => !self.is_surely_feasible(task.id),
+                (TaskState::Canceled, _) => self.canceled.contains(&task.id),
+                (_, Some(FailureKind::NoRetriesLeft | FailureKind::NothingLarger)) => {
+                    self.raised.contains_key(&task.id)
                 }
+                (_, Some(FailureKind::NodesLost)) => {
+                    let starts = self.starts.keys().filter(|attempt| attempt.task == task.id);
+                    starts.count() >= MOST_LOSSES
+                }
+                _ => false,
             };
             require!(7, is_excused, "{} did not complete: {reason}", task.id);
         }

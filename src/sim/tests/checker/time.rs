@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Checker, Violation, bounds::machine_dollars, require};
 use crate::{
-    control::Shelf,
+    control::RecordKind,
     model::{Attempt, NodeId, Summary, TaskState},
     sim::{Run, tests::minutes},
 };
@@ -86,7 +86,7 @@ impl Checker<'_> {
         self.check_bills(&summary)?;
         self.check_run_times(&summary)?;
         run.store();
-        let kinds = run.stored.values().filter(|entry| entry.shelf == Shelf::Kind);
+        let kinds = run.stored.values().filter(|entry| entry.kind == RecordKind::Kind);
         let mut kinds = kinds.filter_map(|entry| entry.record.as_deref());
         kinds.try_for_each(|kind| self.check_lesson(&summary, &serde_json::from_str(kind).unwrap()))
     }

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     catalog::NodeType,
+    control::WaitReason,
     model::{Market, NodeId, Summary, TaskId, TaskState, TaskSummary},
     sim::{Run, Scenario},
     task::Request,
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// After waiting so long, the first task may have part of a limit kept back for it.
-const PATIENCE: Duration = Duration::from_mins(30);
+const STARVED_AFTER: Duration = Duration::from_mins(30);
 
 /// Nodes, as the limits count them.
 #[derive(Clone, Default)]
@@ -24,17 +25,30 @@ struct Fleet<'a> {
     types: Vec<&'a str>,
     dollars: f64,
     /// The task for which one more node is kept back.
-    overtaken: Option<TaskId>,
+    starved: Option<TaskId>,
 }
 
-/// The node that a waiting task has a place on, as its reason names it.
-fn place_of(reason: &str) -> Option<NodeId> {
-    let is_placed = reason.starts_with("waiting for") || reason.starts_with("starting on");
-    let node = reason.split(' ').find_map(|word| word.strip_prefix('n')?.parse().ok());
-    node.filter(|_| is_placed).map(NodeId)
+/// The node that a waiting task has a place on.
+fn place_of(reason: &WaitReason) -> Option<NodeId> {
+    match *reason {
+        WaitReason::Boot(node)
+        | WaitReason::Volume(node)
+        | WaitReason::Scheduler(node)
+        | WaitReason::Starting(node) => Some(node),
+        _ => None,
+    }
+}
+
+/// Whether the reason is one of the user's limits, and not the cloud's.
+fn is_own_limit(reason: &WaitReason) -> bool {
+    matches!(reason, WaitReason::CannotBuy(wait) if matches!(wait.code(), "max-nodes" | "hourly-cost"))
 }
 
 impl Checker<'_> {
+    fn reason(&self, run: &Run<'_>, task: TaskId) -> Option<WaitReason> {
+        run.state.wait_reason(task).and_then(self.distorts_reasons)
+    }
+
     pub(super) fn check_waits(&mut self, run: &Run<'_>) -> Result<(), Violation> {
         let tally = run.state.tally();
         let was_launchable = std::mem::take(&mut self.launchable_since);
@@ -54,28 +68,23 @@ impl Checker<'_> {
         let mut latest: Option<(&Request, bool)> = None;
         let mut launchable_since = BTreeMap::new();
         for task in &summary.tasks {
-            let reason = task.reason.as_deref().unwrap_or_default();
-            let needs_reason =
-                matches!(task.state, TaskState::Waiting | TaskState::Failed | TaskState::Unfit);
-            require!(
-                6,
-                !needs_reason || reason.contains(' '),
-                "{} is {:?} for no reason",
-                task.id,
-                task.state
-            );
-            if task.state != TaskState::Waiting {
-                continue;
-            }
-            let is_true = self.is_true(reason, summary, task);
+            let is_explained = match task.state {
+                TaskState::Waiting => self.reason(run, task.id).is_some(),
+                TaskState::Failed => run.state.failure(task.id).is_some(),
+                TaskState::Unfit => task.reason.is_some(),
+                TaskState::Running | TaskState::Complete | TaskState::Canceled => true,
+            };
+            require!(6, is_explained, "{} is {:?} for no reason", task.id, task.state);
+            let Some(reason) = self.reason(run, task.id) else { continue };
+            let is_true = self.is_true(&reason, summary, task);
             require!(6, is_true, "{} waits for a false reason: {reason}", task.id);
-            if let Some(node) = place_of(reason) {
+            if let Some(node) = place_of(&reason) {
                 self.check_not_too_small(task.id, node)?;
                 continue;
             }
             let fleet = fleet.get_or_insert_with(|| self.fleet(run, summary));
             let request = self.request(task.id);
-            let is_first = fleet.overtaken == Some(task.id);
+            let is_first = fleet.starved == Some(task.id);
             let known = latest.filter(|&(other, _)| other == request && !is_first);
             let is_launchable =
                 known.map_or_else(|| self.is_launchable(run, fleet, task.id), |(_, it)| it);
@@ -83,13 +92,13 @@ impl Checker<'_> {
             if is_launchable {
                 let since = was_launchable.get(&task.id).copied().unwrap_or(run.now());
                 launchable_since.insert(task.id, since);
-                let patience = if self.could_share(summary, task) {
+                let allowed_wait = if self.could_share(summary, task) {
                     self.scenario.settings.batch_window
                 } else {
                     Duration::ZERO
                 };
-                let is_in_time = run.time() < task.submitted_at + patience
-                    || (run.now() == since && reason.contains("limit"));
+                let is_in_time = run.time() < task.submitted_at + allowed_wait
+                    || (run.now() == since && is_own_limit(&reason));
                 require!(
                     2,
                     is_in_time,
@@ -102,21 +111,33 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn is_true(&self, reason: &str, summary: &Summary, task: &TaskSummary) -> bool {
+    fn is_true(&self, reason: &WaitReason, summary: &Summary, task: &TaskSummary) -> bool {
         let Scenario { policy, settings, .. } = self.scenario;
-        if let Some(node) = place_of(reason) {
+        let is_live = |node: NodeId, is_ready: bool| {
             let position = summary.nodes.binary_search_by_key(&node, |it| it.id);
-            return position.map(|position| &summary.nodes[position]).is_ok_and(|node| {
-                node.ended_at.is_none() && node.ready_at.is_none() == reason.ends_with("to boot")
-            });
-        }
-        if reason.starts_with("waiting up to") {
-            return summary.until <= task.submitted_at + settings.batch_window;
-        }
+            let node = position.map(|position| &summary.nodes[position]);
+            node.is_ok_and(|node| node.ended_at.is_none() && node.ready_at.is_some() == is_ready)
+        };
         let has_limits = policy.max_nodes.is_some()
             || policy.max_hourly_cost.is_some()
             || !policy.counts.is_empty();
-        has_limits || self.bars.has_been_refused()
+        match *reason {
+            WaitReason::Boot(node) => is_live(node, false),
+            WaitReason::Volume(node) | WaitReason::Starting(node) => is_live(node, true),
+            WaitReason::BatchWindow(window) => {
+                window == settings.batch_window && summary.until <= task.submitted_at + window
+            }
+            WaitReason::BootsFailing | WaitReason::Quota(_) => self.refusals.has_been_refused(),
+            WaitReason::CannotBuy(_) if is_own_limit(reason) => has_limits,
+            WaitReason::CannotBuy(_) | WaitReason::Settings(_) => {
+                has_limits || self.refusals.has_been_refused()
+            }
+            // No checked scenario pauses buying, is a dry run or has direct tasks.
+            WaitReason::BuyingPaused
+            | WaitReason::DryRun { .. }
+            | WaitReason::NoSchedulerStatus
+            | WaitReason::Scheduler(_) => false,
+        }
     }
 
     /// The most that a task may be asking for.
@@ -178,23 +199,25 @@ impl Checker<'_> {
             nodes().map(|node| machine_dollars(type_of(&node.node_type), node.market)).sum();
         let volumes = run.state.tally().volumes as f64;
         let is_queued = |task: &&TaskSummary| {
-            task.state == TaskState::Waiting && task.reason.as_deref().and_then(place_of).is_none()
+            task.state == TaskState::Waiting
+                && self.reason(run, task.id).as_ref().and_then(place_of).is_none()
         };
-        let overdue = summary.tasks.iter().filter(|it| summary.until > it.submitted_at + PATIENCE);
+        let overdue =
+            summary.tasks.iter().filter(|it| summary.until > it.submitted_at + STARVED_AFTER);
         Fleet {
             types: nodes().map(|node| node.node_type.as_str()).collect(),
             dollars: machines + volumes * volume_dollars(self.largest_volume(run, summary)),
-            overtaken: overdue.filter(is_queued).min_by_key(|it| it.submitted_at).map(|it| it.id),
+            starved: overdue.filter(is_queued).min_by_key(|it| it.submitted_at).map(|it| it.id),
         }
     }
 
     fn is_launchable(&self, run: &Run<'_>, fleet: &Fleet<'_>, task: TaskId) -> bool {
         let has_node_beside = |fleet: &Fleet<'_>| {
             let mut on_sale =
-                self.sure_fits(task).filter(|it| !self.bars.forbid(&it.name, run.now()));
+                self.sure_fits(task).filter(|it| !self.refusals.forbid(&it.name, run.now()));
             on_sale.any(|node_type| self.is_allowed(node_type, task, fleet))
         };
-        // The node that is kept back may be of any type that holds the overtaken task.
+        // The node that is kept back may be of any type that holds the starved task.
         let has_node_beside_that_of = |first: TaskId| {
             let asked = &self.scenario.tasks.row(first).task.request;
             let types = self.scenario.catalog.node_types().iter();
@@ -206,7 +229,7 @@ impl Checker<'_> {
             })
         };
         has_node_beside(fleet)
-            && fleet.overtaken.filter(|&first| first != task).is_none_or(has_node_beside_that_of)
+            && fleet.starved.filter(|&first| first != task).is_none_or(has_node_beside_that_of)
     }
 
     /// No volume that is planned or being enlarged is larger than this.
@@ -245,7 +268,7 @@ impl Checker<'_> {
             .iter()
             .map(|node_type| node_type.price_on_demand.as_f64() + volume_dollars(disks))
             .sum();
-        let minimum = Fleet { types, dollars, overtaken: None };
+        let minimum = Fleet { types, dollars, starved: None };
         self.sure_fits(task).any(|node_type| self.is_allowed(node_type, task, &minimum))
     }
 }

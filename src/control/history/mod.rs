@@ -1,0 +1,148 @@
+//! What is learned: the true sizes of node types, boot time, each kind's run time and use of
+//! scratch, and how often nodes are wanted.
+
+mod capacities;
+mod kinds;
+mod rate;
+mod run_time;
+#[cfg(test)]
+mod tests;
+
+pub(super) use capacities::{Capacities, smaller};
+
+use std::{mem::take, time::Duration};
+
+use rustc_hash::FxHashMap;
+
+use self::{kinds::Kinds, rate::Rate, run_time::RunTime};
+use super::{entry::Entry, keys::KindId};
+use crate::{
+    model::{Overhead, TaskId, Usable},
+    plan::OfferId,
+    task::Kind,
+    units::Bytes,
+};
+
+/// The boot time that is assumed until a node has been seen to boot.
+const USUAL_BOOT_TIME: Duration = Duration::from_secs(60);
+
+/// The part of the history that is stored.
+#[derive(Debug, Default)]
+pub(super) struct HistoryRecords {
+    pub kinds: Kinds,
+    pub capacities: Capacities,
+    pub boot_time: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct History {
+    records: HistoryRecords,
+    /// How often a node of each offer was bought, or an idle one put back to work.
+    demand: FxHashMap<OfferId, Rate<180>>,
+    /// How often a task ended on a node of each offer.
+    departures: FxHashMap<OfferId, Rate<600>>,
+}
+
+impl History {
+    pub(super) fn new(records: HistoryRecords) -> Self {
+        Self { records, ..Self::default() }
+    }
+
+    /// Gives the records away. The rates are left out, because other settings renumber the offers.
+    pub(super) fn take_records(&mut self) -> HistoryRecords {
+        take(&mut self.records)
+    }
+
+    pub(super) fn take_entries(&mut self, entries: &mut Vec<Entry>) {
+        self.records.kinds.take_entries(entries);
+    }
+
+    pub(super) fn boot_time(&self) -> Duration {
+        self.records.boot_time.unwrap_or(USUAL_BOOT_TIME)
+    }
+
+    pub(super) fn measured_boot_time(&self) -> Option<Duration> {
+        self.records.boot_time
+    }
+
+    /// Moves the average an eighth of the way to `time`.
+    pub(super) fn note_boot(&mut self, time: Duration) {
+        let known = self.records.boot_time;
+        self.records.boot_time = Some(known.map_or(time, |known| (known * 7 + time) / 8));
+    }
+
+    pub(super) fn capacities(&self) -> &Capacities {
+        &self.records.capacities
+    }
+
+    /// Gives the least that any node of the type has measured, this one included.
+    pub(super) fn note_capacity(&mut self, node_type: &str, measured: Usable) -> Usable {
+        self.records.capacities.note(node_type, measured)
+    }
+
+    /// Says whether that is a change.
+    pub(super) fn set_overhead(&mut self, overhead: Overhead) -> bool {
+        self.records.capacities.set_overhead(overhead)
+    }
+
+    pub(super) fn kind_id(&mut self, kind: Kind) -> KindId {
+        self.records.kinds.id(kind)
+    }
+
+    pub(super) fn kind_name(&self, kind: KindId) -> Kind {
+        self.records.kinds.name(kind)
+    }
+
+    pub(super) fn note_start(&mut self, kind: KindId, task: TaskId, at: Duration) {
+        self.records.kinds.started(kind, task, at);
+    }
+
+    pub(super) fn note_stop(&mut self, kind: KindId, task: TaskId, started_at: Duration) {
+        self.records.kinds.stopped(kind, task, started_at);
+    }
+
+    pub(super) fn note_completion(
+        &mut self,
+        kind: KindId,
+        ran_for: Duration,
+        peak_scratch: Option<Bytes>,
+    ) {
+        self.records.kinds.completed(kind, ran_for, peak_scratch);
+    }
+
+    pub(super) fn run_time(&self, kind: KindId, now: Duration) -> RunTime {
+        self.records.kinds.run_time(kind, now)
+    }
+
+    /// A disk that keeps the kind's peak below the growth `threshold`, if that is more than `default`.
+    ///
+    /// It is never less, because growth cannot rescue one large allocation.
+    pub(super) fn learned_disk(
+        &self,
+        kind: KindId,
+        default: Bytes,
+        threshold: f64,
+    ) -> Option<Bytes> {
+        let peak = self.records.kinds.peak_scratch(kind)?;
+        let disk = Bytes::new((peak.get() as f64 / threshold) as u64 + 1);
+        (disk > default).then(|| disk.round_up_to(Bytes::gib(1)))
+    }
+
+    pub(super) fn note_demand(&mut self, offer: OfferId, now: Duration) {
+        self.demand.entry(offer).or_default().note(now);
+    }
+
+    pub(super) fn note_departure(&mut self, offer: OfferId, now: Duration) {
+        self.departures.entry(offer).or_default().note(now);
+    }
+
+    /// How often a node of `offer` is expected to be wanted in the coming `time`.
+    pub(super) fn demand_within(&self, offer: OfferId, time: Duration, now: Duration) -> f64 {
+        self.demand.get(&offer).map_or(0.0, |rate| rate.within(time, now))
+    }
+
+    /// How many tasks are expected to end on nodes of `offer` in the coming `time`.
+    pub(super) fn departures_within(&self, offer: OfferId, time: Duration, now: Duration) -> f64 {
+        self.departures.get(&offer).map_or(0.0, |rate| rate.within(time, now))
+    }
+}

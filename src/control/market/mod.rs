@@ -1,0 +1,12 @@
+//! The market: what is on sale and at what size, what the cloud cannot supply just now, and the
+//! caches that depend on those.
+
+mod feasibility;
+mod group_quotes;
+mod shortages;
+mod sizes;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub(super) use state::MarketState;

@@ -1,0 +1,21 @@
+//! What to buy, where to place and what to let go.
+//!
+//! These functions own nothing and change nothing. They read the state, and return decisions that
+//! `step` applies. Costs are in dollars an hour times seconds.
+
+pub(super) mod allowance;
+pub(super) mod buy;
+pub(super) mod decision;
+pub(super) mod idle;
+pub(super) mod minimum;
+pub(super) mod place;
+pub(super) mod retry;
+pub(super) mod room;
+pub(super) mod starvation;
+pub(super) mod under_limits;
+
+mod group_size;
+mod lifetime;
+mod price_cap;
+#[cfg(test)]
+mod tests;

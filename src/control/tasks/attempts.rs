@@ -1,0 +1,217 @@
+//! A placed task's attempts, and what its retries change.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    records::{Placement, Stage, TaskPhase},
+    state::{AvoidedNodes, Tasks},
+};
+use crate::{
+    control::reason::Resource,
+    model::{Attempt, AttemptSummary, NodeId, TaskId},
+    plan::Room,
+    task::Request,
+    units::Bytes,
+};
+
+impl Tasks {
+    pub(in crate::control) fn placement(&self, task: TaskId) -> Option<Placement> {
+        self.get(task)?.placement()
+    }
+
+    /// Whether a task has a node, and its engine has not been asked to start it.
+    pub(in crate::control) fn is_unstarted(&self, task: TaskId) -> bool {
+        self.placement(task).is_some_and(|placement| !placement.stage.is_with_engine())
+    }
+
+    /// The attempt that the engine has been asked for and has not reported the end of.
+    pub(in crate::control) fn current_attempt(&self, task: TaskId) -> Option<Attempt> {
+        let record = self.get(task)?;
+        let placement = record.placement()?;
+        placement.stage.is_with_engine().then_some(Attempt { task, number: record.attempt })
+    }
+
+    /// Places a task that is in no queue.
+    pub(in crate::control) fn place(&mut self, task: TaskId, placement: Placement) {
+        self.records.by_id.edit(task, |record| record.phase = TaskPhase::Placed(placement));
+    }
+
+    fn edit_placement(&mut self, task: TaskId, change: impl FnOnce(&mut Placement)) {
+        let phase = self.records.by_id.get_mut(&task).map(|record| &mut record.phase);
+        if let Some(TaskPhase::Placed(placement)) = phase {
+            change(placement);
+        }
+    }
+
+    pub(in crate::control) fn set_takes(&mut self, task: TaskId, takes: Room) {
+        self.edit_placement(task, |placement| placement.takes = takes);
+    }
+
+    pub(in crate::control) fn await_volume(&mut self, task: TaskId) {
+        self.edit_placement(task, |placement| placement.stage = Stage::AwaitingVolume);
+    }
+
+    /// Starts, or starts again, the time that a direct task's scheduler has to place it.
+    pub(in crate::control) fn await_scheduler(&mut self, task: TaskId, since: Duration) {
+        self.edit_placement(task, |placement| placement.stage = Stage::Reserved { since });
+    }
+
+    pub(in crate::control) fn begin_attempt(&mut self, task: TaskId) {
+        self.edit_placement(task, |placement| placement.stage = Stage::Starting);
+        self.records.by_id.edit(task, |record| record.attempt += 1);
+    }
+
+    pub(in crate::control) fn mark_canceled(&mut self, task: TaskId) {
+        self.edit_placement(task, |placement| placement.is_canceled = true);
+    }
+
+    /// Opens the record of an attempt that was starting. Says whether there was one.
+    pub(in crate::control) fn mark_running(&mut self, task: TaskId, now: Duration) -> bool {
+        let Some(record) = self.records.by_id.get_mut(&task) else { return false };
+        let TaskPhase::Placed(placement @ Placement { stage: Stage::Starting, .. }) =
+            &mut record.phase
+        else {
+            return false;
+        };
+        placement.stage = Stage::Running { since: now };
+        let blocker = record.waited_for.take();
+        let failures = record.failed_placements.take().map(|it| it.describe(blocker.as_deref()));
+        record.attempts.reserve_exact(1);
+        record.attempts.push(AttemptSummary {
+            number: record.attempt,
+            node: placement.node,
+            request: record.request.clone(),
+            started_at: now,
+            ended_at: None,
+            peak_scratch: None,
+            waited_for: failures.or(blocker),
+        });
+        self.running += 1;
+        true
+    }
+
+    /// Closes the record of a running attempt. The caller must then say what becomes of the task.
+    pub(in crate::control) fn close_attempt(
+        &mut self,
+        task: TaskId,
+        ran_for: Duration,
+        peak_scratch: Option<Bytes>,
+        now: Duration,
+    ) {
+        let Some(record) = self.records.by_id.get_mut(&task) else { return };
+        let Some(attempt) = record.attempts.last_mut() else { return };
+        // A reboot can hide time from the server, but no attempt may start before its submission.
+        let recorded = ran_for.min(now - record.submitted_at);
+        attempt.started_at = attempt.started_at.min(now - recorded);
+        attempt.ended_at = Some(attempt.started_at + recorded);
+        attempt.peak_scratch = peak_scratch;
+        self.running -= 1;
+        self.records.stalled.remove(&task);
+    }
+
+    /// Notes why a task will not start on its node. A running attempt has a record of its own.
+    pub(in crate::control) fn note_failed_placement(&mut self, task: TaskId, what: &Arc<str>) {
+        if self.placement(task).is_some_and(|it| !matches!(it.stage, Stage::Running { .. })) {
+            self.records
+                .by_id
+                .edit(task, |it| it.failed_placements.get_or_insert_default().add(what));
+        }
+    }
+
+    /// Gives the time at which the task's start was first deferred.
+    pub(in crate::control) fn defer_start(&mut self, task: TaskId, now: Duration) -> Duration {
+        *self.deferred_starts.entry(task).or_insert(now)
+    }
+
+    pub(in crate::control) fn forget_deferral(&mut self, task: TaskId) {
+        self.deferred_starts.remove(&task);
+    }
+
+    pub(in crate::control) fn stalled_since(&self, task: TaskId) -> Option<Duration> {
+        self.records.stalled.get(&task).copied()
+    }
+
+    /// `None` means that the task is working again. Says whether a stall has begun.
+    pub(in crate::control) fn set_stalled(
+        &mut self,
+        task: TaskId,
+        since: Option<Duration>,
+    ) -> bool {
+        let earlier = self.records.stalled.remove(&task);
+        self.records.stalled.extend(since.map(|since| (task, since)));
+        earlier.is_none() && since.is_some()
+    }
+
+    pub(in crate::control) fn set_exit_status(&mut self, task: TaskId, status: Option<i32>) {
+        self.records.by_id.edit(task, |record| record.exit_status = status);
+    }
+
+    /// Counts a retry, which gets this much of what the last attempt ran out of.
+    pub(in crate::control) fn raise_request(
+        &mut self,
+        task: TaskId,
+        resource: Resource,
+        to: Bytes,
+    ) {
+        self.records.by_id.edit(task, |record| {
+            record.retries += 1;
+            match resource {
+                Resource::Memory => record.request.memory = to,
+                Resource::Disk => (record.request.disk, record.default_disk) = (to, None),
+            }
+        });
+    }
+
+    /// Gives a task that is in no queue its default disk back. Says whether it had a learned one.
+    ///
+    /// Learning must not fail a task that the default would have run, so it is undone whenever the
+    /// larger disk may be what stands in the way.
+    pub(in crate::control) fn undo_learned_disk(&mut self, task: TaskId) -> bool {
+        let Some(disk) = self.get(task).and_then(|record| record.default_disk) else {
+            return false;
+        };
+        self.records.by_id.edit(task, |it| (it.request.disk, it.default_disk) = (disk, None));
+        true
+    }
+
+    pub(in crate::control) fn count_loss(&mut self, task: TaskId) {
+        self.records.by_id.edit(task, |record| record.losses += 1);
+    }
+
+    pub(in crate::control) fn require_on_demand(&mut self, task: TaskId) {
+        self.records.by_id.edit(task, |record| record.request.spot = Some(false));
+    }
+
+    pub(in crate::control) fn count_refusal(&mut self, task: TaskId) {
+        self.records.by_id.edit(task, |record| record.refusals += 1);
+    }
+
+    /// Counts a node that the task's scheduler would not use, if it was launched for the task.
+    pub(in crate::control) fn count_passed_over(&mut self, task: TaskId, launched_at: Duration) {
+        self.records
+            .by_id
+            .edit(task, |it| it.passed_over += u32::from(launched_at >= it.submitted_at));
+    }
+
+    /// Keeps no room for requests like this task's on the nodes up to `newest`, for this long.
+    pub(in crate::control) fn avoid_nodes(
+        &mut self,
+        task: TaskId,
+        newest: NodeId,
+        time: Duration,
+        now: Duration,
+    ) {
+        self.avoided.retain(|_, nodes| now < nodes.until);
+        self.avoided.insert(self[task].request.clone(), AvoidedNodes { newest, until: now + time });
+    }
+
+    pub(in crate::control) fn avoids(
+        &self,
+        request: &Request,
+        node: NodeId,
+        now: Duration,
+    ) -> bool {
+        request.direct.is_some()
+            && self.avoided.get(request).is_some_and(|it| node <= it.newest && now < it.until)
+    }
+}

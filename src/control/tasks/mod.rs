@@ -1,0 +1,15 @@
+//! The tasks: their records, the queues of those that wait, and their retries.
+//!
+//! Callers get only shared references to the records, so every change goes through [`Tasks`].
+
+mod attempts;
+mod queue;
+mod records;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub(super) use queue::{Position, Queue};
+pub(crate) use records::Whereabouts;
+pub(super) use records::{Placement, Stage, TaskPhase, TaskRecords};
+pub(super) use state::Tasks;

@@ -1,0 +1,174 @@
+//! The tasks' stored records. Their JSON is part of the store's format.
+
+use std::{sync::Arc, time::Duration};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    control::{keys::KindId, reason::FailureKind, tracked::TrackedHashMap},
+    model::{AttemptSummary, NodeId, ScratchSpec, TaskId, TaskState},
+    plan::Room,
+    task::Request,
+    units::{Bytes, listed},
+};
+
+/// A task lists at most this many failed placements: the first few, and the latest.
+const MOST_LISTED: usize = 4;
+
+#[derive(Debug, Default)]
+pub(in crate::control) struct TaskRecords {
+    pub by_id: TrackedHashMap<TaskId, TaskRecord>,
+    pub last_id: u64,
+    pub is_all_submitted: bool,
+    pub is_shutting_down: bool,
+    /// Since when each of these running tasks has done no work. This outlives a change of settings,
+    /// but is not stored: a new server measures afresh.
+    pub stalled: FxHashMap<TaskId, Duration>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(in crate::control) struct TaskRecord {
+    pub kind: KindId,
+    /// What the next attempt asks for.
+    pub request: Request,
+    pub submitted_at: Duration,
+    pub phase: TaskPhase,
+    /// The number of the latest attempt that the engine was asked to start.
+    pub attempt: u32,
+    pub attempts: Vec<AttemptSummary>,
+    /// Retries after running out of memory or disk.
+    pub retries: u32,
+    /// Attempts that ended because the node went away, or that the engine failed to start.
+    pub losses: u32,
+    /// Launches for the task that the cloud refused as invalid.
+    pub refusals: u32,
+    /// New nodes on which the task's scheduler would not place it.
+    #[serde(default)]
+    pub passed_over: u32,
+    pub exit_status: Option<i32>,
+    /// The last thing that kept a node from being bought for the next attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waited_for: Option<Arc<str>>,
+    #[serde(rename = "setbacks", default, skip_serializing_if = "Option::is_none")]
+    pub failed_placements: Option<Box<FailedPlacements>>,
+    /// The disk that the request had before learning raised it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_disk: Option<Bytes>,
+    /// The task was accepted under earlier settings, and the present ones rule it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ruled_out_by_change: bool,
+}
+
+impl TaskRecord {
+    pub(in crate::control) fn placement(&self) -> Option<Placement> {
+        match self.phase {
+            TaskPhase::Placed(placement) => Some(placement),
+            _ => None,
+        }
+    }
+
+    pub(in crate::control) fn has_ended(&self) -> bool {
+        matches!(self.phase, TaskPhase::Ended { .. })
+    }
+
+    /// What the task would ask for if nothing had been learned.
+    pub(in crate::control) fn unlearned_request(&self) -> Request {
+        Request { disk: self.default_disk.unwrap_or(self.request.disk), ..self.request.clone() }
+    }
+
+    /// Nothing, once the task has ended.
+    pub(in crate::control) fn whereabouts(&self) -> Option<Whereabouts> {
+        Some(match self.phase {
+            TaskPhase::Unseen => Whereabouts::Unseen,
+            TaskPhase::Waiting => Whereabouts::Queued,
+            TaskPhase::Placed(Placement { stage, node, is_canceled, .. }) => match stage {
+                Stage::AwaitingNode | Stage::AwaitingVolume => Whereabouts::Booting,
+                Stage::Reserved { .. } => Whereabouts::Reserved(node),
+                Stage::Starting | Stage::Running { .. } => Whereabouts::Running { is_canceled },
+            },
+            TaskPhase::Ended { .. } => return None,
+        })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(in crate::control) enum TaskPhase {
+    /// A direct task whose scheduler has not said where it is.
+    Unseen,
+    Waiting,
+    Placed(Placement),
+    Ended {
+        state: TaskState,
+        reason: Option<Arc<str>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failure: Option<FailureKind>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::control) struct Placement {
+    pub node: NodeId,
+    pub takes: Room,
+    pub own_scratch: Option<ScratchSpec>,
+    pub stage: Stage,
+    pub is_canceled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::control) enum Stage {
+    AwaitingNode,
+    AwaitingVolume,
+    /// The node is ready and has room, and the task's scheduler has yet to place it.
+    Reserved {
+        since: Duration,
+    },
+    Starting,
+    Running {
+        since: Duration,
+    },
+}
+
+impl Stage {
+    /// Whether the engine has been told of the attempt, so that only the engine can end it.
+    pub(in crate::control) fn is_with_engine(self) -> bool {
+        matches!(self, Self::Starting | Self::Running { .. })
+    }
+}
+
+/// Where the plan has a direct task that has not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Whereabouts {
+    Unseen,
+    Queued,
+    Booting,
+    Reserved(NodeId),
+    Running { is_canceled: bool },
+}
+
+/// What became of each node that a task was placed on and never started on, oldest first. Without
+/// these, the reason for a long wait would name only the latest node.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(in crate::control) struct FailedPlacements {
+    #[serde(rename = "told")]
+    listed: Vec<Arc<str>>,
+    #[serde(rename = "untold")]
+    unlisted: u64,
+}
+
+impl FailedPlacements {
+    pub(super) fn add(&mut self, what: &Arc<str>) {
+        if self.listed.len() == MOST_LISTED {
+            self.listed.pop();
+            self.unlisted += 1;
+        }
+        self.listed.push(Arc::clone(what));
+    }
+
+    /// The failures in words, followed by the `next` reason for waiting.
+    pub(in crate::control) fn describe(&self, next: Option<&str>) -> Arc<str> {
+        let more = (self.unlisted > 0).then(|| format!("{} more fell through", self.unlisted));
+        let all = listed(self.listed.iter().map(|it| it.to_string()).chain(more), "and");
+        next.map_or_else(|| all.as_str().into(), |next| format!("{all}, then {next}").into())
+    }
+}
