@@ -9,6 +9,7 @@
 #
 # It is also a launcher for the local cloud. `up NODE` creates a machine, runs $MACHINES/image on it
 # if there is such a program, and then the boot script from standard input. `down NODE` removes it.
+# Once the file $MACHINES/closed exists, no machine can be created.
 set -euo pipefail
 verb=$1 name=$2
 shift 2
@@ -107,17 +108,41 @@ empty_cgroups() {
     done
 }
 
-case $verb in
-create)
+# A server that is killed leaves its launcher running, and the next server repeats the call. Without
+# the lock, one call could delete the list of cgroups while the other is still adding to it.
+# The machine's own processes must not inherit descriptor 9, or they would keep the lock.
+lock() {
+    exec 9>> "$MACHINES/$name.lock"
+    flock 9
+}
+
+create() {
+    if [ -e "$MACHINES/closed" ]; then
+        echo "machine.sh: $MACHINES is being removed" >&2
+        exit 1
+    fi
     mkdir -p "$home"
     make_cgroups
-    setsid "$self" _boot "$name" < /dev/null > "$home/init.log" 2>&1 &
+    setsid "$self" _boot "$name" < /dev/null > "$home/init.log" 2>&1 9>&- &
     until [ -e "$home/furnished" ]; do
         kill -0 $! || { cat "$home/init.log" >&2 && exit 1; }
         sleep 0.02
     done
     pgrep -P $! > "$home/pid"
     connect
+}
+
+remove() {
+    [ ! -e "$home/cgroups" ] || empty_cgroups
+    # The logs are kept, to be shown if the test fails.
+    [ ! -e "$home/var/upper/lib/snugfit/agent.log" ] || cp "$home/var/upper/lib/snugfit/agent.log" "$home"
+    [ ! -d "$home" ] || find "$home" -mindepth 1 -maxdepth 1 ! -name '*.log' -exec rm -rf {} +
+}
+
+case $verb in
+create)
+    lock
+    create
     ;;
 _boot)
     enter_cgroups
@@ -139,21 +164,20 @@ spawn)
     "$self" run "$name" setsid -f "$@" < /dev/null >> "$log" 2>&1
     ;;
 up)
+    lock
     [ ! -e "$home/booted" ] || exit 0
-    "$self" remove "$name"
-    "$self" create "$name"
+    remove
+    create
     cat > "$home/boot"
     # shellcheck disable=SC2016
     "$self" spawn "$name" boot \
         env SNUGFIT_MILLICORES="$SNUGFIT_MILLICORES" SNUGFIT_MEMORY_BYTES="$SNUGFIT_MEMORY_BYTES" \
-        bash -ec '[ ! -x "$MACHINES/image" ] || "$MACHINES/image"; exec bash boot'
+        bash -ec '[ ! -x "$MACHINES/image" ] || "$MACHINES/image"; exec bash boot' 9>&-
     touch "$home/booted"
     ;;
 down | remove)
-    [ ! -e "$home/cgroups" ] || empty_cgroups
-    # The logs stay, for a test that fails.
-    [ ! -e "$home/var/upper/lib/snugfit/agent.log" ] || cp "$home/var/upper/lib/snugfit/agent.log" "$home"
-    [ ! -d "$home" ] || find "$home" -mindepth 1 -maxdepth 1 ! -name '*.log' -exec rm -rf {} +
+    lock
+    remove
     ;;
 *)
     echo "machine.sh: no such verb: $verb" >&2
