@@ -1,10 +1,13 @@
 //! `snugfit doctor` on this machine. What it asks of a cloud is tested with that cloud's mock.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Outcome, Sandbox, assert_has, entries};
+use crate::{
+    common::programs::write_script,
+    support::{Outcome, Sandbox, assert_has, entries},
+};
 
 /// The only programs on the `PATH` are those of the sandbox, and no cgroup or device is made.
 fn doctor(sandbox: &Sandbox, options: &str) -> Outcome {
@@ -43,8 +46,8 @@ fn a_runtime_that_is_named_must_work() {
         (&false.into(), &"failed".into())
     );
 
-    let sandbox = Sandbox::new().with("podman", "#!/bin/sh\necho 4.3.1\n");
-    fs::set_permissions(sandbox.path().join("podman"), fs::Permissions::from_mode(0o755)).unwrap();
+    let sandbox = Sandbox::new();
+    write_script(&sandbox.path().join("podman"), "#!/bin/sh\necho 4.3.1\n");
     let report = doctor(&sandbox, options).exits(0).json();
     assert_eq!(check(&report, "runtime")["message"], "podman 4.3.1");
 }

@@ -1,5 +1,7 @@
 //! Tests of the `snugfit` binary that need no root.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod support;
 
 mod agent;

@@ -8,7 +8,10 @@ use std::{fs, io::Write, path::PathBuf, process::Command, process::Stdio};
 
 use serde_json::Value;
 
-use crate::support::{Outcome, Sandbox, assert_has, entries};
+use crate::{
+    common::wait::shell_until,
+    support::{Outcome, Sandbox, assert_has, entries},
+};
 
 /// Cpus are nominal, so these tests run the same on a machine with one.
 const NODES: &str =
@@ -64,6 +67,14 @@ fn run_table(options: &str, table: &str) -> Outcome {
 
 fn of_tasks(outcome: &Outcome, field: &str) -> Vec<Value> {
     entries(&outcome.json()["tasks"]).iter().map(|task| task[field].clone()).collect()
+}
+
+#[track_caller]
+fn assert_one_ran_at_a_time(outcome: &Outcome) {
+    let times = |field| of_tasks(outcome, field).into_iter().map(|it| it.as_f64().expect("a time"));
+    let mut spans: Vec<(f64, f64)> = times("started_at").zip(times("ended_at")).collect();
+    spans.sort_by(|one, other| one.0.total_cmp(&other.0));
+    assert!(spans.is_sorted_by(|earlier, later| earlier.1 <= later.0), "{spans:?}");
 }
 
 #[test]
@@ -136,25 +147,28 @@ fn a_row_is_numbered_and_each_task_has_its_index_and_its_own_folder() {
 
 #[test]
 fn tasks_that_fit_together_run_together() {
-    let meet = "touch $SNUGFIT_INDEX; timeout 60 sh -c 'until ls 0 1 2 3; do sleep 0.05; done'";
+    let meet = format!("touch $SNUGFIT_INDEX; {}", shell_until("ls 0 1 2 3"));
     let outcome = run_table("--json", &format!("count,command\n4,{meet}\n")).exits(0);
     assert_eq!(entries(&outcome.json()["nodes"]).len(), 2);
 }
 
 #[test]
 fn tasks_that_do_not_fit_together_take_turns() {
-    let table = "count,cpus,command\n3,2,mkdir turn && sleep 0.1 && rmdir turn\n";
+    let table = "count,cpus,command\n3,2,mkdir turn && rmdir turn\n";
     let outcome = run_table("--json --max-nodes 1", table).exits(0);
     assert_eq!(of_tasks(&outcome, "node"), ["n1"; 3]);
+    assert_one_ran_at_a_time(&outcome);
 }
 
 #[test]
 fn nodes_that_would_overbook_the_machines_memory_take_turns() {
     let sandbox = sandbox()
         .with("nodes.csv", "name,vcpus,memory_mib,price_on_demand\nvast,1,99000000,1\n")
-        .with("tasks.csv", "count,command\n3,mkdir turn && sleep 0.1 && rmdir turn\n");
-    let outcome = finish(&sandbox, &mut command(&sandbox, "tasks.csv --catalog nodes.csv"));
-    assert_has(&outcome.exits(0).stderr, &["this machine's"]);
+        .with("tasks.csv", "count,command\n3,mkdir turn && rmdir turn\n");
+    let outcome =
+        finish(&sandbox, &mut command(&sandbox, "tasks.csv --catalog nodes.csv --json")).exits(0);
+    assert_has(&outcome.stderr, &["this machine's"]);
+    assert_one_ran_at_a_time(&outcome);
 }
 
 #[test]
@@ -165,10 +179,15 @@ fn a_task_is_not_submitted_before_its_time() {
 
 #[test]
 fn failed_and_unfit_tasks_do_not_stop_the_others() {
-    let table = "name,cpus,command\nbad,1,exit 3\nhuge,64,true\ngood,1,sleep 0.1\n";
-    let outcome = run_table("--json", table).exits(1);
+    // The good task ends only after the run has reported the bad one's failure.
+    let good = shell_until("grep -q bad: log");
+    let table = format!("name,cpus,command\nbad,1,exit 3\nhuge,64,true\ngood,1,{good}\n");
+    let sandbox = sandbox().with("tasks.csv", table);
+    let log = sandbox.path().join("log");
+    let mut command = command(&sandbox, &format!("tasks.csv {SMALL_TASKS} --json"));
+    let outcome = finish(&sandbox, command.stderr(fs::File::create(&log).unwrap())).exits(1);
     assert_eq!(of_tasks(&outcome, "state"), ["failed", "unfit", "complete"]);
-    assert_has(&outcome.stderr, &["bad: ", "huge: "]);
+    assert_has(&fs::read_to_string(log).unwrap(), &["bad: ", "huge: "]);
 }
 
 #[test]

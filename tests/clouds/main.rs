@@ -6,6 +6,8 @@
 mod adapter;
 mod aws;
 mod azure;
+#[path = "../common/mod.rs"]
+mod common;
 mod contract;
 mod fleet;
 mod gcp;

@@ -1,7 +1,7 @@
 //! Starts a cloud's mock, from tests/clouds/python, and steers it.
 //!
 //! It needs root, and SNUGFIT_TEST_CLOUD_MODELS to name the folder of the providers' published
-//! models. It uses nothing else in this target, so that a library test can include it by path.
+//! models. Other test targets include this file by its path, so it uses only `common`.
 
 use std::{
     cell::OnceCell,
@@ -19,6 +19,8 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::common::wait::TIMEOUT;
 
 /// Moves this thread, and so the threads and processes that it goes on to start, to a network
 /// namespace of its own with only loopback. Nothing can then reach a real cloud or metadata service.
@@ -97,6 +99,7 @@ pub(crate) struct Node {
     pub is_spot: bool,
     pub image: String,
     pub script: String,
+    pub has_booted: bool,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -128,6 +131,7 @@ impl Mock {
         let (process, line) = start(python().arg(format!("-m{cloud}_mock")).arg(folder.path()));
         let connection = serde_json::from_str(&line).expect("the mock did not start");
         let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]);
+        let client = client.timeout(TIMEOUT);
         Self { connection, process, client: client.build().expect("a client"), _folder: folder }
     }
 

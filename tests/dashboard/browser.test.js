@@ -1,5 +1,5 @@
 // The dashboard in Chromium, against a real server. It needs root, bubblewrap and chromium on the path.
-// SNUGFIT names the binary. With SCREENSHOTS naming a folder, each test leaves a picture there.
+// SNUGFIT names the binary. With SCREENSHOTS naming a folder, each test saves a screenshot there.
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
@@ -13,6 +13,7 @@ import { chromium } from "playwright-core";
 
 const SNUGFIT = process.env.SNUGFIT ?? new URL("../../target/debug/snugfit", import.meta.url).pathname;
 const TOKEN = "a-token-for-the-browser";
+const TIMEOUT_MS = 240_000;
 const MARKUP = `<script>window.ran = 1</script><img src=x onerror="window.ran = 1">`;
 
 const browser = await chromium.launch({
@@ -28,8 +29,9 @@ async function serve(t, ...options) {
   async function start(address) {
     const serve = ["serve", "--listen", address, "--state-dir", state, ...options];
     server = spawn(SNUGFIT, serve, { env, stdio: "ignore" });
+    const deadline = Date.now() + TIMEOUT_MS;
     while (!existsSync(join(state, "url"))) {
-      assert.equal(server.exitCode, null, "the server did not start");
+      assert.ok(server.exitCode === null && Date.now() < deadline, "the server did not start");
       await sleep(50);
     }
     return readFileSync(join(state, "url"), "utf8").trim();
@@ -40,7 +42,7 @@ async function serve(t, ...options) {
 
   const context = await browser.newContext({ httpCredentials: { username: "me", password: TOKEN } });
   const page = await context.newPage();
-  page.setDefaultTimeout(60_000);
+  page.setDefaultTimeout(TIMEOUT_MS);
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (line) => /Content Security Policy/.test(line.text()) && faults.push(line.text()));

@@ -5,7 +5,10 @@ use std::{fs, path::PathBuf};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Server, TASKS, assert_has, within_patience};
+use crate::{
+    common::wait::poll,
+    support::{Server, TASKS, assert_has},
+};
 
 /// It need have no more than a shell and its usual tools.
 pub(crate) const IMAGE: &str = "localhost/busybox:1";
@@ -156,7 +159,7 @@ pub(crate) fn go_down(server: &Server) {
 
 pub(crate) fn await_empty_fleet(server: &Server) {
     let is_empty = |overview: &Value| overview["nodes"] == 0 && overview["volumes"] == 0;
-    let emptied = within_patience(|| Some(server.get("/api/v1/overview").ok()).filter(is_empty));
+    let emptied = poll(|| Some(server.get("/api/v1/overview").ok()).filter(is_empty));
     assert!(emptied.is_some(), "{}", server.get("/api/v1/nodes").text);
 }
 
@@ -204,7 +207,7 @@ impl Gated {
     #[track_caller]
     pub(crate) fn await_file(&self, name: &str) -> String {
         let file = self.folder.join(name);
-        let text = within_patience(|| fs::read_to_string(&file).ok().filter(|it| !it.is_empty()));
+        let text = poll(|| fs::read_to_string(&file).ok().filter(|it| !it.is_empty()));
         text.unwrap_or_else(|| panic!("{} was never written", file.display()))
     }
 }

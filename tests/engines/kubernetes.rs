@@ -7,9 +7,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
+    common::wait::{let_time_pass, poll, poll_every, wait_until},
     contract::{self, Gated, IMAGE, only_attempt},
     machines::{HOSTS, HUB, Machines, output},
-    support::{Reply, Server, Setup, assert_has, within_patience},
+    support::{Reply, Server, Setup, assert_has},
 };
 
 /// What their kubelets report is learned.
@@ -37,6 +38,8 @@ served_namespaces = ["default"]
 task_account = "snugfit-task"
 "#;
 const GIB: u64 = 1 << 30;
+/// Each `kubectl` takes much cpu time.
+const KUBECTL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The server goes first.
 struct Cluster {
@@ -90,11 +93,8 @@ impl Cluster {
     /// Gives what `get` shows once `is_so`.
     #[track_caller]
     fn await_that(&self, line: &str, is_so: impl Fn(&Value) -> bool) -> Value {
-        let look = || {
-            thread::sleep(Duration::from_millis(500));
-            Some(self.get(line)).filter(&is_so)
-        };
-        within_patience(look).unwrap_or_else(|| panic!("{:#}", self.get(line)))
+        let found = poll_every(KUBECTL_INTERVAL, || Some(self.get(line)).filter(&is_so));
+        found.unwrap_or_else(|| panic!("{:#}", self.get(line)))
     }
 
     #[track_caller]
@@ -232,7 +232,7 @@ fn tasks_outlast_a_full_quota_and_end_though_the_agents_pod_stays_down() {
     cluster.kubectl("create quota jobs -n snugfit --hard count/jobs.batch=0");
     cluster.await_that("quota/jobs -n snugfit", |quota| !quota["status"]["hard"].is_null());
     let [first, second] = ["first", "second"].map(|name| Gated::create(server, name));
-    assert!(within_patience(|| server.log().contains("exceeded quota").then_some(())).is_some());
+    assert!(poll(|| server.log().contains("exceeded quota").then_some(())).is_some());
     cluster.kubectl("delete quota/jobs -n snugfit");
     for task in [&first, &second] {
         task.await_file("starts");
@@ -242,7 +242,7 @@ fn tasks_outlast_a_full_quota_and_end_though_the_agents_pod_stays_down() {
         let logs = cluster.kubectl_as("admin", "logs -n snugfit ds/snugfit-agent").output().ok()?;
         String::from_utf8_lossy(&logs.stdout).contains("has taken the node over").then_some(())
     };
-    within_patience(has_taken_over).expect("an agent in a pod");
+    poll_every(KUBECTL_INTERVAL, has_taken_over).expect("an agent in a pod");
     cluster.kubectl("delete daemonset/snugfit-agent -n snugfit --cascade=foreground");
     contract::end_without_an_agent(server, &first, &second);
     contract::await_empty_fleet(server);
@@ -302,7 +302,7 @@ fn pods_get_the_nodes_that_they_need_and_no_others() {
     cluster.open_gate();
     ["heavy", "picky"].into_iter().for_each(|name| cluster.await_success(name));
     let cancel = || cluster.server.post("/api/v1/cancel", &json!({"tasks": ["endless"]}));
-    assert!(within_patience(|| (cancel().status == 200).then_some(())).is_some());
+    assert!(poll(|| (cancel().status == 200).then_some(())).is_some());
     cluster
         .await_that("pods --field-selector metadata.name=endless", |it| it["items"] == json!([]));
 
@@ -352,6 +352,7 @@ fn the_server_may_do_no_more_than_it_must(cluster: &Cluster) {
 fn a_task_and_a_plain_pod_outgrow_their_disks_and_finish() {
     let cluster = Cluster::start("--set cloud.local.disk_delay=6s");
     let server = &cluster.server;
+    // Time is the input here: `pause` sets the rate of writing, against the cloud's delay.
     let fill = |pause: &str| {
         format!("for i in $(seq 40); do fallocate -l 64M /tmp/$i || exit; sleep {pause}; done")
     };
@@ -364,7 +365,7 @@ fn a_task_and_a_plain_pod_outgrow_their_disks_and_finish() {
 
     only_attempt(&server.await_state(&id, "COMPLETE"));
     let filled = cluster.machines.path("gate/filled");
-    within_patience(|| filled.exists().then_some(())).expect("the pod's writes");
+    poll(|| filled.exists().then_some(())).expect("the pod's writes");
     let node = cluster.node_of(&cluster.get("pod/plain"));
     assert!(storage(&node) < 40 * (64 << 20), "{}", storage(&node));
     assert_has(&server.log(), &["disk-grown", "task-held", "task-released"]);
@@ -399,7 +400,7 @@ fn a_task_that_is_evicted_or_fails_on_the_kubelets_full_disk_is_retried_on_anoth
     let write = "fallocate -l 32M /tmp/$((i += 1))";
     // Of its first disk, of 2 GiB, it leaves less than the kubelet's tenth. A block is 4 KiB.
     let evicted =
-        format!("while [ $(stat -fc %a /tmp) -gt 46000 ]; do {write} || exit; done; sleep 45");
+        format!("while [ $(stat -fc %a /tmp) -gt 46000 ]; do {write} || exit; done; sleep 600");
     let failing = format!("while {write}; do :; done");
     // One at a time, so that each has its node's disk to itself.
     for (name, fill) in [("evicted", evicted), ("failing", failing)] {
@@ -425,10 +426,10 @@ fn a_node_with_no_server_ends_once_only_daemons_are_left_on_it() {
     cluster.await_running("work");
     // The agent that holds the lock is the DaemonSet's by then.
     let line = "cd /var/lib/snugfit/scratch; [ -e relieved ] && ! flock --nonblock contact true && echo yes; true";
-    within_patience(|| (cluster.machines.shell("n1", line) == "yes").then_some(()))
-        .expect("contact");
+    poll(|| (cluster.machines.shell("n1", line) == "yes").then_some(())).expect("contact");
     cluster.server.end(Signal::KILL);
-    thread::sleep(Duration::from_secs(6));
+    // Time is the input here: the node must stay although `node.orphan_limit` has passed.
+    let_time_pass(Duration::from_secs(6));
     assert!(!cluster.machines.has_shut_down("n1"));
     cluster.open_gate();
     cluster.machines.await_shutdown("n1");
@@ -450,7 +451,9 @@ fn small_pods_of_different_kinds_share_one_node() {
             json!({"cpu": "400m", "memory": "200Mi"}),
             "true",
         )]);
-        thread::sleep(Duration::from_secs(1));
+        // The server sees each pod before the next one exists, so it could buy a node for each.
+        let listed = || cluster.server.get(&format!("/api/v1/tasks?name={name}")).ok();
+        wait_until("the server to see the pod", || listed()["count"] == 1);
     }
     names.iter().for_each(|name| drop(cluster.await_running(name)));
     let launches = cluster.server.get("/api/v1/events?kind=node-launched").ok();

@@ -1,9 +1,10 @@
 //! Throwaway machines on a network with no route out, which the local cloud's launcher adds to.
 
 use std::{
+    cell::OnceCell,
     ffi::OsStr,
     fs::{self, File},
-    os::{fd::AsFd, unix::fs::PermissionsExt},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
@@ -13,7 +14,13 @@ use reqwest::{Certificate, blocking::Client};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
-use crate::support::{PATIENCE, Server, Setup, within_patience};
+use crate::{
+    common::{
+        programs::write_script,
+        wait::{TIMEOUT, poll},
+    },
+    support::{Server, Setup},
+};
 
 pub(crate) const HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engines/hosts");
 /// The address of the machine `hub`, which is for an engine's controller, and of the server.
@@ -24,6 +31,8 @@ const LINES_SHOWN: usize = 25;
 pub(crate) struct Machines {
     folder: TempDir,
     own_network: File,
+    /// The server's folder, which holds the files behind the nodes' loop devices.
+    server_folder: OnceCell<PathBuf>,
 }
 
 impl Machines {
@@ -31,7 +40,7 @@ impl Machines {
     pub(crate) fn start() -> Self {
         let folder = TempDir::with_prefix("snugfit-").expect("a temporary folder");
         let own_network = File::open("/proc/thread-self/ns/net").expect("a network");
-        let machines = Self { folder, own_network };
+        let machines = Self { folder, own_network, server_folder: OnceCell::new() };
         output(&mut machines.script(["create", "hub"]));
         let pid = fs::read_to_string(machines.path("hub/pid")).expect("the hub's process");
         enter(&File::open(format!("/proc/{}/ns/net", pid.trim())).expect("the hub's network"));
@@ -46,8 +55,7 @@ impl Machines {
     /// Writes a program there. One called `image` runs on each node before its boot script.
     pub(crate) fn program(&self, name: &str, text: &str) -> PathBuf {
         let path = self.path(name);
-        fs::write(&path, text).expect("a file");
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).expect("a program");
+        write_script(&path, text);
         path
     }
 
@@ -69,7 +77,7 @@ impl Machines {
 
     #[track_caller]
     pub(crate) fn await_shutdown(&self, machine: &str) {
-        let came = within_patience(|| self.has_shut_down(machine).then_some(()));
+        let came = poll(|| self.has_shut_down(machine).then_some(()));
         assert!(came.is_some(), "{}", self.shell(machine, "cat /var/lib/snugfit/orphan.log"));
     }
 
@@ -95,13 +103,25 @@ impl Machines {
             format!("--set=node.binaries={}={}", std::env::consts::ARCH, binary.display()),
             format!("--set=cloud.local.launcher={HOSTS}/machine.sh"),
         ];
+        self.server_folder.set(setup.path("")).expect("one server");
         setup.arguments.splice(..0, arguments);
         setup.listen = format!("{HUB}:8443");
         let mut server = setup.env("MACHINES", self.folder.path()).start();
         let authority = Certificate::from_pem(&fs::read(certificate).expect("a certificate"));
         let client = Client::builder().tls_certs_only([authority.expect("PEM")]);
-        server.http = client.no_proxy().timeout(PATIENCE).build().expect("a client");
+        server.http = client.no_proxy().timeout(TIMEOUT).build().expect("a client");
         server
+    }
+
+    /// A launcher can outlive its server. One that is running has a lock file, and `remove` waits
+    /// for it. One that starts later finds the file `closed`, and creates nothing.
+    fn remove_all(&self) {
+        let _ = fs::write(self.path("closed"), "");
+        for entry in fs::read_dir(self.folder.path()).into_iter().flatten().flatten() {
+            if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".lock") {
+                let _ = self.script(["remove", name]).status();
+            }
+        }
     }
 
     fn show_logs(&self) {
@@ -121,11 +141,27 @@ impl Machines {
 impl Drop for Machines {
     fn drop(&mut self) {
         enter(&self.own_network);
-        for name in self.names() {
-            let _ = self.script(["remove", &name]).status();
-        }
+        self.remove_all();
+        self.server_folder.get().inspect(|folder| detach_loop_devices_in(folder));
         if thread::panicking() {
             self.show_logs();
+        }
+    }
+}
+
+/// Only a server deletes volumes, so a test that fails while its server is down leaves them behind.
+fn detach_loop_devices_in(folder: &Path) {
+    for block in fs::read_dir("/sys/block").into_iter().flatten().flatten() {
+        let backing_file = || fs::read_to_string(block.path().join("loop/backing_file"));
+        let is_ours = || backing_file().is_ok_and(|file| Path::new(&file).starts_with(folder));
+        if !is_ours() {
+            continue;
+        }
+        // While the device is open, its number cannot pass to another test.
+        let device = Path::new("/dev").join(block.file_name());
+        if let Some(_open) = File::open(&device).ok().filter(|_| is_ours()) {
+            let _ = Command::new("swapoff").arg(&device).output();
+            let _ = Command::new("losetup").arg("--detach").arg(&device).output();
         }
     }
 }

@@ -3,6 +3,8 @@
 //! As root, with the programs that each test names: `cargo test --test engines -- --ignored`.
 
 mod azure_batch;
+#[path = "../common/mod.rs"]
+mod common;
 mod contract;
 mod kubernetes;
 mod local;

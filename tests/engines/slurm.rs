@@ -2,15 +2,16 @@
 //!
 //! They are the installed ones, or those that `hosts/fetch-slurm.sh` has put in `SNUGFIT_TEST_SLURM`.
 
-use std::{env, fs, os::unix::fs::symlink};
+use std::{env, fs, os::unix::fs::symlink, time::Duration};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::{
+    common::wait::{let_time_pass, poll, shell_until},
     contract::{self, await_empty_fleet, only_attempt},
     machines::{HUB, Machines},
-    support::{Server, Setup, assert_has, within_patience},
+    support::{Server, Setup, assert_has},
 };
 
 const MANUAL: &str = include_str!("../../docs/reference/slurm.md");
@@ -27,7 +28,6 @@ mknod /run/gpu1 c 1 5
 install -d -o munge -g munge /run/munge
 setpriv --reuid munge --regid munge --clear-groups munged
 ";
-const START_CONTROLLER: &str = "setsid -f slurmctld -D -i &>> $MACHINES/slurmctld.log; until scontrol ping; do sleep 0.1; done";
 /// On a scratch of 1 GiB, the least that docs/reference/growth.md advises for a busy machine.
 const OVERFILL: &str = "head -c 1500M /dev/zero > $TMPDIR/big && sync $TMPDIR/big";
 
@@ -40,6 +40,11 @@ struct Cluster {
 fn manual(file: &str) -> &'static str {
     let (_, rest) = MANUAL.split_once(&format!("title=\"{file}\"\n")).expect("the file");
     rest.split_once("```").expect("its end").0
+}
+
+fn start_controller(machines: &Machines) {
+    let start = "setsid -f slurmctld -D -i &>> $MACHINES/slurmctld.log";
+    machines.shell("hub", &format!("{start}; {}", shell_until("scontrol ping")));
 }
 
 fn installed_mib() -> u64 {
@@ -72,7 +77,7 @@ impl Cluster {
         fs::write(machines.path("cgroup.conf"), manual("cgroup.conf")).expect("a file");
         machines.program("image", IMAGE);
         machines.shell("hub", "$MACHINES/image; mkdir -p /var/spool/slurmctld");
-        machines.shell("hub", START_CONTROLLER);
+        start_controller(&machines);
         // The server is not on the hub, whose munge it must use.
         fs::create_dir(machines.path("bin")).expect("a folder");
         for name in ["squeue", "sinfo", "sbatch", "scancel", "scontrol"] {
@@ -113,7 +118,7 @@ impl Cluster {
     fn await_field(&self, job: &str, field: &str, text: &str) {
         let ask =
             || self.machines.shell("hub", &format!("squeue -h -r -t all -j {job} -O {field}:1000"));
-        let seen = within_patience(|| ask().lines().all(|line| line.contains(text)).then_some(()));
+        let seen = poll(|| ask().lines().all(|line| line.contains(text)).then_some(()));
         assert!(seen.is_some(), "job {job}: {}\n{}", ask(), self.server.log());
     }
 
@@ -135,11 +140,7 @@ impl Cluster {
     fn await_nothing_left(&self) {
         await_empty_fleet(&self.server);
         let nodes = || self.machines.shell("hub", "sinfo -h -N -o %N");
-        assert!(
-            within_patience(|| (!nodes().contains("snugfit")).then_some(())).is_some(),
-            "{}",
-            nodes()
-        );
+        assert!(poll(|| (!nodes().contains("snugfit")).then_some(())).is_some(), "{}", nodes());
         assert_eq!(self.machines.names(), ["hub"]);
     }
 }
@@ -377,7 +378,7 @@ fn a_node_with_no_server_ends_once_its_job_has_with_or_without_the_controller() 
         );
         cluster.sbatch("--cpus-per-task=2", &line);
         let read = || fs::read_to_string(&host).ok().filter(|it| it.ends_with('\n'));
-        within_patience(read).expect("a job that runs").trim().to_owned()
+        poll(read).expect("a job that runs").trim().to_owned()
     };
     let [first, second] = ["first", "second"].map(begin);
     cluster.server.end(Signal::KILL);
@@ -386,12 +387,13 @@ fn a_node_with_no_server_ends_once_its_job_has_with_or_without_the_controller() 
     machines.await_shutdown(&first);
     assert_has(&machines.shell("hub", "sinfo -h -R"), &["no snugfit server"]);
     machines.shell("hub", "scontrol shutdown slurmctld");
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    // Time is the input here: the node must stay although `node.orphan_limit` has passed.
+    let_time_pass(Duration::from_secs(4));
     assert!(!machines.has_shut_down(&second));
     fs::write(machines.path("second"), "").expect("a file");
     machines.await_shutdown(&second);
 
-    machines.shell("hub", START_CONTROLLER);
+    start_controller(machines);
     machines.shell("hub", "scancel --user root");
     cluster.server.restart();
     cluster.go_down();
@@ -412,7 +414,7 @@ fn tasks_on_one_node_have_their_own_cpus_and_gpus_and_its_images_go_to_its_scrat
     task["inputs"] = serde_json::json!([{"path": data, "url": data, "type": "DIRECTORY"}]);
     let ids = [(); 2].map(|()| server.create(&task));
     let seen = || fs::read_to_string(data.join("seen")).ok().filter(|it| it.lines().count() == 2);
-    let seen = within_patience(seen).expect("two tasks at once");
+    let seen = poll(seen).expect("two tasks at once");
     let node = cluster.machines.names().into_iter().find(|name| name != "hub").expect("a node");
     let line = "stat -Lc %d /var/lib/snugfit/{tmp,images/0} /var/lib/containers | uniq | wc -l";
     let filesystems = cluster.machines.shell(&node, line);
@@ -436,23 +438,21 @@ fn a_job_that_ends_unseen_has_its_true_run_time_and_an_idle_task_says_so() {
     let mut cluster = Cluster::start("--set task.stall_notice=8s");
     let idle = cluster.server.create(&contract::task("idle", &["sleep 600"]));
     let gate = cluster.machines.path("gate");
-    let job = cluster
-        .sbatch("", &format!("sleep 2; until [ -e {} ]; do sleep 0.2; done", gate.display()));
+    let job = cluster.sbatch("", &format!("until [ -e {} ]; do sleep 0.2; done", gate.display()));
     let listed =
         |server: &Server| server.get(&format!("/api/v1/tasks?name={job}")).ok()["tasks"][0].clone();
-    within_patience(|| (listed(&cluster.server)["state"] == "RUNNING").then_some(()))
-        .expect("a start");
-    within_patience(|| cluster.events("task-stalled").pop()).expect("a stall");
+    poll(|| (listed(&cluster.server)["state"] == "RUNNING").then_some(())).expect("a start");
+    poll(|| cluster.events("task-stalled").pop()).expect("a stall");
     cluster.server.cancel(&idle);
     cluster.server.await_state(&idle, "CANCELED");
 
     cluster.server.end(Signal::KILL);
     fs::write(gate, "").expect("a file");
     cluster.await_field(&job, "State", "COMPLETED");
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    // Time is the input here: the server's absence must not be added to the job's run time.
+    let_time_pass(Duration::from_secs(3));
     cluster.server.restart();
-    let task =
-        within_patience(|| Some(listed(&cluster.server)).filter(|it| it["state"] == "COMPLETE"));
+    let task = poll(|| Some(listed(&cluster.server)).filter(|it| it["state"] == "COMPLETE"));
     let [start, end] =
         ["started_at", "ended_at"].map(|key| task.as_ref().unwrap()[key].as_f64().unwrap());
     let used = cluster.machines.shell("hub", &format!("squeue -h -t all -j {job} -O TimeUsed"));

@@ -4,7 +4,11 @@ use std::{fs, os::unix::fs::chown, path::Path};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Background, Outcome, Rig, cgroups_named, eventually};
+use crate::{
+    common::wait::wait_until,
+    support::{Background, Outcome, Rig, cgroups_named},
+    swap_lock::sole_use_of_swap,
+};
 
 const WITH_SWAP: &str = "--memory 64MiB --disk 1GiB --set cluster.instance.swap.size=128MiB";
 const LINGER: &str = "echo $SNUGFIT_RUN_ID $PPID $$ > started; exec sleep 600";
@@ -32,7 +36,7 @@ fn freeze(run_id: &str) {
 #[test]
 #[ignore = "needs root"]
 fn each_polite_signal_cleans_up() {
-    let rig = Rig::new();
+    let (_swap, rig) = (sole_use_of_swap(), Rig::new());
     for signal in [Signal::INT, Signal::TERM] {
         let (run, [id, _, task]) = lingering(&rig, &format!("--json {WITH_SWAP}"));
         assert!(!cgroups_named(&id).is_empty());
@@ -48,7 +52,7 @@ fn each_polite_signal_cleans_up() {
 fn an_interrupt_while_a_volume_is_on_its_way_leaves_nothing() {
     let rig = Rig::new();
     let run = Background::of(&mut rig.script("--set cloud.local.disk_delay=1h", "touch ran"));
-    eventually("the run's folder", || !rig.leftovers().is_empty());
+    wait_until("the run's folder", || !rig.leftovers().is_empty());
     run.signal(Signal::INT);
     run.wait().exits(130);
     assert!(!rig.path().join("ran").exists());
@@ -58,7 +62,7 @@ fn an_interrupt_while_a_volume_is_on_its_way_leaves_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn the_next_run_sweeps_a_killed_ones_frozen_task_mounts_swap_and_devices() {
-    let rig = Rig::new();
+    let (_swap, rig) = (sole_use_of_swap(), Rig::new());
     let (run, [id, keeper, task]) = lingering(&rig, WITH_SWAP);
     freeze(&id);
     // Stopped first, so that it cannot clean up when its keeper dies.
@@ -82,8 +86,8 @@ fn a_live_run_is_left_alone_by_others() {
         assert!(!other.wait().exits(0).stderr.contains("note:"));
     }
     assert!(is_alive(&task));
-    eventually("only the first run's things", || rig.leftovers().iter().all(|it| it.contains(&id)));
-    eventually("its folder, device and mount", || rig.leftovers().len() == 3);
+    wait_until("only the first run's things", || rig.leftovers().iter().all(|it| it.contains(&id)));
+    wait_until("its folder, device and mount", || rig.leftovers().len() == 3);
     first.signal(Signal::TERM);
     first.wait().exits(143);
     rig.assert_nothing_is_left();

@@ -8,12 +8,13 @@ use std::{
     time::Duration,
 };
 
-use crate::support::{Outcome, Rig};
+use crate::{
+    common::wait::shell_until,
+    support::{Outcome, Rig},
+};
 
 const MIB: u64 = 1 << 20;
-const HOG_AND_BYSTANDER: &str = "name,cpus,memory,command\n\
-    hog,0.9,1GiB,dd if=/dev/zero of=$TMPDIR/data bs=1M count=8000\n\
-    bystander,0.1,64MiB,echo x > $TMPDIR/x; sleep 8\n";
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A rig whose `TMPDIR` is a filesystem of 2 GiB.
 struct SmallDisk(Rig);
@@ -48,11 +49,11 @@ impl SmallDisk {
                 let mut least = u64::MAX;
                 while !is_over.load(Ordering::Relaxed) {
                     least = least.min(self.free());
-                    thread::sleep(Duration::from_millis(1));
+                    thread::sleep(SAMPLE_INTERVAL);
                 }
                 least
             });
-            let outcome = Outcome::of(command);
+            let outcome = self.0.run_logged(command);
             is_over.store(true, Ordering::Relaxed);
             (outcome, sampler.join().expect("the least free space"))
         });
@@ -63,8 +64,13 @@ impl SmallDisk {
     }
 
     fn ends_only_the_hog(&self, options: &str) -> Outcome {
-        let outcome =
-            self.keeps_its_reserve(&mut self.0.table(options, HOG_AND_BYSTANDER)).exits(1);
+        let hog_failed = shell_until("grep -q hog: log");
+        let table = format!(
+            "name,cpus,memory,command\n\
+             hog,0.9,1GiB,dd if=/dev/zero of=$TMPDIR/data bs=1M count=8000\n\
+             bystander,0.1,64MiB,echo x > $TMPDIR/x; {hog_failed}\n"
+        );
+        let outcome = self.keeps_its_reserve(&mut self.0.table(options, &table)).exits(1);
         assert_eq!(outcome.states(), ["failed", "complete"], "{}", outcome.stderr);
         outcome.says(&["hog: ", "nearly full", "set TMPDIR"])
     }

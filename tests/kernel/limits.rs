@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use crate::support::{Outcome, Rig, SNUGFIT};
+use crate::{
+    common::programs::copy_snugfit,
+    support::{Outcome, Rig, SNUGFIT},
+};
 
 const NO_GROWTH: &str = "--set cluster.instance.hdd.scale.enabled=false";
 const PRINT_MOUNT: &str = "findmnt --noheadings --output FSTYPE,SOURCE --target $TMPDIR";
@@ -67,6 +70,7 @@ fn a_retry_gets_more_memory() {
 #[test]
 #[ignore = "needs root"]
 fn a_busy_task_gets_no_more_processor_time_than_it_asked_for() {
+    // Time is the input here: the limit is a share of the time that passes.
     let script = "timeout 3 sh -c 'while :; do :; done' || cut -d ' ' -f 16,17 /proc/$$/stat";
     let outcome = Rig::new().run("--cpus 0.1", script).exits(0);
     let ticks = outcome.stdout.split_whitespace().map(|ticks| ticks.parse::<u32>().unwrap());
@@ -121,7 +125,7 @@ fn a_catalogs_local_disk_serves_as_scratch() {
 fn nobody_gets_plain_folders_and_one_line_that_says_so() {
     let rig = Rig::new();
     // The build folder may be closed to other users.
-    fs::copy(SNUGFIT, rig.path().join("snugfit")).unwrap();
+    copy_snugfit(&rig.path().join("snugfit"));
     let as_nobody = "--reuid 65534 --regid 65534 --clear-groups ./snugfit run -- sh -ec";
     let script =
         "id -u; mkdir -p $TMPDIR/a/b; touch $TMPDIR/a/b/c; chmod -R a-rwx $TMPDIR/a || true";

@@ -1,5 +1,7 @@
 //! Tests against the real kernel. They need root: `cargo test --test kernel -- --ignored`.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod support;
 mod swap_lock;
 

@@ -1,17 +1,18 @@
 //! Running the binary as root, and finding what it leaves in the kernel.
 
 use std::{
-    fs,
+    fs::{self, File},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     thread,
-    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::common::wait::{poll, wait_until};
 
 pub(crate) const SNUGFIT: &str = env!("CARGO_BIN_EXE_snugfit");
 
@@ -77,10 +78,34 @@ impl Rig {
         Outcome::of(&mut self.script(options, script))
     }
 
+    /// Sends the command's standard error to the file `log`, where tasks can wait for a message.
+    pub(crate) fn start_logged(&self, command: &mut Command) -> Background {
+        Background::of(command.stderr(File::create(self.path().join("log")).expect("a log")))
+    }
+
+    /// Waits for the end of a command that [`Self::start_logged`] started.
+    pub(crate) fn finish_logged(&self, run: Background) -> Outcome {
+        let outcome = run.wait();
+        Outcome { stderr: self.log(), ..outcome }
+    }
+
+    pub(crate) fn run_logged(&self, command: &mut Command) -> Outcome {
+        self.finish_logged(self.start_logged(command))
+    }
+
+    pub(crate) fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path().join("log")).expect("a log")).into_owned()
+    }
+
+    /// Creates the file `name`, for which a task is waiting.
+    pub(crate) fn touch(&self, name: &str) {
+        fs::write(self.path().join(name), "").expect("a file");
+    }
+
     /// Waits for a task to write a line to the file `name`, and gives it.
     pub(crate) fn line_in(&self, name: &str) -> String {
         let read = || fs::read_to_string(self.path().join(name)).unwrap_or_default();
-        eventually(name, || read().ends_with('\n'));
+        wait_until(name, || read().ends_with('\n'));
         read().trim().to_owned()
     }
 
@@ -100,8 +125,8 @@ impl Rig {
     #[track_caller]
     pub(crate) fn assert_nothing_is_left(&self) {
         // A loop device goes a moment after its last user, which may be udev.
-        let is_clean = holds_within(Duration::from_secs(10), || self.leftovers().is_empty());
-        assert!(is_clean, "left: {:#?}", self.leftovers());
+        let gone = poll(|| self.leftovers().is_empty().then_some(()));
+        assert!(gone.is_some(), "left: {:#?}", self.leftovers());
     }
 }
 
@@ -189,20 +214,4 @@ impl Outcome {
 pub(crate) fn cgroups_named(name: &str) -> Vec<PathBuf> {
     let found = Outcome::of(Command::new("find").args(["/sys/fs/cgroup", "-name", name]));
     found.stdout.lines().map(PathBuf::from).collect()
-}
-
-#[track_caller]
-pub(crate) fn eventually(what: &str, condition: impl Fn() -> bool) {
-    assert!(holds_within(Duration::from_secs(120), condition), "waited in vain for {what}");
-}
-
-fn holds_within(patience: Duration, condition: impl Fn() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
-    while !condition() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(20));
-    }
-    true
 }

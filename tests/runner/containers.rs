@@ -10,9 +10,13 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 
 use crate::{
+    common::{
+        programs::write_script,
+        wait::{shell_until, wait_until},
+    },
     executors::keep_to_tes,
     mock::isolate,
-    support::{Bench, IMAGE, NOBODY, assert_has, eventually, is_running, shell},
+    support::{Bench, IMAGE, NOBODY, assert_has, is_running, shell},
 };
 
 #[track_caller]
@@ -25,9 +29,8 @@ fn call(bench: &Bench, program: &str, arguments: &[&str]) -> String {
 
 /// Puts a shell script first on the bench's `PATH`, in place of `program`.
 fn stand_in(bench: &mut Bench, program: &str, script: &str) {
-    // Another thread's child could inherit a file that this process had open for writing.
-    bench.write("bin/source", format!("#!/bin/sh\n{script}"));
-    call(bench, "install", &["bin/source", &format!("bin/{program}")]);
+    fs::create_dir_all(bench.path("bin")).expect("a folder");
+    write_script(&bench.path("bin").join(program), &format!("#!/bin/sh\n{script}"));
     let path = format!("{}:{}", bench.path("bin").display(), env!("PATH"));
     bench.environment.push(("PATH", path.into()));
 }
@@ -237,7 +240,7 @@ fn the_container_of_a_killed_runner_is_cleaned_up() {
     assert_eq!(id.lines().count(), 1);
     bench.stage("clean-up").exited(0);
     assert_eq!(containers(&bench), 0);
-    eventually(|| !is_running(&mark));
+    wait_until("the container to end", || !is_running(&mark));
     assert!(!call(&bench, "runc", &["list", "--quiet"]).contains(&id));
 }
 
@@ -333,8 +336,8 @@ fn a_container_is_bound_to_its_cpus_and_keeps_its_images_variables() {
 #[ignore = "needs root, two cpus and busybox-static"]
 fn commands_that_run_together_are_bound_to_different_cpus() {
     let bench = bench_for("host");
-    let line = "echo $(busybox nproc) $(grep Cpus_allowed_list /proc/self/status | cut -f2) >> seen; \
-                until [ $(wc -l < seen) = 2 ]; do sleep 0.05; done";
+    let cpus = "echo $(busybox nproc) $(grep Cpus_allowed_list /proc/self/status | cut -f2)";
+    let line = format!("{cpus} >> seen; {}", shell_until("[ $(wc -l < seen) = 2 ]"));
     bench.write("tasks.csv", format!("count,memory,disk,command\n2,100MiB,0,{line}\n"));
     let mut run = bench.command(env!("CARGO_BIN_EXE_snugfit"));
     run.env("TMPDIR", bench.path("data")).current_dir(bench.path(""));

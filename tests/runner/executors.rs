@@ -6,7 +6,10 @@ use rustix::{
 };
 use serde_json::json;
 
-use crate::support::{Bench, assert_has, eventually, is_running, shell};
+use crate::{
+    common::wait::wait_until,
+    support::{Bench, assert_has, is_running, shell},
+};
 
 pub(crate) fn keep_to_tes(bench: &Bench) {
     executors_share_volumes_and_streams(bench);
@@ -91,6 +94,6 @@ fn a_stop_ends_every_process(bench: &Bench) {
     assert!(is_running(&mark));
     kill_process(Pid::from_child(&runner), Signal::TERM).expect("a runner");
     assert_has(bench.finish(runner).exited(143).stdout(0), &["started"]);
-    eventually(|| !is_running(&mark));
+    wait_until("every process to end", || !is_running(&mark));
     assert!(!bench.path("data/stopped").exists());
 }

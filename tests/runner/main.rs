@@ -1,5 +1,7 @@
 //! `snugfit runner`, as engines call it.
 
+#[path = "../common/mod.rs"]
+mod common;
 #[expect(dead_code, reason = "only the network namespace and the interpreter are needed")]
 #[path = "../clouds/mock.rs"]
 mod mock;

@@ -15,9 +15,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
+    common::wait::wait_until,
     mock::isolate,
     servers::{Moto, Request, answer, content, gcs_and_azure_bench, listen, s3_bench},
-    support::{Bench, Ended, eventually, staged},
+    support::{Bench, Ended, staged},
 };
 
 /// Stages an attempt in, and makes its files. It is a retry if it has an `earlier` one's report.
@@ -149,7 +150,7 @@ fn a_runner_that_is_killed_in_a_copy_leaves_no_part_of_it() {
         fs::read_link(it.path()).is_ok_and(|it| it.parent() == Some(&bench.path("data")))
     };
     let open = || fs::read_dir(format!("/proc/{}/fd", runner.id())).into_iter().flatten().flatten();
-    eventually(|| open().any(is_copy) || bench.path("data/x").exists());
+    wait_until("the copy to begin", || open().any(is_copy) || bench.path("data/x").exists());
     end(&bench, runner, Signal::KILL);
     assert!(bench.names("data").iter().all(|name| name == "x"), "{:?}", bench.names("data"));
 }
@@ -177,7 +178,7 @@ fn a_stage_out_that_is_cut_short_is_undone_whole_and_has_not_stored_its_exit_cod
             &["/w/rc", "/out/result", "/out/d/new", "/slow"].map(|it| (it, "0")),
         );
         let runner = start_stage_out(&bench);
-        eventually(|| bench.report()["notes"].to_string().contains("503"));
+        wait_until("a refused upload", || bench.report()["notes"].to_string().contains("503"));
         assert_eq!(
             (bench.read("data/out/result").as_str(), bench.path("data/rc").exists()),
             ("0", false)
@@ -225,7 +226,9 @@ fn a_bucket_keeps_no_object_or_part_of_an_earlier_attempt() {
         make(None);
         has_refused.store(false, Relaxed);
         let runner = start_stage_out(&bench);
-        eventually(|| has_refused.load(Relaxed) && moto.keys().contains(&"out/c/".to_owned()));
+        wait_until("a refused part", || {
+            has_refused.load(Relaxed) && moto.keys().contains(&"out/c/".to_owned())
+        });
         assert_eq!(moto.uploads(), ["out/large"]);
         end(&bench, runner, if ending == "cancel" { Signal::TERM } else { Signal::KILL });
         match ending {

@@ -9,8 +9,9 @@ use std::{
 };
 
 use crate::{
+    common::wait::wait_until,
     mock::{isolate, python},
-    support::{Bench, eventually},
+    support::Bench,
 };
 
 const MOTO: &str = "127.0.0.1:5000";
@@ -104,7 +105,7 @@ impl Moto {
         let mut server = python();
         server.args(["-m", "moto.server", "-H", "127.0.0.1", "-p", "5000"]);
         let moto = Self(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("moto"));
-        eventually(|| TcpStream::connect(MOTO).is_ok());
+        wait_until("moto to listen", || TcpStream::connect(MOTO).is_ok());
         moto.put("", "");
         moto
     }

@@ -6,16 +6,15 @@ use std::{
     os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    thread,
-    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::common::{programs::copy_snugfit, wait::wait_until};
+
 pub(crate) const IMAGE: &str = "localhost/snugfit-test:1";
 pub(crate) const NOBODY: u32 = 65534;
-const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Its folder holds `job`, `scratch`, the allowed folder `data`, and `secret`, which is not allowed.
 pub(crate) struct Bench {
@@ -111,7 +110,7 @@ impl Bench {
 
     /// Gives the folder to [`NOBODY`], with a copy of snugfit: the build's folder may be closed.
     pub(crate) fn hand_over(&self) {
-        fs::copy(env!("CARGO_BIN_EXE_snugfit"), self.path("snugfit")).expect("a copy");
+        copy_snugfit(&self.path("snugfit"));
         let mut chown = self.command("chown");
         chown.arg("-R").arg(NOBODY.to_string()).arg(self.path(""));
         assert!(chown.status().expect("chown").success());
@@ -146,7 +145,7 @@ impl Bench {
     /// Waits until the first executor's tail has `text`.
     #[track_caller]
     pub(crate) fn await_stdout(&self, text: &str) {
-        eventually(|| self.report()["executors"][0]["stdout"].to_string().contains(text));
+        wait_until(text, || self.report()["executors"][0]["stdout"].to_string().contains(text));
     }
 }
 
@@ -193,15 +192,6 @@ pub(crate) fn shell(line: &str) -> Value {
 fn with_parent(path: &Path) -> &Path {
     fs::create_dir_all(path.parent().expect("a parent")).expect("a folder");
     path
-}
-
-#[track_caller]
-pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came to pass");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 #[track_caller]

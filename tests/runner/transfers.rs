@@ -15,9 +15,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
+    common::wait::wait_until,
     mock::isolate,
     servers::{Moto, answer, breaking, content, gcs_and_azure_bench, listen, s3_bench},
-    support::{Bench, eventually, staged},
+    support::{Bench, staged},
 };
 
 const MIB: usize = 1 << 20;
@@ -88,7 +89,9 @@ fn a_refusal_is_waited_out_and_told_of_and_the_wait_can_be_canceled() {
     });
     bench.give(from(address));
     let mut runner = bench.runner().args(["--stage", "in"]).spawn().expect("the runner starts");
-    eventually(|| asked.load(Relaxed) > 4 || runner.try_wait().expect("a child").is_some());
+    wait_until("five requests", || {
+        asked.load(Relaxed) > 4 || runner.try_wait().expect("a child").is_some()
+    });
     assert!(bench.report()["notes"].to_string().contains("503"), "{}", bench.report());
     kill_process(Pid::from_child(&runner), Signal::TERM).expect("a signal");
     bench.finish(runner).exited(143).noted(&["429", "connection failed", "for up to 10m"]);
@@ -113,6 +116,7 @@ fn a_definite_refusal_is_not_repeated() {
 fn a_server_that_goes_silent_is_asked_again() {
     let (bench, asked) = (Bench::new(), AtomicUsize::new(0));
     let address = listen(move |_| {
+        // The first request is never answered.
         while asked.fetch_add(1, Relaxed) == 0 {
             thread::sleep(std::time::Duration::MAX);
         }
@@ -129,7 +133,7 @@ fn a_name_server_out_of_reach_is_waited_for() {
     let bench = Bench::new();
     bench.give(json!({"inputs": [{"path": "/x", "url": "http://data.invalid/x"}]}));
     let runner = bench.runner().args(["--stage", "in"]).spawn().expect("the runner starts");
-    eventually(|| !bench.report().is_null());
+    wait_until("a report", || !bench.report().is_null());
     kill_process(Pid::from_child(&runner), Signal::TERM).expect("a signal");
     bench.finish(runner).exited(143).noted(&["waiting for data.invalid", "lookup"]);
 }

@@ -1,6 +1,8 @@
 //! `snugfit serve`, as its clients meet it.
 
 mod admin;
+#[path = "../common/mod.rs"]
+mod common;
 mod durability;
 #[expect(dead_code, reason = "only its network namespace and its Python are used here")]
 #[path = "../clouds/mock.rs"]

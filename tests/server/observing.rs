@@ -6,7 +6,10 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Reply, Server, TASKS, shell_task, within_patience};
+use crate::{
+    common::wait::poll,
+    support::{Reply, Server, TASKS, shell_task},
+};
 
 /// By name and labels, without the common prefix.
 fn metrics(server: &Server) -> BTreeMap<String, f64> {
@@ -33,8 +36,7 @@ fn metrics_follow_tasks_nodes_money_and_requests() {
     server.get("/made-up/route").is_refused(404, &[]);
 
     let ready = r#"nodes{type="m5.large",market="on-demand",state="ready"}"#;
-    let now =
-        within_patience(|| Some(metrics(&server)).filter(|it| it.contains_key(ready))).unwrap();
+    let now = poll(|| Some(metrics(&server)).filter(|it| it.contains_key(ready))).unwrap();
     for (name, value) in [
         (ready, 1.0),
         (launched, 1.0),

@@ -5,7 +5,10 @@ use std::{fs, process::Output};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Server, Setup, assert_has, shell_task, within_patience};
+use crate::{
+    common::wait::{poll, shell_until, wait_until},
+    support::{Server, Setup, assert_has, shell_task},
+};
 
 /// `tail` keeps the whole of a line that never ends, and `wc` succeeds without it.
 const KILL_IN_A_PIPE: &str = "head -c 300M /dev/zero | tail -n 1 | wc -c";
@@ -112,10 +115,10 @@ fn a_kill_for_memory_ends_the_attempt_while_no_server_runs() {
         asking(0.2, 0.25, &format!("exec flock {}/alive sh -c '{line}'", data.display()));
     task["inputs"] = json!([{"url": data, "path": data, "type": "DIRECTORY"}]);
     let id = server.create(&task);
-    within_patience(|| data.join("begun").exists().then_some(())).expect("the task begins");
+    poll(|| data.join("begun").exists().then_some(())).expect("the task begins");
     server.end(Signal::KILL);
     fs::write(data.join("go"), "").unwrap();
-    let has_ended = within_patience(|| fs::File::open(data.join("alive")).ok()?.try_lock().ok());
+    let has_ended = poll(|| fs::File::open(data.join("alive")).ok()?.try_lock().ok());
     server.restart();
     assert!(has_ended.is_some());
     assert_has(&ends(&server, &id, "EXECUTOR_ERROR", 1).to_string(), &["ran out of memory"]);
@@ -221,13 +224,25 @@ fn a_full_scratch_with_no_retry_left_gives_nextflow_a_failing_exit_code() {
 #[ignore = "needs root, btrfs and bubblewrap"]
 fn what_its_kind_has_used_never_takes_the_default_disk_from_a_task() {
     let server = server("--set task.retries=0 --set task.default.disk=4GiB");
-    let run = |line: &str| {
+    let data = server.setup.path("data");
+    let create = |line: &str| {
         let mut task = shell_task("sibling", line);
         task["resources"] = json!({"cpu_cores": 1, "ram_gb": 0.25});
-        ends(&server, &server.create(&task), "COMPLETE", 1);
+        task["inputs"] = json!([{"url": data, "path": data, "type": "DIRECTORY"}]);
+        server.create(&task)
     };
-    (0..3).for_each(|_| run("head -c 10M /dev/zero > /tmp/a; sync /tmp/a; sleep 1"));
+    // Btrfs frees a deleted file late, so each sibling writes more than all before it together.
+    for mib in [10, 30, 90] {
+        let gate = data.join(format!("go{mib}"));
+        let opened = shell_until(&format!("[ -e {} ]", gate.display()));
+        let id = create(&format!("head -c {mib}M /dev/zero > /tmp/a; sync /tmp/a; {opened}"));
+        let story = || server.get(&format!("/api/v1/tasks/{id}/why")).ok();
+        let peak = || story()["history"][0]["peak_scratch_bytes"].as_u64();
+        wait_until("the agent to measure the task's use", || peak() >= Some(8 << 20));
+        fs::write(gate, "").unwrap();
+        ends(&server, &id, "COMPLETE", 1);
+    }
     // The siblings' node has a scratch that would do.
-    within_patience(|| (server.get("/api/v1/overview").ok()["nodes"] == 0).then_some(())).unwrap();
-    run("fallocate -l 3G /tmp/a");
+    poll(|| (server.get("/api/v1/overview").ok()["nodes"] == 0).then_some(())).unwrap();
+    ends(&server, &create("fallocate -l 3G /tmp/a"), "COMPLETE", 1);
 }

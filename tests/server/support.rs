@@ -6,7 +6,6 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Output, Stdio},
     thread,
-    time::{Duration, Instant},
 };
 
 use reqwest::{
@@ -18,9 +17,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::common::wait::{TIMEOUT, poll};
+
 pub(crate) const TASKS: &str = "/ga4gh/tes/v1/tasks";
-/// Long enough for a machine that is very busy.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
 const ENDED: [&str; 4] = ["COMPLETE", "EXECUTOR_ERROR", "SYSTEM_ERROR", "CANCELED"];
 
 /// How a server is started. Its folder holds `state`, `data` and the file `log`, and is the working
@@ -90,7 +89,7 @@ impl Setup {
     }
 
     pub(crate) fn start(self) -> Server {
-        let http = Client::builder().no_proxy().timeout(PATIENCE).build().expect("a client");
+        let http = Client::builder().no_proxy().timeout(TIMEOUT).build().expect("a client");
         let (url, token) = Default::default();
         let mut server = Server { setup: self, url, token, http, child: None };
         server.restart();
@@ -101,7 +100,7 @@ impl Setup {
     #[track_caller]
     pub(crate) fn refusal(&self) -> String {
         let mut child = self.serve().stderr(Stdio::piped()).spawn().expect("snugfit starts");
-        if within_patience(|| child.try_wait().expect("a child")).is_none() {
+        if poll(|| child.try_wait().expect("a child")).is_none() {
             child.kill().expect("a child");
         }
         let Output { status, stderr, .. } = child.wait_with_output().expect("snugfit ends");
@@ -134,7 +133,7 @@ impl Server {
         let log = File::options().create(true).append(true).open(self.setup.path("log"));
         let child = self.setup.serve().stderr(log.expect("a log file")).spawn();
         let child = self.child.insert(child.expect("snugfit starts"));
-        let outcome = within_patience(|| match child.try_wait().expect("a child") {
+        let outcome = poll(|| match child.try_wait().expect("a child") {
             Some(_) => Some(None),
             None => fs::read_to_string(&url_file).ok().map(Some),
         });
@@ -154,7 +153,7 @@ impl Server {
         if child.try_wait().expect("a child").is_none() {
             kill_process(Pid::from_child(&child), signal).expect("a child that can be signalled");
         }
-        if within_patience(|| child.try_wait().expect("a child")).is_none() {
+        if poll(|| child.try_wait().expect("a child")).is_none() {
             child.kill().expect("a child");
         }
         child.wait().ok()
@@ -213,7 +212,7 @@ impl Server {
     #[track_caller]
     pub(crate) fn await_state(&self, id: &str, state: &str) -> Value {
         let is_settled = |task: &Value| task["state"] == state || has_ended(task);
-        within_patience(|| Some(self.task(id, "MINIMAL")).filter(is_settled));
+        poll(|| Some(self.task(id, "MINIMAL")).filter(is_settled));
         let task = self.task(id, "FULL");
         assert_eq!(task["state"], state, "{task:#}");
         task
@@ -224,7 +223,7 @@ impl Server {
     pub(crate) fn await_imagined_node(&self, id: &str) -> Value {
         let has_one = |task: &Value| task["logs"].to_string().contains("would run on");
         let is_settled = |task: &Value| has_one(task) || has_ended(task);
-        within_patience(|| Some(self.task(id, "FULL")).filter(is_settled));
+        poll(|| Some(self.task(id, "FULL")).filter(is_settled));
         let task = self.task(id, "FULL");
         assert!(has_one(&task), "{task:#}");
         task
@@ -236,16 +235,17 @@ impl Server {
     }
 
     fn remove_nodes(&self) -> Option<()> {
-        self.try_asking(Method::POST, "/api/v1/down")?;
+        // Without `now`, a pod or job that waits for the failed test would keep its node.
+        self.try_asking(Method::POST, "/api/v1/down?now=true")?;
         let holds_some = |overview: Value| overview["nodes"] != 0 || overview["volumes"] != 0;
-        within_patience(|| {
+        poll(|| {
             let overview = self.try_asking(Method::GET, "/api/v1/overview");
             (!overview.is_some_and(holds_some)).then_some(())
         })
     }
 
     fn cancel_all(&self) -> Option<()> {
-        within_patience(|| {
+        poll(|| {
             let mut live = Vec::new();
             for state in ["QUEUED", "INITIALIZING", "RUNNING"] {
                 let Some(page) = self.try_asking(Method::GET, &format!("{TASKS}?state={state}"))
@@ -311,19 +311,8 @@ pub(crate) fn shell_task(name: &str, line: &str) -> Value {
     })
 }
 
-fn has_ended(task: &Value) -> bool {
+pub(crate) fn has_ended(task: &Value) -> bool {
     ENDED.iter().any(|state| task["state"] == *state)
-}
-
-/// Asks until there is an answer, or for as long as [`PATIENCE`].
-pub(crate) fn within_patience<T>(mut ask: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match ask() {
-            None if Instant::now() < deadline => thread::sleep(Duration::from_millis(20)),
-            answer => return answer,
-        }
-    }
 }
 
 #[track_caller]

@@ -5,7 +5,10 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Server, TASKS, assert_has, shell_task, within_patience};
+use crate::{
+    common::wait::{poll, shell_until, wait_until},
+    support::{Server, TASKS, assert_has, shell_task},
+};
 
 const OPTIONS: &str = "--runtime host --allow-path data --set scale.batch_window=0s";
 
@@ -30,7 +33,7 @@ fn a_task_is_ended_at_its_limit_even_with_no_server_and_its_logs_are_stored() {
     let id = server.create(&task);
     server.await_state(&id, "RUNNING");
     server.end(Signal::KILL);
-    assert_eq!(within_patience(|| fs::read_to_string(&log).ok()).unwrap(), "begun\n");
+    assert_eq!(poll(|| fs::read_to_string(&log).ok()).unwrap(), "begun\n");
 
     server.restart();
     let log = &server.await_state(&id, "EXECUTOR_ERROR")["logs"][0];
@@ -45,11 +48,23 @@ fn a_task_is_ended_at_its_limit_even_with_no_server_and_its_logs_are_stored() {
 #[test]
 #[ignore = "needs bubblewrap"]
 fn the_servers_limit_is_for_tasks_that_give_none() {
-    let server = Server::start(&format!("{OPTIONS} --time-limit 1s"));
-    let endless = server.create(&shell_task("endless", "sleep infinity"));
-    let patient = server.create(&limited("1h", "sleep 2"));
-    server.await_state(&endless, "EXECUTOR_ERROR");
-    server.await_state(&patient, "COMPLETE");
+    // Half a cpu each lets the two tasks run together on any machine.
+    let server = Server::start(&format!("{OPTIONS} --time-limit 1s --set task.default.cpus=0.5"));
+    let create = |mut task: Value| {
+        task["resources"].as_object_mut().unwrap().remove("cpu_cores");
+        server.create(&task)
+    };
+    let data = server.setup.path("data");
+    let line = format!("cd {}; touch begun; {}", data.display(), shell_until("[ -e go ]"));
+    let mut with_own_limit = limited("1h", &line);
+    with_own_limit["inputs"] = json!([{"url": data, "path": data, "type": "DIRECTORY"}]);
+    let with_own_limit = create(with_own_limit);
+    wait_until("the first task to begin", || data.join("begun").exists());
+
+    // When the second task reaches the server's limit, the first has run for longer than that.
+    server.await_state(&create(shell_task("endless", "sleep infinity")), "EXECUTOR_ERROR");
+    fs::write(data.join("go"), "").unwrap();
+    server.await_state(&with_own_limit, "COMPLETE");
 }
 
 #[test]
@@ -68,7 +83,7 @@ fn a_task_that_does_no_work_says_so_and_one_that_works_does_not() {
         server.await_state(&busy, "RUNNING");
         let idle = server.create(&shell_task("idle", "sleep infinity"));
         let stalls = || server.get("/api/v1/events?kind=task-stalled").ok()["events"].clone();
-        let told = within_patience(|| Some(stalls()).filter(|it| *it != json!([]))).unwrap();
+        let told = poll(|| Some(stalls()).filter(|it| *it != json!([]))).unwrap();
         assert_eq!((told[0]["task"]["id"].as_str(), &told[1]), (Some(&*idle), &Value::Null));
         let why = server.get(&format!("/api/v1/tasks/{idle}/why")).ok()["lines"].to_string();
         assert_has(&why, &["has done no work for", "no time limit"]);

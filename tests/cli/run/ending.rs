@@ -4,26 +4,18 @@ use std::{
     fs,
     os::unix::fs::symlink,
     process::{Child, Command, Stdio},
-    thread,
-    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{assert_nothing_is_left, command, finish, of_tasks, run_script, sandbox, temp};
-use crate::support::{Outcome, Sandbox, assert_has};
+use crate::{
+    common::wait::wait_until,
+    support::{Outcome, Sandbox, assert_has},
+};
 
 /// Tells the ids of its keeper and of itself.
 const STARTED: &str = "echo $PPID $$ > started";
-
-#[track_caller]
-fn eventually(condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "waited in vain");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
 
 fn pid(text: &str) -> Pid {
     text.trim().parse().ok().and_then(Pid::from_raw).expect("a process id")
@@ -46,14 +38,15 @@ fn wait(run: Child) -> Outcome {
 fn spawn(sandbox: &Sandbox, command: &mut Command) -> (Child, Pid, Pid) {
     let run = command.spawn().expect("snugfit starts");
     let read = || fs::read_to_string(sandbox.path().join("started")).unwrap_or_default();
-    eventually(|| read().ends_with('\n'));
+    wait_until("the task to start", || read().ends_with('\n'));
     let line = read();
     let (keeper, task) = line.split_once(' ').expect("two ids");
     (run, pid(keeper), pid(task))
 }
 
 fn start(sandbox: &Sandbox, first: &str) -> (Child, Pid, Pid) {
-    let script = format!("{first}; {STARTED}; for _ in $(seq 600); do sleep 0.1; done");
+    // The task runs until it is ended. Its sleeps are short because a trap waits for the current one.
+    let script = format!("{first}; {STARTED}; for _ in $(seq 6000); do sleep 0.1; done");
     spawn(sandbox, command(sandbox, "--json -- sh -c").arg(script))
 }
 
@@ -85,7 +78,11 @@ fn a_hang_up_ends_the_run_unless_it_is_ignored() {
         let run = command(&sandbox, "-- sh -c");
         let mut env = Command::new("env");
         env.arg(handling).arg(run.get_program()).args(run.get_args());
-        env.arg(format!("{STARTED}; kill -HUP $(cut -d ' ' -f 4 /proc/$PPID/stat); sleep 1"));
+        // The kernel discards an ignored signal at once. Otherwise the task runs until it is ended.
+        env.arg(
+            "run=$(cut -d ' ' -f 4 /proc/$PPID/stat); kill -HUP $run
+            grep -q '^SigIgn:.*[13579bdf]$' /proc/$run/status || exec sleep 600",
+        );
         env.current_dir(sandbox.path()).env("TMPDIR", temp(&sandbox));
         finish(&sandbox, &mut env).exits(status);
     }
@@ -96,7 +93,7 @@ fn a_second_interrupt_kills_a_task_that_will_not_end() {
     let sandbox = sandbox();
     let (run, _, task) = start(&sandbox, "trap 'touch asked' TERM");
     signal(&run, Signal::INT);
-    eventually(|| sandbox.path().join("asked").exists());
+    wait_until("the first signal to arrive", || sandbox.path().join("asked").exists());
     signal(&run, Signal::INT);
     wait(run).exits(130);
     assert!(!is_alive(task));
@@ -108,8 +105,8 @@ fn tasks_die_with_a_killed_run_and_the_next_sweeps_its_files() {
     let sandbox = sandbox();
     let (run, _, task) = start(&sandbox, "touch $TMPDIR/file");
     signal(&run, Signal::KILL);
+    wait_until("the task to end", || !is_alive(task));
     assert_eq!(wait(run).status, None);
-    assert!(!is_alive(task));
     assert_has(&finish(&sandbox, &mut command(&sandbox, "-- true")).exits(0).stderr, &["swept"]);
 }
 
@@ -117,14 +114,14 @@ fn tasks_die_with_a_killed_run_and_the_next_sweeps_its_files() {
 fn the_next_run_ends_a_task_whose_keeper_was_killed_too() {
     let sandbox = sandbox();
     let mut command_line = command(&sandbox, "-- sh -c");
-    command_line.arg(format!("{STARTED}; exec sleep 60")).stderr(Stdio::null());
+    command_line.arg(format!("{STARTED}; exec sleep 600")).stderr(Stdio::null());
     let (mut run, keeper, task) = spawn(&sandbox, &mut command_line);
     signal(&run, Signal::STOP);
     kill_process(keeper, Signal::KILL).unwrap();
     run.kill().and_then(|()| run.wait()).unwrap();
     assert!(is_alive(task));
     finish(&sandbox, &mut command(&sandbox, "-- true")).exits(0);
-    eventually(|| !is_alive(task));
+    wait_until("the task to end", || !is_alive(task));
 }
 
 #[test]

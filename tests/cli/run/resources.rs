@@ -28,8 +28,8 @@ fn a_command_is_told_its_cpus_unless_its_own_variables_say_otherwise() {
 
 #[test]
 fn commands_that_run_together_have_gpus_of_their_own_among_those_that_the_run_was_given() {
-    let line =
-        "echo $CUDA_VISIBLE_DEVICES >> seen; until [ $(wc -l < seen) = 2 ]; do sleep 0.05; done";
+    let both_started = shell_until("[ $(wc -l < seen) = 2 ]");
+    let line = format!("echo $CUDA_VISIBLE_DEVICES >> seen; {both_started}");
     let table = format!("gpus,command\n1,{line}\n2,{line}\n");
     let nodes = "name,vcpus,memory_mib,usable_memory_mib,price_on_demand,gpus\ngpu,2,128,100,1,3\n";
     let sandbox = sandbox().with("nodes.csv", nodes).with("tasks.csv", table);

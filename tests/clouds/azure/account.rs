@@ -1,6 +1,6 @@
 //! Credentials, permissions, and the page that describes them.
 
-use std::{collections::BTreeSet, env, fs, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeSet, env, fs};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     adapter::{Adapter, attach, delete_node, delete_volume, enlarge, kind},
+    common::programs::write_script,
     contract::Rig,
 };
 
@@ -170,8 +171,7 @@ fn the_clis_token_is_asked_for_once() {
     let (rig, folder) = (rig(&[]), TempDir::new().expect("a folder"));
     let token = json!({"accessToken": "mock-token", "tokenType": "Bearer", "expires_on": 4_000_000_000_u64});
     let az = folder.path().join("az");
-    fs::write(&az, format!("#!/bin/sh\necho \"$@\" >> \"$0.log\"\necho '{token}'\n")).expect("az");
-    fs::set_permissions(&az, fs::Permissions::from_mode(0o755)).expect("az");
+    write_script(&az, &format!("#!/bin/sh\necho \"$@\" >> \"$0.log\"\necho '{token}'\n"));
     let path = format!("{}:{}", folder.path().display(), env::var("PATH").expect("a path"));
     adapter_with(&rig, &[("PATH", &path)]).ok(&rig.launch(1));
     let scope = format!("{}/.default", rig.mock().connection.url);

@@ -7,7 +7,7 @@ mod volumes;
 
 use serde_json::Value;
 
-use crate::contract::Rig;
+use crate::{common::wait::wait_until, contract::Rig};
 
 crate::contract::paid_suite!("azure");
 
@@ -31,9 +31,5 @@ fn sent(rig: &Rig, verb: &str) -> Vec<Value> {
 
 /// Waits until there have been more than `count` requests with this verb.
 fn await_request(rig: &Rig, verb: &str, count: usize) {
-    let has_come = (0..3000).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-        sent(rig, verb).len() > count
-    });
-    assert!(has_come, "no {verb} request came");
+    wait_until(&format!("a {verb} request"), || sent(rig, verb).len() > count);
 }

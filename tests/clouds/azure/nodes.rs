@@ -99,6 +99,7 @@ fn a_deletion_is_waited_for_as_azure_asks_unless_hurried() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
     rig.adapter.ok(&rig.launch(2));
+    // Time is the input here: the mock fails any poll that comes before its `Retry-After` of 1 s.
     rig.mock().tell("set", json!({"delay": 1.5}));
     rig.adapter.ok(&delete_node(1));
     rig.assert_holds(&[2], &[]);

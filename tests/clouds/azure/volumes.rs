@@ -74,6 +74,7 @@ fn a_size_that_takes_no_premium_disks_gets_standard_ssd() {
 fn two_processes_that_attach_at_once_lose_no_disk() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
+    // Time is the input here: the two changes overlap only if each takes a while.
     rig.mock().tell("set", json!({"delay": 0.3}));
     let mut other = Adapter::of("azure", rig.mock(), &[]);
     other.list();
@@ -115,6 +116,8 @@ fn a_disk_whose_making_failed_is_made_again() {
 fn a_machines_allowance_of_changes_runs_out_and_returns() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
+    // The allowance refills with time, so a slow run would otherwise never use it up.
+    rig.mock().tell("stop_clock", json!({}));
     for id in 1..=6 {
         rig.adapter.ok(&attach(1, id, 32));
         assert_eq!(rig.adapter.ok(&locate(1, id)), json!({"AzureLun": 0}));

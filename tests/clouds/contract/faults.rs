@@ -1,14 +1,15 @@
 //! What holds when a cloud refuses, stalls or loses its replies.
 
-use std::{thread, time::Duration};
-
 use serde_json::json;
 
 use super::{
     Rig,
     any::{live, see_through},
 };
-use crate::adapter::{attach, delete_node, delete_volume, kind};
+use crate::{
+    adapter::{attach, delete_node, delete_volume, kind},
+    common::wait::wait_until,
+};
 
 const CHANGES: [&str; 7] =
     ["launch", "create-volume", "attach", "enlarge", "detach", "delete-volume", "delete-node"];
@@ -22,11 +23,9 @@ pub(crate) fn a_launch_cut_off_by_a_crash_is_finished_by_its_repeat(rig: &mut Ri
     let request = rig.launch_with_volumes(1);
     rig.mock().tell("set", json!({"delay": 600}));
     rig.adapter.send(&request);
-    let has_begun = (0..3000).any(|_| {
-        thread::sleep(Duration::from_millis(10));
+    wait_until("the launch to begin", || {
         rig.mock().requests().iter().any(|seen| CHANGES.contains(&seen.verb.as_str()))
     });
-    assert!(has_begun);
     rig.restart(&[]);
     rig.mock().tell("set", json!({"delay": 0}));
     rig.mock().advance(600);

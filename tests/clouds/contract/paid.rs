@@ -194,6 +194,7 @@ pub(crate) fn a_stopped_node_is_not_left_to_bill(rig: &mut Rig) {
 }
 
 pub(crate) fn slow_changes_are_waited_for(rig: &mut Rig) {
+    // Time is the input here: no change is finished when it is accepted.
     rig.mock().tell("set", json!({"delay": 0.15}));
     rig.adapter.ok(&rig.launch_with_volumes(1));
     rig.adapter.ok(&attach(1, 3, 32));

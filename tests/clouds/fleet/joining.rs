@@ -6,10 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     machine::Machine,
-    server::{Reply, TASKS, assert_has, within_patience},
+    server::{Reply, TASKS, assert_has},
     world::{World, settings_of},
 };
-use crate::mock::Mock;
+use crate::{
+    common::wait::{poll, wait_until},
+    mock::Mock,
+};
 
 const ORDERS: &str = "/nodes/v1/orders";
 /// Makes a machine look as if systemd ran it, with a `systemctl` that starts a unit's program.
@@ -105,13 +108,15 @@ fn a_node_runs_its_scripts_in_order_stays_up_and_outlives_its_agent() {
 fn a_node_that_never_reaches_its_server_shuts_down() {
     let mut world = World::new("aws", "scale.boot_deadline = '3s'");
     world.submit(1, 10);
-    let node = within_patience(|| world.mock.state().nodes.pop()).unwrap();
+    let node = poll(|| world.mock.state().nodes.pop()).unwrap();
     world.server.end(Signal::KILL);
     for preparation in ["", SYSTEMD] {
         let mut machine = Machine::new(&settings_of(&world.mock));
         machine.run(preparation);
         machine.start(&node.script);
-        assert!(within_patience(|| machine.has("/run/shut-down").then_some(())).is_some());
+        assert!(poll(|| machine.has("/run/shut-down").then_some(())).is_some());
+        // The boot script writes this file after it has started the deadline's service.
+        wait_until("the first call to the server", || machine.has("/run/snugfit/header"));
         assert!(!machine.has("/var/lib/snugfit/snugfit"));
         assert_eq!(machine.has("/run/snugfit-deadline.enabled"), preparation == SYSTEMD);
     }
@@ -123,7 +128,7 @@ fn why_says_that_the_first_node_never_joined() {
     let world = World::new("aws", "scale.boot_deadline = '3s'");
     let route = format!("/api/v1/tasks/{}/why", world.submit(1, 10));
     let story = || world.server.get(&route).ok()["lines"].to_string();
-    let told = within_patience(|| story().contains("n1 never joined").then_some(()));
+    let told = poll(|| story().contains("n1 never joined").then_some(()));
     assert!(told.is_some(), "{}", story());
 }
 

@@ -87,8 +87,10 @@ impl Machine {
     /// Makes its disks be `volumes`.
     pub(super) fn plug(&mut self, volumes: &[&Volume]) {
         let is_gone = |name: &String, _: &mut Disk| volumes.iter().all(|it| it.name != *name);
-        for (_, disk) in self.disks.extract_if(.., is_gone) {
-            fs::remove_file(disk.link).expect("a link");
+        for (_, disk) in self.disks.extract_if(.., is_gone).collect::<Vec<_>>() {
+            fs::remove_file(&disk.link).expect("a link");
+            // Another test may be given the device's number next.
+            fs::remove_file(self.path(&disk.device)).expect("a device file");
         }
         for volume in volumes {
             match self.disks.get_mut(&volume.name) {

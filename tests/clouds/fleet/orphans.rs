@@ -1,18 +1,19 @@
 //! A node whose server has gone.
 
-use std::{thread, time::Duration};
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::world::World;
-use crate::mock::State;
+use crate::{common::wait::let_time_pass, mock::State};
 
 const LIMIT: Duration = Duration::from_secs(2);
 
 #[track_caller]
 fn assert_it_outlives_the_limit(world: &World) {
-    thread::sleep(LIMIT * 2);
+    // Time is the input here: the node must stay although `node.orphan_limit` has passed.
+    let_time_pass(LIMIT * 2);
     assert!(!world.machines["n1"].has("/run/shut-down"));
     assert_eq!(world.mock.state().nodes.len(), 1);
 }
@@ -36,7 +37,7 @@ pub(super) fn an_empty_node_that_has_lost_its_server_ends_its_own_bill(cloud: &'
 
     world.server.restart();
     world.end(1, 1, &json!({"Exited": 0}));
-    world.server.await_state(&task, "COMPLETE");
+    world.await_completion(&task);
     world.until("its volume to go", |world| world.mock.state().volumes.iter().all(|it| it.is_boot));
     world.server.end(Signal::KILL);
     world.until("the bill to end", |world| match cloud {

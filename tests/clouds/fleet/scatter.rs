@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, fs, process::Stdio};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{
-    server::{assert_has, within_patience},
-    world::World,
+use super::{server::assert_has, world::World};
+use crate::{
+    common::wait::poll,
+    mock::{Mock, State},
 };
-use crate::mock::{Mock, State};
 
 pub(super) fn a_growing_scatter_outlasts_faults_and_a_restart_and_leaves_nothing(cloud: &str) {
     let mut world = World::new(cloud, "scratch.dedicated_from = '30GiB'");
@@ -17,7 +17,10 @@ pub(super) fn a_growing_scatter_outlasts_faults_and_a_restart_and_leaves_nothing
     for verb in ["launch", "create-volume", "attach", "enlarge", "delete-node"] {
         world.mock.inject(verb, "lost-reply", 1);
     }
+    // One plan covers all three tasks. Buying for each as it arrives could leave a node unused.
+    world.server.post("/api/v1/pause", &json!({})).ok();
     let ids = [10, 10, 40].map(|disk_gib| world.submit(1, disk_gib));
+    world.server.post("/api/v1/resume", &json!({})).ok();
     let places = [1, 2, 3].map(|task| world.await_start(task, 1));
     let [shared, _, own] = &places;
     let result = |world: &World, task: usize| {
@@ -41,7 +44,7 @@ pub(super) fn a_growing_scatter_outlasts_faults_and_a_restart_and_leaves_nothing
     for (id, task) in ids.iter().zip(1..) {
         assert_eq!(fs::read_to_string(result(&world, task)).expect("a result"), "so far");
         world.end(task, 1, &json!({"Exited": 0}));
-        world.server.await_state(id, "COMPLETE");
+        world.await_completion(id);
         assert_eq!(world.place(task, 2), None);
     }
     world.go_down();
@@ -72,7 +75,7 @@ pub(super) fn a_spot_notice_closes_the_node_and_its_task_moves(cloud: &str) {
     assert_ne!(world.await_start(2, 1).node, doomed);
     for (id, task, attempt) in [(id, 1, 2), (later, 2, 1)] {
         world.end(task, attempt, &json!({"Exited": 0}));
-        world.server.await_state(&id, "COMPLETE");
+        world.await_completion(&id);
     }
     world.go_down();
 }
@@ -87,7 +90,7 @@ pub(super) fn down_needs_neither_the_server_nor_its_files(cloud: &str) {
     let mut down = setup.snugfit();
     down.args(["down", "--now", "--state-dir"]).arg(setup.path("state")).current_dir("/");
     let mut down = down.stdout(Stdio::null()).spawn().expect("snugfit");
-    let status = within_patience(|| down.try_wait().expect("a child"));
+    let status = poll(|| down.try_wait().expect("a child"));
     let _ = down.kill().and_then(|()| down.wait());
     assert!(status.is_some_and(|status| status.success()), "{status:?}");
     assert_eq!(world.mock.state(), State::default());

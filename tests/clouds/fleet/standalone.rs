@@ -1,16 +1,15 @@
 //! `snugfit agent --standalone` on a cloud's machine, with no server and no credentials.
 
-use std::fs;
-
 use serde_json::json;
 
 use super::{
     machine::{Machine, link_of},
-    server::{assert_has, within_patience},
+    server::assert_has,
     world::{settings_of, volumes_of},
 };
 use crate::{
     adapter::{GIB, delete_node, scratch, with},
+    common::{programs::copy_snugfit, wait::poll},
     contract::Rig,
     mock::State,
 };
@@ -27,7 +26,7 @@ fn watched(rig: &mut Rig, cloud: &str, mkfs: &str) -> Machine {
     machine.plug(&[&rig.volume(1)]);
     let device = link_of(&rig.volume(1));
     machine.run(&format!("{mkfs} -q {device}; mount --mkdir {device} {MOUNT}"));
-    fs::copy(env!("CARGO_BIN_EXE_snugfit"), machine.path("/run/bin/snugfit")).expect("a copy");
+    copy_snugfit(&machine.path("/run/bin/snugfit"));
     machine.start(&format!(
         "snugfit agent --standalone --mount {MOUNT} --cloud {cloud} \
          --config /var/lib/snugfit/agent.toml"
@@ -43,7 +42,7 @@ fn xfs_grows_only_where_its_volume_can_be_enlarged() {
         let mut rig = Rig::paid(cloud);
         let mut machine = watched(&mut rig, cloud, "mkfs.xfs");
         machine.fill(MOUNT, 13 * GIB);
-        within_patience(|| {
+        poll(|| {
             machine.plug(&[&rig.volume(1)]);
             machine.read("/run/console").contains(said).then_some(())
         });
@@ -62,7 +61,7 @@ pub(super) fn a_lone_mount_grows_with_the_machines_own_role(cloud: &'static str)
     while volumes_of(&node, &mock.state()).len() == 1 {
         let capacity = machine.capacity(MOUNT);
         machine.fill(MOUNT, capacity / 10 * 8);
-        let has_grown = within_patience(|| {
+        let has_grown = poll(|| {
             machine.plug(&volumes_of(&node, &mock.state()));
             (machine.capacity(MOUNT) >= capacity / 2 * 3).then_some(())
         });
@@ -73,7 +72,7 @@ pub(super) fn a_lone_mount_grows_with_the_machines_own_role(cloud: &'static str)
     assert_eq!(first.size_gib > 16, rig.can_enlarge());
     let bought =
         || volumes_of(&node, &mock.state()).iter().map(|it| it.size_gib * GIB).sum::<u64>();
-    let is_all_in_use = within_patience(|| {
+    let is_all_in_use = poll(|| {
         machine.plug(&volumes_of(&node, &mock.state()));
         (machine.capacity(MOUNT) == bought()).then_some(())
     });

@@ -11,9 +11,12 @@ use serde_json::{Value, json};
 
 use super::{
     machine::{Machine, output_of},
-    server::{PATIENCE, Server, Setup, within_patience},
+    server::{Server, Setup, has_ended},
 };
-use crate::mock::{Mock, Node, State, Volume};
+use crate::{
+    common::wait::{TIMEOUT, poll},
+    mock::{Mock, Node, State, Volume},
+};
 
 /// Any port is free in a test's own network namespace.
 const ADDRESS: &str = "127.0.0.1:8443";
@@ -80,7 +83,7 @@ impl World {
         let certificate = Certificate::from_pem(&certificate).expect("a certificate");
         let engine = setup.path("data");
         let mut server = setup.env("SNUGFIT_TEST_ENGINE", engine).start();
-        let client = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only([certificate]);
+        let client = Client::builder().no_proxy().timeout(TIMEOUT).tls_certs_only([certificate]);
         server.http = client.build().expect("a client");
         Self { server, machines: BTreeMap::new(), mock }
     }
@@ -103,6 +106,13 @@ impl World {
     pub(super) fn await_start(&mut self, task: usize, attempt: u32) -> Place {
         self.until("a task to start", |world| world.place(task, attempt).is_some());
         self.place(task, attempt).expect("a place")
+    }
+
+    /// Keeps the machines following the mock, since the agent may be waiting for a volume.
+    #[track_caller]
+    pub(super) fn await_completion(&mut self, id: &str) {
+        self.until("a task to end", |world| has_ended(&world.server.task(id, "MINIMAL")));
+        self.server.await_state(id, "COMPLETE");
     }
 
     pub(super) fn end(&self, task: usize, attempt: u32, outcome: &Value) {
@@ -146,11 +156,11 @@ impl World {
     /// Meanwhile the machines and their disks follow the mock.
     #[track_caller]
     pub(super) fn until(&mut self, what: &str, condition: impl Fn(&Self) -> bool) {
-        let came = within_patience(|| {
+        let came = poll(|| {
             self.follow_the_mock();
             condition(self).then_some(())
         });
-        assert!(came.is_some(), "waited in vain for {what}: {:#?}", self.mock.state().volumes);
+        assert!(came.is_some(), "timed out waiting for {what}: {:#?}", self.mock.state().volumes);
     }
 
     fn follow_the_mock(&mut self) {
@@ -159,16 +169,25 @@ impl World {
             state.nodes.iter().map(|it| (&it.tags["snugfit-id"], it)).collect();
         assert_eq!(nodes.len(), state.nodes.len(), "a node was launched twice: {nodes:?}");
         self.machines.retain(|id, _| nodes.contains_key(id));
-        for (id, node) in nodes {
-            let boot = || {
-                // The mock's metadata service speaks for one node, so it is the newest.
-                self.mock.tell("guest", json!({"node": id}));
-                let mut machine = Machine::new(&settings_of(&self.mock));
-                machine.start(&node.script);
-                machine
-            };
-            self.machines.entry(id.clone()).or_insert_with(boot).plug(&volumes_of(node, &state));
+        // Azure shows a machine whose allocation failed until it is deleted, but never boots it.
+        for (id, node) in nodes.into_iter().filter(|(_, node)| node.has_booted) {
+            if !self.machines.contains_key(id) {
+                let Some(machine) = self.boot(node) else { continue };
+                self.machines.insert(id.clone(), machine);
+            }
+            self.machines.get_mut(id).expect("a machine").plug(&volumes_of(node, &state));
         }
+    }
+
+    /// Returns nothing if the server has deleted the node since the mock's state was read.
+    fn boot(&self, node: &Node) -> Option<Machine> {
+        // The mock's metadata service answers for one node, so it is given the newest.
+        let exists: bool = self.mock.ask("guest", json!({"node": node.name}));
+        exists.then(|| {
+            let mut machine = Machine::new(&settings_of(&self.mock));
+            machine.start(&node.script);
+            machine
+        })
     }
 }
 

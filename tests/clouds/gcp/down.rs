@@ -1,10 +1,10 @@
-use std::{process::Stdio, thread, time::Duration};
+use std::process::Stdio;
 
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::rig;
-use crate::{adapter::against, contract::Rig};
+use crate::{adapter::against, common::wait::poll, contract::Rig};
 
 /// Leaves the state of a server that was killed with one node, beside a node that it never knew.
 fn killed_server(rig: &mut Rig) -> TempDir {
@@ -16,12 +16,9 @@ fn killed_server(rig: &mut Rig) -> TempDir {
     let mut serve = against(rig.mock(), &["serve"], "gcp", &options);
     serve.current_dir(&folder).env("SNUGFIT_TEST_ENGINE", folder.path()).stdout(Stdio::null());
     let mut server = serve.spawn().expect("snugfit");
-    let has_launched = (0..1200).any(|_| {
-        thread::sleep(Duration::from_millis(50));
-        rig.mock().state().nodes.len() == 2
-    });
+    let launched = poll(|| (rig.mock().state().nodes.len() == 2).then_some(()));
     server.kill().and_then(|()| server.wait()).expect("its end");
-    assert!(has_launched);
+    assert!(launched.is_some(), "the server launched no node");
     folder
 }
 

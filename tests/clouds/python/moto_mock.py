@@ -62,6 +62,7 @@ def _node(instance: Any) -> Node:
         is_spot=instance.lifecycle == "spot",
         image=instance.image_id,
         script=b64decode(str(instance.user_data)).decode(),
+        has_booted=True,
     )
 
 

@@ -7,14 +7,15 @@ use serde_json::json;
 
 use super::{SMALL, account, await_account, await_nothing_left, configure, mock, setup};
 use crate::{
+    common::wait::poll,
     contract::{self, Gated},
     shortage::{KILL_IN_A_PIPE, completes_at_retry},
-    support::{Server, assert_has, within_patience},
+    support::{Server, assert_has},
 };
 
 #[track_caller]
 fn await_text(words: &str, read: impl Fn() -> String) {
-    let found = within_patience(|| read().contains(words).then_some(()));
+    let found = poll(|| read().contains(words).then_some(()));
     assert!(found.is_some(), "no {words:?} in:\n{}", read());
 }
 
@@ -147,7 +148,7 @@ fn a_kill_for_memory_and_a_tasks_own_words_get_it_more() {
          until [ -e go ]; do sleep 0.1; done; {KILL_IN_A_PIPE}"
     ));
     // A limit on the first attempt's cgroup stands for a machine that has no memory left.
-    let name = within_patience(|| fs::read_to_string(data.join("cgroup")).ok()).expect("a cgroup");
+    let name = poll(|| fs::read_to_string(data.join("cgroup")).ok()).expect("a cgroup");
     let folders = walkdir::WalkDir::new("/sys/fs/cgroup").into_iter().flatten();
     let limits = [
         ("memory.limit_in_bytes", "128M"),

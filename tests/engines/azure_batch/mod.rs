@@ -8,11 +8,7 @@ mod run;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    contract,
-    mock::Mock,
-    support::{Setup, within_patience},
-};
+use crate::{common::wait::poll, contract, mock::Mock, support::Setup};
 
 const SMALL: &str = "Standard_D2d_v5";
 /// It has 16 cpus, 64 GiB of memory and a disk of 256 GiB.
@@ -70,7 +66,7 @@ fn account(mock: &Mock) -> Account {
 
 #[track_caller]
 fn await_account(mock: &Mock, is_as_expected: impl Fn(&Account) -> bool) -> Account {
-    let found = within_patience(|| Some(account(mock)).filter(&is_as_expected));
+    let found = poll(|| Some(account(mock)).filter(&is_as_expected));
     found.unwrap_or_else(|| panic!("{:#?}", account(mock)))
 }
 

@@ -1,7 +1,10 @@
 //! When no more space is to be had, the task fails with the reason.
 
 use super::{BY_ATTACHING, load};
-use crate::support::{Outcome, Rig};
+use crate::{
+    common::wait::shell_until,
+    support::{Outcome, Rig},
+};
 
 fn fails_naming(options: &str, reason: &str) {
     let rig = Rig::new();
@@ -51,12 +54,16 @@ fn a_volume_that_arrives_with_a_filesystem_on_it_is_left_untouched() {
 #[ignore = "needs root"]
 fn a_neighbours_later_failure_is_not_put_down_to_the_disk() {
     let rig = Rig::new();
-    // The bystander fails a while after the hog's space, of 4 KiB blocks, has come back.
-    let table = "name,cpus,memory,disk,command\n\
-        bystander,0.5,128MiB,256MiB,\
-        until [ -e done ] && [ $(stat -fc %a $TMPDIR) -gt 50000 ]; do sleep 0.1; done; sleep 4; exit 3\n\
-        hog,0.5,128MiB,256MiB,dd if=/dev/zero of=$TMPDIR/a bs=1M count=2048 || { touch done; exit 1; }\n";
-    let mut command = rig.table("--set cluster.instance.hdd.scale.enabled=false", table);
+    // The bystander waits until the hog's space, counted in blocks of 4 KiB, has come back.
+    let space_is_back = shell_until("[ -e done ] && [ $(stat -fc %a $TMPDIR) -gt 50000 ]");
+    // Time is the input here: for two seconds after that, a failure is still blamed on the disk.
+    let table = format!(
+        "name,cpus,memory,disk,command\n\
+         bystander,0.5,128MiB,256MiB,{space_is_back}; sleep 4; exit 3\n\
+         hog,0.5,128MiB,256MiB,\
+         dd if=/dev/zero of=$TMPDIR/a bs=1M count=2048 || {{ touch done; exit 1; }}\n"
+    );
+    let mut command = rig.table("--set cluster.instance.hdd.scale.enabled=false", &table);
     let failures = Outcome::of(&mut command).exits(1).events("task-failed");
     assert!(failures[0].starts_with("hog: ran out of disk"), "{failures:?}");
     assert_eq!(failures[1], "bystander: exited with status 3");

@@ -1,14 +1,14 @@
 //! Killing the agent.
 
-use std::{
-    fs, iter, thread,
-    time::{Duration, Instant},
-};
+use std::{fs, time::Duration};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{BY_ATTACHING, SLOW_CLOUD, load};
-use crate::support::{Background, Rig, cgroups_named, eventually};
+use super::{BY_ATTACHING, SLOW_CLOUD, is_frozen, load};
+use crate::{
+    common::wait::{let_time_pass, poll_every, shell_until, wait_until},
+    support::{Background, Rig},
+};
 
 /// A daemon writes its process id into the file that it locks.
 fn daemon_of(rig: &Rig) -> Option<Pid> {
@@ -25,7 +25,7 @@ fn kill_daemon(rig: &Rig) -> Pid {
 
 fn kill_daemon_and_await_the_next(rig: &Rig) {
     let killed = kill_daemon(rig);
-    eventually("another daemon", || daemon_of(rig).is_some_and(|daemon| daemon != killed));
+    wait_until("another daemon", || daemon_of(rig).is_some_and(|daemon| daemon != killed));
 }
 
 fn children_of(process: Pid) -> Vec<(Pid, String)> {
@@ -44,21 +44,16 @@ fn guard_of(daemon: Pid) -> Option<Pid> {
         .find_map(|(child, name)| (name == "hold-guard").then_some(child))
 }
 
-/// Starts a task that outgrows its scratch, and gives a test of whether it is held.
+/// Starts a task that outgrows its scratch, and then waits for the file `stop`. Also returns a
+/// function that says whether the task is held.
 fn start(rig: &Rig, options: &str) -> (Background, impl Fn() -> bool + use<>) {
-    let script = format!("echo > started; {}; echo > done; sleep 1", load("writers 2 1024"));
+    let (write, stop) = (load("writers 2 1024"), shell_until("[ -e stop ]"));
+    let script = format!("echo > started; {write}; echo > done; {stop}");
     let options = format!("--json --disk 1GiB {SLOW_CLOUD} {options}");
     let run = Background::of(&mut rig.script(&options, &script));
     rig.line_in("started");
-    let cgroups = cgroups_named(&rig.run_folder().file_name().expect("a name").to_string_lossy());
-    let is_held = move || {
-        let reads = |file: &str, frozen: &str| {
-            let files = cgroups.iter().map(|run| run.join("n1/t1-1").join(file));
-            files.flat_map(fs::read_to_string).any(|state| state.starts_with(frozen))
-        };
-        reads("freezer.state", "FR") || reads("cgroup.freeze", "1")
-    };
-    (run, is_held)
+    let cgroups = rig.run_cgroups();
+    (run, move || is_frozen(&cgroups, 1))
 }
 
 #[test]
@@ -66,8 +61,9 @@ fn start(rig: &Rig, options: &str) -> (Background, impl Fn() -> bool + use<>) {
 fn an_agent_killed_during_a_hold_is_replaced_and_buys_nothing_twice() {
     let rig = Rig::new();
     let (run, is_held) = start(&rig, BY_ATTACHING);
-    eventually("a hold", &is_held);
+    wait_until("a hold", &is_held);
     kill_daemon_and_await_the_next(&rig);
+    rig.touch("stop");
     let outcome = run.wait().keeps_its_data();
     let attached = outcome.events("disk-attached");
     assert!(attached[0].ends_with("making 1.72 GiB") && attached[1].ends_with("making 2.58 GiB"));
@@ -87,18 +83,22 @@ fn an_agent_killed_whenever_a_device_arrives_loses_and_leaks_nothing() {
             files.flat_map(|file| file.metadata()).map(|file| file.len()).sum()
         };
         let (mut seen, mut arrivals) = (total(), 0);
-        // A run that fails takes its volumes away, and says why below.
-        while volumes.exists() && !rig.path().join("done").exists() {
-            if std::mem::replace(&mut seen, total()) < seen {
-                arrivals += 1;
-                // Each of the daemons gets a little further with the new device.
-                for millis in [0, 5, 10, 20, 40] {
-                    thread::sleep(Duration::from_millis(millis));
-                    kill_daemon_and_await_the_next(&rig);
-                }
+        // A run that fails deletes its volumes, and the assertions below show its error.
+        let is_over = || !volumes.exists() || rig.path().join("done").exists();
+        loop {
+            let has_changed = || (total() > seen || is_over()).then_some(());
+            poll_every(Duration::from_millis(2), has_changed).expect("a device or the task's end");
+            if is_over() {
+                break;
             }
-            thread::sleep(Duration::from_millis(2));
+            (seen, arrivals) = (total(), arrivals + 1);
+            // Time is the input here: each daemon gets a little further with the new device.
+            for millis in [0, 5, 10, 20, 40] {
+                let_time_pass(Duration::from_millis(millis));
+                kill_daemon_and_await_the_next(&rig);
+            }
         }
+        rig.touch("stop");
         let outcome = run.wait().keeps_its_data();
         let grown = outcome.events("disk-grown").len() + outcome.events("disk-attached").len();
         assert!(arrivals >= 2 && grown >= 2 && outcome.events("growth-failed").is_empty());
@@ -110,18 +110,16 @@ fn an_agent_killed_whenever_a_device_arrives_loses_and_leaks_nothing() {
 #[ignore = "needs root"]
 fn a_new_agent_is_guarded_from_the_moment_it_takes_over() {
     let rig = Rig::new();
-    let script = "echo > started; until [ -e stop ]; do sleep 0.05; done";
-    let run = Background::of(&mut rig.script("--disk 1GiB", script));
+    let script = format!("echo > started; {}", shell_until("[ -e stop ]"));
+    let run = Background::of(&mut rig.script("--disk 1GiB", &script));
     rig.line_in("started");
     for _ in 0..10 {
-        let (killed, deadline) = (kill_daemon(&rig), Instant::now() + Duration::from_secs(30));
-        // With no pause, since a guard takes only milliseconds to start.
-        let next = iter::repeat_with(|| daemon_of(&rig))
-            .take_while(|_| Instant::now() < deadline)
-            .find_map(|daemon| daemon.filter(|&daemon| daemon != killed));
+        let killed = kill_daemon(&rig);
+        // The poll has no interval, because a late guard would be only milliseconds late.
+        let next = poll_every(Duration::ZERO, || daemon_of(&rig).filter(|&it| it != killed));
         assert!(guard_of(next.expect("another daemon")).is_some());
     }
-    fs::write(rig.path().join("stop"), "").expect("a file");
+    rig.touch("stop");
     run.wait().exits(0);
     rig.assert_nothing_is_left();
 }
@@ -133,15 +131,16 @@ fn a_hold_does_not_outlive_an_agent_that_stays_dead_even_if_its_first_guard_was_
     let (run, is_held) = start(&rig, "");
     // A stopped run neither supplies space nor starts another daemon.
     run.signal(Signal::STOP);
-    eventually("a hold", &is_held);
+    wait_until("a hold", &is_held);
     let guard = || guard_of(daemon_of(&rig)?);
     let first = guard().expect("a guard");
     kill_process(first, Signal::KILL).expect("the guard is alive");
-    eventually("another guard", || guard().is_some_and(|guard| guard != first));
+    wait_until("another guard", || guard().is_some_and(|guard| guard != first));
     assert!(is_held());
 
     kill_daemon(&rig);
-    eventually("the release", || !is_held());
+    wait_until("the release", || !is_held());
+    rig.touch("stop");
     run.signal(Signal::CONT);
     run.wait();
     rig.assert_nothing_is_left();
@@ -152,9 +151,9 @@ fn a_hold_does_not_outlive_an_agent_that_stays_dead_even_if_its_first_guard_was_
 fn a_run_killed_during_a_hold_leaves_no_task_frozen_and_is_swept() {
     let rig = Rig::new();
     let (run, is_held) = start(&rig, BY_ATTACHING);
-    eventually("a hold", &is_held);
+    wait_until("a hold", &is_held);
     run.kill();
-    eventually("the release", || !is_held());
+    wait_until("the release", || !is_held());
     rig.run("--disk 0", "true").exits(0).says(&["swept"]);
     rig.assert_nothing_is_left();
 }

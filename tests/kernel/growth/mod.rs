@@ -9,7 +9,7 @@ mod swap;
 
 use std::{fs, path::PathBuf};
 
-use crate::support::{Outcome, Rig};
+use crate::support::{Outcome, Rig, cgroups_named};
 
 const SLOW_CLOUD: &str = "--set cloud.local.disk_delay=3s";
 const BY_ATTACHING: &str = "--set cloud.local.live_resize=false";
@@ -44,4 +44,18 @@ impl Rig {
         let mut entries = fs::read_dir(self.temp()).expect("a folder").flatten();
         entries.next().expect("a run folder").path()
     }
+
+    /// The cgroup of the run that is in progress, in each hierarchy.
+    fn run_cgroups(&self) -> Vec<PathBuf> {
+        cgroups_named(&self.run_folder().file_name().expect("a name").to_string_lossy())
+    }
+}
+
+/// Whether the first attempt of the run's task with this number, on its first node, is frozen.
+fn is_frozen(run_cgroups: &[PathBuf], task: u32) -> bool {
+    let reads = |file: &str, frozen: &str| {
+        let files = run_cgroups.iter().map(|run| run.join(format!("n1/t{task}-1/{file}")));
+        files.flat_map(fs::read_to_string).any(|state| state.starts_with(frozen))
+    };
+    reads("freezer.state", "FR") || reads("cgroup.freeze", "1")
 }

@@ -1,9 +1,10 @@
 //! Tasks that write at full speed while the cloud is slow, and tasks that need no growth.
 
-use std::fs;
-
 use super::{BY_ATTACHING, GROWTH_OFF, SLOW_CLOUD, load};
-use crate::support::{Outcome, Rig};
+use crate::{
+    common::{programs::write_script, wait::shell_until},
+    support::{Outcome, Rig},
+};
 
 /// Runs `load` once, or `SNUGFIT_TEST_REPEATS` times, and wants only events of the kind `grown`.
 fn survives(arguments: &str, options: &str, [grown, other]: [&str; 2]) {
@@ -67,8 +68,7 @@ fn a_btrfs_that_at_first_has_no_room_to_grow_is_asked_again() {
         PATH=${PATH#*:} exec btrfs "$@""#;
     for (options, grown) in [("", "disk-grown"), (BY_ATTACHING, "disk-attached")] {
         let rig = Rig::new();
-        fs::write(rig.path().join("source"), refuse_once).expect("a file");
-        Outcome::of(&mut rig.program("install", "source btrfs")).exits(0);
+        write_script(&rig.path().join("btrfs"), refuse_once);
         let script = load("writers 1 1200");
         let mut run = rig.script(&format!("--json --disk 1GiB {options}"), &script);
         run.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", rig.path().display()));
@@ -101,15 +101,19 @@ fn data_cannot_take_the_room_that_new_files_need() {
     Rig::new().run(&format!("--disk 200MiB {GROWTH_OFF}"), script).exits(0);
 }
 
-/// Takes the scratch to each of `steps`, in percent of its first size, and waits a while at each.
-/// At one that ends in `+` it first waits for the scratch to grow, which a busy disk makes slow.
+/// Fills the scratch to each of `steps`, in percent of its first size. At a step that ends in `+`,
+/// the task waits for the scratch to grow.
+///
+/// Time is the input here: the task stays at each step for three of the agent's longest intervals,
+/// because use that passes a level between two readings need not cause growth.
 fn fill_in_steps(options: &str, steps: &str) -> Vec<String> {
+    let grown = shell_until("[ $step = $share ] || [ $(stat -fc %b .) != $blocks ]");
     let script = format!(
         "cd $TMPDIR; percent=$(($(stat -f -c '%b * %S' .) / 100)); reached=0
         for step in {steps}; do
             blocks=$(stat -fc %b .); share=${{step%+}}
             fallocate -l $(((share - reached) * percent)) $share; reached=$share
-            [ $step = $share ] || timeout 60 sh -c \"while [ \\$(stat -fc %b .) = $blocks ]; do sleep 0.1; done\"
+            {grown}
             sleep 1.5
         done"
     );
@@ -137,6 +141,7 @@ fn a_threshold_of_point_eight_means_eighty_percent() {
 #[test]
 #[ignore = "needs root"]
 fn a_small_scratch_that_is_slowly_filled_to_a_third_is_left_alone() {
+    // Time is the input here: the sleep sets the rate of writing.
     let script = "for file in $(seq 30); do head -c 10M /dev/zero > $TMPDIR/$file; sleep 0.1; done";
     let outcome = Rig::new().run(&format!("--json --disk 1GiB {SLOW_CLOUD}"), script).exits(0);
     assert_eq!([outcome.events("disk-grown"), outcome.events("task-held")], [[""; 0]; 2]);

@@ -1,11 +1,14 @@
 //! `snugfit agent --standalone`, on filesystems that it did not make.
 
-use std::{fs::File, process::Command};
+use std::process::Command;
 
 use rustix::process::Signal;
 
 use super::GROWTH_OFF;
-use crate::support::{Background, Outcome, Rig, SNUGFIT, eventually};
+use crate::{
+    common::wait::{shell_until, wait_until},
+    support::{Background, Outcome, Rig, SNUGFIT},
+};
 
 /// A filesystem in the file `image`, mounted on the folder `mount`.
 struct Mounted(Rig);
@@ -25,15 +28,14 @@ impl Mounted {
     }
 
     fn watch(&self, options: &str) -> Background {
-        let log = File::create(self.0.path().join("log")).expect("a log");
         let line = format!("agent --standalone --mount mount {options}");
-        let agent = Background::of(self.0.program(SNUGFIT, &line).stderr(log));
+        let agent = self.0.start_logged(&mut self.0.program(SNUGFIT, &line));
         self.0.line_in("log");
         agent
     }
 
     fn await_log(&self, part: &str) {
-        eventually(part, || self.0.line_in("log").contains(part));
+        wait_until(part, || self.0.line_in("log").contains(part));
     }
 
     fn mib(&self) -> u64 {
@@ -54,7 +56,10 @@ fn xfs_and_btrfs_grow_under_a_writer_up_to_the_largest_size() {
     for mkfs in ["mkfs.xfs", "mkfs.btrfs"] {
         let mounted = Mounted::new(mkfs, 512);
         let agent = mounted.watch("--set cluster.instance.hdd.scale.max.size=1");
-        mounted.shell("for n in $(seq 80); do head -c 10M /dev/zero > mount/$n; sleep 0.1; done");
+        // A standalone agent holds no writer, so this one waits whenever it is well past the threshold.
+        let has_room = shell_until("[ $(($(stat -fc '%a * %S' mount) >> 20)) -ge 48 ]");
+        let write = "head -c 10M /dev/zero > mount/$n; sync mount/$n";
+        mounted.shell(&format!("for n in $(seq 80); do {has_room}; {write}; done"));
         mounted.await_log("cannot grow: more would pass cluster.instance.hdd.scale.max.size");
         assert!((950..=1024).contains(&mounted.mib()), "{mkfs}: {}", mounted.mib());
         agent.signal(Signal::TERM);
@@ -66,11 +71,14 @@ fn xfs_and_btrfs_grow_under_a_writer_up_to_the_largest_size() {
 #[ignore = "needs root"]
 fn inodes_that_run_out_with_bytes_free_count_as_full() {
     let mounted = Mounted::new("mkfs.xfs -i maxpct=5", 320);
-    let create = "cd mount; seq 60000 | xargs -n 1000 sh -c 'touch \"$@\" && sleep 0.05' sh";
-    mounted.shell(&format!("if ({create}) 2> /dev/null; then exit 1; fi"));
+    mounted.shell("if (cd mount; seq 60000 | xargs touch) 2> /dev/null; then exit 1; fi");
     let _agent = mounted.watch("");
     mounted.await_log("grew");
-    mounted.shell(create);
+    // A standalone agent holds no writer, so this one waits whenever inodes have nearly run out.
+    let has_inodes = shell_until("[ $(stat -fc %d .) -gt 1000 ]");
+    let create = "seq $n $((n + 999)) | xargs touch";
+    mounted
+        .shell(&format!("cd mount; for n in $(seq 1 1000 60000); do {has_inodes}; {create}; done"));
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::fs;
 
 use super::{SLOW_CLOUD, load};
 use crate::{
-    support::{Outcome, Rig},
+    common::wait::{shell_until, wait_until},
+    support::{Background, Rig},
     swap_lock::sole_use_of_swap,
 };
 
@@ -42,14 +43,20 @@ fn a_node_that_leaves_does_not_take_away_swap_that_another_nodes_task_is_using()
     let catalog = "name,vcpus,memory_mib,price_on_demand\nsmall,1,2048,0.01\n";
     fs::write(rig.path().join("types.csv"), catalog).expect("a catalog");
     fs::write(rig.path().join("sum"), "").expect("a file for cmp to open at once");
-    let keep = "head -c 400M /dev/urandom | tee >(cksum > sum) | dd bs=400M iflag=fullblock \
-        | { head -c 1; echo > filled; sleep 6; cat; } | cksum | cmp - sum";
-    let table = format!(
-        "name,memory,command\nstays,128MiB,bash -ec '{keep}'\n\
-        leaves,128MiB,until test -e filled; do sleep 0.1; done\n"
+    let (filled, go) = (shell_until("[ -e filled ]"), shell_until("[ -e go ]"));
+    let keep = format!(
+        "head -c 400M /dev/urandom | tee >(cksum > sum) | dd bs=400M iflag=fullblock \
+         | {{ head -c 1; echo > filled; {go}; cat; }} | cksum | cmp - sum"
     );
-    let outcome = Outcome::of(&mut rig.table(&format!("--catalog types.csv {OPTIONS}"), &table));
-    let outcome = outcome.exits(0);
+    let table =
+        format!("name,memory,command\nstays,128MiB,bash -ec '{keep}'\nleaves,128MiB,{filled}\n");
+    let run = Background::of(&mut rig.table(&format!("--catalog types.csv {OPTIONS}"), &table));
+    rig.line_in("filled");
+    let cgroups = rig.run_cgroups();
+    let is_gone = |node: &&str| cgroups.iter().all(|run| !run.join(node).exists());
+    wait_until("a node to leave", || ["n1", "n2"].iter().any(is_gone));
+    rig.touch("go");
+    let outcome = run.wait().exits(0);
     let nodes = outcome.json()["nodes"].clone();
     let ended = [0, 1].map(|node| nodes[node]["ended_at"].as_f64().expect("a time"));
     assert!(ended[0] != ended[1] && !outcome.events("swap-added").is_empty(), "{outcome:?}");

@@ -9,6 +9,7 @@ use std::{
 
 use super::{bench_for, call, registry, share, stand_in};
 use crate::{
+    common::wait::shell_until,
     executors::keep_to_tes,
     support::{Bench, IMAGE, assert_has},
 };
@@ -58,11 +59,9 @@ impl Docker {
 
     fn its_containers_are_the_tasks(&self) {
         // In its freezer cgroup a task can be held, and in its memory cgroup it is measured.
-        let line = "for try in $(seq 600); do
-                grep -q 'freezer:.*/snugfit-run-[^/]*/n1/t[0-9]*-1$' /proc/self/cgroup && break; sleep 0.1
-            done
-            cp /proc/self/cgroup cgroups; nproc > cpus";
-        let ran = self.run(line);
+        let is_moved = "grep -q 'freezer:.*/snugfit-run-[^/]*/n1/t[0-9]*-1$' /proc/self/cgroup";
+        let report = "cp /proc/self/cgroup cgroups; nproc > cpus";
+        let ran = self.run(&format!("{}; {report}", shell_until(is_moved)));
         assert!(ran.status.success(), "{ran:?}");
         let cgroups = self.bench.read("work/cgroups");
         let path = |name| cgroups.lines().find(|line| line.contains(name)).expect("a hierarchy");

@@ -13,7 +13,10 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::call;
-use crate::support::{Bench, assert_has, eventually, shell};
+use crate::{
+    common::wait::wait_until,
+    support::{Bench, assert_has, shell},
+};
 
 /// Each repository, and what a task that waits for it says.
 const TROUBLES: [(&str, &str); 4] = [
@@ -169,7 +172,9 @@ pub(super) fn trouble_is_waited_out_and_a_refusal_is_not(bench: &mut Bench) {
             scope.spawn(move || {
                 let runner = bench.start(task.clone());
                 let notes = || bench.report()["notes"].to_string();
-                eventually(|| notes().contains("waiting") || bench.report()["failure"].is_string());
+                wait_until("the pull to wait or fail", || {
+                    notes().contains("waiting") || bench.report()["failure"].is_string()
+                });
                 let (said, report) = (notes().to_lowercase(), bench.report());
                 registry.state.lock().expect("the state").mended.insert(repository.to_owned());
                 let ended = bench.finish(runner);

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::{Said, await_answer, await_reason, command, each, fleet::micros, run, submit};
 use crate::{
-    support::{Server, Setup, assert_has, shell_task, within_patience},
+    common::wait::poll,
+    support::{Server, Setup, assert_has, shell_task},
     swap_lock::sole_use_of_swap,
 };
 
@@ -84,7 +85,7 @@ fn site_name(server: &Server) -> String {
 #[track_caller]
 fn assert_nothing_is_left(server: &Server, site: &str, depth: usize) {
     // A loop device goes a moment after its last user, which may be udev.
-    within_patience(|| devices(server).is_empty().then_some(()));
+    poll(|| devices(server).is_empty().then_some(()));
     assert_eq!((devices(server), cgroups(site, depth)), (vec![], vec![]));
 }
 

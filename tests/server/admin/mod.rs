@@ -10,7 +10,10 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-use crate::support::{Server, assert_has, shell_task, within_patience};
+use crate::{
+    common::wait::poll,
+    support::{Server, assert_has, shell_task},
+};
 
 /// What a command left.
 #[derive(Debug)]
@@ -73,7 +76,7 @@ fn run(server: &Server, line: &str) -> Said {
 #[track_caller]
 fn await_answer(server: &Server, route: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let ask = || server.get(&format!("/api/v1/{route}")).ok();
-    let answer = within_patience(|| Some(ask()).filter(&is_wanted));
+    let answer = poll(|| Some(ask()).filter(&is_wanted));
     answer.unwrap_or_else(|| panic!("{route} stays at {:#}", ask()))
 }
 

@@ -1,11 +1,11 @@
 //! A wall clock that jumps, and a server that hears of things late.
 
-use std::{process::Command, thread, time::Duration};
+use std::{process::Command, time::Duration};
 
 use rustix::process::{Pid, kill_process};
 
 use super::*;
-use crate::support::assert_has;
+use crate::{common::wait::let_time_pass, support::assert_has};
 
 /// A server whose wall clock, and no other, is off by what [`set_clock`] says.
 fn with_a_wall_clock() -> Server {
@@ -40,10 +40,10 @@ fn a_clock_that_goes_back_keeps_no_task_waiting_even_after_a_restart() {
     set_clock(&server, -3600);
     complete_one(&server, "after");
     // An idle node goes by a timer.
-    eventually("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
+    wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
     server.restart();
     complete_one(&server, "restarted");
-    eventually("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
+    wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_clock_that_is_a_day_fast_for_a_moment_adds_nothing_to_bills_or_durations() 
     let task = server.await_state(&long, "COMPLETE");
     set_clock(&server, 0);
     complete_one(&server, "after");
-    eventually("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
+    wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
 
     // A day of this node costs $12.
     assert!(seconds(&server.get("/api/v1/overview").ok()["cost"]) < 0.5);
@@ -79,9 +79,10 @@ fn a_task_that_ends_while_its_server_is_stopped_has_its_true_run_time() {
         let pid = Pid::from_raw(server.pid() as i32).expect("a process");
         kill_process(pid, signal).expect("a server to stop");
         server.setup.touch("go");
-        eventually("the task to end", || server.setup.keepers() == 0);
+        wait_until("the task to end", || server.setup.keepers() == 0);
         let ended_by = jiff::Timestamp::now().as_duration().as_secs_f64();
-        thread::sleep(ABSENCE);
+        // Time is the input here: the server's absence must not be added to the task's run time.
+        let_time_pass(ABSENCE);
         match signal {
             Signal::STOP => kill_process(pid, Signal::CONT).expect("a server to continue"),
             _ => server.restart(),

@@ -10,7 +10,7 @@ use crate::support::assert_has;
 
 #[track_caller]
 fn await_log(server: &Server, text: &str) {
-    eventually(text, || server.log().contains(text));
+    wait_until(text, || server.log().contains(text));
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn a_store_that_cannot_be_read_puts_a_start_off_and_lets_it_be_canceled() {
     server.post("/api/v1/resume", &json!({})).ok();
     await_log(&server, "no such column");
     server.cancel(&canceled);
-    eventually("the cancel", || server.task(&canceled, "MINIMAL")["state"] == "CANCELED");
+    wait_until("the cancel", || server.task(&canceled, "MINIMAL")["state"] == "CANCELED");
     database.execute_batch("ALTER TABLE documents RENAME COLUMN away TO document").unwrap();
     let task = server.await_state(&kept, "COMPLETE");
     assert_eq!(task["logs"][0]["metadata"]["attempts"], "1");

@@ -33,7 +33,7 @@ fn the_tasks_that_it_had_not_finished_are_run() {
         page["tasks"][0]["id"].as_str().unwrap().to_owned()
     });
     server.post("/api/v1/resume", &json!({})).ok();
-    eventually("a second attempt", || server.history(&cut_off).len() == 2);
+    wait_until("a second attempt", || server.history(&cut_off).len() == 2);
     server.cancel(&cut_off);
     assert_eq!(server.await_state(&waiting, "COMPLETE")["logs"][0]["logs"][0]["stdout"], "inline");
     server.await_state(&server.create(&shell_task("new", "true")), "COMPLETE");
@@ -79,7 +79,7 @@ fn give_a_history(server: &Server) -> String {
     server.await_state(&server.create(&task("failed", "echo no >&2; exit 3", 1)), "EXECUTOR_ERROR");
     server.await_state(&server.create(&task("unfit", "true", 64)), "SYSTEM_ERROR");
     pull("down");
-    eventually("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
+    wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
     pull("resume");
 
     let mut endless = task("cut-off", "sleep 600", 3);
@@ -102,7 +102,7 @@ fn open_whole(folder: &Path, setup: Setup) -> Server {
     let said: Value = serde_json::from_slice(&said).expect("JSON");
     let server = setup.start();
     let overview = || server.get("/api/v1/overview").ok();
-    eventually("the node to be missed", || overview()["nodes"] == 0);
+    wait_until("the node to be missed", || overview()["nodes"] == 0);
 
     let tasks = said["tasks"].as_array().expect("a list of tasks");
     assert_eq!(tasks.len(), 6);

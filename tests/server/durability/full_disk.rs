@@ -59,7 +59,7 @@ fn assert_serves_or_says_why_not(setup: &Setup) {
     fs::rename(setup.path("state/url"), setup.path("state/old")).expect("the last server's URL");
     let mut child = setup.serve().stderr(log).spawn().expect("snugfit starts");
     let is_serving = || setup.path("state/url").exists();
-    eventually("a start", || is_serving() || child.try_wait().expect("a child").is_some());
+    wait_until("a start", || is_serving() || child.try_wait().expect("a child").is_some());
     let status = child.kill().and_then(|()| child.wait()).expect("a child");
     let names_the_cause = ["is full", "No space left"].iter().any(|it| said().contains(it));
     assert!(status.code().is_none() || status.code() == Some(2) && names_the_cause, "{}", said());
@@ -91,7 +91,7 @@ fn survive_full_disk(setup: Setup, is_killed: bool) {
 
     server.setup.touch("room");
     let after = counted(&server.setup, "after", "true");
-    let id = within_patience(|| Some(server.post(TASKS, &after)).filter(|it| it.status == 200));
+    let id = poll(|| Some(server.post(TASKS, &after)).filter(|it| it.status == 200));
     others.push((
         "after".to_owned(),
         id.expect("room").ok()["id"].as_str().expect("an id").to_owned(),
@@ -138,6 +138,7 @@ fn a_task_that_would_fill_the_disk_fails_alone() {
     let _disk = Disk::under_state_of(&setup);
     let mut server = setup.start();
     let quiet = server.begin("quiet", "await go");
+    // Time is the input here: the sleep sets the rate of writing.
     let writer =
         server.begin("writer", "while :; do head -c 1M /dev/zero; sleep 0.02; done > /tmp/big");
     assert_has(&server.await_state(&writer, "EXECUTOR_ERROR").to_string(), &["nearly full"]);

@@ -19,7 +19,7 @@ fn held_with_no_server(options: &str) -> (Server, String) {
     let id = server.begin("only", OVERFILL);
     server.kill();
     server.setup.touch("go");
-    eventually("a hold", || server.setup.has_frozen_task());
+    wait_until("a hold", || server.setup.has_frozen_task());
     (server, id)
 }
 
@@ -57,7 +57,7 @@ fn a_hold_that_has_lost_its_agent_and_its_guard_is_taken_over() {
 #[ignore = "needs root and bubblewrap"]
 fn with_no_next_server_a_hold_ends_at_its_limit_and_no_process_stays() {
     let (mut server, id) = held_with_no_server("--set scratch.hold_limit=2s --set task.retries=0");
-    eventually("all to end", || server.setup.processes().is_empty());
+    wait_until("all to end", || server.setup.processes().is_empty());
     server.restart();
     let task = server.await_state(&id, "EXECUTOR_ERROR");
     assert_has(&task.to_string(), &["ran out of disk", "scratch.hold_limit"]);

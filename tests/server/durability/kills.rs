@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, env, process::Stdio, thread, time::Duration};
 
 use super::*;
-use crate::support::TASKS;
+use crate::{common::wait::let_time_pass, support::TASKS};
 
 const KILLS: usize = 20;
 /// The client stays this close to the tasks, so that creates are under way at every kill.
@@ -33,12 +33,13 @@ fn survive_kills(setup: Setup, count: usize) {
     let acknowledged = thread::scope(|scope| {
         let creating = scope.spawn(move || client.create(count));
         for moment in moments {
-            eventually("tasks to run", || server.setup.executions().len() >= moment);
-            thread::sleep(Duration::from_micros(random.u64(..100_000)));
+            wait_until("tasks to run", || server.setup.executions().len() >= moment);
+            // Time is the input here: it sets the moment of each kill, and the length of the outage.
+            let_time_pass(Duration::from_micros(random.u64(..100_000)));
             server.kill();
             match random.u8(..4) {
                 0 => kill_while_starting(&server.setup, random.u64(..150_000)),
-                1 => thread::sleep(Duration::from_millis(random.u64(..300))),
+                1 => let_time_pass(Duration::from_millis(random.u64(..300))),
                 _ => {}
             }
             server.restart();
@@ -67,7 +68,7 @@ fn survive_kills(setup: Setup, count: usize) {
 
 fn kill_while_starting(setup: &Setup, after_micros: u64) {
     let mut server = setup.serve().stderr(Stdio::null()).spawn().expect("snugfit starts");
-    thread::sleep(Duration::from_micros(after_micros));
+    let_time_pass(Duration::from_micros(after_micros));
     server.kill().and_then(|()| server.wait()).expect("a child");
 }
 
@@ -104,8 +105,8 @@ impl Client {
         let (mut acknowledged, mut tries) = (BTreeMap::new(), 0..);
         for created in 0..count {
             let ran = || fs::read_to_string(&self.ran).unwrap_or_default().lines().count();
-            eventually("tasks to run", || ran() + LEAD > created);
-            let answer = within_patience(|| self.try_to_create(tries.next()?));
+            wait_until("tasks to run", || ran() + LEAD > created);
+            let answer = poll(|| self.try_to_create(tries.next()?));
             let (id, name) = answer.expect("the server comes back");
             assert_eq!(acknowledged.insert(id, name), None, "an id was given twice");
         }

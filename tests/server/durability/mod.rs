@@ -14,7 +14,10 @@ use std::fs;
 use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 
-use crate::support::{Server, Setup, within_patience};
+use crate::{
+    common::wait::{poll, wait_until},
+    support::{Server, Setup},
+};
 
 /// Cpus are nominal, so these tests run the same on a machine with one.
 const NODES: &str =
@@ -48,11 +51,6 @@ fn counted(setup: &Setup, name: &str, line: &str) -> Value {
     })
 }
 
-#[track_caller]
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    assert!(within_patience(|| holds().then_some(())).is_some(), "waited in vain for {what}");
-}
-
 impl Setup {
     /// The name of each task, once for each time that it really began to run, sorted.
     fn executions(&self) -> Vec<String> {
@@ -68,7 +66,7 @@ impl Setup {
 
     #[track_caller]
     fn await_file(&self, name: &str) {
-        eventually(name, || self.path("data").join(name).exists());
+        wait_until(name, || self.path("data").join(name).exists());
     }
 }
 
@@ -77,7 +75,7 @@ impl Server {
     #[track_caller]
     fn begin(&self, name: &str, line: &str) -> String {
         let id = self.create(&counted(&self.setup, name, line));
-        eventually(name, || self.setup.executions().iter().any(|one| one == name));
+        wait_until(name, || self.setup.executions().iter().any(|one| one == name));
         id
     }
 
@@ -98,7 +96,7 @@ impl Server {
         let cgroup = self.setup.site_id();
         assert!(self.end(Signal::TERM).is_some_and(|status| status.success()));
         // A loop device goes a moment after its last user, which may be udev.
-        within_patience(|| self.setup.leftovers(&cgroup).is_empty().then_some(()));
+        poll(|| self.setup.leftovers(&cgroup).is_empty().then_some(()));
         assert_eq!(self.setup.leftovers(&cgroup), [""; 0]);
     }
 }

@@ -18,7 +18,7 @@ fn tasks_keep_their_status_whether_they_end_before_the_next_server_or_after() {
         let endless = server.begin("endless", "sleep 600");
         server.end(signal);
         server.setup.touch("down");
-        eventually("one task to end", || server.setup.keepers() == 2);
+        wait_until("one task to end", || server.setup.keepers() == 2);
 
         server.restart();
         assert_eq!(exit_code(&server.await_state(&early, "EXECUTOR_ERROR")), 7);
@@ -49,7 +49,7 @@ fn down_now_cancels_no_task_that_had_failed_while_there_was_no_server() {
     let endless = server.begin("endless", "sleep 600");
     server.kill();
     server.setup.touch("down");
-    eventually("one task to end", || server.setup.keepers() == 1);
+    wait_until("one task to end", || server.setup.keepers() == 1);
     let down = server.setup.snugfit().args(["down", "--now", "--state-dir", "state"]).output();
     assert!(down.as_ref().is_ok_and(|down| down.status.success()), "{down:?}");
 
@@ -67,7 +67,7 @@ fn a_task_whose_keeper_is_killed_is_ended_before_it_is_tried_again() {
     server.kill();
     server.setup.kill_processes("snugfit keep");
     server.restart();
-    eventually("a second attempt", || server.setup.executions().len() == 2);
+    wait_until("a second attempt", || server.setup.executions().len() == 2);
     server.setup.touch("go");
     server.await_state(&id, "COMPLETE");
     server.stop_without_a_trace();
@@ -80,7 +80,7 @@ fn survive_reboot(setup: Setup) {
     let old_site = server.setup.site_id();
     server.kill();
     server.setup.touch("down");
-    eventually("one task to end", || server.setup.keepers() == 1);
+    wait_until("one task to end", || server.setup.keepers() == 1);
     server.setup.kill_processes("");
     let bequest = server.setup.path("state/site/bequest.json");
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").expect("the boot's id");

@@ -4,7 +4,10 @@ use std::{fs, io::Write, net::TcpStream};
 
 use serde_json::json;
 
-use crate::support::{Server, TASKS, shell_task, within_patience};
+use crate::{
+    common::wait::poll,
+    support::{Server, TASKS, shell_task},
+};
 
 const CLIENTS: u64 = 28;
 const REPLY_MIB: u64 = 14;
@@ -37,8 +40,8 @@ fn they_take_bounded_memory_and_are_closed_while_others_are_served() {
     assert_eq!(server.task(&id, "MINIMAL")["id"], id);
     let full =
         || Some(server.get(&format!("{TASKS}/{id}?view=FULL"))).filter(|it| it.status != 503);
-    assert!(within_patience(full).unwrap().ok()["inputs"][1]["content"] == content);
-    within_patience(|| {
+    assert!(poll(full).unwrap().ok()["inputs"][1]["content"] == content);
+    poll(|| {
         let grown = peak_memory_mib(&server) - before;
         assert!(grown < CLIENTS * REPLY_MIB * 2 / 3, "it has grown by {grown} MiB");
         open.retain(|stream| stream.take_error().unwrap().is_none() && !was_turned_away(stream));

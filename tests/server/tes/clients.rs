@@ -6,7 +6,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{document, system_logs, with};
-use crate::support::{Reply, Server, Setup, TASKS, assert_has, shell_task, within_patience};
+use crate::{
+    common::wait::poll,
+    support::{Reply, Server, Setup, TASKS, assert_has, shell_task},
+};
 
 const CROMWELL: &str = "akka-http/10.1.15";
 
@@ -112,7 +115,7 @@ fn run_as_nextflow(server: &Server, task: &Value) -> Value {
         |method, path: &str| server.anonymous(method, path).basic_auth("me", Some(&server.token));
     let created = Reply::to(ask(Method::POST, "/v1/tasks").json(task)).ok();
     let route = format!("/v1/tasks/{}", created["id"].as_str().expect("an id"));
-    within_patience(|| {
+    poll(|| {
         let state = Reply::to(ask(Method::GET, &route)).ok()["state"].clone();
         ["QUEUED", "INITIALIZING", "RUNNING"].iter().all(|going| state != *going).then_some(())
     });

@@ -10,7 +10,10 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Reply, Server, Setup, TASKS, assert_has, shell_task};
+use crate::{
+    common::wait::poll,
+    support::{Reply, Server, Setup, TASKS, assert_has, shell_task},
+};
 
 const SECRET: &str = "hunter2-in-a-script";
 
@@ -125,7 +128,7 @@ fn a_waiting_task_says_why_in_its_full_view() {
     assert_has(&system_logs(&first), &["dry run", "m5.large"]);
     let id = server.create(&task);
     let is_told = || system_logs(&server.task(&id, "FULL")).contains("max-nodes").then_some(());
-    assert!(crate::support::within_patience(is_told).is_some(), "{}", server.task(&id, "FULL"));
+    assert!(poll(is_told).is_some(), "{}", server.task(&id, "FULL"));
     assert_eq!(server.task(&id, "MINIMAL")["state"], "QUEUED");
 }
 

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 use super::with;
 use crate::{
+    common::wait::poll,
     mock::isolate,
-    support::{Server, Setup, shell_task, within_patience},
+    support::{Server, Setup, shell_task},
 };
 
 const OPTIONS: &str = "--runtime host --allow-path data --set scale.batch_window=0s";
@@ -71,7 +72,7 @@ fn a_keeper_that_is_killed_during_stage_out_leaves_nothing() {
     let id = server.create(&task);
     // The store leaves the first upload unanswered.
     let _unanswered = store.accept().unwrap();
-    let first = within_patience(|| names(&server).into_iter().find(|it| it.starts_with("part.")));
+    let first = poll(|| names(&server).into_iter().find(|it| it.starts_with("part.")));
     thread::spawn(move || {
         for mut stream in store.incoming().flatten() {
             let _ = stream.read(&mut [0; 8192]);
@@ -103,7 +104,7 @@ fn a_running_task_says_why_its_transfer_waits() {
     thread::spawn(move || source.incoming().for_each(drop));
     let id = server.create(&with(shell_task("fetch", "true"), "inputs", json!([input])));
     let logs = || server.task(&id, "FULL")["logs"][0]["system_logs"].to_string();
-    assert!(within_patience(|| logs().contains("waiting for 127.0.0.1").then_some(())).is_some());
+    assert!(poll(|| logs().contains("waiting for 127.0.0.1").then_some(())).is_some());
     server.cancel(&id);
     server.await_state(&id, "CANCELED");
 }

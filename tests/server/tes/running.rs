@@ -6,7 +6,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::{SECRET, system_logs, with};
-use crate::support::{Server, Setup, TASKS, assert_has, shell_task, within_patience};
+use crate::{
+    common::{programs::write_script, wait::poll},
+    support::{Server, Setup, TASKS, assert_has, shell_task},
+};
 
 /// From the one log, which every client reads whether it takes the first or the last.
 #[track_caller]
@@ -18,7 +21,7 @@ fn exit_codes(task: &Value) -> Vec<i64> {
 
 fn await_output(server: &Server, id: &str, part: &str) {
     let logs = || server.get(&format!("/api/v1/tasks/{id}/logs")).text;
-    assert!(within_patience(|| logs().contains(part).then_some(())).is_some(), "{}", logs());
+    assert!(poll(|| logs().contains(part).then_some(())).is_some(), "{}", logs());
 }
 
 #[test]
@@ -130,7 +133,7 @@ fn a_task_whose_machine_goes_down_stays_running_and_runs_again() {
     // A machine that is taken back sends this to every process.
     kill_process(keeper_of(&server), Signal::TERM).unwrap();
     let state = || server.task(&id, "MINIMAL")["state"].clone();
-    let next = within_patience(|| Some(state()).filter(|state| state != "RUNNING"));
+    let next = poll(|| Some(state()).filter(|state| state != "RUNNING"));
     assert_eq!(next.unwrap(), "EXECUTOR_ERROR");
     let ended = server.task(&id, "FULL");
     assert_eq!(exit_codes(&ended), [9]);
@@ -156,23 +159,15 @@ fn a_task_that_waits_for_a_registry_says_so_and_then_completes() {
         'image inspect') test -e "$FOLDER/pulled" && echo sha256:0 ;;
         pull*) mv "$FOLDER/mended" "$FOLDER/pulled" || ! echo 'Error: 503 Service Unavailable' >&2 ;;
         esac"#;
-    let setup =
-        Setup::new("--runtime podman --set cloud.local.isolate=false").file("source", podman);
-    // Another thread's child could inherit a file that this process had open for writing.
-    let mut install = std::process::Command::new("install");
-    assert!(
-        install.args(["source", "podman"]).current_dir(setup.path("")).status().unwrap().success()
-    );
+    let setup = Setup::new("--runtime podman --set cloud.local.isolate=false");
+    write_script(&setup.path("podman"), podman);
     let folder = setup.path("");
     let path = format!("{}:{}", folder.display(), env!("PATH"));
     let server = setup.env("PATH", path).env("FOLDER", &folder).start();
     let id = server.create(&shell_task("patient", "true"));
     for path in [format!("/api/v1/tasks/{id}/why"), format!("{TASKS}/{id}?view=FULL")] {
         let said = || Some(server.get(&path).text).filter(|text| text.contains("503 Service"));
-        assert_has(
-            &within_patience(said).unwrap(),
-            &["waiting for the registry of `ubuntu:24.04`"],
-        );
+        assert_has(&poll(said).unwrap(), &["waiting for the registry of `ubuntu:24.04`"]);
     }
     std::fs::write(folder.join("mended"), "").unwrap();
     assert_has(&server.await_state(&id, "COMPLETE").to_string(), &["waited", "503 Service"]);

@@ -74,7 +74,7 @@ def _launch(cloud: State, parameters: Json, zone: str) -> str:
 
     def start() -> None:
         if instance.phase == "pending":
-            instance.phase = "running"
+            instance.phase, instance.has_booted = "running", not instance.reason
             if instance.reason:
                 cloud.destroy(instance)
 

@@ -119,7 +119,7 @@ class Compute(Cloud[Machine, Disk]):
         return self._begin(machine, "Creating", lambda: self._realise(machine), self.doom.pop("launch", None))
 
     def _realise(self, machine: Machine) -> None:
-        machine.is_allocated = True
+        machine.has_booted = True
         for disk in self.disks_of(machine):
             disk.is_usable = True
 

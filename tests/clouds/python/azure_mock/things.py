@@ -82,7 +82,6 @@ class Machine(Node):
     vm_id: str
     state: str = "Creating"
     failure: Error | None = None
-    is_allocated: bool = False
     reads: Bucket = field(default_factory=lambda: Bucket(36, 12))
     updates: Bucket = field(default_factory=lambda: Bucket(12, 4))
 
@@ -100,7 +99,7 @@ class Machine(Node):
         status = {"code": f"ProvisioningState/{self.state.lower()}"}
         if self.state == "Failed" and self.failure:
             status = {"code": f"ProvisioningState/failed/{self.failure.code}", "message": self.failure.message}
-        power = [{"code": f"PowerState/{'stopped' if self.is_stopped else 'running'}"}] if self.is_allocated else []
+        power = [{"code": f"PowerState/{'stopped' if self.is_stopped else 'running'}"}] if self.has_booted else []
         fine = {"code": "ProvisioningState/succeeded"}
         views = [{"name": disk.name, "statuses": [fine if disk.is_usable else status]} for disk in disks]
         return {"statuses": [status, *power], "disks": views}

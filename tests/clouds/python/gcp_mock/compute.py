@@ -117,7 +117,7 @@ class Compute(Cloud[Instance, Disk]):
                     disk.goes_with_node = False
                 self.destroy(node)
                 raise
-            node.status = "RUNNING"
+            node.status, node.has_booted = "RUNNING", True
 
         return finish
 

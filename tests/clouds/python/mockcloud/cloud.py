@@ -91,6 +91,8 @@ class Cloud(ABC, Generic[N, V]):
         self.guest: N | None = None
         """The node that the metadata service speaks for."""
         self.skipped = 0.0
+        self.stopped_at: float | None = None
+        """Once this is set, only `skipped` moves the clock."""
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = itertools.count(1)
 
@@ -115,7 +117,7 @@ class Cloud(ABC, Generic[N, V]):
         raise ValueError(f"no command {name}")
 
     def now(self) -> float:
-        return time.time() + self.skipped
+        return (self.stopped_at or time.time()) + self.skipped
 
     def serial(self) -> int:
         return next(self._serial)

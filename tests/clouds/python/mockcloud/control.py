@@ -1,5 +1,6 @@
 """The control interface, `POST /_control/COMMAND` with a JSON object, and the handling that it steers."""
 
+import time
 import traceback
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -70,11 +71,16 @@ class Control:
                 cloud.page_size = arguments.get("page_size", cloud.page_size)
             case "advance":
                 cloud.skipped += arguments["seconds"]
+            case "stop_clock":
+                cloud.stopped_at = time.time()
             case "retag":
                 for thing in [*cloud.nodes.values(), *cloud.volumes.values()]:
                     thing.tags = {key: value for key, value in (thing.tags | arguments).items() if value is not None}
             case "guest":
-                cloud.guest = self.node(arguments)
+                # The reply says whether the node exists, because a server may delete it at any moment.
+                guest = self.find_node(arguments)
+                cloud.guest = guest or cloud.guest
+                return guest is not None
             case "interrupt":
                 self.node(arguments).is_interrupted = True
             case "stop":
@@ -96,8 +102,14 @@ class Control:
                 return cloud.command(name, arguments)
         return None
 
-    def node(self, arguments: Json) -> Node:
-        """By the provider's name, or by snugfit's id."""
+    def find_node(self, arguments: Json) -> Node | None:
+        """Finds a node by the provider's name, or by snugfit's id."""
         nodes: list[Node] = [node for node in self.cloud.nodes.values() if not node.is_gone]
-        (node,) = (node for node in nodes if arguments["node"] in (node.name, node.tags.get("snugfit-id")))
+        found = [node for node in nodes if arguments["node"] in (node.name, node.tags.get("snugfit-id"))]
+        assert len(found) <= 1, f"several nodes are called {arguments['node']}"
+        return found[0] if found else None
+
+    def node(self, arguments: Json) -> Node:
+        node = self.find_node(arguments)
+        assert node, f"there is no node {arguments['node']}"
         return node

@@ -25,6 +25,8 @@ class Node(Thing):
     image: str
     script: str
     """The boot script, decoded."""
+    has_booted: bool = False
+    """False while the launch is under way, and for good if the launch fails after it was accepted."""
     is_stopped: bool = False
     is_interrupted: bool = False
     """Its metadata service gives the spot notice."""
