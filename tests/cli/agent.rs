@@ -1,4 +1,4 @@
-//! `snugfit agent`, as far as it goes without root.
+//! The parts of `snugfit agent` that need no root.
 
 use crate::support::Sandbox;
 
@@ -15,7 +15,7 @@ fn a_standalone_agent_checks_its_settings_before_it_touches_anything() {
 }
 
 #[test]
-fn a_nodes_daemon_takes_orders_only_over_tls_or_loopback() {
+fn a_nodes_daemon_takes_commands_only_over_tls_or_loopback() {
     Sandbox::new().run("agent --server http://server.test").is_refused(&["must be https://"]);
     let line = "agent --server https://127.0.0.1:1 --ca-file ca.pem";
     Sandbox::new().with("ca.pem", "text").run(line).is_refused(&["ca.pem holds no certificate"]);

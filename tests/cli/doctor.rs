@@ -1,4 +1,4 @@
-//! `snugfit doctor` on this machine. What it asks of a cloud is tested with that cloud's mock.
+//! `snugfit doctor` on this machine. Its checks of a cloud are tested with that cloud's mock.
 
 use std::fs;
 
@@ -22,7 +22,7 @@ fn check<'a>(report: &'a Value, subject: &str) -> &'a Value {
 }
 
 #[test]
-fn what_a_run_can_do_without_is_a_warning_with_a_cure_and_nothing_is_left_behind() {
+fn a_missing_optional_feature_is_a_warning_with_a_cure_and_nothing_is_left_behind() {
     let sandbox = Sandbox::new();
     let report = doctor(&sandbox, "--json").exits(0).json();
     assert_eq!(

@@ -7,7 +7,7 @@ use crate::support::{Outcome, Sandbox, assert_has, entries, fleet, total_count};
 /// Three types of one shape, whose names do not sort by price.
 const TYPES: &str = "name,vcpus,memory_mib,price_on_demand,price_spot\n\
                      c,4,16384,0.1,0.05\na,4,16384,0.2,0.06\nb,4,16384,0.3,0.07\n";
-/// Each takes a whole node.
+/// Each task takes a whole node.
 const TASKS: &str = "name,count,cpus,disk\nwhole,10,4,1GiB\n";
 
 fn run(options: &str) -> Outcome {

@@ -13,7 +13,7 @@ fn placed_count(plan: &Value) -> u64 {
 }
 
 #[test]
-fn the_format_is_told_from_the_content_and_notices_go_to_standard_error() {
+fn the_format_is_detected_from_the_content_and_notices_go_to_standard_error() {
     let trace = "name\tstatus\trealtime\tpeak_rss\nA\tCOMPLETED\t1s\t1 GB\nB\tCACHED\t1s\t1 GB\n";
     let planned = Sandbox::new().run_with_input("plan - --json", trace).exits(0);
     assert_eq!(placed_count(&planned.json()), 1);

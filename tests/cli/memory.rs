@@ -1,10 +1,10 @@
-//! Files of tasks that memory cannot hold.
+//! Task files that are too large for the memory available.
 
 use std::process::Command;
 
 use crate::support::{Outcome, Sandbox};
 
-/// `line` under `ulimit` with this option.
+/// Runs the command line `line` under `ulimit` with the option `limit`.
 fn run_limited(sandbox: &Sandbox, limit: &str, line: &str) -> Outcome {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" {line}")]);

@@ -131,7 +131,7 @@ fn only_the_machines_own_disk_is_called_local() {
 }
 
 #[test]
-fn a_likely_slip_in_the_unit_of_memory_is_pointed_out() {
+fn a_likely_mistake_in_the_unit_of_memory_is_pointed_out() {
     let notices = |row: &str| {
         let tasks = format!("name,cpus,memory_gb\n{row}\n");
         Sandbox::new().run_with_input("plan - --catalog aws", &tasks).exits(0).stderr

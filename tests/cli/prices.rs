@@ -1,4 +1,5 @@
-//! What `snugfit catalog refresh` leaves, as later commands use it. The target `clouds` fetches it.
+//! How later commands use the prices that `snugfit catalog refresh` saves. The target `clouds`
+//! tests the fetching.
 
 use crate::support::{Sandbox, assert_has};
 
@@ -22,14 +23,14 @@ fn a_regions_kept_prices_replace_the_built_in_ones() {
 }
 
 #[test]
-fn another_region_has_the_built_in_prices_and_is_told_of_refresh() {
+fn another_region_has_the_built_in_prices_and_suggests_a_refresh() {
     let listed = Sandbox::new().with(FILE, KEPT).run("catalog --json --region eu-north-1").exits(0);
     assert_has(&listed.stderr, &["those of us-east-1", "refresh --cloud aws --region eu-north-1"]);
     assert_eq!(listed.json()["catalog"], "aws us-east-1, prices of 2026-07");
 }
 
 #[test]
-fn prices_older_than_the_built_in_ones_give_way() {
+fn prices_older_than_the_built_in_ones_are_ignored() {
     let origin = |date| {
         let kept = KEPT.replace("eu-west-1", "us-east-1").replace("2026-08-03", date);
         let sandbox = Sandbox::new().with("cache/snugfit/prices/aws-us-east-1.json", kept);

@@ -1,4 +1,5 @@
-//! `snugfit run`, with plain folders, so that root and other users see the same.
+//! `snugfit run`, with plain folders, so that the results are the same for root and for other
+//! users.
 
 mod ending;
 mod images;
@@ -13,7 +14,7 @@ use crate::{
     support::{Outcome, Sandbox, assert_has, entries},
 };
 
-/// Cpus are nominal, so these tests run the same on a machine with one.
+/// Cpus are nominal, so these tests run the same on a machine with one cpu.
 const NODES: &str =
     "name,vcpus,memory_mib,usable_memory_mib,price_on_demand\nsmall,2,128,100,0.5\n";
 const SMALL_TASKS: &str = "--catalog nodes.csv --set task.default.memory=10MiB";
@@ -34,7 +35,7 @@ fn command(sandbox: &Sandbox, line: &str) -> Command {
     command
 }
 
-/// Runs to the end, which must leave no file behind.
+/// Runs the command to its end, and asserts that it left no file behind.
 #[track_caller]
 fn finish(sandbox: &Sandbox, command: &mut Command) -> Outcome {
     let outcome = Outcome::of(command);
@@ -153,7 +154,7 @@ fn tasks_that_fit_together_run_together() {
 }
 
 #[test]
-fn tasks_that_do_not_fit_together_take_turns() {
+fn tasks_that_do_not_fit_together_run_one_at_a_time() {
     let table = "count,cpus,command\n3,2,mkdir turn && rmdir turn\n";
     let outcome = run_table("--json --max-nodes 1", table).exits(0);
     assert_eq!(of_tasks(&outcome, "node"), ["n1"; 3]);
@@ -161,7 +162,7 @@ fn tasks_that_do_not_fit_together_take_turns() {
 }
 
 #[test]
-fn nodes_that_would_overbook_the_machines_memory_take_turns() {
+fn nodes_that_would_overcommit_the_machines_memory_run_one_at_a_time() {
     let sandbox = sandbox()
         .with("nodes.csv", "name,vcpus,memory_mib,price_on_demand\nvast,1,99000000,1\n")
         .with("tasks.csv", "count,command\n3,mkdir turn && rmdir turn\n");
@@ -208,14 +209,14 @@ fn a_task_that_minimum_nodes_leave_no_memory_for_does_not_wait_for_ever() {
     let nodes = "name,vcpus,memory_mib,price_on_demand\nnarrow,1,99000000,1\nwide,8,99000000,2\n";
     let sandbox = sandbox().with("nodes.csv", nodes);
     let line = "--catalog nodes.csv --min-nodes narrow=1 --cpus 8 -- true";
-    // Whichever node the cloud is asked for first is the one that it allows.
+    // The local cloud has memory for one node only, and launches whichever is requested first.
     let outcome = finish(&sandbox, &mut command(&sandbox, line));
     assert_has(&outcome.stderr, &["this machine's"]);
     assert_eq!(outcome.status == Some(1), outcome.stderr.contains("no node can be had"));
 }
 
 #[test]
-fn minimum_nodes_go_at_the_end() {
+fn minimum_nodes_are_deleted_at_the_end() {
     let outcome = run_table("--json --min-nodes small=2", "command\ntrue\n").exits(0);
     let document = outcome.json();
     assert_eq!(entries(&document["nodes"]).len(), 2);
@@ -228,7 +229,7 @@ fn a_file_without_tasks_succeeds() {
 }
 
 #[test]
-fn the_page_is_written_and_a_bad_path_for_it_costs_no_run() {
+fn the_page_is_written_and_a_bad_path_for_it_is_refused_before_the_run() {
     let sandbox = sandbox();
     finish(&sandbox, &mut command(&sandbox, "--html none/r.html -- touch ran"))
         .is_refused(&["--html"]);

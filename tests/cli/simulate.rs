@@ -98,7 +98,7 @@ fn a_task_that_fits_nothing_fails_the_run_while_the_others_complete() {
 }
 
 #[test]
-fn a_missing_duration_is_assumed_aloud() {
+fn a_missing_duration_is_assumed_with_a_notice() {
     let outcome = with_tasks("name,cpus\nsort,2\n").run("simulate tasks.csv").exits(0);
     assert_has(&outcome.stderr, &["no duration is given for 1 of 1 tasks", "10m"]);
 }
@@ -133,7 +133,7 @@ fn every_real_trace_completes_on_every_cloud_with_and_without_faults() {
 }
 
 #[test]
-fn a_task_ends_at_its_own_time_limit_or_else_at_the_options() {
+fn a_task_ends_at_its_own_time_limit_or_else_at_the_default() {
     let table = "name,duration,Time limit\nown,3h,1h\nnone,3h,\nshort,1h,\n";
     let run = with_tasks(table).run("simulate tasks.csv --time-limit 2h --json").exits(1).json();
     let told = |task: &Value| {

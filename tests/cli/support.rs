@@ -16,10 +16,10 @@ pub(crate) const GIB: u64 = 1 << 30;
 /// A temporary folder in which `snugfit` runs.
 pub(crate) struct Sandbox(TempDir);
 
-/// What a finished `snugfit` left.
+/// The status and output of a finished `snugfit`.
 #[derive(Debug)]
 pub(crate) struct Outcome {
-    /// Nothing if a signal ended it.
+    /// `None` if a signal ended the process.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -30,7 +30,7 @@ impl Sandbox {
         Self(TempDir::new().expect("a temporary folder"))
     }
 
-    /// The same folder with one more file.
+    /// Adds a file to the folder.
     pub(crate) fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         let path = self.path().join(name);
         fs::create_dir_all(path.with_file_name("")).expect("a folder in the sandbox");
@@ -42,7 +42,7 @@ impl Sandbox {
         self.0.path()
     }
 
-    /// `snugfit` with the arguments in `line`, which is split at spaces. More can be added.
+    /// `snugfit` with the arguments in `line`, which is split at spaces. The caller can add more.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_snugfit"));
         command.args(line.split_whitespace()).current_dir(self.path()).env_remove("COLUMNS");

@@ -36,7 +36,8 @@ fn snugfit(subcommand: &[&str], cloud: &str) -> Command {
     command
 }
 
-/// A command that leads to `mock`. A `--set` among `arguments` overrides the mock's own.
+/// A command that is configured to use `mock`. A `--set` among `arguments` overrides the mock's
+/// own.
 pub(crate) fn against(
     mock: &Mock,
     subcommand: &[&str],
@@ -53,7 +54,7 @@ pub(crate) fn against(
     command
 }
 
-/// Dropping it kills the process.
+/// A running `snugfit cloud`, which is killed on drop.
 pub(crate) struct Adapter {
     process: Child,
     answers: BufReader<ChildStdout>,
@@ -65,7 +66,8 @@ impl Adapter {
         Self::start(&mut against(mock, &["cloud"], cloud, arguments))
     }
 
-    /// It inherits no credentials. For a paid cloud, isolate the thread before starting it.
+    /// The command inherits no credentials. For a paid cloud, isolate the thread before starting
+    /// it.
     pub(crate) fn command(cloud: &str) -> Command {
         snugfit(&["cloud"], cloud)
     }
@@ -75,7 +77,8 @@ impl Adapter {
         command.env("HOME", home.path()).current_dir(&home);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().expect("snugfit");
-        // Printed from here, its notices show only when the test fails.
+        // The test harness captures what this thread prints, so notices show only if the test
+        // fails.
         let notices = BufReader::new(process.stderr.take().expect("a pipe")).lines();
         thread::spawn(move || notices.map_while(Result::ok).for_each(|line| eprintln!("{line}")));
         let answers = BufReader::new(process.stdout.take().expect("a pipe"));
@@ -92,7 +95,8 @@ impl Adapter {
         self.ask(request).unwrap_or_else(|refusal| panic!("{request}: {refusal:?}"))
     }
 
-    /// Repeats the request while the answer says to, as the control step does.
+    /// Repeats the request while it is throttled or its outcome is unknown, as the control step
+    /// does.
     #[track_caller]
     pub(crate) fn settle(&mut self, request: &Value) -> Answer {
         let mut answers = std::iter::repeat_with(|| self.ask(request)).take(4);
@@ -100,7 +104,7 @@ impl Adapter {
         settled.unwrap_or_else(|| panic!("{request} is never settled"))
     }
 
-    /// Sends them all at once. The answers are in the order of the requests.
+    /// Sends all the requests at once. The answers are in the order of the requests.
     pub(crate) fn together(&mut self, requests: &[Value]) -> Vec<Answer> {
         for (ticket, request) in requests.iter().enumerate() {
             self.send(&with(request.clone(), json!({"ticket": ticket})));
@@ -159,7 +163,7 @@ pub(crate) fn volume(id: u64, gib: u64) -> Value {
     json!({"id": id, "size": gib * GIB})
 }
 
-/// On demand, with no volumes, in a zone of the cloud's choice.
+/// A request for an on-demand node with no volumes, in a zone of the cloud's choice.
 pub(crate) fn launch(node: u64, node_type: &str) -> Value {
     json!({"method": "launch", "node": node, "node_type": node_type, "market": ON_DEMAND})
 }

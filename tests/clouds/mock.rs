@@ -1,6 +1,6 @@
-//! Starts a cloud's mock, from tests/clouds/python, and steers it.
+//! Starts a cloud's mock, from tests/clouds/python, and controls it.
 //!
-//! It needs root, and SNUGFIT_TEST_CLOUD_MODELS to name the folder of the providers' published
+//! A mock needs root, and SNUGFIT_TEST_CLOUD_MODELS to name the folder of the providers' published
 //! models. Other test targets include this file by its path, so it uses only `common`.
 
 use std::{
@@ -40,7 +40,7 @@ fn enter_new_namespace() {
     holder.wait().expect("its holder's end");
 }
 
-/// With the first line that it prints. It is to end when its input does.
+/// Starts a program that ends when its standard input does. Also returns its first line of output.
 fn start(command: &mut Command) -> (Child, String) {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = child.unwrap_or_else(|error| panic!("could not run {command:?}: {error}"));
@@ -135,37 +135,37 @@ impl Mock {
         Self { connection, process, client: client.build().expect("a client"), _folder: folder }
     }
 
-    /// Any command of mockcloud/control.py, or of this mock's own.
-    pub(crate) fn ask<T: DeserializeOwned>(&self, command: &str, arguments: Value) -> T {
+    /// Sends a command of mockcloud/control.py, or of this mock's own, and returns the reply.
+    pub(crate) fn query<T: DeserializeOwned>(&self, command: &str, arguments: Value) -> T {
         let url = format!("{}/_control/{command}", self.connection.url);
         let reply = self.client.post(url).json(&arguments).send().expect("the mock's reply");
         let text = reply.text().expect("the mock's reply");
         serde_json::from_str(&text).unwrap_or_else(|error| panic!("{command}: {error}: {text}"))
     }
 
-    pub(crate) fn tell(&self, command: &str, arguments: Value) {
-        self.ask::<Value>(command, arguments);
+    pub(crate) fn send(&self, command: &str, arguments: Value) {
+        self.query::<Value>(command, arguments);
     }
 
-    /// The next `times` requests with this verb meet this kind of fault.
+    /// The next `times` requests with this verb get this kind of fault.
     pub(crate) fn inject(&self, verb: &str, kind: &str, times: u32) {
-        self.tell("inject", json!({"verb": verb, "kind": kind, "times": times}));
+        self.send("inject", json!({"verb": verb, "kind": kind, "times": times}));
     }
 
-    pub(crate) fn heal(&self) {
-        self.tell("heal", json!({}));
+    pub(crate) fn clear_faults(&self) {
+        self.send("clear_faults", json!({}));
     }
 
     pub(crate) fn advance(&self, seconds: u64) {
-        self.tell("advance", json!({"seconds": seconds}));
+        self.send("advance", json!({"seconds": seconds}));
     }
 
     pub(crate) fn state(&self) -> State {
-        self.ask("state", json!({}))
+        self.query("state", json!({}))
     }
 
     pub(crate) fn requests(&self) -> Vec<Request> {
-        self.ask("requests", json!({}))
+        self.query("requests", json!({}))
     }
 }
 
@@ -173,7 +173,7 @@ impl Drop for Mock {
     fn drop(&mut self) {
         let is_running = matches!(self.process.try_wait(), Ok(None));
         let violations: Vec<String> = match is_running {
-            true => self.ask("violations", json!({})),
+            true => self.query("violations", json!({})),
             false => vec!["the mock ended early".to_owned()],
         };
         let _ = self.process.kill();

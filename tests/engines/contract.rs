@@ -10,23 +10,25 @@ use crate::{
     support::{Server, TASKS, assert_has},
 };
 
-/// It need have no more than a shell and its usual tools.
+/// The image needs only a shell and the usual tools.
 pub(crate) const IMAGE: &str = "localhost/busybox:1";
 
-/// The server must allow its folder `data`, which nodes must see at the same path. It ends paused,
-/// with no node. A cluster takes long to start, so the cases share one server and overlap.
+/// The server must allow its folder `data`, which nodes must see at the same path. The server is
+/// left paused, with no node. A cluster takes long to start, so the cases share one server and
+/// overlap.
 pub(crate) fn check(server: &mut Server) {
     let cases = [files_and_streams, failing_executor, missing_input, no_fit, cancel, own_cpus];
-    let verdicts = cases.map(|case| case(server));
-    verdicts.into_iter().for_each(|verdict| verdict(server));
+    let assertions = cases.map(|case| case(server));
+    assertions.into_iter().for_each(|assert_outcome| assert_outcome(server));
     restart(server);
     go_down(server);
 }
 
 /// Waits for a case's tasks, and asserts what became of them.
-type Verdict = Box<dyn FnOnce(&Server)>;
+type Assertions = Box<dyn FnOnce(&Server)>;
 
-/// Its cpus are `task.default.cpus`, so that a server can have many share a small node.
+/// The task's cpus are `task.default.cpus`, so that a server can have many tasks share a small
+/// node.
 pub(crate) fn task(name: &str, lines: &[&str]) -> Value {
     let executor = |line| json!({"image": IMAGE, "command": ["sh", "-c", line]});
     json!({
@@ -36,7 +38,7 @@ pub(crate) fn task(name: &str, lines: &[&str]) -> Value {
     })
 }
 
-fn files_and_streams(server: &Server) -> Verdict {
+fn files_and_streams(server: &Server) -> Assertions {
     let data = server.setup.path("data");
     let url = |name: &str| format!("file://{}", data.join(name).display());
     fs::write(data.join("words"), "stored\n").expect("an input");
@@ -67,7 +69,7 @@ fn files_and_streams(server: &Server) -> Verdict {
     })
 }
 
-fn own_cpus(server: &Server) -> Verdict {
+fn own_cpus(server: &Server) -> Assertions {
     let line = "echo $OMP_NUM_THREADS $GOMAXPROCS $(grep -c ^processor /proc/cpuinfo)";
     let mut task = task("counts", &[line]);
     task["executors"][0]["env"] = json!({"GOMAXPROCS": "9"});
@@ -78,7 +80,7 @@ fn own_cpus(server: &Server) -> Verdict {
     })
 }
 
-fn failing_executor(server: &Server) -> Verdict {
+fn failing_executor(server: &Server) -> Assertions {
     let id = server.create(&task("fails", &["echo sorry >&2; exit 3", "true"]));
     Box::new(move |server| {
         let attempt = only_attempt(&server.await_state(&id, "EXECUTOR_ERROR"));
@@ -87,7 +89,7 @@ fn failing_executor(server: &Server) -> Verdict {
     })
 }
 
-fn missing_input(server: &Server) -> Verdict {
+fn missing_input(server: &Server) -> Assertions {
     let mut task = task("lacks", &["true"]);
     let url = format!("file://{}", server.setup.path("data/absent").display());
     task["inputs"] = json!([{"path": "/in/absent", "url": url}]);
@@ -99,7 +101,7 @@ fn missing_input(server: &Server) -> Verdict {
     })
 }
 
-fn no_fit(server: &Server) -> Verdict {
+fn no_fit(server: &Server) -> Assertions {
     let mut task = task("huge", &["true"]);
     task["resources"]["ram_gb"] = json!(900_000);
     let id = server.create(&task);
@@ -109,7 +111,7 @@ fn no_fit(server: &Server) -> Verdict {
     })
 }
 
-fn cancel(server: &Server) -> Verdict {
+fn cancel(server: &Server) -> Assertions {
     let gated = Gated::create(server, "canceled");
     Box::new(move |server| {
         gated.await_file("starts");
@@ -140,7 +142,7 @@ fn restart(server: &mut Server) {
     }
 }
 
-/// For two running tasks whose agent has stopped answering.
+/// Ends two running tasks whose agent has stopped answering, one by success and one by a cancel.
 pub(crate) fn end_without_an_agent(server: &Server, succeeding: &Gated, canceled: &Gated) {
     succeeding.open();
     server.cancel(&canceled.id);

@@ -13,7 +13,7 @@ use crate::{
     support::{Reply, Server, Setup, assert_has},
 };
 
-/// What their kubelets report is learned.
+/// The server corrects these sizes from what the kubelets report.
 const CATALOG: &str = "\
 name,vcpus,memory_mib,price_on_demand,usable_cpus,usable_memory_mib
 small,1,1536,0.10,1,1500
@@ -41,7 +41,7 @@ const GIB: u64 = 1 << 30;
 /// Each `kubectl` takes much cpu time.
 const KUBECTL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The server goes first.
+/// The server is declared first, so that it is dropped before the machines.
 struct Cluster {
     server: Server,
     machines: Machines,
@@ -65,7 +65,7 @@ impl Cluster {
         Self { server: machines.serve(setup), machines }
     }
 
-    /// As the user of a kubeconfig. `line` is split at spaces.
+    /// `kubectl` with the kubeconfig of `user`. `line` is split at spaces.
     fn kubectl_as(&self, user: &str, line: &str) -> Command {
         let mut command = Command::new("kubectl");
         command.env("PATH", path()).env("HOME", self.machines.path(""));
@@ -90,7 +90,7 @@ impl Cluster {
         self.kubectl(&format!("create -f {}", file.display()));
     }
 
-    /// Gives what `get` shows once `is_so`.
+    /// Polls `kubectl get` until `is_so` accepts its output, and returns that.
     #[track_caller]
     fn await_that(&self, line: &str, is_so: impl Fn(&Value) -> bool) -> Value {
         let found = poll_every(KUBECTL_INTERVAL, || Some(self.get(line)).filter(&is_so));
@@ -188,11 +188,13 @@ fn keeps_the_contract() {
     let mut absent = contract::task("absent", &["true"]);
     absent["executors"][0]["command"] = json!(["no-such-program"]);
     let absent = cluster.server.create(&absent);
-    // A stream outside any folder of the task's is a mount of its own, which a later executor has too.
+    // A stream's file outside the task's folders gets a mount of its own, which later executors
+    // share.
     let mut relay = contract::task("relay", &["echo passed", "cat /baton"]);
     relay["executors"][0]["stdout"] = json!("/baton");
     let relay = cluster.server.create(&relay);
-    // A hold, as when the agent is replaced, cuts a single read short.
+    // `fullblock` is needed because a hold, as when the agent is replaced, cuts a single read
+    // short.
     let mut greedy =
         contract::task("greedy", &["dd if=/dev/zero of=/dev/null bs=180M count=1 iflag=fullblock"]);
     greedy["executors"][0]["ignore_error"] = json!(true);
@@ -254,7 +256,7 @@ fn tasks_outlast_a_full_quota_and_end_though_the_agents_pod_stays_down() {
 fn pods_get_the_nodes_that_they_need_and_no_others() {
     let mut cluster = Cluster::start("");
     let little = json!({"cpu": "100m", "memory": "64Mi"});
-    // Only its init container says that it needs the larger type, and a disk.
+    // Only this pod's init container needs the larger type, and a disk.
     let mut heavy = cluster.gated_pod("heavy", little.clone(), "true");
     let first = json!({"memory": "3Gi", "ephemeral-storage": "6Gi"});
     heavy["spec"]["initContainers"] = pod("", first, "true")["spec"]["containers"].clone();
@@ -293,7 +295,7 @@ fn pods_get_the_nodes_that_they_need_and_no_others() {
     }
     assert!((6 * GIB..9 * GIB).contains(&storage(&large)), "{}", storage(&large));
     assert!(storage(&small) < 3 * GIB, "{}", storage(&small));
-    // Less the kubelet's margin, and the agent's own request.
+    // The usable size leaves out the kubelet's margin, and the agent's own request.
     assert_has(&cluster.server.log(), &["small offers 0.95 cpus and 1.3"]);
 
     let endless = "trap exit TERM; sleep 999 & wait";
@@ -359,7 +361,7 @@ fn a_task_and_a_plain_pod_outgrow_their_disks_and_finish() {
     let mut task = contract::task("writer", &[&fill("0.05")]);
     task["resources"] = json!({"ram_gb": 0.5, "disk_gb": 1});
     let id = server.create(&task);
-    // It is not held, so it must leave the cloud time.
+    // A plain pod is never held, so it must write slowly enough for the cloud to keep up.
     let requests = json!({"memory": "64Mi", "ephemeral-storage": "512Mi"});
     cluster.create(&[cluster.gated_pod("plain", requests, &(fill("1") + "; : > /gate/filled"))]);
 
@@ -370,7 +372,8 @@ fn a_task_and_a_plain_pod_outgrow_their_disks_and_finish() {
     assert!(storage(&node) < 40 * (64 << 20), "{}", storage(&node));
     assert_has(&server.log(), &["disk-grown", "task-held", "task-released"]);
 
-    // It was the DaemonSet that did so, and a token is good only if it is of one of its pods.
+    // The DaemonSet's agent grew the disk, and the server accepts only the token of one of its
+    // pods.
     let name = node["metadata"]["name"].as_str().expect("a name");
     let on_it = format!("get pods -n snugfit -o name --field-selector spec.nodeName={name}");
     let on_it = cluster.kubectl(&on_it);
@@ -398,11 +401,12 @@ fn a_task_and_a_plain_pod_outgrow_their_disks_and_finish() {
 fn a_task_that_is_evicted_or_fails_on_the_kubelets_full_disk_is_retried_on_another_node() {
     let cluster = Cluster::start("--set cluster.instance.hdd.scale.enabled=false");
     let write = "fallocate -l 32M /tmp/$((i += 1))";
-    // Of its first disk, of 2 GiB, it leaves less than the kubelet's tenth. A block is 4 KiB.
+    // The task leaves less of its first disk, of 2 GiB, free than the tenth that the kubelet
+    // requires, and then runs until it is evicted. A block is 4 KiB.
     let evicted =
         format!("while [ $(stat -fc %a /tmp) -gt 46000 ]; do {write} || exit; done; sleep 600");
     let failing = format!("while {write}; do :; done");
-    // One at a time, so that each has its node's disk to itself.
+    // The tasks run one at a time, so that each has its node's disk to itself.
     for (name, fill) in [("evicted", evicted), ("failing", failing)] {
         let line = format!("[ $(stat -fc %b /tmp) -lt 640000 ] || exit 0; {fill}; exit 9");
         let mut task = contract::task(name, &[&line]);
@@ -424,7 +428,7 @@ fn a_node_with_no_server_ends_once_only_daemons_are_left_on_it() {
     let mut cluster = Cluster::start("--set node.orphan_limit=3s");
     cluster.create(&[cluster.gated_pod("work", json!({"cpu": "500m"}), "true")]);
     cluster.await_running("work");
-    // The agent that holds the lock is the DaemonSet's by then.
+    // Waits until the DaemonSet's agent has taken over, and holds the lock that shows contact.
     let line = "cd /var/lib/snugfit/scratch; [ -e relieved ] && ! flock --nonblock contact true && echo yes; true";
     poll(|| (cluster.machines.shell("n1", line) == "yes").then_some(())).expect("contact");
     cluster.server.end(Signal::KILL);

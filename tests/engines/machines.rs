@@ -27,7 +27,7 @@ pub(crate) const HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engin
 pub(crate) const HUB: &str = "10.77.0.1";
 const LINES_SHOWN: usize = 25;
 
-/// Dropping it removes every machine, so it must outlive the server. See `hosts/machine.sh`.
+/// Dropping this removes every machine, so it must outlive the server. See `hosts/machine.sh`.
 pub(crate) struct Machines {
     folder: TempDir,
     own_network: File,
@@ -36,7 +36,8 @@ pub(crate) struct Machines {
 }
 
 impl Machines {
-    /// Creates the hub. Until it is dropped, this thread and all that it starts are on its network.
+    /// Creates the hub. Until the drop, this thread and all that it starts are on the hub's
+    /// network.
     pub(crate) fn start() -> Self {
         let folder = TempDir::with_prefix("snugfit-").expect("a temporary folder");
         let own_network = File::open("/proc/thread-self/ns/net").expect("a network");
@@ -47,12 +48,14 @@ impl Machines {
         machines
     }
 
-    /// In `$MACHINES`, which every machine sees. `hub.pem` and `hub.key` are good for [`HUB`].
+    /// A path in `$MACHINES`, which every machine sees. `hub.pem` and `hub.key` are valid for
+    /// [`HUB`].
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// Writes a program there. One called `image` runs on each node before its boot script.
+    /// Writes a program in `$MACHINES`. One called `image` runs on each node before its boot
+    /// script.
     pub(crate) fn program(&self, name: &str, text: &str) -> PathBuf {
         let path = self.path(name);
         write_script(&path, text);
@@ -65,7 +68,7 @@ impl Machines {
         command
     }
 
-    /// Runs a shell line on a machine, and gives what it printed.
+    /// Runs a shell line on a machine, and returns what it printed.
     #[track_caller]
     pub(crate) fn shell(&self, machine: &str, line: &str) -> String {
         output(&mut self.script(["run", machine, "bash", "-ec", line]))
@@ -81,7 +84,7 @@ impl Machines {
         assert!(came.is_some(), "{}", self.shell(machine, "cat /var/lib/snugfit/orphan.log"));
     }
 
-    /// Those that exist now, the hub included.
+    /// The machines that exist, including the hub.
     pub(crate) fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(self.folder.path()).into_iter().flatten().flatten();
         let machines = entries.filter(|entry| entry.path().join("cgroups").exists());
@@ -170,7 +173,7 @@ fn enter(network: &File) {
     move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).expect("root");
 }
 
-/// Asserts that the command succeeds, and gives what it printed.
+/// Asserts that the command succeeds, and returns what it printed.
 #[track_caller]
 pub(crate) fn output(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));

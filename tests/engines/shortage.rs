@@ -5,12 +5,14 @@ use crate::{
     support::{Server, assert_has},
 };
 
-/// Each needs more than a task of the contract has, and less than twice that.
+/// Each of these commands needs more memory than a task of the contract has, and less than twice
+/// that.
 pub(crate) const KILL_IN_A_PIPE: &str = "dd if=/dev/zero bs=150M count=1 | wc -c";
 const KILL_THEN_HANG: &str =
     "dd if=/dev/zero of=/dev/null bs=150M count=1 iflag=fullblock || sleep 3600";
 
-/// Gives what waits for the tasks, and asserts that each was run again with more.
+/// Creates the tasks. The function returned waits for them, and asserts that each was retried with
+/// more memory.
 pub(crate) fn kills_for_memory(server: &Server) -> impl FnOnce(&Server) + use<> {
     let ids =
         [KILL_IN_A_PIPE, KILL_THEN_HANG].map(|it| server.create(&contract::task("big", &[it])));

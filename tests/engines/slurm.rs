@@ -1,6 +1,7 @@
 //! A real `slurmctld`, set up as docs/reference/slurm.md says, and a real `slurmd` on each node.
 //!
-//! They are the installed ones, or those that `hosts/fetch-slurm.sh` has put in `SNUGFIT_TEST_SLURM`.
+//! The programs are the installed ones, or those that `hosts/fetch-slurm.sh` has put in
+//! `SNUGFIT_TEST_SLURM`.
 
 use std::{env, fs, os::unix::fs::symlink, time::Duration};
 
@@ -28,10 +29,10 @@ mknod /run/gpu1 c 1 5
 install -d -o munge -g munge /run/munge
 setpriv --reuid munge --regid munge --clear-groups munged
 ";
-/// On a scratch of 1 GiB, the least that docs/reference/growth.md advises for a busy machine.
+/// Overfills 1 GiB of scratch, the least that docs/reference/growth.md advises for a busy machine.
 const OVERFILL: &str = "head -c 1500M /dev/zero > $TMPDIR/big && sync $TMPDIR/big";
 
-/// The server goes first.
+/// The server is declared first, so that it is dropped before the machines.
 struct Cluster {
     server: Server,
     machines: Machines,
@@ -56,7 +57,7 @@ impl Cluster {
         Self::with_gpus(0, options)
     }
 
-    /// Its small nodes have so many. Harmless device files stand for them.
+    /// Each small node has `gpus` GPUs, which are harmless device files.
     fn with_gpus(gpus: u32, options: &str) -> Self {
         let machines = Machines::start();
         if let Some(release) = env::var_os("SNUGFIT_TEST_SLURM") {
@@ -78,7 +79,8 @@ impl Cluster {
         machines.program("image", IMAGE);
         machines.shell("hub", "$MACHINES/image; mkdir -p /var/spool/slurmctld");
         start_controller(&machines);
-        // The server is not on the hub, whose munge it must use.
+        // The server does not run on the hub, but must use the hub's munge, so wrappers run Slurm's
+        // commands there.
         fs::create_dir(machines.path("bin")).expect("a folder");
         for name in ["squeue", "sinfo", "sbatch", "scancel", "scontrol"] {
             let (folder, hosts) = (machines.path(""), crate::machines::HOSTS);
@@ -131,7 +133,7 @@ impl Cluster {
         events["events"].as_array().expect("a list").clone()
     }
 
-    /// An idle node would stay for its minimum bill.
+    /// Deletes the nodes, since an idle one would stay for its minimum billed time.
     fn go_down(&self) {
         contract::go_down(&self.server);
         self.await_nothing_left();
@@ -278,7 +280,7 @@ fn a_task_runs_once_on_a_node_that_leaves_its_partition_and_users_cannot_write_b
     cluster.await_field(&job, "State", "COMPLETED");
 
     cluster.machines.shell("hub", "scontrol update PartitionName=main Nodes=placeholder[1-8]");
-    // Its comment shows that the server has looked since.
+    // Once this job has a comment, the server has read Slurm's state since the change.
     let never = cluster.sbatch("--mem=20T", "true");
     cluster.await_field(&never, "Comment", "snugfit: ");
     assert!(!cluster.machines.shell("hub", "sinfo -h -a -N -o %N").contains("snugfit"));
@@ -327,7 +329,7 @@ fn tasks_end_and_their_node_goes_though_its_agent_never_answers_again() {
 
 #[test]
 #[ignore = "needs root, Slurm and munge"]
-fn doctor_passes_the_manuals_set_up_and_misses_the_placeholder() {
+fn doctor_passes_the_manuals_set_up_and_reports_a_missing_placeholder() {
     let cluster = Cluster::start("");
     let doctor = || {
         let mut doctor = cluster.server.setup.snugfit();
@@ -366,7 +368,7 @@ fn run_starts_a_node_for_its_command_alone_and_removes_it() {
 
 #[test]
 #[ignore = "needs root, Slurm and munge"]
-fn a_node_with_no_server_ends_once_its_job_has_with_or_without_the_controller() {
+fn a_node_with_no_server_shuts_down_after_its_job_with_or_without_the_controller() {
     let mut cluster = Cluster::start("--node-types small --set node.orphan_limit=2s");
     let machines = &cluster.machines;
     let begin = |name: &str| {

@@ -11,11 +11,11 @@ use crate::{
 };
 
 const WITH_SWAP: &str = "--memory 64MiB --disk 1GiB --set cluster.instance.swap.size=128MiB";
-const LINGER: &str = "echo $SNUGFIT_RUN_ID $PPID $$ > started; exec sleep 600";
+const RUN_UNTIL_ENDED: &str = "echo $SNUGFIT_RUN_ID $PPID $$ > started; exec sleep 600";
 
 /// A run whose task has started, with the run's id and the ids of the keeper and the task.
-fn lingering(rig: &Rig, options: &str) -> (Background, [String; 3]) {
-    let run = Background::of(&mut rig.script(options, LINGER));
+fn start_endless(rig: &Rig, options: &str) -> (Background, [String; 3]) {
+    let run = Background::of(&mut rig.script(options, RUN_UNTIL_ENDED));
     let ids: Vec<String> = rig.line_in("started").split(' ').map(str::to_owned).collect();
     fs::remove_file(rig.path().join("started")).expect("the task's file");
     (run, ids.try_into().expect("three ids"))
@@ -35,10 +35,10 @@ fn freeze(run_id: &str) {
 
 #[test]
 #[ignore = "needs root"]
-fn each_polite_signal_cleans_up() {
+fn sigint_and_sigterm_clean_up() {
     let (_swap, rig) = (sole_use_of_swap(), Rig::new());
     for signal in [Signal::INT, Signal::TERM] {
-        let (run, [id, _, task]) = lingering(&rig, &format!("--json {WITH_SWAP}"));
+        let (run, [id, _, task]) = start_endless(&rig, &format!("--json {WITH_SWAP}"));
         assert!(!cgroups_named(&id).is_empty());
         run.signal(signal);
         assert_eq!(run.wait().exits(128 + signal.as_raw()).states(), ["canceled"]);
@@ -49,7 +49,7 @@ fn each_polite_signal_cleans_up() {
 
 #[test]
 #[ignore = "needs root"]
-fn an_interrupt_while_a_volume_is_on_its_way_leaves_nothing() {
+fn an_interrupt_while_a_volume_is_being_created_leaves_nothing() {
     let rig = Rig::new();
     let run = Background::of(&mut rig.script("--set cloud.local.disk_delay=1h", "touch ran"));
     wait_until("the run's folder", || !rig.leftovers().is_empty());
@@ -63,9 +63,9 @@ fn an_interrupt_while_a_volume_is_on_its_way_leaves_nothing() {
 #[ignore = "needs root"]
 fn the_next_run_sweeps_a_killed_ones_frozen_task_mounts_swap_and_devices() {
     let (_swap, rig) = (sole_use_of_swap(), Rig::new());
-    let (run, [id, keeper, task]) = lingering(&rig, WITH_SWAP);
+    let (run, [id, keeper, task]) = start_endless(&rig, WITH_SWAP);
     freeze(&id);
-    // Stopped first, so that it cannot clean up when its keeper dies.
+    // The run is stopped first, so that it cannot clean up when its keeper dies.
     run.signal(Signal::STOP);
     kill_process(Pid::from_raw(keeper.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
     run.kill();
@@ -80,7 +80,7 @@ fn the_next_run_sweeps_a_killed_ones_frozen_task_mounts_swap_and_devices() {
 #[ignore = "needs root"]
 fn a_live_run_is_left_alone_by_others() {
     let rig = Rig::new();
-    let (first, [id, _, task]) = lingering(&rig, "--disk 1GiB");
+    let (first, [id, _, task]) = start_endless(&rig, "--disk 1GiB");
     let others = [(); 4].map(|()| Background::of(&mut rig.script("", "echo x > $TMPDIR/x")));
     for other in others {
         assert!(!other.wait().exits(0).stderr.contains("note:"));

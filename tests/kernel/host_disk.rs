@@ -1,4 +1,4 @@
-//! Sparse volumes promise more than a small disk has, and must never fill it.
+//! Sparse volumes can be larger than the disk that holds them, and must never fill it.
 
 use std::{
     fs::File,

@@ -47,7 +47,7 @@ fn a_kill_for_memory_ends_a_command_that_would_succeed_or_hang() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_commands_own_words_are_passed_on_and_get_it_more_if_it_fails() {
+fn a_commands_out_of_space_message_is_shown_and_gets_a_retry_with_more_if_it_fails() {
     let rig = Rig::new();
     let options = "--json --disk 1GiB --set task.retries=1";
     for (script, attempts) in
@@ -122,9 +122,9 @@ fn a_catalogs_local_disk_serves_as_scratch() {
 
 #[test]
 #[ignore = "needs root"]
-fn nobody_gets_plain_folders_and_one_line_that_says_so() {
+fn an_unprivileged_user_gets_plain_folders_and_one_line_that_says_so() {
     let rig = Rig::new();
-    // The build folder may be closed to other users.
+    // The build folder may be unreadable for other users.
     copy_snugfit(&rig.path().join("snugfit"));
     let as_nobody = "--reuid 65534 --regid 65534 --clear-groups ./snugfit run -- sh -ec";
     let script =

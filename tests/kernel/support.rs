@@ -16,16 +16,16 @@ use crate::common::wait::{poll, wait_until};
 
 pub(crate) const SNUGFIT: &str = env!("CARGO_BIN_EXE_snugfit");
 
-/// A current folder and a `TMPDIR` for runs. What a failed test leaves in them is swept.
+/// A current folder and a `TMPDIR` for runs. If the test fails, what its runs left there is swept.
 pub(crate) struct Rig(TempDir);
 
 /// A run in the background, which is killed if the test fails.
 pub(crate) struct Background(Option<Child>);
 
-/// What a finished command left.
+/// The status and output of a finished command.
 #[derive(Debug)]
 pub(crate) struct Outcome {
-    /// Nothing if a signal ended it.
+    /// `None` if a signal ended the process.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -34,7 +34,7 @@ pub(crate) struct Outcome {
 impl Rig {
     pub(crate) fn new() -> Self {
         assert!(geteuid().is_root(), "this test needs root");
-        // Unlike /tmp, this is never a tmpfs.
+        // Unlike /tmp, /var/tmp is never a tmpfs.
         let rig = Self(TempDir::new_in("/var/tmp").expect("a temporary folder"));
         fs::create_dir(rig.temp()).expect("a folder in it");
         for folder in [rig.path(), &rig.temp()] {
@@ -102,7 +102,7 @@ impl Rig {
         fs::write(self.path().join(name), "").expect("a file");
     }
 
-    /// Waits for a task to write a line to the file `name`, and gives it.
+    /// Waits for a task to write a line to the file `name`, and returns it.
     pub(crate) fn line_in(&self, name: &str) -> String {
         let read = || fs::read_to_string(self.path().join(name)).unwrap_or_default();
         wait_until(name, || read().ends_with('\n'));
@@ -114,7 +114,7 @@ impl Rig {
         let list =
             |folder: &Path| fs::read_dir(folder).expect("a folder").flatten().map(|e| e.path());
         let files = list(Path::new("/sys/block")).map(|device| device.join("loop/backing_file"));
-        // A swap area keeps its loop device.
+        // A swap area keeps its loop device, so swap needs no check of its own.
         let tables = files.chain(["/proc/self/mounts".into()]).flat_map(fs::read_to_string);
         let lines = tables.flat_map(|table| table.lines().map(str::to_owned).collect::<Vec<_>>());
         let folders = list(&self.temp()).map(|folder| folder.display().to_string());
@@ -124,7 +124,7 @@ impl Rig {
 
     #[track_caller]
     pub(crate) fn assert_nothing_is_left(&self) {
-        // A loop device goes a moment after its last user, which may be udev.
+        // A loop device is detached a moment after its last user, which may be udev, closes it.
         let gone = poll(|| self.leftovers().is_empty().then_some(()));
         assert!(gone.is_some(), "left: {:#?}", self.leftovers());
     }
@@ -148,7 +148,7 @@ impl Background {
         kill_process(Pid::from_child(child), signal).expect("the signal is sent");
     }
 
-    /// Kills it, and does not wait for its tasks to close its output.
+    /// Kills the run, and does not wait for its tasks to close its output.
     pub(crate) fn kill(self) {
         drop(self);
     }

@@ -1,4 +1,5 @@
-//! Swap serves the whole machine, so one test's tasks would use another's.
+//! A lock for tests that use swap. Swap serves the whole machine, so one test's tasks would use
+//! another's.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -10,7 +10,7 @@ use crate::{
 /// The fewest tasks that can be left without a node, and the lowest price for that. There is no
 /// answer if the minimum counts cannot be met.
 pub(crate) fn best(world: &World) -> Option<(u64, u64)> {
-    // They must hold with no task too, and so cannot count on a task's leave to use spot.
+    // The minimums must hold with no task too, so they cannot rely on a task that allows spot.
     search(&World { tasks: Vec::new(), ..world.clone() })?;
     search(world)
 }

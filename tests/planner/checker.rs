@@ -72,7 +72,7 @@ fn fits_and_is_priced(world: &World, nodes: &Nodes, machine: &Machine<'_>) {
     }
 }
 
-/// Some type fits `request`, but the limits allow neither a new node nor a seat on a planned one.
+/// Some type fits `request`, but the limits allow neither a new node nor a place on a planned one.
 fn has_to_wait(world: &World, plan: &Plan, fleet: &[(Machine<'_>, u64, u64)], request: &Request) {
     let alone = |machine: Machine<'_>| {
         Some(within_limits(world, &[fleet, &[(machine, machine.price(&[request])?, 1)]].concat()))

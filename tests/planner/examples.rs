@@ -74,7 +74,7 @@ fn free_nodes_are_as_few_as_can_be() {
 }
 
 #[test]
-fn a_node_limit_makes_dearer_and_larger_nodes_worth_buying() {
+fn a_node_limit_makes_costlier_and_larger_nodes_worth_buying() {
     let catalog = catalog(&[("small", 4, 8, 10), ("large", 96, 192, 400)]);
     let mut policy = Policy::default();
     policy.max_nodes = Some(10);

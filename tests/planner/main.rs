@@ -14,7 +14,7 @@ use std::panic;
 use snugfit::plan::Plan;
 use world::{Size, World};
 
-/// Runs `test` on so many worlds, and names the seed of one that fails.
+/// Runs `test` on `seeds` random worlds, and names the seed of one that fails.
 fn for_worlds(seeds: u64, size: Size, test: impl Fn(World) + panic::RefUnwindSafe) {
     let factor = std::env::var("SNUGFIT_TEST_SEEDS").map_or(1, |text| text.parse().unwrap());
     for seed in 0..seeds * factor {

@@ -48,7 +48,7 @@ pub(crate) fn counted(nodes: &[(Machine<'_>, u64, u64)], position: usize) -> u64
 }
 
 impl Machine<'_> {
-    /// The position of the count that it belongs to.
+    /// The position of the count that this machine belongs to.
     pub(crate) fn count(&self) -> Option<usize> {
         self.world.counted.iter().position(|names| names.contains(&self.node_type.name))
     }

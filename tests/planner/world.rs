@@ -17,7 +17,7 @@ pub(crate) struct World {
     pub tasks: Vec<Task>,
 }
 
-/// The most of everything in a world.
+/// The upper bounds of a random world.
 #[derive(Clone, Copy)]
 pub(crate) struct Size {
     pub types: usize,

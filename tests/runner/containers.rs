@@ -14,7 +14,7 @@ use crate::{
         programs::write_script,
         wait::{shell_until, wait_until},
     },
-    executors::keep_to_tes,
+    executors::conform_to_tes,
     mock::isolate,
     support::{Bench, IMAGE, NOBODY, assert_has, is_running, shell},
 };
@@ -28,14 +28,14 @@ fn call(bench: &Bench, program: &str, arguments: &[&str]) -> String {
 }
 
 /// Puts a shell script first on the bench's `PATH`, in place of `program`.
-fn stand_in(bench: &mut Bench, program: &str, script: &str) {
+fn fake_program(bench: &mut Bench, program: &str, script: &str) {
     fs::create_dir_all(bench.path("bin")).expect("a folder");
     write_script(&bench.path("bin").join(program), &format!("#!/bin/sh\n{script}"));
     let path = format!("{}:{}", bench.path("bin").display(), env!("PATH"));
     bench.environment.push(("PATH", path.into()));
 }
 
-/// Gives what `snugfit doctor` finds of the runtime.
+/// Returns `snugfit doctor`'s check of the runtime.
 fn doctor(bench: &Bench) -> Value {
     let runtime = bench.settings["runtime"].as_str().expect("a runtime");
     let mut doctor = bench.command(env!("CARGO_BIN_EXE_snugfit"));
@@ -53,7 +53,7 @@ fn doctor_starts_a_container(bench: &Bench) {
     assert_eq!(check["status"], "ok", "{check}");
 }
 
-/// With the image's files in the folder `image`.
+/// A bench for `runtime`, with the image's files in the folder `image`.
 fn bench_for(runtime: &str) -> Bench {
     isolate();
     let mut bench = Bench::new();
@@ -69,7 +69,7 @@ fn bench_for(runtime: &str) -> Bench {
     bench
 }
 
-/// With an empty store of its own, and the image in `image.tar`.
+/// A bench whose podman has an empty store of its own, with the image in `image.tar`.
 fn bare_podman() -> Bench {
     let mut bench = bench_for("podman");
     let [store, run, temp] = ["store", "run", "temp"].map(|name| json!(bench.path(name)));
@@ -96,7 +96,7 @@ fn containers(bench: &Bench) -> usize {
     call(bench, "podman", &["ps", "--all", "--quiet"]).lines().count()
 }
 
-/// Runs in the image, which a task's own paths leave as it is, and in the runner's cgroups.
+/// The task runs in the image, whose files its own paths do not hide, and in the runner's cgroups.
 fn the_container_is_the_images_and_within_the_tasks_limits(bench: &Bench) {
     let line = "cat own added; ! test -e /usr/bin/env && cat /proc/self/cgroup > /out/cgroup";
     let ended = bench.run(json!({
@@ -115,9 +115,9 @@ fn the_container_is_the_images_and_within_the_tasks_limits(bench: &Bench) {
 
 #[test]
 #[ignore = "needs root, podman, runc and busybox-static"]
-fn podman_keeps_to_tes() {
+fn podman_conforms_to_tes() {
     let bench = podman();
-    keep_to_tes(&bench);
+    conform_to_tes(&bench);
     the_container_is_the_images_and_within_the_tasks_limits(&bench);
     share::programs_count_the_tasks_cpus(&bench);
     assert_eq!(containers(&bench), 0);
@@ -148,7 +148,7 @@ fn podman_is_found_and_any_user_can_write_outputs() {
 
 #[test]
 #[ignore = "needs root, podman, runc and busybox-static"]
-fn a_container_that_runs_out_of_memory_is_told_from_one_that_is_killed() {
+fn a_container_that_runs_out_of_memory_is_distinguished_from_one_that_is_killed() {
     let bench = podman();
     fs::create_dir(bench.path("work")).expect("a folder");
     let complaints = |line: &str| {
@@ -178,7 +178,7 @@ fn docker_is_given_the_limits_and_asked_about_memory() {
         *OOMKilled*) echo "$VERDICT" ;;
         *) echo sha256:0 ;;
         esac"#;
-    stand_in(&mut bench, "docker", script);
+    fake_program(&mut bench, "docker", script);
     for verdict in [true, false] {
         bench.environment.push(("VERDICT", verdict.to_string().into()));
         let ended = bench.run(json!({}));
@@ -198,7 +198,7 @@ fn podman_needs_no_root() {
         "outputs": [{"path": "/out/x", "url": bench.path("data/x")}],
         "executors": [shell("cat /app/own /in/x > /out/x")],
     }));
-    bench.hand_over();
+    bench.give_to_nobody();
     let podman = |arguments: &[&str]| {
         let mut command = bench.command("podman");
         command.args(arguments).current_dir(bench.path("")).uid(NOBODY).gid(NOBODY);
@@ -246,11 +246,11 @@ fn the_container_of_a_killed_runner_is_cleaned_up() {
 
 #[test]
 #[ignore = "needs root, apptainer and busybox-static"]
-fn apptainer_keeps_to_tes() {
+fn apptainer_conforms_to_tes() {
     let mut bench = bench_for("apptainer");
     call(&bench, "apptainer", &["build", "data/image.sif", "image"]);
     bench.image = bench.path("data/image.sif").display().to_string();
-    keep_to_tes(&bench);
+    conform_to_tes(&bench);
     the_container_is_the_images_and_within_the_tasks_limits(&bench);
     share::programs_count_the_tasks_cpus(&bench);
     doctor_starts_a_container(&bench);
@@ -267,13 +267,13 @@ fn apptainer_keeps_to_tes() {
 #[test]
 #[ignore = "needs root, podman, runc and busybox-static"]
 fn podman_waits_for_a_registry() {
-    registry::trouble_is_waited_out_and_a_refusal_is_not(&mut bare_podman());
+    registry::transient_faults_are_retried_and_a_refusal_is_not(&mut bare_podman());
 }
 
 #[test]
 #[ignore = "needs root, apptainer and busybox-static"]
 fn apptainer_waits_for_a_registry() {
-    registry::trouble_is_waited_out_and_a_refusal_is_not(&mut bench_for("apptainer"));
+    registry::transient_faults_are_retried_and_a_refusal_is_not(&mut bench_for("apptainer"));
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn an_output_is_not_written_through_a_link() {
 }
 
 #[test]
-fn a_prefix_cannot_leave_a_step_upwards() {
+fn stripping_a_prefix_cannot_leave_a_parent_component() {
     let bench = Bench::new();
     let outputs = json!([{"path": "/o/x*/k", "path_prefix": "/o/x", "url": bench.path("data")}]);
     bench.stage_in(json!({"outputs": outputs})).exited(0);
@@ -92,7 +92,7 @@ fn a_prefix_cannot_leave_a_step_upwards() {
 }
 
 #[test]
-fn a_folder_that_keeps_turning_into_a_link_gives_nothing_away() {
+fn a_folder_that_keeps_turning_into_a_link_leaks_no_file() {
     let bench = Bench::new();
     bench.write("data/folder/key", "plain");
     bench.link("data/link", bench.path("secret"));

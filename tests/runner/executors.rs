@@ -11,7 +11,7 @@ use crate::{
     support::{Bench, assert_has, is_running, shell},
 };
 
-pub(crate) fn keep_to_tes(bench: &Bench) {
+pub(crate) fn conform_to_tes(bench: &Bench) {
     executors_share_volumes_and_streams(bench);
     exit_codes_are_true(bench);
     a_folder_at_its_own_path_is_used_in_place(bench);

@@ -29,7 +29,7 @@ fn check_times(bench: &Bench, folder: &str) {
     assert_eq!(["/s.bam", "/s.bam.bai"].map(time), [0, 86_400], "{folder}");
 }
 
-fn dating_server() -> std::net::SocketAddr {
+fn server_with_dates() -> std::net::SocketAddr {
     listen(|request| {
         let day = if request.line().contains("bai") { "Tue, 02" } else { "Mon, 01" };
         answer("200 OK", &dated(day), b"x")
@@ -38,20 +38,20 @@ fn dating_server() -> std::net::SocketAddr {
 
 #[test]
 fn a_download_has_its_sources_time() {
-    check_times(&Bench::new(), &format!("http://{}", dating_server()));
+    check_times(&Bench::new(), &format!("http://{}", server_with_dates()));
 }
 
 #[test]
 #[ignore = "needs root"]
 fn an_object_keeps_its_time() {
     isolate();
-    check_times(&s3_bench(dating_server()), "s3://box");
-    check_times(&gcs_and_azure_bench(dating_server()), "gs://box");
-    check_times(&gcs_and_azure_bench(dating_server()), "az://box");
+    check_times(&s3_bench(server_with_dates()), "s3://box");
+    check_times(&gcs_and_azure_bench(server_with_dates()), "gs://box");
+    check_times(&gcs_and_azure_bench(server_with_dates()), "az://box");
 }
 
 #[test]
-fn downloads_that_tell_no_time_are_all_as_old() {
+fn downloads_with_no_modification_time_all_get_the_same_one() {
     let (bench, address) = (Bench::new(), listen(|_| answer("200 OK", "", b"x")));
     let inputs =
         ["/i", "/deep/s"].map(|it| json!({"path": it, "url": format!("http://{address}")}));

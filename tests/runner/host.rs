@@ -9,16 +9,16 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    executors::keep_to_tes,
+    executors::conform_to_tes,
     support::{Bench, IMAGE, is_running, shell},
 };
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn bubblewrap_keeps_to_tes() {
+fn bubblewrap_conforms_to_tes() {
     let mut bench = Bench::new();
     bench.environment.push(("AWS_KEY", "hush".into()));
-    keep_to_tes(&bench);
+    conform_to_tes(&bench);
 }
 
 #[test]
@@ -92,14 +92,14 @@ fn nothing_that_an_executor_leaves_acts_outside() {
 
 #[test]
 #[ignore = "needs bubblewrap, root and user namespaces"]
-fn it_needs_no_root() {
+fn the_host_runtime_needs_no_root() {
     let bench = Bench::new();
     bench.give(json!({
         "inputs": [{"path": "/in/x", "content": "user "}],
         "outputs": [{"path": "/out/x", "url": bench.path("data/x")}],
         "executors": [shell("(cat /in/x; id -u) > /out/x; mkdir -p /a/b; chmod 0 /a")],
     }));
-    bench.hand_over();
+    bench.give_to_nobody();
     bench.run_without_root().exited(0);
     assert_eq!(bench.read("data/x"), "user 65534\n");
     assert!(bench.names("scratch").is_empty());

@@ -45,7 +45,7 @@ fn task(work: &str, inputs: &[(&str, String)], outputs: &[&str]) -> Value {
     })
 }
 
-/// With the inputs `s1.bam` and `in/s2.bam`, and the folder `index`.
+/// A task with the inputs `s1.bam` and `in/s2.bam`, and the folder `index`.
 fn local_task(bench: &Bench, script: &str, outputs: &[&str]) -> Value {
     bench.write(&format!("{WORK}/.command.sh"), script);
     bench.write(&format!("{WORK}/.command.run"), include_str!("nextflow/wrapper.sh"));
@@ -68,7 +68,7 @@ fn stored(bench: &Bench) -> Vec<String> {
     names.filter(|name| !name.starts_with(".command.") && name != ".exitcode").collect()
 }
 
-/// Stages a task round making these files, or folders if they end in a slash.
+/// Stages a task in, creates these files (or folders, if they end in a slash), and stages it out.
 fn make(bench: &Bench, task: Value, names: &[&str]) -> Ended {
     bench.stage_in(task).exited(0);
     for name in names.iter().chain(&DECLARED) {
@@ -84,7 +84,8 @@ fn make(bench: &Bench, task: Value, names: &[&str]) -> Ended {
 
 #[test]
 fn every_form_of_name_and_glob_is_stored() {
-    // Each has what is declared, what is stored, and what is made besides.
+    // Each case has the declared output, the files that must be stored, and other files that are
+    // made.
     let cases: [(&str, &[&str], &[&str]); 24] = [
         ("s.bam.{crai,csi,bai}", &["s.bam.bai", "s.bam.csi"], &["s.bam.tbi"]),
         ("{a,b/c}/*.txt", &["a/1.txt", "b/c/2.txt"], &["b/3.txt"]),

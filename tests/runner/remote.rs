@@ -16,7 +16,7 @@ use crate::{
     support::{Bench, assert_has, staged},
 };
 
-/// `answer` gets each request's head, and gives what follows `HTTP/1.1`.
+/// `answer` gets each request's head, and returns what follows `HTTP/1.1`.
 pub(crate) fn serve(mut answer: impl FnMut(&str) -> String + Send + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
     let address = listener.local_addr().expect("an address");
@@ -98,7 +98,7 @@ fn files_and_folders_go_to_s3_and_come_back() {
         {"path": "/out/*.txt", "path_prefix": "/out", "url": "https://box.s3.us-east-1.amazonaws.com/run2"},
     ]);
     bench.stage_in(json!({"outputs": outputs})).exited(0);
-    // Three parts, no two alike.
+    // The file is uploaded in three parts, no two alike.
     let large: Vec<u8> = (0..17_000_000_u32).map(|index| (index % 251) as u8).collect();
     bench.write(&staged("/out/deep/large"), &large);
     bench.write(&staged("/out/a b%20#.txt"), "odd");

@@ -21,7 +21,7 @@ use crate::{
     support::{Bench, Ended, staged},
 };
 
-/// Stages an attempt in, and makes its files. It is a retry if it has an `earlier` one's report.
+/// Stages an attempt in, and creates its files. With an `earlier` attempt's report, it is a retry.
 fn attempt(bench: &Bench, task: &Value, earlier: Option<&Value>, files: &[(&str, &str)]) {
     bench.give(task.clone());
     let mut job: Value = serde_json::from_str(&bench.read("job/job.json")).expect("a job");
@@ -53,7 +53,7 @@ fn a_retry_removes_what_the_failed_attempt_stored_and_nothing_else() {
     let files = ["/out/part.1", "/out/d/e/%41", "/out/shared", "/w/a/1.txt", "/rc"];
     attempt(&bench, &task, None, &files.map(|path| (path, "half")));
     let failed = bench.stage("out-after-failure");
-    // It may be the last.
+    // A failed attempt stores its outputs, because it may be the last.
     assert_eq!(bench.names("data/out"), ["d", "older", "part.1", "shared"]);
     bench.write("data/out/shared", "another task's");
 
@@ -127,7 +127,7 @@ fn a_record_too_long_for_the_report_stays_for_the_retry() {
 }
 
 #[test]
-fn a_record_leads_nowhere_but_below_the_outputs() {
+fn a_record_cannot_delete_anything_outside_the_outputs() {
     let bench = Bench::new();
     fs::create_dir(bench.path("data/other")).expect("a folder");
     let entry = |below: Value| json!({"output": 0, "below": below, "kind": "folder"});
@@ -213,7 +213,7 @@ fn a_bucket_keeps_no_object_or_part_of_an_earlier_attempt() {
             flags.1.store(true, Relaxed);
             return answer("503 Busy", "", b"");
         }
-        request.pass_on()
+        request.forward_to_moto()
     }));
     moto.put("out/older", "older");
     let task = json!({"outputs": [{"path": "/out", "url": "s3://box/out", "type": "DIRECTORY"}]});
@@ -255,11 +255,11 @@ fn a_bucket_keeps_no_object_or_part_of_an_earlier_attempt() {
 
 #[test]
 #[ignore = "needs root, and moto in SNUGFIT_TEST_PYTHON"]
-fn where_nothing_may_be_deleted_no_record_is_left_and_remains_fail_the_retry() {
+fn without_permission_to_delete_no_record_is_left_and_stale_outputs_fail_the_retry() {
     let moto = Moto::start();
     let bench = s3_bench(listen(|request| match request.line().starts_with("DELETE") {
         true => answer("403 Forbidden", "", b""),
-        false => request.pass_on(),
+        false => request.forward_to_moto(),
     }));
     let task = json!({"outputs": [{"path": "/out", "url": "s3://box/out", "type": "DIRECTORY"}]});
     attempt(&bench, &task, None, &[("/out/a", "half")]);
@@ -352,7 +352,7 @@ fn gcs_and_azure_keep_nothing_of_an_earlier_attempt() {
 }
 
 #[test]
-fn an_ignored_failure_keeps_no_later_result_from_its_place() {
+fn after_an_ignored_failure_an_output_still_replaces_its_input() {
     let bench = Bench::new();
     bench.write("data/table", "first");
     let files = json!([{"path": "/table", "url": bench.path("data/table")}]);

@@ -17,7 +17,7 @@ use crate::{
 const MOTO: &str = "127.0.0.1:5000";
 
 pub(crate) struct Request {
-    /// Its first line, and its headers.
+    /// The request line and the headers.
     pub head: String,
     pub body: Vec<u8>,
 }
@@ -31,13 +31,13 @@ impl Request {
         self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    /// Where the range that it asks for starts.
+    /// The start of the requested range.
     pub(crate) fn start(&self) -> Option<usize> {
         self.header("range")?.strip_prefix("bytes=")?.trim_end_matches('-').parse().ok()
     }
 
-    /// Moto's whole answer.
-    pub(crate) fn pass_on(&self) -> Vec<u8> {
+    /// Forwards the request to moto, and returns moto's whole answer.
+    pub(crate) fn forward_to_moto(&self) -> Vec<u8> {
         let (mut moto, mut answer) = (TcpStream::connect(MOTO).expect("moto"), Vec::new());
         let head = format!("{}\r\nconnection: close\r\n\r\n", self.head.replace('\n', "\r\n"));
         moto.write_all(&[head.as_bytes(), &self.body].concat()).expect("a request");
@@ -46,7 +46,7 @@ impl Request {
     }
 }
 
-/// Each connection has one request, and is closed after what `answer` gives.
+/// Starts a server. Each connection has one request, and is closed after the reply from `answer`.
 pub(crate) fn listen(answer: impl Fn(Request) -> Vec<u8> + Send + Sync + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
     let (address, answer) = (listener.local_addr().expect("an address"), Arc::new(answer));
@@ -91,12 +91,12 @@ pub(crate) fn breaking(request: &Request, headers: &str, content: &[u8], most: u
     whole
 }
 
-/// No two stretches of it are alike.
+/// Bytes in which a misplaced block differs from the right one.
 pub(crate) fn content(size: usize, seed: u8) -> Vec<u8> {
     (0..size).map(|index| (index % 251) as u8 ^ seed).collect()
 }
 
-/// It has the bucket `box`, in a network namespace with no way out.
+/// A moto server with the bucket `box`, in a network namespace with no route out.
 pub(crate) struct Moto(Child);
 
 impl Moto {
@@ -117,7 +117,8 @@ impl Moto {
         let head = format!(
             "{method} /box{rest} HTTP/1.1\nhost: {MOTO}\n{signed}\ncontent-length: {length}"
         );
-        let answer = String::from_utf8_lossy(&Request { head, body }.pass_on()).into_owned();
+        let answer =
+            String::from_utf8_lossy(&Request { head, body }.forward_to_moto()).into_owned();
         assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
         answer.split_once("\r\n\r\n").expect("a body").1.to_owned()
     }
@@ -134,7 +135,7 @@ impl Moto {
         self.keys_in("?list-type=2")
     }
 
-    /// The keys of the uploads in parts that have not ended.
+    /// The keys of the multipart uploads that are unfinished.
     pub(crate) fn uploads(&self) -> Vec<String> {
         self.keys_in("?uploads")
     }
@@ -167,7 +168,7 @@ pub(crate) fn s3_bench(address: SocketAddr) -> Bench {
     bench
 }
 
-/// With the Azure account `lab`.
+/// A bench for GCS and Azure Blob, with the Azure account `lab`.
 pub(crate) fn gcs_and_azure_bench(address: SocketAddr) -> Bench {
     let url = format!("http://{address}");
     let account = serde_json::json!({

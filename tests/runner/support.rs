@@ -16,7 +16,7 @@ use crate::common::{programs::copy_snugfit, wait::wait_until};
 pub(crate) const IMAGE: &str = "localhost/snugfit-test:1";
 pub(crate) const NOBODY: u32 = 65534;
 
-/// Its folder holds `job`, `scratch`, the allowed folder `data`, and `secret`, which is not allowed.
+/// A folder with `job`, `scratch`, the allowed folder `data`, and `secret`, which is not allowed.
 pub(crate) struct Bench {
     folder: TempDir,
     pub settings: Value,
@@ -108,15 +108,16 @@ impl Bench {
         self.finish(self.start(document))
     }
 
-    /// Gives the folder to [`NOBODY`], with a copy of snugfit: the build's folder may be closed.
-    pub(crate) fn hand_over(&self) {
+    /// Gives the folder to [`NOBODY`], with a copy of snugfit: that user may be unable to read the
+    /// build folder.
+    pub(crate) fn give_to_nobody(&self) {
         copy_snugfit(&self.path("snugfit"));
         let mut chown = self.command("chown");
         chown.arg("-R").arg(NOBODY.to_string()).arg(self.path(""));
         assert!(chown.status().expect("chown").success());
     }
 
-    /// Runs the job that was given before [`Self::hand_over`].
+    /// Runs the job that was given before [`Self::give_to_nobody`].
     pub(crate) fn run_without_root(&self) -> Ended {
         let mut command = self.command("env");
         command.arg(self.path("snugfit")).arg("runner").arg(self.path("job"));
@@ -180,7 +181,7 @@ impl Ended {
     }
 }
 
-/// Where a path of the task's is, between the stages.
+/// Where a task's path is on this machine, between the stages.
 pub(crate) fn staged(path: &str) -> String {
     format!("scratch/task/root{path}")
 }

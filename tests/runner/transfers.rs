@@ -34,7 +34,7 @@ fn fetched(bench: &Bench) -> Vec<u8> {
 }
 
 #[test]
-fn a_download_that_keeps_breaking_goes_on_where_it_broke() {
+fn a_download_that_keeps_breaking_resumes_where_it_broke() {
     for headers in [TAG, TIME, "etag: W/\"1\"\r\n", ""] {
         let (bench, whole, asked) =
             (Bench::new(), content(8 * MIB, 0), Arc::new(AtomicUsize::new(0)));
@@ -79,7 +79,7 @@ fn a_range_that_is_given_in_pieces_is_asked_for_to_its_end() {
 }
 
 #[test]
-fn a_refusal_is_waited_out_and_told_of_and_the_wait_can_be_canceled() {
+fn a_transient_refusal_is_retried_and_reported_and_the_wait_can_be_canceled() {
     let (bench, asked) = (Bench::new(), Arc::new(AtomicUsize::new(0)));
     let count = Arc::clone(&asked);
     let address = listen(move |_| match count.fetch_add(1, Relaxed) {
@@ -183,11 +183,11 @@ fn every_request_to_s3_outlasts_a_refusal_and_a_lost_answer() {
             }
             0 => answer("503 Slow Down", "", b""),
             1 if is_part || !request.line().contains("upload") => {
-                let mut whole = request.pass_on();
+                let mut whole = request.forward_to_moto();
                 whole.truncate(if whole.len() > 8 * MIB { 6 * MIB } else { 0 });
                 whole
             }
-            _ => request.pass_on(),
+            _ => request.forward_to_moto(),
         }
     }));
     let folder = |path| json!([{"path": path, "url": "s3://box/run", "type": "DIRECTORY"}]);
@@ -204,7 +204,7 @@ fn every_request_to_s3_outlasts_a_refusal_and_a_lost_answer() {
     bench.stage_in(json!({"inputs": folder("/in")})).exited(0);
     assert_eq!(bench.read(&staged("/in/small")), "small");
     assert!(fs::read(bench.path(&staged("/in/large"))).expect("a file") == large);
-    // No request was repeated for the sake of another.
+    // No request was repeated because another had failed.
     let tries = tries.lock().expect("a lock");
     assert!(tries.values().all(|&number| number <= 2), "{tries:#?}");
     assert!(tries.keys().any(|name| name.contains("continuation-token")), "{tries:#?}");

@@ -1,4 +1,4 @@
-//! `snugfit serve`, as its clients meet it.
+//! `snugfit serve`, tested through its API and commands.
 
 mod admin;
 #[path = "../common/mod.rs"]

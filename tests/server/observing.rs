@@ -11,7 +11,7 @@ use crate::{
     support::{Reply, Server, TASKS, shell_task},
 };
 
-/// By name and labels, without the common prefix.
+/// The samples, by name and labels, without the common prefix.
 fn metrics(server: &Server) -> BTreeMap<String, f64> {
     let reply = server.get("/metrics");
     assert!(reply.text.ends_with("# EOF\n"), "{reply:?}");
@@ -28,7 +28,7 @@ fn metrics_follow_tasks_nodes_money_and_requests() {
     let launched = r#"events_total{kind="node-launched"}"#;
     let empty = metrics(&server);
     assert_eq!([empty[launched], empty["longest_wait_seconds"], empty["buying"]], [0.0, 0.0, 1.0]);
-    server.await_imagined_node(&server.create(&shell_task("small", "true")));
+    server.await_dry_run_node(&server.create(&shell_task("small", "true")));
     let mut huge = shell_task("huge", "true");
     huge["resources"]["cpu_cores"] = 9999.into();
     server.await_state(&server.create(&huge), "SYSTEM_ERROR");
@@ -65,7 +65,7 @@ fn the_json_log_is_one_object_a_line_with_ids_as_fields() {
         "--dry-run --catalog aws --log-format json --log-level debug --set scale.batch_window=0s",
     );
     let id = server.create(&shell_task("two\nlines", "true"));
-    server.await_imagined_node(&id);
+    server.await_dry_run_node(&id);
     server.cancel(&id);
     assert!(server.end(Signal::TERM).unwrap().success());
     let lines: Vec<Value> =

@@ -1,4 +1,4 @@
-//! Who is let in, and the limits on what they send.
+//! Authentication, and the limits on what clients send.
 
 mod slow_readers;
 
@@ -20,7 +20,7 @@ use crate::support::{Reply, Server, Setup, TASKS, assert_has, shell_task};
 const DRY_RUN: &str = "--dry-run --catalog aws";
 
 #[test]
-fn by_default_it_listens_on_loopback_with_a_private_token_that_lasts() {
+fn by_default_the_server_listens_on_loopback_with_a_private_token_that_lasts() {
     let mut server = Server::dry_run();
     let help = server.setup.snugfit().args(["serve", "--help"]).output().unwrap();
     assert_has(&String::from_utf8(help.stdout).unwrap(), &["127.0.0.1:8000]"]);
@@ -59,7 +59,7 @@ fn the_token_is_a_bearer_token_or_a_basic_password() {
 }
 
 #[test]
-fn every_route_but_healthz_wants_the_token() {
+fn every_route_but_healthz_requires_the_token() {
     let server = Server::dry_run();
     let description = server.get("/api/v1/openapi.json").ok();
     for (path, operations) in description["paths"].as_object().unwrap() {
@@ -91,7 +91,7 @@ fn no_auth_is_for_loopback_and_its_own_names_only() {
 }
 
 #[test]
-fn beyond_loopback_it_wants_tls_or_leave_to_do_without() {
+fn beyond_loopback_the_server_requires_tls_or_plain_http() {
     let exposed = |options: &str, address: &str| {
         let mut setup = Setup::new(&format!("{DRY_RUN} {options}"));
         setup.listen = address.to_owned();

@@ -12,9 +12,10 @@ use crate::{
 
 /// `tail` keeps the whole of a line that never ends, and `wc` succeeds without it.
 const KILL_IN_A_PIPE: &str = "head -c 300M /dev/zero | tail -n 1 | wc -c";
-/// As Cromwell's script does, it keeps the command's status in `rc` and exits with 0.
+/// Like Cromwell's script, this keeps the command's status in `rc` and exits with 0.
 const CROMWELL: &str = "cd /call; (eval \"$COMMAND\") 2> stderr; echo $? > rc";
-/// As Nextflow's does, it keeps the streams and the status in files, and exits with that status.
+/// Like Nextflow's script, this keeps the streams and the status in files, and exits with that
+/// status.
 const NEXTFLOW: &str = "cd /work; (eval \"$COMMAND\") 2> .command.err; \
     status=$?; printf $status > .exitcode; exit $status";
 
@@ -53,7 +54,7 @@ fn nextflows(server: &Server, command: &str) -> Value {
     wrapped(server, NEXTFLOW, "/work", &[".exitcode", ".command.err"], command)
 }
 
-/// Waits for the task's end, and gives its log.
+/// Waits for the task's end, and returns its log.
 #[track_caller]
 fn ends(server: &Server, id: &str, state: &str, attempts: u32) -> Value {
     let log = server.await_state(id, state)["logs"][0].clone();
@@ -65,7 +66,7 @@ fn stored(server: &Server, name: &str) -> String {
     fs::read_to_string(server.setup.path("data").join(name)).expect(name).trim().to_owned()
 }
 
-/// Both streams of a command.
+/// Runs a command, and returns its standard output and standard error.
 fn said(server: &Server, line: &str) -> String {
     let mut command = server.setup.snugfit();
     let Output { stdout, stderr, .. } =
@@ -141,7 +142,7 @@ fn a_jvms_default_heap_and_one_large_allocation_are_retried_with_more() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn a_tasks_words_count_wherever_it_writes_them_but_only_if_it_fails() {
+fn an_out_of_memory_message_counts_wherever_it_is_written_but_only_if_the_task_fails() {
     let server = server("--set task.retries=1 --set cloud.local.isolate=false");
     let fails = "echo 'Error: cannot allocate vector of size 9 Gb' >&2; seq 9000 >&2; exit 4";
     let mut declared = asking(0.2, 0.25, fails);
@@ -242,7 +243,7 @@ fn what_its_kind_has_used_never_takes_the_default_disk_from_a_task() {
         fs::write(gate, "").unwrap();
         ends(&server, &id, "COMPLETE", 1);
     }
-    // The siblings' node has a scratch that would do.
+    // Waits for the siblings' node to go, since its scratch would be large enough in any case.
     poll(|| (server.get("/api/v1/overview").ok()["nodes"] == 0).then_some(())).unwrap();
     ends(&server, &create("fallocate -l 3G /tmp/a"), "COMPLETE", 1);
 }

@@ -31,12 +31,12 @@ pub(crate) struct Setup {
     pub listen: String,
 }
 
-/// Dropping it cancels its tasks and stops it, so that nothing is left on the machine.
+/// Dropping a server cancels its tasks and stops it, so that nothing is left on the machine.
 pub(crate) struct Server {
     pub setup: Setup,
-    /// It stays the same over restarts.
+    /// The URL stays the same over restarts.
     pub url: String,
-    /// Empty under `--no-auth`.
+    /// The token is empty under `--no-auth`.
     pub token: String,
     pub http: Client,
     child: Option<Child>,
@@ -96,7 +96,7 @@ impl Setup {
         server
     }
 
-    /// Asserts that it will not start, and gives what it said.
+    /// Asserts that the server refuses to start, and returns its error.
     #[track_caller]
     pub(crate) fn refusal(&self) -> String {
         let mut child = self.serve().stderr(Stdio::piped()).spawn().expect("snugfit starts");
@@ -115,17 +115,18 @@ impl Server {
         Setup::new(line).start()
     }
 
-    /// One that needs nothing of the machine. Its tasks get a place on imagined nodes and stay there.
+    /// A server that needs nothing of the machine. Its tasks are placed on dry-run nodes, and never
+    /// start.
     pub(crate) fn dry_run() -> Self {
         Self::start("--dry-run --catalog aws --allow-path data --set scale.batch_window=0s")
     }
 
-    /// One that runs tasks, which needs bubblewrap.
+    /// A server that runs tasks, which needs bubblewrap.
     pub(crate) fn on_host() -> Self {
         Self::start("--runtime host --allow-path data --set scale.batch_window=0s")
     }
 
-    /// Starts it again, with the same folder and port. If it is running, it is stopped first.
+    /// Starts the server with the same folder and port. A running server is stopped first.
     pub(crate) fn restart(&mut self) {
         self.end(Signal::TERM);
         let url_file = self.setup.path("state/url");
@@ -163,12 +164,12 @@ impl Server {
         self.child.as_ref().expect("a server that is running").id()
     }
 
-    /// Its host and port.
+    /// The server's host and port.
     pub(crate) fn address(&self) -> &str {
         self.url.split_once("://").expect("a URL").1
     }
 
-    /// All that it has written to standard error, over all its starts.
+    /// All that the server has written to standard error, over all its starts.
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.setup.path("log")).unwrap_or_default()
     }
@@ -192,7 +193,7 @@ impl Server {
         Reply::to(self.request(Method::POST, path).json(body))
     }
 
-    /// Creates a task and gives its id.
+    /// Creates a task and returns its id.
     #[track_caller]
     pub(crate) fn create(&self, task: &Value) -> String {
         self.post(TASKS, task).ok()["id"].as_str().expect("an id").to_owned()
@@ -208,7 +209,7 @@ impl Server {
         self.get(&format!("{TASKS}/{id}?view={view}")).ok()
     }
 
-    /// Waits until a task is in `state`, and gives its FULL view. Any other end is a failure.
+    /// Waits until a task is in `state`, and returns its FULL view. Any other end is a failure.
     #[track_caller]
     pub(crate) fn await_state(&self, id: &str, state: &str) -> Value {
         let is_settled = |task: &Value| task["state"] == state || has_ended(task);
@@ -218,9 +219,9 @@ impl Server {
         task
     }
 
-    /// Waits until a dry run has a node for a task, which stays QUEUED. Gives its FULL view.
+    /// Waits until a dry run has a node for a task, which stays QUEUED. Returns its FULL view.
     #[track_caller]
-    pub(crate) fn await_imagined_node(&self, id: &str) -> Value {
+    pub(crate) fn await_dry_run_node(&self, id: &str) -> Value {
         let has_one = |task: &Value| task["logs"].to_string().contains("would run on");
         let is_settled = |task: &Value| has_one(task) || has_ended(task);
         poll(|| Some(self.task(id, "FULL")).filter(is_settled));
@@ -229,7 +230,7 @@ impl Server {
         task
     }
 
-    /// It must not panic, since the test may be panicking already.
+    /// A request that cannot panic, for use in `drop` while the test may be panicking already.
     fn try_asking(&self, method: Method, path: &str) -> Option<Value> {
         self.request(method, path).send().ok()?.json().ok()
     }
@@ -286,7 +287,7 @@ impl Reply {
         Self { status, headers, text: response.text().expect("a whole body") }
     }
 
-    /// Asserts a 200, and gives its JSON.
+    /// Asserts a 200, and returns its JSON.
     #[track_caller]
     pub(crate) fn ok(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.text);

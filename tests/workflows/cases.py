@@ -16,7 +16,7 @@ def write_texts(rig: Rig) -> list[str]:
 
 
 def run_cromwell(rig: Rig, workflow: str, inputs: dict[str, Any], status: int = 0) -> Any:
-    """Gives the workflow's metadata."""
+    """Returns the workflow's metadata."""
     rig.copy(f"wdl/{workflow}.wdl", "workflow.wdl")
     rig.write("inputs.json", json.dumps(inputs))
     (rig.work / "cromwell.jar").symlink_to(rig.tool / "share/cromwell/cromwell.jar")

@@ -1,4 +1,4 @@
-"""Every call of py-tes, which throws on any field or state that it does not know. For 0.4.2 and 1.x alike."""
+"""Every call of py-tes, which throws on any field or state that it does not know. Runs on 0.4.2 and 1.x."""
 
 import os
 import time

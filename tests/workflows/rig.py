@@ -32,7 +32,7 @@ S3_ENVIRONMENT = {
     "SNAKEMAKE_STORAGE_S3_SECRET_KEY": "testing",
     "SNAKEMAKE_STORAGE_S3_ENDPOINT_URL": S3,
 }
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Rig:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             check=False,
         )
         assert done.returncode == status, f"{argv} ended with {done.returncode}:\n{done.stdout[-8000:]}"
@@ -81,7 +81,7 @@ class Rig:
         assert len(states) >= at_least and set(states) == {"COMPLETE"}, states
 
     def objects(self, suffix: str) -> list[str]:
-        """What the objects with such names hold."""
+        """The contents of the objects whose names end in `suffix`."""
         keys = re.findall("<Key>(.*?)</Key>", self.ask_s3("GET", ""))
         return sorted(self.ask_s3("GET", f"/{key}") for key in keys if key.endswith(suffix))
 
@@ -127,7 +127,7 @@ def running(snugfit: Path, tools: Path, name: str, folder: Path, needs_s3: bool)
 def daemon(argv: list[Any], port: int, environment: dict[str, str], log: Path) -> Iterator[None]:
     with log.open("w") as output, subprocess.Popen(argv, env=environment, stdout=output, stderr=output) as process:
         try:
-            deadline = time.monotonic() + PATIENCE_SECONDS
+            deadline = time.monotonic() + TIMEOUT_SECONDS
             while not is_listening(port):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)

@@ -27,13 +27,13 @@ def snakemake(folder: Path) -> None:
     storage = "snakemake-storage-plugin-s3==0.3.6"
     # The executor imports six without declaring it.
     venv(folder, "snakemake==9.27.2", "snakemake-executor-plugin-tes==0.1.3", storage, "six")
-    # Each of its tasks installs the storage plugin again.
+    # Each of Snakemake's tasks installs the storage plugin again.
     pip(folder, "download", "--no-deps", "--dest", folder / "wheels", storage)
     (folder / "pip.conf").write_text(f"[install]\nno-index = yes\nno-deps = yes\nfind-links = {folder}/wheels\n")
 
 
 def cwl_tes(folder: Path) -> None:
-    # One of its dependencies builds only with the 2to3 of an old setuptools.
+    # A dependency of cwl-tes builds only with the 2to3 of an old setuptools.
     conda(folder, "python=3.8", "pip", "setuptools<58", "wheel")
     pip(folder, "install", "--no-build-isolation", "cwl-tes==0.3.0")
 

@@ -14,7 +14,7 @@ use crate::{
     support::{Outcome, Sandbox, assert_has},
 };
 
-/// Tells the ids of its keeper and of itself.
+/// Writes the process ids of the task's keeper and of the task.
 const STARTED: &str = "echo $PPID $$ > started";
 
 fn pid(text: &str) -> Pid {
@@ -34,7 +34,7 @@ fn wait(run: Child) -> Outcome {
     run.wait_with_output().expect("snugfit ends").into()
 }
 
-/// Spawns a run whose task does [`STARTED`], and gives it with its keeper and its task.
+/// Spawns a run whose task does [`STARTED`]. Returns the run, the keeper and the task.
 fn spawn(sandbox: &Sandbox, command: &mut Command) -> (Child, Pid, Pid) {
     let run = command.spawn().expect("snugfit starts");
     let read = || fs::read_to_string(sandbox.path().join("started")).unwrap_or_default();
@@ -45,7 +45,7 @@ fn spawn(sandbox: &Sandbox, command: &mut Command) -> (Child, Pid, Pid) {
 }
 
 fn start(sandbox: &Sandbox, first: &str) -> (Child, Pid, Pid) {
-    // The task runs until it is ended. Its sleeps are short because a trap waits for the current one.
+    // The task runs until it is ended. Its sleeps are short, because a trap waits for them.
     let script = format!("{first}; {STARTED}; for _ in $(seq 6000); do sleep 0.1; done");
     spawn(sandbox, command(sandbox, "--json -- sh -c").arg(script))
 }
@@ -58,12 +58,12 @@ fn what_a_task_leaves_running_is_ended_with_it() {
 }
 
 #[test]
-fn a_polite_signal_lets_tasks_tidy_up_and_still_gives_the_report() {
-    for polite in [Signal::INT, Signal::TERM] {
+fn sigint_or_sigterm_lets_tasks_clean_up_and_still_gives_the_report() {
+    for request in [Signal::INT, Signal::TERM] {
         let sandbox = sandbox();
         let (run, _, task) = start(&sandbox, "trap 'echo tidied; exit' TERM");
-        signal(&run, polite);
-        let outcome = wait(run).exits(128 + polite.as_raw());
+        signal(&run, request);
+        let outcome = wait(run).exits(128 + request.as_raw());
         assert_eq!(of_tasks(&outcome, "state"), ["canceled"]);
         assert_has(&outcome.stderr, &["tidied"]);
         assert!(!is_alive(task));
@@ -149,7 +149,7 @@ fn links_and_look_alikes_are_not_swept() {
 }
 
 #[test]
-fn a_command_is_ended_at_its_time_limit_however_it_takes_that() {
+fn a_command_fails_at_its_time_limit_even_if_it_then_exits_with_zero() {
     let sandbox = sandbox();
     let mut run = command(&sandbox, "--time-limit 1s -- sh -c");
     let outcome = Outcome::of(run.arg("trap 'exit 0' TERM; sleep infinity & wait")).exits(124);

@@ -15,11 +15,11 @@ const POLICY: &str = "The server's policy";
 
 fn under(policy: &Value) -> Rig {
     let rig = rig_with(&["cluster.name=lab", "cloud.aws.key_pair=lab"]);
-    rig.mock().tell("policy", json!({"of": "user", "policy": policy}));
+    rig.mock().send("policy", json!({"of": "user", "policy": policy}));
     rig
 }
 
-/// Those whose JSON holds these words.
+/// The checks whose JSON contains `words`.
 fn checks(adapter: &mut Adapter, words: &str) -> Vec<Value> {
     let all: Vec<Value> =
         serde_json::from_value(adapter.ok(&json!({"method": "checks"}))).expect("a list");
@@ -32,7 +32,7 @@ fn faults(adapter: &mut Adapter) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs root and Python"]
-fn the_documented_policy_allows_everything_and_holds_nothing_spare() {
+fn the_documented_policy_allows_every_call_and_has_no_unused_permission() {
     let policy = documented_policy(POLICY);
     let mut rig = under(&policy);
     assert_eq!(faults(&mut rig.adapter), Vec::<Value>::new());
@@ -62,7 +62,7 @@ fn each_missing_permission_is_named_with_its_cure() {
     for action in ["iam:PassRole", "ec2:ModifyVolume", "ec2:DescribeSubnets", "pricing:GetProducts"]
     {
         let lacking: Value = whole.to_string().replace(action, "none:Nothing").parse().unwrap();
-        rig.mock().tell("policy", json!({"of": "user", "policy": lacking}));
+        rig.mock().send("policy", json!({"of": "user", "policy": lacking}));
         let faults = faults(&mut rig.adapter);
         let names_it = |it: &Value| it["cure"].as_str().is_some_and(|cure| cure.contains(action));
         assert!(!faults.is_empty() && faults.iter().all(names_it), "{action}: {faults:?}");
@@ -98,7 +98,7 @@ fn the_documented_configuration_takes_credentials_from_the_named_profile_alone()
     let start = |profile: &str| {
         let mut command = Adapter::command("aws");
         command.env("AWS_SHARED_CREDENTIALS_FILE", &keys).arg("--config").arg(&config);
-        // The mock fails the test if it is sent these.
+        // The mock fails the test if a request is signed with these keys.
         command.env("AWS_ACCESS_KEY_ID", "AKIDOTHER").env("AWS_SECRET_ACCESS_KEY", "other");
         for (key, value) in [("endpoint", &*url), ("metadata_endpoint", &url), ("profile", profile)]
         {

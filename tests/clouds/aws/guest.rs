@@ -15,9 +15,9 @@ fn machine(node_type: &str) -> (Rig, Value) {
     let mut rig = Rig::paid("aws");
     rig.adapter.ok(&with(launch(1, node_type), scratch(9, 100)));
     let device = rig.volume(9).device;
-    rig.mock().tell("guest", json!({"node": "n1"}));
-    rig.mock().tell("retag", json!({"snugfit-cluster": null, "snugfit-standalone": "default"}));
-    rig.mock().tell("policy", json!({"of": "role", "policy": documented_policy(POLICY)}));
+    rig.mock().send("guest", json!({"node": "n1"}));
+    rig.mock().send("retag", json!({"snugfit-cluster": null, "snugfit-standalone": "default"}));
+    rig.mock().send("policy", json!({"of": "role", "policy": documented_policy(POLICY)}));
     (rig, device)
 }
 
@@ -31,7 +31,7 @@ fn enlarge(device: &Value, gib: u64) -> Value {
 
 #[test]
 #[ignore = "needs root and Python"]
-fn a_machine_grows_its_own_disks_out_of_any_servers_sight() {
+fn a_machine_grows_its_own_disks_and_no_server_lists_them() {
     for node_type in ["m5.large", "m4.large"] {
         let (mut rig, first) = machine(node_type);
         rig.adapter.ok(&enlarge(&first, 150));
@@ -42,14 +42,14 @@ fn a_machine_grows_its_own_disks_out_of_any_servers_sight() {
         assert_eq!([9, 1].map(|id| rig.volume(id).size_gib), [150, 64]);
         assert_eq!(calls(&rig, "CreateVolume")[0]["key"], "ASIDMOCKROLE");
         assert_eq!(rig.adapter.list(), (vec![], vec![]));
-        rig.mock().tell("destroy", json!({"node": "n1"}));
+        rig.mock().send("destroy", json!({"node": "n1"}));
         rig.assert_holds(&[], &[]);
     }
 }
 
 #[test]
 #[ignore = "needs root and Python"]
-fn a_volume_that_cannot_be_tied_to_the_machine_is_deleted_and_the_policy_holds_nothing_spare() {
+fn a_volume_that_would_outlive_the_machine_is_deleted_and_the_policy_has_no_unused_permission() {
     let (mut rig, first) = machine("m5.large");
     rig.adapter.ok(&enlarge(&first, 150));
     rig.adapter.ok(&attach(1));
@@ -61,7 +61,7 @@ fn a_volume_that_cannot_be_tied_to_the_machine_is_deleted_and_the_policy_holds_n
 
 #[test]
 #[ignore = "needs root and Python"]
-fn a_volume_is_attached_once_the_cause_of_many_refusals_is_mended() {
+fn a_volume_is_attached_once_the_cause_of_many_refusals_is_fixed() {
     let (mut rig, _) = machine("m5.large");
     rig.mock().inject("attach", "denied", 4);
     for _ in 0..4 {
@@ -83,17 +83,17 @@ fn another_machines_volume_is_not_enlarged() {
 #[ignore = "needs root and Python"]
 fn a_missing_role_is_named_and_a_short_lived_one_is_renewed() {
     let (mut rig, first) = machine("m5.large");
-    rig.mock().tell("role", json!({"lasts": null}));
+    rig.mock().send("role", json!({"lasts": null}));
     assert_eq!(rig.adapter.ok(&json!({"method": "is_interrupted"})), false);
     assert_refused(rig.adapter.ask(&attach(1)), "denied", "instance profile");
 
     let loads = |rig: &Rig| {
         rig.mock().requests().iter().filter(|it| it.target.ends_with("credentials/node")).count()
     };
-    rig.mock().tell("role", json!({"lasts": 120}));
+    rig.mock().send("role", json!({"lasts": 120}));
     rig.adapter.ok(&enlarge(&first, 150));
     let before = loads(&rig);
-    rig.mock().tell("role", json!({"lasts": 3600}));
+    rig.mock().send("role", json!({"lasts": 3600}));
     rig.adapter.ok(&attach(1));
     assert_eq!(loads(&rig), before + 1);
 }

@@ -44,7 +44,7 @@ fn every_setting_reaches_the_launch() {
 
 #[test]
 #[ignore = "needs root and Python"]
-fn by_default_a_node_is_closed_and_cannot_outspend_its_price() {
+fn by_default_a_node_requires_imdsv2_and_buys_no_cpu_credits() {
     let mut rig = rig_with(&["cloud.aws.subnets=none", "cloud.aws.boot_disk=8"]);
     rig.adapter.ok(&launch(1, "t3.large"));
     let call = &calls(&rig, "RunInstances")[0];
@@ -81,7 +81,7 @@ fn a_gpu_node_gets_its_own_image_and_takes_that_images_volumes_with_it() {
 
 #[test]
 #[ignore = "needs root and Python"]
-fn a_faulty_setting_is_named_and_bars_no_type() {
+fn a_faulty_setting_is_named_and_rules_out_no_type() {
     let mut rig = Rig::paid("aws");
     for (setting, words) in [
         ("cloud.aws.image=ami-0000dead", "is not an image in eu-west-1"),
@@ -129,7 +129,7 @@ fn a_launch_that_is_accepted_and_then_ended_gives_the_reason() {
         (2, "Server.InsufficientInstanceCapacity", "capacity", "as it started"),
         (3, "Client.InvalidKMSKey.InvalidState", "invalid", "KMS key"),
     ] {
-        rig.mock().tell("doom", json!({"reason": reason}));
+        rig.mock().send("fail_next", json!({"reason": reason}));
         assert_refused(rig.adapter.ask(&rig.launch_with_volumes(node)), kind, words);
     }
     rig.assert_holds(&[], &[]);
@@ -139,7 +139,7 @@ fn a_launch_that_is_accepted_and_then_ended_gives_the_reason() {
 #[ignore = "needs root and Python"]
 fn a_node_that_is_not_listed_yet_is_neither_gone_nor_launched_again() {
     let mut rig = Rig::paid("aws");
-    rig.mock().tell("set", json!({"lag": 100}));
+    rig.mock().send("set", json!({"lag": 100}));
     for settings in [&[][..], &["cloud.aws.key_pair=changed"]] {
         set(&mut rig, settings);
         rig.adapter.ok(&json!({"method": "hurry"}));
@@ -154,7 +154,7 @@ fn a_node_that_is_not_listed_yet_is_neither_gone_nor_launched_again() {
 
 #[test]
 #[ignore = "needs root and Python"]
-fn a_launch_that_is_throttled_at_every_try_of_its_turn_takes_another() {
+fn a_launch_that_is_throttled_at_every_retry_is_queued_again() {
     let mut rig = Rig::paid("aws");
     rig.mock().inject("launch", "throttled", 4);
     rig.adapter.ok(&rig.launch(1));

@@ -1,4 +1,5 @@
-//! The AWS adapter. The mock holds every request, and its signature, to what botocore would send.
+//! The AWS adapter. The mock compares every request, and its signature, with what botocore would
+//! send.
 
 mod checks;
 mod guest;
@@ -17,7 +18,7 @@ crate::contract::paid_suite!("aws");
 
 const PAGE: &str = include_str!("../../../docs/reference/aws.md");
 
-/// The adapter has these settings besides the mock's.
+/// A rig whose adapter has these settings besides the mock's.
 fn rig_with(settings: &[&str]) -> Rig {
     let mut rig = Rig::paid("aws");
     set(&mut rig, settings);
@@ -28,9 +29,9 @@ fn set(rig: &mut Rig, settings: &[&str]) {
     rig.restart(&settings.iter().flat_map(|&setting| ["--set", setting]).collect::<Vec<_>>());
 }
 
-/// The parameters of each such call, in botocore's terms.
+/// The parameters of each call of `action`, as botocore names them.
 fn calls(rig: &Rig, action: &str) -> Vec<Value> {
-    rig.mock().ask("calls", json!({"action": action}))
+    rig.mock().query("calls", json!({"action": action}))
 }
 
 #[track_caller]
@@ -52,7 +53,7 @@ fn documented_policy(heading: &str) -> Value {
 
 /// Each `Sid Action` of the policy that no call has needed.
 fn unused(rig: &Rig, policy: &Value) -> Vec<String> {
-    let used: BTreeSet<String> = rig.mock().ask("grants", json!({}));
+    let used: BTreeSet<String> = rig.mock().query("grants", json!({}));
     let text = |value: &Value| value.as_str().expect("text").to_owned();
     let statements = policy["Statement"].as_array().expect("statements").iter();
     let granted = statements.flat_map(|statement| {

@@ -42,8 +42,8 @@ fn a_node_lives_its_whole_life_on_moto() {
     assert_eq!(moto.state(), Default::default());
 }
 
-/// All but the concurrent repeats, which need the client tokens that moto ignores. One moto serves
-/// them all, since it is slow to start.
+/// Runs the whole contract but for concurrent repeats, which need the client tokens that moto
+/// ignores. The cases share one moto, which is slow to start.
 #[test]
 #[ignore = "needs root, Python and moto"]
 fn the_contract_of_every_cloud_holds_on_moto() {
@@ -62,7 +62,7 @@ fn the_contract_of_every_cloud_holds_on_moto() {
         rig.restart(&["--store-id", &format!("store{number}")]);
         clause(&mut rig);
         for node in rig.mock().state().nodes {
-            rig.mock().tell("destroy", json!({"node": node.name}));
+            rig.mock().send("destroy", json!({"node": node.name}));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Reading prices, and `snugfit catalog refresh`. The mock's prices.py lists the traps.
+//! Reading prices, and `snugfit catalog refresh`. The mock's prices.py lists the misleading
+//! entries.
 
 use std::{
     fs,
@@ -38,21 +39,22 @@ fn prices_are_those_of_plain_linux_in_the_subnets_zones() {
         ("t3.large", "burstable", json!(true)),
         ("g5.12xlarge", "gpus", json!(4000)),
         ("g6f.large", "gpus", json!(125)),
-        // 75 GB, in decimal.
+        // AWS lists this disk as 75 decimal GB.
         ("m5d.large", "local_disk", json!(69 * GIB)),
         ("m5d.large", "max_data_disks", json!(25)),
         ("d2.xlarge", "local_disk", json!(0)),
     ] {
         assert_eq!(node_type(name).get(field), Some(&expected), "{name}: {field}");
     }
-    // A refresh changes what a plan may choose from only by what is on sale.
+    // A refresh keeps each type's class, so it changes a plan's choices only by what is on sale.
     let class = |row: &str| row.rsplit(',').next().filter(|it| !it.is_empty()).map(str::to_owned);
     for row in include_str!("../../../src/catalog/data/aws.csv").lines().skip(1) {
         let fresh = named(&prices["node_types"], row.split(',').next().unwrap());
         let built_in = class(row).unwrap_or("general".to_owned());
         assert!(fresh.is_null() || fresh["class"] == built_in, "{row} became {fresh}");
     }
-    // Sold only in another zone; priced at nothing; a Mac.
+    // These are left out: one is sold only in another zone, one has a price of zero, and one is a
+    // Mac.
     for name in ["c5.large", "c5.xlarge", "mac2.metal"] {
         assert_eq!(*node_type(name), Value::Null);
     }
@@ -65,7 +67,7 @@ fn prices_are_those_of_plain_linux_in_the_subnets_zones() {
 
 #[test]
 #[ignore = "needs root and Python"]
-fn a_refresh_serves_its_own_region_alone_and_outlasts_a_failed_one() {
+fn a_refresh_applies_only_to_its_region_and_survives_a_failed_one() {
     let (mock, home) = (Mock::start("aws"), TempDir::new().unwrap());
     let snugfit = |line: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_snugfit"));

@@ -25,7 +25,7 @@ fn a_volume_is_usable_while_it_optimizes_but_cannot_be_enlarged_again() {
 fn an_enlargement_that_fails_later_says_why_and_does_not_spoil_the_next() {
     let mut rig = Rig::paid("aws");
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("doom", json!({"reason": "The disk is on fire"}));
+    rig.mock().send("fail_next", json!({"reason": "The disk is on fire"}));
     assert_refused(rig.adapter.ask(&enlarge(1, 200)), "invalid", "on fire");
     rig.adapter.ok(&enlarge(1, 200));
     rig.assert_size(1, 200);
@@ -46,10 +46,10 @@ fn sizes_keep_to_the_volume_type() {
 #[ignore = "needs root and Python"]
 fn volumes_of_a_launch_that_was_not_watched_are_known_by_their_devices() {
     let mut rig = Rig::paid("aws");
-    rig.mock().tell("set", json!({"delay": 100}));
+    rig.mock().send("set", json!({"delay": 100}));
     rig.adapter.ok(&json!({"method": "hurry"}));
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("set", json!({"delay": 0}));
+    rig.mock().send("set", json!({"delay": 0}));
     rig.mock().advance(100);
     assert!(calls(&rig, "CreateTags").is_empty());
     rig.assert_holds(&[1], &[1, 2]);
@@ -75,7 +75,7 @@ fn a_volume_that_was_deleted_can_be_made_again_though_its_token_is_spent() {
 fn a_volume_on_someone_elses_machine_is_left_there() {
     let mut rig = Rig::paid("aws");
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("tag", json!({"name": rig.node(1).name, "tags": {}}));
+    rig.mock().send("tag", json!({"name": rig.node(1).name, "tags": {}}));
     assert_refused(rig.adapter.ask(&delete_volume(1)), "invalid", "not this cluster's");
     assert!(rig.volume(1).node.is_some());
 }

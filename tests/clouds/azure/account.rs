@@ -42,11 +42,11 @@ fn server_actions(with_options: bool) -> BTreeSet<String> {
 }
 
 fn grant(rig: &Rig, actions: &BTreeSet<String>) {
-    rig.mock().tell("grant", json!({"roles": [{"actions": actions, "notActions": []}]}));
+    rig.mock().send("grant", json!({"roles": [{"actions": actions, "notActions": []}]}));
 }
 
 fn used(rig: &Rig) -> BTreeSet<String> {
-    rig.mock().ask("used_actions", json!({}))
+    rig.mock().query("used_actions", json!({}))
 }
 
 /// The subjects of the checks that fail, each with its problem and cure.
@@ -65,7 +65,7 @@ fn assert_one_fault(adapter: &mut Adapter, words: &str) {
     assert!(matches!(&faults[..], [(_, text)] if text.contains(words)), "{faults:?}");
 }
 
-/// It has the mock's settings, but chooses its own credential.
+/// An adapter that has the mock's settings, but chooses its own credential.
 fn adapter_with(rig: &Rig, variables: &[(&str, &str)]) -> Adapter {
     let mut command = Adapter::command("azure");
     let settings = rig.mock().connection.settings.iter();
@@ -102,7 +102,7 @@ fn the_servers_roles_are_all_that_it_uses_and_no_more() {
 fn the_standalone_role_is_all_that_a_guest_uses_and_no_more() {
     let (mut rig, actions) = (rig(&EVERY_OPTION[3..]), role("snugfit standalone"));
     rig.adapter.ok(&rig.launch(1));
-    rig.mock().tell("guest", json!({"node": "n1"}));
+    rig.mock().send("guest", json!({"node": "n1"}));
     grant(&rig, &actions);
     let device = rig.adapter.ok(&guest_attach(1, 32));
     rig.adapter.ok(&guest_enlarge(&device, 64));
@@ -117,7 +117,7 @@ fn checks_name_each_missing_permission() {
     let mut rig = rig(&EVERY_OPTION);
     for action in server_actions(true) {
         let roles = json!([{"actions": ["microsoft.*"], "notActions": [action]}]);
-        rig.mock().tell("grant", json!({"roles": roles}));
+        rig.mock().send("grant", json!({"roles": roles}));
         let faults = faults(&mut rig.adapter);
         let subjects = faults.iter().map(|(subject, _)| subject).filter(|it| *it != "quota");
         assert_eq!(subjects.collect::<Vec<_>>(), [&action]);
@@ -143,7 +143,7 @@ fn checks_give_the_cure_for_each_wrong_setting() {
         assert_one_fault(&mut rig.adapter, cure);
     }
     configure(&mut rig, &[]);
-    rig.mock().tell("azure", json!({"cpu_quota": 0}));
+    rig.mock().send("azure", json!({"cpu_quota": 0}));
     assert_one_fault(&mut rig.adapter, "no cpus are left");
 }
 
@@ -183,7 +183,7 @@ fn the_clis_token_is_asked_for_once() {
 #[ignore = "needs root, Python and the provider's published models"]
 fn a_secret_or_a_federated_token_signs_in_and_is_never_shown() {
     let (rig, folder) = (rig(&[]), TempDir::new().expect("a folder"));
-    let [authority, certificate]: [String; 2] = rig.mock().ask("entra", json!({}));
+    let [authority, certificate]: [String; 2] = rig.mock().query("entra", json!({}));
     let file = folder.path().join("token");
     fs::write(&file, "right").expect("a file");
     let adapter = |proof| {
@@ -204,10 +204,10 @@ fn a_secret_or_a_federated_token_signs_in_and_is_never_shown() {
 fn a_link_to_another_origin_is_not_followed() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    // The mock itself, by another name, so that a request would be seen.
+    // The other origin is the mock under another host name, so that a request to it would be seen.
     let elsewhere = rig.mock().connection.url.replace("127.0.0.1", "localhost");
-    rig.mock().tell("azure", json!({"links_to": elsewhere}));
-    rig.mock().tell("set", json!({"page_size": 1}));
+    rig.mock().send("azure", json!({"links_to": elsewhere}));
+    rig.mock().send("set", json!({"page_size": 1}));
     for request in [json!({"method": "list"}), delete_node(1)] {
         assert_eq!(kind(&rig.adapter.ask(&request)), "outcome_unknown");
     }

@@ -30,8 +30,8 @@ fn disks_left_in_another_zone_are_made_again() {
 #[ignore = "needs root, Python and the provider's published models"]
 fn a_machine_that_cannot_be_read_yet_is_not_made_again() {
     let mut rig = rig(&[]);
-    rig.mock().tell("set", json!({"lag": 100}));
-    rig.mock().tell("azure", json!({"lags_on_reads": true}));
+    rig.mock().send("set", json!({"lag": 100}));
+    rig.mock().send("azure", json!({"lags_on_reads": true}));
     rig.adapter.ok(&rig.launch(1));
     assert_eq!(kind(&rig.adapter.ask(&rig.launch(1))), "outcome_unknown");
     rig.mock().advance(101);
@@ -41,16 +41,16 @@ fn a_machine_that_cannot_be_read_yet_is_not_made_again() {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn a_failure_that_no_one_saw_is_listed_and_then_told_to_the_repeat() {
+fn an_unobserved_failed_launch_is_listed_and_its_repeat_gets_the_error() {
     let mut rig = rig(&[]);
-    rig.mock().tell("set", json!({"delay": 600}));
+    rig.mock().send("set", json!({"delay": 600}));
     for (node, code) in [(1, "ZonalAllocationFailed"), (2, "InternalOperationError")] {
-        rig.mock().tell("doom", json!({"verb": "launch", "code": code}));
+        rig.mock().send("fail_next", json!({"verb": "launch", "code": code}));
         rig.adapter.send(&rig.launch(node));
         await_request(&rig, "launch", node as usize - 1);
         rig.restart(&[]);
     }
-    rig.mock().tell("set", json!({"delay": 0}));
+    rig.mock().send("set", json!({"delay": 0}));
     rig.mock().advance(600);
     rig.assert_holds(&[1, 2], &[]);
     let refusal = rig.adapter.ask(&rig.launch(1)).expect_err("a refusal");
@@ -63,7 +63,7 @@ fn a_failure_that_no_one_saw_is_listed_and_then_told_to_the_repeat() {
 #[ignore = "needs root, Python and the provider's published models"]
 fn an_internal_failure_moves_on_to_the_next_offer() {
     let mut rig = rig(&[]);
-    rig.mock().tell("doom", json!({"verb": "launch", "code": "InternalOperationError"}));
+    rig.mock().send("fail_next", json!({"verb": "launch", "code": "InternalOperationError"}));
     assert_eq!(kind(&rig.adapter.ask(&rig.launch_with_volumes(1))), "capacity");
     rig.assert_holds(&[], &[]);
 }
@@ -73,7 +73,7 @@ fn an_internal_failure_moves_on_to_the_next_offer() {
 fn a_late_repeat_spares_a_running_machine_whose_last_change_failed() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
-    rig.mock().tell("doom", json!({"verb": "attach", "code": "InternalDiskManagementError"}));
+    rig.mock().send("fail_next", json!({"verb": "attach", "code": "InternalDiskManagementError"}));
     assert_eq!(kind(&rig.adapter.ask(&attach(1, 1, 32))), "outcome_unknown");
     rig.adapter.ok(&rig.launch(1));
     rig.assert_holds(&[1], &[1]);
@@ -84,9 +84,9 @@ fn a_late_repeat_spares_a_running_machine_whose_last_change_failed() {
 fn a_failed_deletion_is_not_called_done_and_a_stray_boot_disk_is_found() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
-    rig.mock().tell("doom", json!({"verb": "delete-node", "code": "InternalOperationError"}));
+    rig.mock().send("fail_next", json!({"verb": "delete-node", "code": "InternalOperationError"}));
     assert_eq!(kind(&rig.adapter.ask(&delete_node(1))), "outcome_unknown");
-    rig.mock().tell("leave_boot_disks", json!({}));
+    rig.mock().send("leave_boot_disks", json!({}));
     rig.adapter.ok(&delete_node(1));
     assert_eq!(rig.adapter.list(), (vec![1], vec![]));
     rig.adapter.ok(&delete_node(1));
@@ -100,10 +100,10 @@ fn a_deletion_is_waited_for_as_azure_asks_unless_hurried() {
     rig.adapter.ok(&rig.launch(1));
     rig.adapter.ok(&rig.launch(2));
     // Time is the input here: the mock fails any poll that comes before its `Retry-After` of 1 s.
-    rig.mock().tell("set", json!({"delay": 1.5}));
+    rig.mock().send("set", json!({"delay": 1.5}));
     rig.adapter.ok(&delete_node(1));
     rig.assert_holds(&[2], &[]);
-    rig.mock().tell("set", json!({"delay": 600}));
+    rig.mock().send("set", json!({"delay": 600}));
     rig.adapter.ok(&json!({"method": "hurry"}));
     rig.adapter.ok(&delete_node(2));
     rig.assert_holds(&[2], &[]);
@@ -115,7 +115,7 @@ fn a_deletion_is_waited_for_as_azure_asks_unless_hurried() {
 #[ignore = "needs root, Python and the provider's published models"]
 fn a_quota_comes_with_its_figure_and_a_spot_ceiling_has_five_decimals() {
     let mut rig = rig(&[]);
-    rig.mock().tell("azure", json!({"cpu_quota": 3}));
+    rig.mock().send("azure", json!({"cpu_quota": 3}));
     let spot = json!({"market": SPOT, "max_spot_price": 41_239});
     rig.adapter.ok(&with(rig.launch(1), spot.clone()));
     assert_eq!(sent(&rig, "launch")[0]["properties"]["billingProfile"]["maxPrice"], 0.04123);
@@ -140,7 +140,7 @@ fn each_size_gets_an_image_that_it_can_boot() {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn a_wrong_setting_bars_no_type_and_loses_no_node() {
+fn a_wrong_setting_rules_out_no_type_and_loses_no_node() {
     let mut rig = rig(&[]);
     for (setting, cause) in [
         ("cloud.azure.subnet=none", "cloud.azure.subnet is not set"),

@@ -24,11 +24,12 @@ fn assert_has(prices: &Value, size: &str, expected: Value) {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn sizes_and_prices_are_read_past_their_traps() {
+fn sizes_and_prices_are_read_and_misleading_rows_are_skipped() {
     let mut rig = rig(&[]);
-    rig.mock().tell("set", json!({"page_size": 7}));
+    rig.mock().send("set", json!({"page_size": 7}));
     let prices = rig.adapter.ok(&json!({"method": "prices"}));
-    // Left out: those barred from the region or from both zones, unpriced, unlisted or Promo.
+    // Sizes are left out if they are restricted in the region or in both zones, unpriced, unlisted
+    // or Promo.
     let names = entries(&prices, "node_types").iter().filter_map(|it| it["name"].as_str());
     assert_eq!(
         names.collect::<Vec<_>>().join(" ").replace("Standard_", ""),

@@ -29,13 +29,13 @@ fn live_resize_never_crosses_4_tib() {
     rig.assert_size(1, 4096);
     rig.assert_size(3, 8192);
     assert_eq!(kind(&rig.adapter.ask(&enlarge(9, 64))), "not_found");
-    rig.mock().tell("retag", json!({"snugfit-cluster": null}));
+    rig.mock().send("retag", json!({"snugfit-cluster": null}));
     assert_eq!(kind(&rig.adapter.ask(&enlarge(2, 64))), "not_found");
 }
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn an_older_size_that_refuses_a_live_resize_leaves_attaching() {
+fn an_older_size_that_refuses_a_live_resize_can_still_attach() {
     let mut rig = rig(&[LIVE_RESIZE]);
     rig.adapter.ok(&with(launch(1, "Standard_D2_v3"), scratch(1, 32)));
     assert_eq!(kind(&rig.adapter.ask(&enlarge(1, 64))), "unsupported");
@@ -44,7 +44,7 @@ fn an_older_size_that_refuses_a_live_resize_leaves_attaching() {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn premium_v2_is_given_a_zone_and_has_no_wall() {
+fn premium_v2_is_given_a_zone_and_can_be_enlarged_past_4_tib() {
     let premium = "scratch.volume_type=PremiumV2_LRS";
     let mut rig = rig(&[premium, LIVE_RESIZE]);
     rig.adapter.ok(&with(rig.launch(1), scratch(1, 100)));
@@ -75,7 +75,7 @@ fn two_processes_that_attach_at_once_lose_no_disk() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
     // Time is the input here: the two changes overlap only if each takes a while.
-    rig.mock().tell("set", json!({"delay": 0.3}));
+    rig.mock().send("set", json!({"delay": 0.3}));
     let mut other = Adapter::of("azure", rig.mock(), &[]);
     other.list();
     other.send(&attach(1, 2, 32));
@@ -91,21 +91,22 @@ fn two_processes_that_attach_at_once_lose_no_disk() {
 fn a_failed_attachment_is_not_taken_for_a_success_by_its_repeat() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("doom", json!({"verb": "attach", "code": "InternalDiskManagementError"}));
+    rig.mock().send("fail_next", json!({"verb": "attach", "code": "InternalDiskManagementError"}));
     assert_eq!(rig.adapter.settle(&attach(1, 3, 32)), Ok(Value::Null));
     assert_eq!((sent(&rig, "attach").len(), sent(&rig, "detach").len()), (2, 1));
 
-    rig.mock().tell("doom", json!({"verb": "attach", "code": "DiskAttachNotAllowed"}));
+    rig.mock().send("fail_next", json!({"verb": "attach", "code": "DiskAttachNotAllowed"}));
     assert_eq!(kind(&rig.adapter.ask(&attach(1, 4, 32))), "invalid");
     rig.assert_holds(&[1], &[1, 2, 3]);
 }
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn a_disk_whose_making_failed_is_made_again() {
+fn a_disk_whose_creation_failed_is_created_again() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
-    rig.mock().tell("doom", json!({"verb": "create-volume", "code": "InternalOperationError"}));
+    rig.mock()
+        .send("fail_next", json!({"verb": "create-volume", "code": "InternalOperationError"}));
     assert_eq!(rig.adapter.settle(&attach(1, 1, 32)), Ok(Value::Null));
     assert_eq!(sent(&rig, "create-volume").len(), 2);
     rig.assert_holds(&[1], &[1]);
@@ -117,7 +118,7 @@ fn a_machines_allowance_of_changes_runs_out_and_returns() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch(1));
     // The allowance refills with time, so a slow run would otherwise never use it up.
-    rig.mock().tell("stop_clock", json!({}));
+    rig.mock().send("stop_clock", json!({}));
     for id in 1..=6 {
         rig.adapter.ok(&attach(1, id, 32));
         assert_eq!(rig.adapter.ok(&locate(1, id)), json!({"AzureLun": 0}));
@@ -136,7 +137,7 @@ fn a_machines_allowance_of_changes_runs_out_and_returns() {
 fn a_guest_adds_disks_that_go_with_its_machine_and_that_no_server_sweeps_up() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&with(rig.launch_with_volumes(1), json!({"zone": "2"})));
-    rig.mock().tell("guest", json!({"node": "n1"}));
+    rig.mock().send("guest", json!({"node": "n1"}));
     let unset =
         ["cloud.region=none", "cloud.azure.subscription=none", "cloud.azure.credential=auto"];
     configure(&mut rig, &unset);

@@ -18,8 +18,8 @@ pub(crate) fn a_node_comes_with_its_scratch_and_swap_and_goes_with_all_its_volum
     rig.assert_holds(&[], &[]);
 }
 
-/// Takes a node through its life, making each change with `make`.
-pub(super) fn live(rig: &mut Rig, mut make: impl FnMut(&mut Rig, &Value)) {
+/// Takes a node through its lifecycle, making each change with `make`.
+pub(super) fn run_lifecycle(rig: &mut Rig, mut make: impl FnMut(&mut Rig, &Value)) {
     make(rig, &rig.launch_with_volumes(1));
     rig.assert_holds(&[1], &[1, 2]);
     make(rig, &attach(1, 3, 32));
@@ -34,9 +34,9 @@ pub(super) fn live(rig: &mut Rig, mut make: impl FnMut(&mut Rig, &Value)) {
     rig.assert_holds(&[], &[]);
 }
 
-/// Repeats the request until it is settled, which must be for the good.
+/// Repeats the request until its outcome is known, and asserts that it succeeded.
 #[track_caller]
-pub(super) fn see_through(rig: &mut Rig, request: &Value) {
+pub(super) fn repeat_until_done(rig: &mut Rig, request: &Value) {
     if request["method"].as_str().is_some_and(|method| method.starts_with("delete")) {
         rig.delete(request);
     } else {
@@ -45,18 +45,18 @@ pub(super) fn see_through(rig: &mut Rig, request: &Value) {
 }
 
 pub(crate) fn repeats_change_nothing(rig: &mut Rig) {
-    live(rig, |rig, request| (0..3).for_each(|_| see_through(rig, request)));
+    run_lifecycle(rig, |rig, request| (0..3).for_each(|_| repeat_until_done(rig, request)));
 }
 
 pub(crate) fn concurrent_repeats_change_nothing(rig: &mut Rig) {
-    live(rig, |rig, request| {
+    run_lifecycle(rig, |rig, request| {
         let is_deletion = request["method"].as_str().is_some_and(|name| name.starts_with("delete"));
         for answer in rig.adapter.together(&[request.clone(), request.clone(), request.clone()]) {
             let is_harmless = matches!(kind(&answer), "ok" | "throttled" | "outcome_unknown");
             let is_gone = is_deletion && kind(&answer) == "not_found";
             assert!(is_harmless || is_gone, "{request}: {answer:?}");
         }
-        see_through(rig, request);
+        repeat_until_done(rig, request);
     });
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn volumes_are_attached_to_one_node_at_once(rig: &mut Rig) {
     let requests = [1, 2, 3].map(|id| attach(1, id, 32));
     for (request, answer) in requests.iter().zip(rig.adapter.together(&requests)) {
         if matches!(kind(&answer), "throttled" | "outcome_unknown") {
-            see_through(rig, request);
+            repeat_until_done(rig, request);
         } else {
             assert_eq!(answer, Ok(Value::Null));
         }

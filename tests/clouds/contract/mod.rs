@@ -73,12 +73,12 @@ macro_rules! paid_suite {
             ids_start_again_with_a_new_state_folder
             listings_are_paged_and_may_lag
             a_node_that_a_listing_misses_is_deleted_whole_or_not_at_all
-            another_clusters_things_are_untouched
-            untagged_things_are_untouched
+            another_clusters_resources_are_untouched
+            untagged_resources_are_untouched
             volumes_are_located_as_the_guest_knows_them
-            a_spent_ration_of_enlargements_is_unsupported_until_it_returns
+            enlarging_past_the_daily_limit_is_unsupported_until_the_limit_resets
             a_volume_past_the_attachment_limit_is_refused_and_not_leaked
-            a_node_that_is_taken_back_leaves_nothing
+            a_preempted_node_leaves_nothing
             a_stopped_node_is_not_left_to_bill
             slow_changes_are_waited_for
             a_guest_sees_its_spot_notice
@@ -87,9 +87,9 @@ macro_rules! paid_suite {
             lost_replies_change_nothing_twice
             a_launch_cut_off_by_a_crash_is_finished_by_its_repeat
             refused_launches_are_typed_by_remedy_and_leave_nothing
-            throttling_and_server_errors_are_outlasted
+            throttling_and_server_errors_are_retried
             endless_throttling_is_reported_as_such
-            bad_credentials_bar_no_type_and_lose_no_node
+            bad_credentials_rule_out_no_type_and_lose_no_node
             a_refused_attachment_is_not_leaked
         }
         crate::contract::tests! { #[$attribute] $rig, commands:
@@ -117,13 +117,13 @@ pub(crate) struct Rig {
 
 /// How a command ended.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct Outcome {
     pub status: Option<i32>,
     pub out: String,
     pub err: String,
 }
 
-impl Ran {
+impl Outcome {
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
         assert_eq!(self.status, Some(0), "{self:?}");
@@ -163,20 +163,20 @@ impl Rig {
     }
 
     /// Runs another command against the mock, in a home folder that starts empty.
-    pub(crate) fn run(&self, subcommand: &[&str], arguments: &[&str]) -> Ran {
+    pub(crate) fn run(&self, subcommand: &[&str], arguments: &[&str]) -> Outcome {
         let mut command = adapter::against(self.mock(), subcommand, self.cloud, arguments);
         let output = command.env("HOME", self.home.path()).current_dir(&self.home).output();
         let output = output.expect("snugfit");
         let [out, err] =
             [output.stdout, output.stderr].map(|it| String::from_utf8(it).expect("text"));
-        Ran { status: output.status.code(), out, err }
+        Outcome { status: output.status.code(), out, err }
     }
 
     pub(crate) fn launch(&self, node: u64) -> Value {
         adapter::launch(node, &self.sample.x86_type)
     }
 
-    /// With 128 GiB of scratch as volume 1, and 16 GiB of swap as volume 2.
+    /// A launch with 128 GiB of scratch as volume 1, and 16 GiB of swap as volume 2.
     pub(crate) fn launch_with_volumes(&self, node: u64) -> Value {
         with(with(self.launch(node), scratch(1, 128)), json!({"swap": volume(2, 16)}))
     }
@@ -193,7 +193,7 @@ impl Rig {
         volumes.find(|volume| volume.tags["snugfit-id"] == format!("v{id}")).expect("the volume")
     }
 
-    /// Both by the adapter's listing and by what the cloud really holds.
+    /// Checks both the adapter's listing and what the mock really holds.
     #[track_caller]
     pub(crate) fn assert_holds(&mut self, nodes: &[u64], volumes: &[u64]) {
         assert_eq!(self.adapter.list(), (nodes.to_vec(), volumes.to_vec()));
@@ -211,7 +211,7 @@ impl Rig {
         }
     }
 
-    /// A deletion has worked if the thing is gone, whoever removed it.
+    /// A deletion has succeeded if the resource is gone, whoever removed it.
     #[track_caller]
     pub(crate) fn delete(&mut self, request: &Value) {
         let answer = self.adapter.settle(request);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Rig,
-    any::{live, see_through},
+    any::{repeat_until_done, run_lifecycle},
 };
 use crate::adapter::{
     SPOT, attach, delete_node, delete_volume, enlarge, kind, launch, locate, scratch, with,
@@ -47,14 +47,14 @@ pub(crate) fn spot_nodes_other_zones_and_both_architectures_are_launched(rig: &m
 }
 
 pub(crate) fn repeats_from_a_new_process_change_nothing(rig: &mut Rig) {
-    live(rig, |rig, request| {
-        see_through(rig, request);
+    run_lifecycle(rig, |rig, request| {
+        repeat_until_done(rig, request);
         rig.restart(&[]);
-        see_through(rig, request);
+        repeat_until_done(rig, request);
     });
 }
 
-/// As `snugfit down` must.
+/// `snugfit down` relies on this.
 pub(crate) fn a_new_state_folder_finds_and_deletes_what_the_cluster_left(rig: &mut Rig) {
     rig.adapter.ok(&rig.launch_with_volumes(1));
     rig.adapter.ok(&attach(1, 3, 32));
@@ -92,7 +92,7 @@ pub(crate) fn ids_start_again_with_a_new_state_folder(rig: &mut Rig) {
 }
 
 pub(crate) fn listings_are_paged_and_may_lag(rig: &mut Rig) {
-    rig.mock().tell("set", json!({"page_size": 2, "lag": 100}));
+    rig.mock().send("set", json!({"page_size": 2, "lag": 100}));
     let ids = [1, 2, 3, 4, 5];
     let requests = ids.map(|id| with(rig.launch(id), scratch(id, 32)));
     for _ in 0..2 {
@@ -103,28 +103,29 @@ pub(crate) fn listings_are_paged_and_may_lag(rig: &mut Rig) {
     rig.assert_holds(&ids, &ids);
 }
 
-/// Its boot disk is still listed, and is not to be taken for one that was left behind.
+/// The node's boot disk is still listed, and must not be mistaken for an orphan.
 pub(crate) fn a_node_that_a_listing_misses_is_deleted_whole_or_not_at_all(rig: &mut Rig) {
     rig.adapter.ok(&rig.launch(1));
-    rig.mock().tell("miss", json!({"node": "n1"}));
+    rig.mock().send("miss", json!({"node": "n1"}));
     let before = rig.mock().state();
     rig.restart(&["--store-id", "other1"]);
     rig.delete(&delete_node(1));
     assert!([before, Default::default()].contains(&rig.mock().state()));
 }
 
-pub(crate) fn another_clusters_things_are_untouched(rig: &mut Rig) {
-    things_are_untouched(rig, json!({"snugfit-cluster": "default-2"}));
+pub(crate) fn another_clusters_resources_are_untouched(rig: &mut Rig) {
+    resources_are_untouched(rig, json!({"snugfit-cluster": "default-2"}));
 }
 
-pub(crate) fn untagged_things_are_untouched(rig: &mut Rig) {
-    things_are_untouched(rig, json!({"snugfit-cluster": null, "snugfit-id": null}));
+pub(crate) fn untagged_resources_are_untouched(rig: &mut Rig) {
+    resources_are_untouched(rig, json!({"snugfit-cluster": null, "snugfit-id": null}));
 }
 
-/// They are made by the adapter and then retagged, so they have the very names that it would use.
-fn things_are_untouched(rig: &mut Rig, tags: Value) {
+/// The adapter creates the resources, which are then retagged, so they have exactly the names that
+/// it would use.
+fn resources_are_untouched(rig: &mut Rig, tags: Value) {
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("retag", tags);
+    rig.mock().send("retag", tags);
     rig.restart(&[]);
     let before = rig.mock().state();
     assert_eq!(rig.adapter.list(), (vec![], vec![]));
@@ -148,7 +149,7 @@ pub(crate) fn volumes_are_located_as_the_guest_knows_them(rig: &mut Rig) {
     assert!(rig.adapter.ask(&locate(1, 9)).is_err());
 }
 
-pub(crate) fn a_spent_ration_of_enlargements_is_unsupported_until_it_returns(rig: &mut Rig) {
+pub(crate) fn enlarging_past_the_daily_limit_is_unsupported_until_the_limit_resets(rig: &mut Rig) {
     rig.adapter.ok(&rig.launch_with_volumes(1));
     let allowed = rig.sample.enlargements.unwrap_or(6);
     for count in 1..=allowed {
@@ -165,17 +166,17 @@ pub(crate) fn a_spent_ration_of_enlargements_is_unsupported_until_it_returns(rig
 pub(crate) fn a_volume_past_the_attachment_limit_is_refused_and_not_leaked(rig: &mut Rig) {
     rig.adapter.ok(&rig.launch(1));
     let (ids, beyond): (Vec<u64>, _) = ((1..=rig.sample.max_volumes).collect(), 999);
-    ids.iter().for_each(|&id| see_through(rig, &attach(1, id, 32)));
+    ids.iter().for_each(|&id| repeat_until_done(rig, &attach(1, id, 32)));
     let answer = rig.adapter.ask(&attach(1, beyond, 32));
     assert!(matches!(kind(&answer), "invalid" | "unsupported"), "{answer:?}");
     rig.delete(&delete_volume(beyond));
     rig.assert_holds(&[1], &ids);
 }
 
-pub(crate) fn a_node_that_is_taken_back_leaves_nothing(rig: &mut Rig) {
+pub(crate) fn a_preempted_node_leaves_nothing(rig: &mut Rig) {
     rig.adapter.ok(&with(rig.launch_with_volumes(1), json!({"market": SPOT})));
     rig.adapter.ok(&attach(1, 3, 32));
-    rig.mock().tell("destroy", json!({"node": "n1"}));
+    rig.mock().send("destroy", json!({"node": "n1"}));
     rig.assert_holds(&[], &[]);
     assert_eq!(kind(&rig.adapter.ask(&attach(1, 4, 32))), "not_found");
     rig.delete(&delete_volume(4));
@@ -183,10 +184,11 @@ pub(crate) fn a_node_that_is_taken_back_leaves_nothing(rig: &mut Rig) {
     rig.assert_holds(&[], &[]);
 }
 
-/// Its disks still bill, so either listing deletes it or it is listed for the sweep to delete.
+/// A stopped node's disks are still billed. So the listing must either delete the node, or include
+/// it for the sweep to delete.
 pub(crate) fn a_stopped_node_is_not_left_to_bill(rig: &mut Rig) {
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("stop", json!({"node": "n1"}));
+    rig.mock().send("stop", json!({"node": "n1"}));
     for node in rig.adapter.list().0 {
         rig.delete(&delete_node(node));
     }
@@ -195,7 +197,7 @@ pub(crate) fn a_stopped_node_is_not_left_to_bill(rig: &mut Rig) {
 
 pub(crate) fn slow_changes_are_waited_for(rig: &mut Rig) {
     // Time is the input here: no change is finished when it is accepted.
-    rig.mock().tell("set", json!({"delay": 0.15}));
+    rig.mock().send("set", json!({"delay": 0.15}));
     rig.adapter.ok(&rig.launch_with_volumes(1));
     rig.adapter.ok(&attach(1, 3, 32));
     let attached = rig.volume(3);
@@ -206,16 +208,16 @@ pub(crate) fn slow_changes_are_waited_for(rig: &mut Rig) {
     }
     rig.adapter.ok(&delete_volume(3));
     rig.adapter.ok(&delete_node(1));
-    // A deletion that the cloud has taken on for good need not be waited for.
+    // The adapter need not wait for a deletion that the cloud has accepted.
     rig.mock().advance(600);
     rig.assert_holds(&[], &[]);
 }
 
 pub(crate) fn a_guest_sees_its_spot_notice(rig: &mut Rig) {
     rig.adapter.ok(&with(rig.launch(1), json!({"market": SPOT})));
-    rig.mock().tell("guest", json!({"node": "n1"}));
+    rig.mock().send("guest", json!({"node": "n1"}));
     let request = json!({"method": "is_interrupted"});
     assert_eq!(rig.adapter.ok(&request), false);
-    rig.mock().tell("interrupt", json!({"node": "n1"}));
+    rig.mock().send("interrupt", json!({"node": "n1"}));
     assert_eq!(rig.adapter.ok(&request), true);
 }

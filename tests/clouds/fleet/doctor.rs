@@ -1,4 +1,4 @@
-//! `snugfit doctor` on a paid cloud. Each cloud's own tests go into its checks.
+//! `snugfit doctor` on a paid cloud. Each cloud's own tests cover its checks in detail.
 
 use serde_json::Value;
 
@@ -21,7 +21,7 @@ fn failures(checks: Vec<Value>) -> Vec<Value> {
     checks.into_iter().filter(|it| it["status"] == "failed").collect()
 }
 
-pub(super) fn doctor_tells_a_sound_account_from_a_denied_one_and_makes_nothing(cloud: &str) {
+pub(super) fn doctor_passes_a_working_account_fails_a_denied_one_and_creates_nothing(cloud: &str) {
     let mock = Mock::start(cloud);
     let setup = set_up(cloud, &mock, "engine.join_script = 'true'");
     let sound = checks(&setup, &["--set", &format!("cloud.{cloud}.boot_disk=1024")]);

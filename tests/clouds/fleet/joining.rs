@@ -60,12 +60,12 @@ fn a_token_reaches_only_its_own_node_and_only_while_that_lasts() {
         }
     }
 
-    // The same wish is granted for its own scratch, and passed over for the other node's.
-    let wishes = [&theirs, &ours].map(|place| {
+    // A request for space is granted for the node's own scratch, and ignored for the other node's.
+    let requests = [&theirs, &ours].map(|place| {
         let scratch: u64 = place.scratch.rsplit_once("/s").unwrap().1.parse().unwrap();
         json!({"News": {"space": {"Scratch": scratch}, "news": {"Wanted": 50_u64 << 30}}})
     });
-    assert_eq!(post(&world, &token, "/nodes/v1/messages", &json!(wishes)).status, 204);
+    assert_eq!(post(&world, &token, "/nodes/v1/messages", &json!(requests)).status, 204);
     world.await_log("grew scratch");
     assert_eq!(world.machines[&ours.node].capacity(&ours.scratch), 50 << 30);
     assert_eq!(world.mock.state().volumes.iter().filter(|it| it.size_gib == 50).count(), 1);
@@ -91,8 +91,8 @@ fn a_node_runs_its_scripts_in_order_stays_up_and_outlives_its_agent() {
     assert!(!machine.has("/run/shut-down"));
 
     machine.run(&format!("kill -9 {}", machine.agent().unwrap()));
-    let capacity = world.crowd(&place);
-    world.outgrow(&place, capacity);
+    let capacity = world.fill_past_threshold(&place);
+    world.await_growth_and_fill(&place, capacity);
 
     // An orderly stop waits for no node, and ends no task.
     assert!(world.server.end(Signal::TERM).unwrap().success());

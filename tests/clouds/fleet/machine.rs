@@ -1,5 +1,5 @@
-//! What stands for a cloud's machine: namespaces, with a loop device for each volume, which is
-//! named as the cloud's images name it.
+//! A simulated cloud machine: namespaces, with a loop device for each volume. Devices have the
+//! names that the cloud's images give them.
 
 use std::{
     collections::BTreeMap,
@@ -16,10 +16,10 @@ use tempfile::NamedTempFile;
 
 use crate::{adapter::GIB, mock::Volume};
 
-/// Its own `shutdown` comes first, and only leaves the file `/run/shut-down`.
+/// The machine's fake `shutdown` comes first, and only creates the file `/run/shut-down`.
 const PATH: &str = "/run/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Dropping it ends its processes, and so its mounts and devices.
+/// Dropping a machine ends its processes, which releases its mounts and devices.
 pub(super) struct Machine {
     holder: Child,
     programs: Vec<Child>,
@@ -29,14 +29,14 @@ pub(super) struct Machine {
 struct Disk {
     file: NamedTempFile,
     device: String,
-    /// The device goes with its last user, however the test ends.
+    /// The kernel detaches the device when this is closed, however the test ends.
     _user: File,
     link: PathBuf,
     size_gib: u64,
 }
 
 impl Machine {
-    /// `agent_settings` lead its agent to the mock, in place of the metadata service.
+    /// `agent_settings` point the agent at the mock, in place of the metadata service.
     pub(super) fn new(agent_settings: &str) -> Self {
         let mut command = Command::new("unshare");
         command.args(["--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]);
@@ -50,12 +50,12 @@ impl Machine {
         machine
     }
 
-    /// How the test reaches one of its files.
+    /// The path by which the test reaches one of the machine's files.
     pub(super) fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.holder.id()).into()
     }
 
-    /// Empty if there is no such file.
+    /// Returns an empty string if there is no such file.
     pub(super) fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap_or_default()
     }
@@ -77,14 +77,14 @@ impl Machine {
         output_of(&mut self.bash(script))
     }
 
-    /// Its output goes to `/run/console`.
+    /// Starts a script in the background, with its output in `/run/console`.
     pub(super) fn start(&mut self, script: &str) {
         fs::write(self.path("/run/script"), script).expect("a script");
         let program = self.bash("exec bash /run/script >> /run/console 2>&1").spawn();
         self.programs.push(program.expect("nsenter"));
     }
 
-    /// Makes its disks be `volumes`.
+    /// Adds, enlarges and removes disks until they match `volumes`.
     pub(super) fn plug(&mut self, volumes: &[&Volume]) {
         let is_gone = |name: &String, _: &mut Disk| volumes.iter().all(|it| it.name != *name);
         for (_, disk) in self.disks.extract_if(.., is_gone).collect::<Vec<_>>() {
@@ -101,7 +101,7 @@ impl Machine {
     }
 
     fn add_disk(&self, volume: &Volume) -> Disk {
-        // Unlike /tmp, this is never a tmpfs.
+        // Unlike /tmp, /var/tmp is never a tmpfs.
         let file = NamedTempFile::new_in("/var/tmp").expect("a file");
         file.as_file().set_len(volume.size_gib * GIB).expect("a sparse file");
         let device = output_of(Command::new("losetup").args(["--find", "--show"]).arg(file.path()));
@@ -119,7 +119,7 @@ impl Machine {
         found.f_blocks * found.f_frsize
     }
 
-    /// Makes one file in the filesystem take up so much. It writes nothing, so any size is quick.
+    /// Extends one file in the filesystem to `bytes`. No data is written, so any size is quick.
     #[track_caller]
     pub(super) fn fill(&self, mount: &str, bytes: u64) {
         let file = self.path(mount).join("filling");
@@ -148,7 +148,7 @@ impl Drop for Machine {
                     .map(|log| self.read(log));
             eprintln!("a machine's logs:\n{}", logs.concat());
         }
-        // Waiting closes its input.
+        // `wait` closes the holder's standard input, which ends the machine.
         let _ = self.holder.wait();
         self.programs.iter_mut().for_each(|program| _ = program.wait());
     }

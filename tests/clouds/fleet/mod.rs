@@ -32,7 +32,7 @@ on_each_cloud! {
     scatter::a_spot_notice_closes_the_node_and_its_task_moves
     scatter::down_needs_neither_the_server_nor_its_files
     scatter::a_listing_that_is_denied_is_reported
-    orphans::an_empty_node_that_has_lost_its_server_ends_its_own_bill
-    standalone::a_lone_mount_grows_with_the_machines_own_role
-    doctor::doctor_tells_a_sound_account_from_a_denied_one_and_makes_nothing
+    orphans::an_empty_node_that_has_lost_its_server_terminates_itself
+    standalone::a_standalone_agent_grows_a_mount_with_the_machines_own_role
+    doctor::doctor_passes_a_working_account_fails_a_denied_one_and_creates_nothing
 }

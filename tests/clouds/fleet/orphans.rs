@@ -11,21 +11,21 @@ use crate::{common::wait::let_time_pass, mock::State};
 const LIMIT: Duration = Duration::from_secs(2);
 
 #[track_caller]
-fn assert_it_outlives_the_limit(world: &World) {
+fn assert_node_stays_past_the_limit(world: &World) {
     // Time is the input here: the node must stay although `node.orphan_limit` has passed.
     let_time_pass(LIMIT * 2);
     assert!(!world.machines["n1"].has("/run/shut-down"));
     assert_eq!(world.mock.state().nodes.len(), 1);
 }
 
-pub(super) fn an_empty_node_that_has_lost_its_server_ends_its_own_bill(cloud: &'static str) {
+pub(super) fn an_empty_node_that_has_lost_its_server_terminates_itself(cloud: &'static str) {
     let settings = format!("fleet.min_nodes = 1\nnode.orphan_limit = '{}s'", LIMIT.as_secs());
     let mut world = World::new(cloud, &settings);
     let is_watched = |world: &World| {
         world.machines.get("n1").is_some_and(|it| it.has("/var/lib/snugfit/orphan.log"))
     };
     world.until("the node to join", is_watched);
-    assert_it_outlives_the_limit(&world);
+    assert_node_stays_past_the_limit(&world);
 
     let task = world.server.create(&json!({
         "resources": {"cpu_cores": 1, "ram_gb": 1, "disk_gb": 100},
@@ -33,7 +33,7 @@ pub(super) fn an_empty_node_that_has_lost_its_server_ends_its_own_bill(cloud: &'
     }));
     assert_eq!(world.await_start(1, 1).node, "n1");
     world.server.end(Signal::KILL);
-    assert_it_outlives_the_limit(&world);
+    assert_node_stays_past_the_limit(&world);
 
     world.server.restart();
     world.end(1, 1, &json!({"Exited": 0}));
@@ -41,7 +41,7 @@ pub(super) fn an_empty_node_that_has_lost_its_server_ends_its_own_bill(cloud: &'
     world.until("its volume to go", |world| world.mock.state().volumes.iter().all(|it| it.is_boot));
     world.server.end(Signal::KILL);
     world.until("the bill to end", |world| match cloud {
-        // A shutdown terminates it there.
+        // On AWS, a shutdown terminates the instance.
         "aws" => world.machines["n1"].has("/run/shut-down"),
         _ => world.mock.state() == State::default(),
     });

@@ -1,4 +1,4 @@
-//! Tasks on a paid cloud's nodes, through what goes wrong there.
+//! Tasks on a paid cloud's nodes, while that cloud has faults.
 
 use std::{collections::BTreeSet, fs, process::Stdio};
 
@@ -28,13 +28,13 @@ pub(super) fn a_growing_scatter_outlasts_faults_and_a_restart_and_leaves_nothing
         world.machines[&place.node].path(&format!("{}/result-{task}", place.scratch))
     };
     (1..=3).for_each(|task| fs::write(result(&world, task), "so far").expect("a scratch"));
-    let capacity = world.crowd(shared);
-    world.outgrow(shared, capacity);
+    let capacity = world.fill_past_threshold(shared);
+    world.await_growth_and_fill(shared, capacity);
 
     world.server.end(Signal::KILL);
-    let capacity = world.crowd(own);
+    let capacity = world.fill_past_threshold(own);
     world.server.restart();
-    world.outgrow(own, capacity);
+    world.await_growth_and_fill(own, capacity);
 
     let is_enlarged = world.mock.connection.sample.enlargements != Some(0);
     world.await_log(if is_enlarged { "grew scratch" } else { "attached" });
@@ -61,18 +61,18 @@ pub(super) fn a_spot_notice_closes_the_node_and_its_task_moves(cloud: &str) {
     let both_markets = format!("{0}:0.06,{0}", mock.connection.sample.x86_type);
     let mut world = World::over(mock, cloud, "", &["--node-types", &both_markets]);
     let id = world.submit(1, 10);
-    let doomed = world.await_start(1, 1).node;
+    let interrupted = world.await_start(1, 1).node;
     assert!(world.mock.state().nodes[0].is_spot);
-    world.mock.tell("interrupt", json!({"node": doomed}));
-    world.await_log(&format!("the cloud is taking back {doomed}"));
+    world.mock.send("interrupt", json!({"node": interrupted}));
+    world.await_log(&format!("the cloud is taking back {interrupted}"));
 
-    // It would fit beside the first.
+    // This task would fit beside the first, if that node were still open.
     let later = world.submit(1, 0);
     world.until("another node", |world| world.machines.len() == 2);
-    world.mock.tell("destroy", json!({"node": doomed}));
+    world.mock.send("destroy", json!({"node": interrupted}));
     world.end(1, 1, &json!("Lost"));
-    assert_ne!(world.await_start(1, 2).node, doomed);
-    assert_ne!(world.await_start(2, 1).node, doomed);
+    assert_ne!(world.await_start(1, 2).node, interrupted);
+    assert_ne!(world.await_start(2, 1).node, interrupted);
     for (id, task, attempt) in [(id, 1, 2), (later, 2, 1)] {
         world.end(task, attempt, &json!({"Exited": 0}));
         world.await_completion(&id);

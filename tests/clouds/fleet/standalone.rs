@@ -20,8 +20,8 @@ const MOUNT: &str = "/run/scratch";
 fn watched(rig: &mut Rig, cloud: &str, mkfs: &str) -> Machine {
     rig.adapter.ok(&with(rig.launch(1), scratch(1, 16)));
     let mock = rig.mock();
-    mock.tell("guest", json!({"node": "n1"}));
-    mock.tell("retag", json!({"snugfit-standalone": "default"}));
+    mock.send("guest", json!({"node": "n1"}));
+    mock.send("retag", json!({"snugfit-standalone": "default"}));
     let mut machine = Machine::new(&settings_of(mock));
     machine.plug(&[&rig.volume(1)]);
     let device = link_of(&rig.volume(1));
@@ -51,13 +51,13 @@ fn xfs_grows_only_where_its_volume_can_be_enlarged() {
     }
 }
 
-pub(super) fn a_lone_mount_grows_with_the_machines_own_role(cloud: &'static str) {
+pub(super) fn a_standalone_agent_grows_a_mount_with_the_machines_own_role(cloud: &'static str) {
     let mut rig = Rig::paid(cloud);
     let mut machine = watched(&mut rig, cloud, "mkfs.btrfs -m single");
     let (mock, node) = (rig.mock(), rig.node(1));
     ["enlarge", "attach"].iter().for_each(|verb| mock.inject(verb, "lost-reply", 1));
 
-    // It enlarges for as long as the cloud lets it, and then attaches.
+    // The agent enlarges the volume for as long as the cloud allows, and then attaches another.
     while volumes_of(&node, &mock.state()).len() == 1 {
         let capacity = machine.capacity(MOUNT);
         machine.fill(MOUNT, capacity / 10 * 8);
@@ -80,7 +80,7 @@ pub(super) fn a_lone_mount_grows_with_the_machines_own_role(cloud: &'static str)
     assert_has(&machine.read("/run/console"), &["with this machine's role"]);
 
     drop(machine);
-    mock.tell("retag", json!({"snugfit-standalone": null}));
+    mock.send("retag", json!({"snugfit-standalone": null}));
     rig.delete(&delete_node(1));
     assert_eq!(rig.mock().state(), State::default());
 }

@@ -1,6 +1,6 @@
 //! A real server over a cloud's mock, with a machine booted for each node that the mock holds.
 //!
-//! The engine is the simulated one, so the test plays each task.
+//! The engine is the simulated one, so the test itself writes each task's files and ends it.
 
 use std::{collections::BTreeMap, fs, process::Command};
 
@@ -23,7 +23,7 @@ const ADDRESS: &str = "127.0.0.1:8443";
 
 pub(super) struct World {
     pub server: Server,
-    /// By the node's id.
+    /// The machines, by their nodes' ids.
     pub machines: BTreeMap<String, Machine>,
     pub mock: Mock,
 }
@@ -35,7 +35,7 @@ pub(super) struct Place {
     pub scratch: String,
 }
 
-/// What leads snugfit to the mock, as TOML.
+/// The settings that point snugfit at the mock, as TOML.
 pub(super) fn settings_of(mock: &Mock) -> String {
     mock.connection
         .settings
@@ -44,7 +44,7 @@ pub(super) fn settings_of(mock: &Mock) -> String {
         .collect()
 }
 
-/// Those that are attached to it, but for its boot disk.
+/// The volumes that are attached to `node`, except its boot disk.
 pub(super) fn volumes_of<'a>(node: &Node, state: &'a State) -> Vec<&'a Volume> {
     let is_its = |volume: &&Volume| !volume.is_boot && volume.node.as_ref() == Some(&node.name);
     state.volumes.iter().filter(is_its).filter(|volume| !volume.device.is_null()).collect()
@@ -88,7 +88,7 @@ impl World {
         Self { server, machines: BTreeMap::new(), mock }
     }
 
-    /// Creates a task with so many cpus and GiB of disk. Tasks are numbered from 1.
+    /// Creates a task with the given cpus and GiB of disk. Tasks are numbered from 1.
     pub(super) fn submit(&self, cpus: u64, disk_gib: u64) -> String {
         self.server.create(&json!({
             "name": "align",
@@ -120,8 +120,8 @@ impl World {
         fs::write(file, outcome.to_string()).expect("an outcome");
     }
 
-    /// Takes the scratch past the threshold of growth, and gives the capacity that it had.
-    pub(super) fn crowd(&self, place: &Place) -> u64 {
+    /// Fills the scratch past the growth threshold, and returns its capacity before growth.
+    pub(super) fn fill_past_threshold(&self, place: &Place) -> u64 {
         let machine = &self.machines[&place.node];
         let capacity = machine.capacity(&place.scratch);
         machine.fill(&place.scratch, capacity / 10 * 8);
@@ -130,7 +130,7 @@ impl World {
 
     /// Waits for the scratch to grow by half, and puts more in it than it could hold before.
     #[track_caller]
-    pub(super) fn outgrow(&mut self, place: &Place, capacity: u64) {
+    pub(super) fn await_growth_and_fill(&mut self, place: &Place, capacity: u64) {
         self.until("the scratch to grow", |world| {
             world.machines[&place.node].capacity(&place.scratch) >= capacity / 2 * 3
         });
@@ -153,17 +153,17 @@ impl World {
         });
     }
 
-    /// Meanwhile the machines and their disks follow the mock.
+    /// Waits for `condition`, keeping the machines and their disks in step with the mock.
     #[track_caller]
     pub(super) fn until(&mut self, what: &str, condition: impl Fn(&Self) -> bool) {
         let came = poll(|| {
-            self.follow_the_mock();
+            self.sync_with_mock();
             condition(self).then_some(())
         });
         assert!(came.is_some(), "timed out waiting for {what}: {:#?}", self.mock.state().volumes);
     }
 
-    fn follow_the_mock(&mut self) {
+    fn sync_with_mock(&mut self) {
         let state = self.mock.state();
         let nodes: BTreeMap<_, _> =
             state.nodes.iter().map(|it| (&it.tags["snugfit-id"], it)).collect();
@@ -182,7 +182,7 @@ impl World {
     /// Returns nothing if the server has deleted the node since the mock's state was read.
     fn boot(&self, node: &Node) -> Option<Machine> {
         // The mock's metadata service answers for one node, so it is given the newest.
-        let exists: bool = self.mock.ask("guest", json!({"node": node.name}));
+        let exists: bool = self.mock.query("guest", json!({"node": node.name}));
         exists.then(|| {
             let mut machine = Machine::new(&settings_of(&self.mock));
             machine.start(&node.script);

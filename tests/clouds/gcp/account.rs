@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{configure, rig};
 use crate::{adapter::kind, contract::Rig};
 
-/// Each as `subject: problem; cure`.
+/// The failed checks, each as `subject: problem; cure`.
 fn faults(rig: &mut Rig) -> Vec<String> {
     let checks = rig.adapter.ok(&json!({"method": "checks"}));
     assert!(!checks.to_string().contains("secret"), "{checks}");
@@ -43,7 +43,7 @@ fn each_missing_permission_is_named() {
     let mut rig = rig(&[]);
     let lacking = ["compute.disks.resize", "compute.subnetworks.use", "iam.serviceAccounts.actAs"];
     for permission in lacking {
-        rig.mock().tell("revoke", json!({"permission": permission}));
+        rig.mock().send("revoke", json!({"permission": permission}));
     }
     let faults = faults(&mut rig);
     assert_eq!(faults.len(), lacking.len(), "{faults:#?}");
@@ -68,18 +68,18 @@ fn each_wrong_setting_gets_its_cure() {
         assert_one_fault(&mut rig, words);
     }
     configure(&mut rig, &[]);
-    rig.mock().tell("quotas", json!({"CPUS": 0}));
+    rig.mock().send("quotas", json!({"CPUS": 0}));
     assert_one_fault(&mut rig, "CPUS of 0 is used up");
 }
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn credentials_that_are_mended_are_taken_up_without_a_restart() {
+fn fixed_credentials_are_used_without_a_restart() {
     let mut rig = rig(&[]);
     rig.mock().inject("token", "expired", 1000);
     assert_one_fault(&mut rig, "gcloud auth application-default login");
     assert_eq!(kind(&rig.adapter.ask(&rig.launch(1))), "denied");
-    rig.mock().heal();
+    rig.mock().clear_faults();
     rig.adapter.ok(&rig.launch(1));
     let tokens = |rig: &Rig| rig.mock().requests().iter().filter(|it| it.verb == "token").count();
     let before = tokens(&rig);

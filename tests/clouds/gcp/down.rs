@@ -6,7 +6,8 @@ use tempfile::TempDir;
 use super::rig;
 use crate::{adapter::against, common::wait::poll, contract::Rig};
 
-/// Leaves the state of a server that was killed with one node, beside a node that it never knew.
+/// Returns the folder of a server that was killed with one node. The cloud also has a node that
+/// this server never knew of.
 fn killed_server(rig: &mut Rig) -> TempDir {
     rig.adapter.ok(&rig.launch_with_volumes(9));
     let folder = TempDir::new().expect("a folder");
@@ -24,7 +25,7 @@ fn killed_server(rig: &mut Rig) -> TempDir {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn a_state_folders_fleet_goes_and_so_does_what_it_never_knew() {
+fn down_deletes_a_state_folders_fleet_and_nodes_that_it_has_no_record_of() {
     let mut rig = rig(&[]);
     let folder = killed_server(&mut rig);
     let mut down = against(rig.mock(), &["down"], "gcp", &["--state-dir", "state"]);
@@ -36,7 +37,7 @@ fn a_state_folders_fleet_goes_and_so_does_what_it_never_knew() {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn with_no_engine_to_ask_about_tasks_nodes_go_only_on_now() {
+fn with_no_engine_to_ask_about_tasks_only_down_now_deletes_nodes() {
     let mut rig = rig(&[]);
     let folder = killed_server(&mut rig);
     let state = folder.path().join("state");
@@ -50,11 +51,11 @@ fn with_no_engine_to_ask_about_tasks_nodes_go_only_on_now() {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn disks_that_have_lost_their_instance_go() {
+fn down_deletes_disks_that_have_lost_their_instance() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("orphan_disks", json!({}));
-    rig.mock().tell("destroy", json!({"node": "n1"}));
+    rig.mock().send("orphan_disks", json!({}));
+    rig.mock().send("destroy", json!({"node": "n1"}));
     assert_eq!(rig.mock().state().volumes.len(), 3);
     let ran = rig.run(&["down"], &[]);
     assert_eq!(ran.out, "Deleted 1 node and 2 volumes; none is left.\n", "{ran:?}");

@@ -54,7 +54,7 @@ fn a_catalog_file_gives_an_n1_its_gpus_and_local_ssds() {
 fn a_repeat_is_harmless_once_google_has_forgotten_its_request_id() {
     let mut rig = rig(&["cloud.gcp.zones=us-central1-f"]);
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("forget_request_ids", json!({}));
+    rig.mock().send("forget_request_ids", json!({}));
     configure(&mut rig, &["cloud.gcp.zones=us-central1-a"]);
     rig.adapter.ok(&rig.launch_with_volumes(1));
     rig.assert_holds(&[1], &[1, 2]);
@@ -67,7 +67,7 @@ fn a_late_repeat_does_not_bring_back_a_preempted_node() {
     let mut rig = rig(&[]);
     let request = with(rig.launch_with_volumes(1), json!({"market": SPOT}));
     rig.adapter.ok(&request);
-    rig.mock().tell("destroy", json!({"node": "n1"}));
+    rig.mock().send("destroy", json!({"node": "n1"}));
     rig.restart(&[]);
     rig.adapter.ok(&request);
     rig.assert_holds(&[], &[]);
@@ -77,7 +77,7 @@ fn a_late_repeat_does_not_bring_back_a_preempted_node() {
 #[ignore = "needs root, Python and the provider's published models"]
 fn a_spent_quota_gives_its_size_and_leaves_no_disk() {
     let mut rig = rig(&[]);
-    rig.mock().tell("quotas", json!({"CPUS": 3}));
+    rig.mock().send("quotas", json!({"CPUS": 3}));
     rig.adapter.ok(&rig.launch(1));
     let refusal = rig.adapter.ask(&rig.launch_with_volumes(2)).unwrap_err();
     assert_eq!((&*refusal.kind, refusal.millicores), ("quota", Some(3000)));
@@ -86,7 +86,7 @@ fn a_spent_quota_gives_its_size_and_leaves_no_disk() {
 
 #[test]
 #[ignore = "needs root, Python and the provider's published models"]
-fn a_wrong_setting_bars_no_type_and_is_named() {
+fn a_wrong_setting_rules_out_no_type_and_is_named() {
     let mut rig = rig(&[]);
     for (setting, named) in [
         ("cloud.gcp.project=other-project", "other-project"),
@@ -108,7 +108,7 @@ fn a_wrong_setting_bars_no_type_and_is_named() {
 fn a_hurried_deletion_is_left_to_google() {
     let mut rig = rig(&[]);
     rig.adapter.ok(&rig.launch_with_volumes(1));
-    rig.mock().tell("set", json!({"delay": 600}));
+    rig.mock().send("set", json!({"delay": 600}));
     rig.adapter.ok(&json!({"method": "hurry"}));
     assert_eq!(rig.adapter.ask(&delete_node(1)), Ok(Value::Null));
     rig.mock().advance(600);

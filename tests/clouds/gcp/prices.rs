@@ -1,4 +1,4 @@
-//! The SKUs are in gcp_mock/shop.py. Prices are micro-dollars.
+//! The SKUs are in gcp_mock/prices.py. Prices are micro-dollars.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 #[ignore = "needs root, Python and the provider's published models"]
 fn a_type_costs_the_sum_of_its_parts_or_is_left_out() {
     let mut rig = rig(&[]);
-    rig.mock().tell("set", json!({"page_size": 5}));
+    rig.mock().send("set", json!({"page_size": 5}));
     let types = rig.adapter.ok(&json!({"method": "prices"}))["node_types"].take();
     // The on-demand sums, but for the last, are the prices that Google publishes for these types.
     let expected = [
@@ -35,7 +35,7 @@ fn a_type_costs_the_sum_of_its_parts_or_is_left_out() {
     }
     assert_eq!(types.as_array().unwrap().len(), expected.len(), "{types:#}");
 
-    // The API says 128 disks of each, which holds only for Persistent Disks.
+    // The API gives 128 disks for each type, which is true only of Persistent Disks.
     let slots = ["n2-standard-4", "c4-standard-2", "n9a-standard-2"];
     assert_eq!(slots.map(|name| named(&types, name)["max_data_disks"].clone()), [127, 7, 3]);
     assert_eq!(named(&types, "n9a-standard-2")["arch"], "arm64");

@@ -12,7 +12,7 @@ fn guest_attach(id: u64) -> Value {
 
 fn launch_guest(rig: &mut Rig) {
     rig.adapter.ok(&rig.launch(1));
-    rig.mock().tell("guest", json!({"node": "n1"}));
+    rig.mock().send("guest", json!({"node": "n1"}));
 }
 
 #[test]
@@ -50,13 +50,13 @@ fn a_hyperdisk_has_the_speed_that_was_priced() {
 #[ignore = "needs root, Python and the provider's published models"]
 fn a_persistent_disk_is_enlarged_as_often_as_its_quota_allows() {
     let mut rig = rig(&[]);
-    rig.mock().tell("quotas", json!({"SSD_TOTAL_GB": 500}));
+    rig.mock().send("quotas", json!({"SSD_TOTAL_GB": 500}));
     rig.adapter.ok(&with(launch(1, "n2-standard-4"), scratch(1, 100)));
     for gib in [150, 225, 338] {
         rig.adapter.ok(&enlarge(1, gib));
     }
     assert_eq!(kind(&rig.adapter.ask(&enlarge(1, 507))), "quota");
-    rig.mock().tell("quotas", json!({"SSD_TOTAL_GB": 1000}));
+    rig.mock().send("quotas", json!({"SSD_TOTAL_GB": 1000}));
     rig.adapter.ok(&enlarge(1, 507));
     rig.assert_size(1, 507);
 }
@@ -85,7 +85,7 @@ fn a_guest_grows_by_its_own_role_and_no_cluster_claims_its_disks() {
 fn a_guest_that_may_not_attach_leaves_no_disk() {
     let mut rig = rig(&[]);
     launch_guest(&mut rig);
-    rig.mock().tell("revoke", json!({"permission": "compute.instances.attachDisk"}));
+    rig.mock().send("revoke", json!({"permission": "compute.instances.attachDisk"}));
     let refusal = rig.adapter.ask(&guest_attach(1)).unwrap_err();
     assert!(refusal.kind == "denied" && refusal.message.contains("attachDisk"), "{refusal:?}");
     rig.assert_holds(&[1], &[]);

@@ -13,7 +13,7 @@ use crate::{
 
 const PAGE: &str = include_str!("../../../docs/reference/azure-batch.md");
 
-/// Its exit status, and the JSON that it prints.
+/// Runs a command, and returns its exit status and the JSON that it prints.
 #[track_caller]
 fn run(setup: &Setup, line: &str) -> (Option<i32>, Value) {
     let mut command = setup.snugfit();
@@ -27,7 +27,7 @@ fn run(setup: &Setup, line: &str) -> (Option<i32>, Value) {
 #[ignore = "needs root, bubblewrap, Python and Batch's published model"]
 fn doctor_gives_the_cure_for_each_fault_and_makes_nothing() {
     let mock = mock();
-    mock.tell("make_pool", json!({"id": "empty", "vmSize": SMALL}));
+    mock.send("make_pool", json!({"id": "empty", "vmSize": SMALL}));
     let setup = setup(&mock, "");
     let doctor = |options: &str| run(&setup, &format!("doctor --config batch.toml {options}"));
     let assert_cured_by = |options: &str, cure: &str| {
@@ -88,7 +88,7 @@ fn a_server_deletes_only_its_own_strays_and_down_deletes_all_that_is_tagged() {
     let make_pool = |id: &str, metadata: Value| {
         let pool =
             json!({"id": id, "vmSize": SMALL, "targetDedicatedNodes": 1, "metadata": metadata});
-        mock.tell("make_pool", pool);
+        mock.send("make_pool", pool);
     };
     let tagged = |cluster: &str| {
         json!([
@@ -109,7 +109,7 @@ fn a_server_deletes_only_its_own_strays_and_down_deletes_all_that_is_tagged() {
     let swept = await_account(&mock, |it| {
         it.pools.iter().all(|pool| pool["id"] != "stray") && server.log().contains("left alone")
     });
-    assert_eq!((swept.pools.len(), swept.casualties.len()), (3, 0));
+    assert_eq!((swept.pools.len(), swept.killed_tasks.len()), (3, 0));
     server.end(Signal::TERM);
     fs::remove_dir_all(server.setup.path("state")).expect("a state folder");
 

@@ -35,7 +35,7 @@ fn a_failed_allocation_leads_to_the_next_size_and_a_quota_to_a_wait() {
 
     let second = Gated::asking(&server, "second", &json!({"cpu_cores": 4}));
     await_text("AccountCoreQuotaReached", || why(&server, &second.id));
-    // A target that was not met is taken back, or Batch could meet it later.
+    // A target that was not met must be lowered again, or Batch could meet it later.
     let is_settled =
         |it: &super::Account| matches!(&it.pools[..], [pool] if pool["targetDedicatedNodes"] == 1);
     await_account(&mock, is_settled);
@@ -58,7 +58,7 @@ fn a_task_is_run_again_after_a_preemption_and_with_more_disk_after_a_full_one() 
     {
         let running = await_account(&mock, |it| it.runs.len() > number);
         let machine = &running.runs[number].machine;
-        mock.tell("break", json!({"machine": machine, "state": state, "errors": errors}));
+        mock.send("break", json!({"machine": machine, "state": state, "errors": errors}));
         await_account(&mock, |it| !it.machines.contains(machine));
     }
     task.open();
@@ -96,7 +96,7 @@ fn a_denial_is_shown_and_costs_no_node_and_no_task() {
     mock.inject("any", "denied", 100_000);
     let task = Gated::create(&server, "patient");
     await_text("could not launch a node: denied: PermissionDenied", || server.log());
-    mock.heal();
+    mock.clear_faults();
     mock.inject("submit", "throttled", 5);
     let log = || server.get(&format!("/api/v1/tasks/{}/logs", task.id)).ok()["logs"].to_string();
     await_text("before", log);
@@ -104,7 +104,7 @@ fn a_denial_is_shown_and_costs_no_node_and_no_task() {
     mock.inject("any", "expired", 100_000);
     task.open();
     await_text("AuthenticationFailed", log);
-    mock.heal();
+    mock.clear_faults();
     contract::only_attempt(&server.await_state(&task.id, "COMPLETE"));
     assert_eq!((account(&mock).runs.len(), account(&mock).machines.len()), (1, 1));
 }
@@ -133,7 +133,7 @@ fn a_pool_that_has_lost_its_server_empties_once_its_tasks_have_ended() {
 
 #[test]
 #[ignore = "needs root, bubblewrap, Python and Batch's published model"]
-fn a_kill_for_memory_and_a_tasks_own_words_get_it_more() {
+fn an_oom_kill_or_a_full_disk_message_gets_a_retry_with_more() {
     let mock = mock();
     let server = setup(&mock, "").start();
     let data = server.setup.path("data");
@@ -147,7 +147,7 @@ fn a_kill_for_memory_and_a_tasks_own_words_get_it_more() {
         "grep -o -m 1 'snugfit-task-.*' /proc/self/cgroup > draft; mv draft cgroup; \
          until [ -e go ]; do sleep 0.1; done; {KILL_IN_A_PIPE}"
     ));
-    // A limit on the first attempt's cgroup stands for a machine that has no memory left.
+    // A limit on the first attempt's cgroup simulates a machine that has no memory left.
     let name = poll(|| fs::read_to_string(data.join("cgroup")).ok()).expect("a cgroup");
     let folders = walkdir::WalkDir::new("/sys/fs/cgroup").into_iter().flatten();
     let limits = [

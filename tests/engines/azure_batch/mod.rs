@@ -1,4 +1,5 @@
-//! Azure Batch, as a mock that holds each request to Batch's model and really runs the tasks.
+//! Azure Batch, as a mock that validates each request against Batch's model and really runs the
+//! tasks.
 
 mod commands;
 mod faults;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{common::wait::poll, contract, mock::Mock, support::Setup};
 
 const SMALL: &str = "Standard_D2d_v5";
-/// It has 16 cpus, 64 GiB of memory and a disk of 256 GiB.
+/// This size has 16 cpus, 64 GiB of memory and a disk of 256 GiB.
 const LARGE: &str = "Standard_D16_disk";
 const PROGRAM_URL: &str = "https://lab.test/snugfit-x86_64?sig=hunter2";
 
@@ -24,7 +25,7 @@ struct Account {
     machines: Vec<String>,
     runs: Vec<Run>,
     /// The tasks that were running when their pool or job was deleted.
-    casualties: Vec<String>,
+    killed_tasks: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -42,10 +43,10 @@ fn mock() -> Mock {
 }
 
 fn configure(mock: &Mock, settings: Value) {
-    mock.tell("batch", settings);
+    mock.send("batch", settings);
 }
 
-/// The settings that lead to the mock are in the file `batch.toml`, so `options` override them.
+/// The settings that point at the mock are in the file `batch.toml`, so `options` override them.
 fn setup(mock: &Mock, options: &str) -> Setup {
     let own = [
         ("engine.batch.program", &*PROGRAM_URL.replace("x86_64", "{arch}")),
@@ -61,7 +62,7 @@ fn setup(mock: &Mock, options: &str) -> Setup {
 }
 
 fn account(mock: &Mock) -> Account {
-    mock.ask("account", json!({}))
+    mock.query("account", json!({}))
 }
 
 #[track_caller]
@@ -74,7 +75,7 @@ fn await_account(mock: &Mock, is_as_expected: impl Fn(&Account) -> bool) -> Acco
 #[track_caller]
 fn await_nothing_left(mock: &Mock) -> Account {
     let account = await_account(mock, |it| it.pools.is_empty() && it.jobs.is_empty());
-    assert_eq!(account.casualties, [""; 0]);
+    assert_eq!(account.killed_tasks, [""; 0]);
     account
 }
 
@@ -86,7 +87,7 @@ fn count_of(mock: &Mock, operation: &str) -> usize {
 #[ignore = "needs root, bubblewrap, Python and Batch's published model"]
 fn keeps_the_contract() {
     let mock = mock();
-    mock.tell("set", json!({"page_size": 2, "delay": 0.3}));
+    mock.send("set", json!({"page_size": 2, "delay": 0.3}));
     contract::check(&mut setup(&mock, "--max-nodes 3").start());
     let mut runs: Vec<_> = await_nothing_left(&mock).runs.into_iter().map(|it| it.task).collect();
     runs.sort();
@@ -99,7 +100,7 @@ fn keeps_the_contract_in_the_users_pool_and_leaves_it_alone() {
     let mock = mock();
     let pool =
         json!({"id": "mine", "vmSize": SMALL, "taskSlotsPerNode": 8, "targetDedicatedNodes": 2});
-    mock.tell("make_pool", pool);
+    mock.send("make_pool", pool);
     let before = await_account(&mock, |it| it.machines.len() == 2);
     contract::check(&mut setup(&mock, "--set engine.batch.pool=mine").start());
     let after = await_account(&mock, |it| it.jobs.is_empty());

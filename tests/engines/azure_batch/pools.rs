@@ -34,7 +34,7 @@ fn half_a_disk_takes_half_the_slots_through_lost_replies_and_a_restart() {
     for verb in ["launch", "submit", "delete-node", "other"] {
         mock.inject(verb, "lost-reply", 1);
     }
-    mock.tell("set", json!({"delay": 600}));
+    mock.send("set", json!({"delay": 600}));
     let (with_memory, without) = (
         json!({"cpu_cores": 1, "ram_gb": 1, "disk_gb": 128}),
         json!({"cpu_cores": 1, "disk_gb": 128}),
@@ -44,7 +44,7 @@ fn half_a_disk_takes_half_the_slots_through_lost_replies_and_a_restart() {
     // The server dies while the pool is being resized.
     await_account(&mock, |it| !it.pools.is_empty());
     server.end(Signal::KILL);
-    mock.tell("set", json!({"delay": 0}));
+    mock.send("set", json!({"delay": 0}));
     mock.advance(600);
     server.restart();
     tasks.iter().for_each(|task| drop(task.await_file("starts")));
@@ -69,14 +69,15 @@ fn half_a_disk_takes_half_the_slots_through_lost_replies_and_a_restart() {
 #[ignore = "needs root, bubblewrap, Python and Batch's published model"]
 fn a_pool_shrinks_without_ending_a_task_even_one_that_batch_put_elsewhere() {
     let mock = mock();
-    configure(&mock, json!({"spurns_affinity": true}));
+    configure(&mock, json!({"ignores_affinity": true}));
     let server = setup(&mock, &format!("--node-types {SMALL} --min-nodes 3")).start();
     let ready = || server.log().matches("is ready after").count();
     await_account(&mock, |_| ready() == 3);
     let task = Gated::create(&server, "stray");
     task.await_file("starts");
 
-    // Its own node stays as well as the machine that it is on, and the third goes.
+    // The node that the task was placed on stays, as does the machine that it really runs on. The
+    // third node is removed.
     server.post("/api/v1/down", &json!({})).ok();
     let draining = await_account(&mock, |it| it.machines.len() < 3);
     assert!(draining.machines.contains(&draining.runs[0].machine));
@@ -95,7 +96,7 @@ fn the_users_pool_gives_the_slots_and_refuses_what_is_too_large_for_it() {
     assert_has(&refusal, &["the pool mine does not exist", "engine.batch.pool"]);
     let pool =
         json!({"id": "mine", "vmSize": SMALL, "taskSlotsPerNode": 6, "targetDedicatedNodes": 1});
-    mock.tell("make_pool", pool);
+    mock.send("make_pool", pool);
     let server = setup(&mock, "--set engine.batch.pool=mine").start();
     // The settings are assembled again, and must still be those of the pool.
     let preference = json!({"cluster.instance.hdd.scale.threshold.ratio": 0.8});

@@ -19,7 +19,7 @@ fn run(setup: &Setup, tasks: &str) -> Command {
     command
 }
 
-/// Asserts the exit status, and gives the report and what was said.
+/// Asserts the exit status, and returns the report and standard error.
 #[track_caller]
 fn ended(output: &Output, status: i32) -> (Value, String) {
     let said = String::from_utf8_lossy(&output.stderr).into_owned();
@@ -38,7 +38,7 @@ fn state_folders(setup: &Setup) -> usize {
 
 #[test]
 #[ignore = "needs root, bubblewrap, Python and Batch's published model"]
-fn it_wants_a_yes_and_then_buys_runs_and_leaves_nothing() {
+fn run_asks_for_confirmation_and_then_buys_runs_and_leaves_nothing() {
     let mock = mock();
     let setup = setup(&mock, "");
     let tasks = "name,count,memory,submit,image,command\nlate,1,1GiB,1s,x,exit 3\n\
@@ -61,7 +61,7 @@ fn it_wants_a_yes_and_then_buys_runs_and_leaves_nothing() {
 
 #[test]
 #[ignore = "needs root, bubblewrap, Python and Batch's published model"]
-fn an_interrupt_deletes_the_nodes_and_after_a_kill_the_command_that_it_gave_does() {
+fn an_interrupt_deletes_the_nodes_and_after_a_kill_the_printed_command_deletes_them() {
     let mock = mock();
     let setup = setup(&mock, "--yes");
     let tasks = "name,submit,image,command\nnow,,x,sleep 600\nlater,1h,x,true\n";

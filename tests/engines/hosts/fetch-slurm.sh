@@ -1,6 +1,6 @@
 #!/bin/bash
 # fetch-slurm.sh SUITE DIR: unpacks the Slurm of another Debian suite into DIR, and installs nothing.
-# It uses the mirror that apt has for this machine's own suite. Give the tests DIR as SNUGFIT_TEST_SLURM.
+# The mirror is the one that apt has for this machine's suite. Give the tests DIR as SNUGFIT_TEST_SLURM.
 set -euo pipefail
 suite=$1 folder=$2
 work=$(mktemp -d)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # install-kubernetes.sh DIR: what the tests against Kubernetes need, with its own programs in DIR/bin.
-# It needs Debian, root and micromamba. Give the tests DIR/bin as SNUGFIT_TEST_KUBERNETES.
+# Needs Debian, root and micromamba. Give the tests DIR/bin as SNUGFIT_TEST_KUBERNETES.
 set -euo pipefail
 version=1.34.3
 

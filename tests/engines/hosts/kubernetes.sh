@@ -9,7 +9,7 @@ set -euo pipefail
 hosts=$(dirname "$(readlink -f "$0")")
 cd "$MACHINES"
 
-patiently() {
+wait_until() {
     local deadline=$((SECONDS + 240))
     until "$@" > /dev/null 2>&1; do
         [ $SECONDS -lt $deadline ] || { "$@" && return; } || return
@@ -59,7 +59,7 @@ END
         --service-account-{,signing-}"key-file=$MACHINES/accounts.key" --service-account-issuer https://10.77.0.1:6443 \
         --admission-control-config-file "$MACHINES/admission.yaml" \
         --service-cluster-ip-range 10.78.0.0/24 --allow-privileged --kubelet-preferred-address-types InternalIP
-    patiently kubectl get --raw /readyz
+    wait_until kubectl get --raw /readyz
     local alone=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
     on_hub kube-scheduler "${alone[@]}"
     on_hub kube-controller-manager "${alone[@]}" --root-ca-file "$MACHINES/hub.pem" --node-monitor-grace-period 1h
@@ -69,7 +69,7 @@ END
     helm install snugfit "$hosts/../../../charts/snugfit" --namespace snugfit --set image=localhost/snugfit:1 \
         --set server.url=https://10.77.0.1:8443,server.tlsSecret=tls --set-file server.authority=hub.pem
     kubeconfig "$(kubectl -n snugfit create token snugfit-server --duration 2h)" snugfit > server.conf
-    patiently kubectl get serviceaccount default
+    wait_until kubectl get serviceaccount default
 }
 
 # pack FOLDER NAME PATH COMMAND: the image localhost/NAME:1, as docker would save it.
@@ -94,19 +94,19 @@ images() {
     ln -s usr/{bin,sbin,lib,lib64} snugfit
     cp /etc/ssl/certs/ca-certificates.crt snugfit/etc/ssl/certs
     pack snugfit snugfit /host/bin:/usr/sbin:/usr/bin '["snugfit"]'
-    local lend='{"type": "bind", "options": ["bind", "ro"], "source": "%s", "destination": "/host/%s"},'
+    local bind='{"type": "bind", "options": ["bind", "ro"], "source": "%s", "destination": "/host/%s"},'
     # shellcheck disable=SC2059
-    ctr oci spec | sed "/\"mounts\": \[/a $(printf "$lend" /usr usr "$1" bin/snugfit)" > spec.json
+    ctr oci spec | sed "/\"mounts\": \[/a $(printf "$bind" /usr usr "$1" bin/snugfit)" > spec.json
 }
 
 join() {
     local home=$MACHINES/$SNUGFIT_NODE number=${SNUGFIT_NODE#n} folder setting
     cd "$home"
-    # An overlay cannot be made on the machine's own, which is where these are if it has no scratch.
+    # With no scratch, these folders are on the machine's overlay, on which no other overlay can be made.
     for folder in /var/lib/{kubelet,containerd}; do
         mountpoint -q "$folder" || { mkdir -p "$folder" "root$folder" && mount --bind "root$folder" "$folder"; }
     done
-    # The kubelet insists on these, and they are the real machine's.
+    # The kubelet requires these values. The settings belong to the real machine, so files cover them.
     for setting in vm/overcommit_memory=1 kernel/panic=10 kernel/panic_on_oops=1; do
         echo "${setting#*=}" > "/run/${setting//[\/=]/-}"
         mount --bind "/run/${setting//[\/=]/-}" "/proc/sys/${setting%=*}"
@@ -148,7 +148,7 @@ volumePluginDir: $home/plugins
 END
     kubeconfig "$SNUGFIT_NODE-$(< ../secret)" > kubelet.conf
     setsid -f containerd --config containerd.toml > containerd.log 2>&1
-    patiently test -S /run/containerd/containerd.sock
+    wait_until test -S /run/containerd/containerd.sock
     for image in busybox snugfit; do ctr -n k8s.io images import "../images/$image.tar"; done
     setsid -f kubelet --config kubelet.yaml --kubeconfig kubelet.conf --node-ip "10.77.0.$((number + 1))" \
         --node-labels "$SNUGFIT_NODE_LABELS" --register-with-taints "$SNUGFIT_NODE_TAINTS" > kubelet.log 2>&1

@@ -1,13 +1,13 @@
 #!/bin/bash
 # Throwaway machines on this one, kept in the folder $MACHINES. Each has its own namespaces and
-# cgroups, its own /etc, /var, /opt, /root and /run, and no route out. The rest of the files it shares.
+# cgroups, its own /etc, /var, /opt, /root and /run, and no route out. All other files are shared.
 #
 #   machine.sh create NAME            The first must be `hub`, at 10.77.0.1. The node nN is at 10.77.0.(N+1)
 #   machine.sh run NAME COMMAND...
-#   machine.sh spawn NAME LOG COMMAND...   Leaves it running, with its output in $MACHINES/NAME/LOG.log
+#   machine.sh spawn NAME LOG COMMAND...   Runs it in the background, with its output in $MACHINES/NAME/LOG.log
 #   machine.sh remove NAME
 #
-# It is also a launcher for the local cloud. `up NODE` creates a machine, runs $MACHINES/image on it
+# This script is also a launcher for the local cloud. `up NODE` creates a machine, runs $MACHINES/image on it
 # if there is such a program, and then the boot script from standard input. `down NODE` removes it.
 # Once the file $MACHINES/closed exists, no machine can be created.
 set -euo pipefail
@@ -48,8 +48,8 @@ enter_cgroups() {
     while read -r cgroup; do echo $$ > "$cgroup/cgroup.procs"; done < "$home/cgroups"
 }
 
-# As the machine's first process.
-furnish() {
+# Runs as the machine's first process.
+set_up() {
     local mount type options folder
     hostname "$name"
     ip link set lo up
@@ -62,7 +62,7 @@ furnish() {
     done < "$home/hierarchies"
     mount -t tmpfs -o mode=755 tmpfs /run
     mount -t tmpfs tmpfs /dev/shm
-    # A machine's own `shutdown` only leaves a file.
+    # A machine's fake `shutdown` only creates a file.
     mkdir /run/bin
     printf '#!/bin/sh\ntouch /run/shut-down\n' > /run/bin/shutdown
     chmod +x /run/bin/shutdown
@@ -75,7 +75,7 @@ furnish() {
     printf '127.0.0.1 localhost\n10.77.0.1 hub\n' > /etc/hosts
     for n in {1..253}; do echo "10.77.0.$((n + 1)) n$n"; done >> /etc/hosts
     : > /etc/resolv.conf
-    # These settings are the real machine's.
+    # These settings are shared with the real machine, so they are made read-only.
     for folder in /proc/sys/{vm,kernel,fs}; do mount --bind -o ro "$folder" "$folder"; done
     mount --make-rshared /
 }
@@ -124,7 +124,7 @@ create() {
     mkdir -p "$home"
     make_cgroups
     setsid "$self" _boot "$name" < /dev/null > "$home/init.log" 2>&1 9>&- &
-    until [ -e "$home/furnished" ]; do
+    until [ -e "$home/is-set-up" ]; do
         kill -0 $! || { cat "$home/init.log" >&2 && exit 1; }
         sleep 0.02
     done
@@ -149,8 +149,8 @@ _boot)
     exec unshare --net --pid --mount --uts --ipc --cgroup --fork --kill-child --mount-proc "$self" _init "$name"
     ;;
 _init)
-    furnish
-    touch "$home/furnished"
+    set_up
+    touch "$home/is-set-up"
     while :; do sleep 3600 & wait; done
     ;;
 run)

@@ -1,4 +1,4 @@
-//! When no more space is to be had, the task fails with the reason.
+//! When no more space is available, the task fails with the reason.
 
 use super::{BY_ATTACHING, load};
 use crate::{
@@ -41,7 +41,7 @@ fn a_hold_ends_at_its_time_limit() {
 #[ignore = "needs root"]
 fn a_volume_that_arrives_with_a_filesystem_on_it_is_left_untouched() {
     let rig = Rig::new();
-    // The local cloud takes a file that is there already for the next volume.
+    // The local cloud uses an existing file as the next volume.
     let plant = "mkfs.ext4 -q v2.img 256M; cp v2.img copy; ln v2.img tmp/*/volumes/";
     let script = format!("{plant}; {}", load("writers 1 1024"));
     let outcome = rig.run(&format!("--disk 256MiB {BY_ATTACHING}"), &script);
@@ -52,7 +52,7 @@ fn a_volume_that_arrives_with_a_filesystem_on_it_is_left_untouched() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_neighbours_later_failure_is_not_put_down_to_the_disk() {
+fn a_neighbours_later_failure_is_not_blamed_on_the_disk() {
     let rig = Rig::new();
     // The bystander waits until the hog's space, counted in blocks of 4 KiB, has come back.
     let space_is_back = shell_until("[ -e done ] && [ $(stat -fc %a $TMPDIR) -gt 50000 ]");

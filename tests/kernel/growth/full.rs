@@ -85,7 +85,7 @@ fn what_a_task_asked_for_is_there_however_its_neighbour_overdraws() {
 
 #[test]
 #[ignore = "needs root"]
-fn with_no_more_to_be_had_the_task_that_overdraws_is_the_one_to_fail() {
+fn when_the_scratch_cannot_grow_the_task_that_overdraws_is_the_one_to_fail() {
     // The modest task is paused only until the greedy one has been ended.
     let is_noticed = |rig: &Rig| is_frozen(&rig.run_cgroups(), 2) || rig.log().contains("greedy: ");
     let outcome = beside("fallocate -l 1500M $TMPDIR/a", GROWTH_OFF, is_noticed).exits(1);

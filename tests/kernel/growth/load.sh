@@ -9,7 +9,7 @@ trap 'rm -f "$seed"' EXIT
 # The odd length makes a misplaced block differ from the one that belongs there.
 head -c $((16 * 1024 * 1024 + 1)) /dev/urandom > "$seed"
 
-# At least $1 MiB, from the page cache.
+# Prints at least $1 MiB, read from the page cache.
 stream() {
     local copies=()
     for ((mib = 0; mib < $1; mib += 16)); do copies+=("$seed"); done
@@ -24,7 +24,7 @@ writers() {
     done
     for writer in "${writers[@]}"; do wait "$writer"; done
     for file in "$TMPDIR"/data*; do
-        # From the device, not from the page cache.
+        # Reads from the device, not from the page cache.
         dd if="$file" bs=4M iflag=direct status=none | cmp - <(stream "$2")
     done
 }

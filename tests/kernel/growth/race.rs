@@ -6,7 +6,8 @@ use crate::{
     support::{Outcome, Rig},
 };
 
-/// Runs `load` once, or `SNUGFIT_TEST_REPEATS` times, and wants only events of the kind `grown`.
+/// Runs `load` once, or `SNUGFIT_TEST_REPEATS` times, and expects only growth events of the kind
+/// `grown`.
 fn survives(arguments: &str, options: &str, [grown, other]: [&str; 2]) {
     let repeats =
         std::env::var("SNUGFIT_TEST_REPEATS").map_or(1, |it| it.parse().expect("a count"));
@@ -39,7 +40,7 @@ macro_rules! race {
 
             #[test]
             #[ignore = "needs root"]
-            fn fails_with_growth_off_and_is_told_the_setting() {
+            fn fails_with_growth_off_and_names_the_setting() {
                 let outcome = Rig::new().run(&format!("--disk 1GiB {GROWTH_OFF}"), &load($load));
                 outcome.exits(1).says(&["out of disk", "cluster.instance.hdd.scale.enabled"]);
             }
@@ -53,7 +54,7 @@ race!(small_files, "small-files");
 
 #[test]
 #[ignore = "needs root"]
-fn the_smallest_scratch_grows_by_either_move() {
+fn the_smallest_scratch_grows_by_enlarging_or_attaching() {
     for options in ["", BY_ATTACHING] {
         let options = format!("--json --disk 10MiB {options}");
         Rig::new().run(&options, &load("writers 1 400")).keeps_its_data();

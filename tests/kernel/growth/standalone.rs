@@ -56,7 +56,7 @@ fn xfs_and_btrfs_grow_under_a_writer_up_to_the_largest_size() {
     for mkfs in ["mkfs.xfs", "mkfs.btrfs"] {
         let mounted = Mounted::new(mkfs, 512);
         let agent = mounted.watch("--set cluster.instance.hdd.scale.max.size=1");
-        // A standalone agent holds no writer, so this one waits whenever it is well past the threshold.
+        // A standalone agent holds no writer, so this one waits whenever space has nearly run out.
         let has_room = shell_until("[ $(($(stat -fc '%a * %S' mount) >> 20)) -ge 48 ]");
         let write = "head -c 10M /dev/zero > mount/$n; sync mount/$n";
         mounted.shell(&format!("for n in $(seq 80); do {has_room}; {write}; done"));

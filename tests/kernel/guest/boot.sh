@@ -35,7 +35,7 @@ add_program() {
     ldd "$1" | grep -o '/[^ ]*' | xargs cp --parents --target-directory "$root"
 }
 
-# Lists it after the modules that it depends on. One that has no file is built in.
+# Lists a module after those that it depends on. A module that has no file is built in.
 add_module() {
     local file dependency
     file=$(find "$kernel" -name "${1//[-_]/[-_]}.ko*" -print -quit)
@@ -63,7 +63,7 @@ strip "$root/usr/sbin/snugfit"
 (cd "$root" && find . | cpio --quiet --create --format=newc) > "$work/initramfs"
 mkfs.ext4 -q "$work/disk" 8G > /dev/null
 
-# Without no_timer_check, the kernel panics on a busy host. The other three spare the emulator:
+# Without no_timer_check, the kernel panics on a busy host. The other three speed up the emulator:
 # at fixed addresses, it translates a program once however often it is started.
 options='no_timer_check norandmaps mitigations=off init_on_alloc=0'
 timeout 20m qemu-system-x86_64 -accel tcg -m 1024 -nic none -nodefaults -no-reboot \

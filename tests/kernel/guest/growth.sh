@@ -20,7 +20,7 @@ watch_new_ext4() {
     mount -o loop image ext4
     snugfit agent --standalone --mount ext4 2> log &
     agent=$!
-    eventually logged watching
+    wait_until logged watching
 }
 
 end_watch() {
@@ -34,7 +34,7 @@ echo '== ext4 grows online, with its data intact'
 watch_new_ext4
 head -c 10000001 /dev/urandom > seed
 for file in $(seq 10); do cp seed "ext4/$file"; done
-eventually logged grew
+wait_until logged grew
 for file in $(seq 11 15); do cp seed "ext4/$file"; done
 sync
 echo 3 > /proc/sys/vm/drop_caches
@@ -44,7 +44,7 @@ end_watch
 echo '== ext4 grows when its inodes run out'
 watch_new_ext4 -N 1024
 seq 900 | (cd ext4 && xargs touch)
-eventually logged grew
+wait_until logged grew
 seq 901 1200 | (cd ext4 && xargs touch)
 end_watch
 
@@ -63,10 +63,10 @@ echo '== a hold does not outlive an agent that stays dead'
 snugfit run --disk 10MiB --set cloud.local.disk_delay=10s -- sh -c '
     head -c 100000000 /dev/zero > "$TMPDIR/data"; sleep 600' &
 run=$!
-eventually is_held
+wait_until is_held
 kill -STOP "$run"
 kill -KILL $(($(od -An -tu4 "$TMPDIR"/*/agent/agent.lock)))
-eventually is_released
+wait_until is_released
 kill -CONT "$run"
 kill -TERM "$run"
 expect 143 wait "$run"

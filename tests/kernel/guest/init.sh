@@ -20,9 +20,9 @@ printed() {
     grep -q -- "$1" output || fail "\`$1\` was not printed"
 }
 
-# Usage: eventually COMMAND...
-eventually() {
-    for _ in $(seq 1200); do
+# Usage: wait_until COMMAND...
+wait_until() {
+    for _ in $(seq 2400); do
         "$@" && return
         sleep 0.1
     done

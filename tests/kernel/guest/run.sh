@@ -6,6 +6,7 @@ expect 0 snugfit run --cpus 0.25 --memory 64MiB --disk 256MiB -- sh -c '
     cd "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
     echo "$PWD: $(cat memory.max) $(cat memory.swap.max) $(cat cpu.max)"
     grep "$(dirname "$TMPDIR") btrfs" /proc/mounts
+    # Time is the input here: the limit is a share of the time that passes.
     timeout 3 sh -c "while :; do :; done"
     grep "^nr_throttled [1-9]" cpu.stat'
 printed '/session/snugfit-run-.*: 67108864 0 25000 100000'
@@ -35,7 +36,7 @@ nothing_is_left
 echo '== runs overlap, and SIGTERM cleans up'
 snugfit run --disk 256MiB -- sh -c 'touch first; sleep 600' &
 first=$!
-eventually test -e first
+wait_until test -e first
 expect 0 snugfit run --disk 256MiB -- true
 kill -TERM "$first"
 expect 143 wait "$first"
@@ -44,7 +45,7 @@ nothing_is_left
 echo '== the next run sweeps what a killed one left, though it is frozen'
 snugfit run --disk 256MiB -- sh -c 'touch second; sleep 600' &
 second=$!
-eventually test -e second
+wait_until test -e second
 echo 1 > "$(echo /sys/fs/cgroup/session/snugfit-run-*)/cgroup.freeze"
 kill -KILL "$second"
 expect 137 wait "$second"

@@ -7,10 +7,10 @@ use std::{
     process::{Child, Output, Stdio},
 };
 
-use super::{bench_for, call, registry, share, stand_in};
+use super::{bench_for, call, fake_program, registry, share};
 use crate::{
     common::wait::shell_until,
-    executors::keep_to_tes,
+    executors::conform_to_tes,
     support::{Bench, IMAGE, assert_has},
 };
 
@@ -45,7 +45,8 @@ impl Docker {
         docker
     }
 
-    /// `snugfit run`, among the daemon's mounts, so that the daemon sees the task's scratch.
+    /// Runs `snugfit run` in the daemon's mount namespace, so that the daemon sees the task's
+    /// scratch.
     fn run(&self, line: &str) -> Output {
         let work = self.bench.path("work");
         fs::create_dir_all(&work).expect("a folder");
@@ -58,7 +59,8 @@ impl Docker {
     }
 
     fn its_containers_are_the_tasks(&self) {
-        // In its freezer cgroup a task can be held, and in its memory cgroup it is measured.
+        // The container must join the task's freezer cgroup to be held, and its memory cgroup to be
+        // measured.
         let is_moved = "grep -q 'freezer:.*/snugfit-run-[^/]*/n1/t[0-9]*-1$' /proc/self/cgroup";
         let report = "cp /proc/self/cgroup cgroups; nproc > cpus";
         let ran = self.run(&format!("{}; {report}", shell_until(is_moved)));
@@ -87,22 +89,23 @@ impl Drop for Docker {
 
 #[test]
 #[ignore = "needs root, cgroup v1, Docker's daemon, containerd, runc and busybox-static"]
-fn docker_keeps_to_tes_in_the_tasks_cgroups() {
+fn docker_conforms_to_tes_in_the_tasks_cgroups() {
     let mut docker = Docker::start();
-    keep_to_tes(&docker.bench);
+    conform_to_tes(&docker.bench);
     share::programs_count_the_tasks_cpus(&docker.bench);
     super::doctor_starts_a_container(&docker.bench);
     docker.its_containers_are_the_tasks();
 
-    // The daemon is the same, but snugfit is told that it takes no path for a parent.
+    // The daemon is the same, but reports the systemd cgroup driver, which takes no path as a
+    // parent.
     let client = docker.client.display();
     let script = format!("[ $1 != info ] || exec echo systemd; exec {client} \"$@\"");
-    stand_in(&mut docker.bench, "docker", &script);
+    fake_program(&mut docker.bench, "docker", &script);
     docker.its_containers_are_the_tasks();
 }
 
 #[test]
 #[ignore = "needs root, Docker's daemon, containerd, runc and busybox-static"]
 fn docker_waits_for_a_registry() {
-    registry::trouble_is_waited_out_and_a_refusal_is_not(&mut Docker::start().bench);
+    registry::transient_faults_are_retried_and_a_refusal_is_not(&mut Docker::start().bench);
 }

@@ -6,10 +6,10 @@ folder=$1
 parent=snugfit-test-$$
 # This namespace's copies of other tests' scratch would keep their loop devices busy.
 awk '$1 ~ "^/dev/loop" { print $2 }' /proc/self/mounts | tac | while read -r copy; do
-    # A copy goes by itself when its test removes the folder.
+    # A copy is unmounted by the kernel when its test removes the folder.
     umount --lazy "$copy" 2> /dev/null || ! mountpoint -q "$copy"
 done
-# The daemon writes to these whatever it is told.
+# The daemon writes to these folders whatever its options say.
 mount -t tmpfs tmpfs /run
 mkdir -p "$folder"/{etc,opt}/{upper,work}
 for top in etc opt; do

@@ -1,4 +1,4 @@
-//! A registry on loopback, each of whose repositories has a trouble of its own until it is mended.
+//! A registry on loopback. Each of its repositories has a fault of its own until it is repaired.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,21 +19,21 @@ use crate::{
 };
 
 /// Each repository, and what a task that waits for it says.
-const TROUBLES: [(&str, &str); 4] = [
+const FAULTS: [(&str, &str); 4] = [
     ("busy", "503"),
     ("limited", "requests"),
     ("broken", "registry"),
     ("silent", "nothing arrived"),
 ];
-/// `user:hush`.
+/// `user:hush` in Base64.
 const CREDENTIALS: &str = "dXNlcjpodXNo";
 const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
 #[derive(Default)]
 struct State {
-    /// By their paths below `/v2/`.
+    /// The files, by their paths below `/v2/`.
     files: BTreeMap<String, Vec<u8>>,
-    mended: BTreeSet<String>,
+    repaired: BTreeSet<String>,
     wants_login: bool,
 }
 
@@ -49,7 +49,7 @@ fn digest(bytes: &[u8]) -> String {
 }
 
 impl Registry {
-    /// It also tells the bench's runtime to do without TLS for it.
+    /// Also configures the bench's runtime to use this registry without TLS.
     pub(super) fn start(bench: &mut Bench) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
         let registry =
@@ -71,7 +71,7 @@ impl Registry {
         registry
     }
 
-    /// Adds the bench's image, with `repository` in its file `/name`, and gives its full name.
+    /// Adds the bench's image, with `repository` in its file `/name`, and returns its full name.
     pub(super) fn push(&self, bench: &Bench, repository: &str) -> String {
         bench.write("image/name", repository);
         call(bench, "sh", &["-c", "tar -C image -cf layer . && gzip -1kf layer"]);
@@ -115,11 +115,11 @@ fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let path = head.split(' ').nth(1).unwrap_or_default().trim_start_matches("/v2/");
     let repository = path.split('/').next().unwrap_or_default();
     let state = state.lock().expect("the state");
-    let trouble = if state.mended.contains(repository) { "" } else { repository };
+    let fault = if state.repaired.contains(repository) { "" } else { repository };
     let error = |code: &str, message: &str| {
         json!({"errors": [{"code": code, "message": message}]}).to_string().into_bytes()
     };
-    let (status, body) = match (trouble, state.files.get(path)) {
+    let (status, body) = match (fault, state.files.get(path)) {
         _ if state.wants_login && !head.contains(CREDENTIALS) => {
             ("401 Unauthorized", error("UNAUTHORIZED", "authentication required"))
         }
@@ -143,7 +143,7 @@ fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         digest(&body)
     )?;
     let is_layer = body.len() > 100_000;
-    match trouble {
+    match fault {
         _ if head.starts_with("HEAD") => Ok(()),
         "broken" if is_layer => stream.write_all(&body[..1000]),
         "silent" if is_layer => {
@@ -162,11 +162,11 @@ pub(super) fn beside(bench: &Bench, image: String) -> Bench {
     other
 }
 
-pub(super) fn trouble_is_waited_out_and_a_refusal_is_not(bench: &mut Bench) {
+pub(super) fn transient_faults_are_retried_and_a_refusal_is_not(bench: &mut Bench) {
     let registry = Registry::start(bench);
     let task = json!({"executors": [shell("cat /name")]});
     thread::scope(|scope| {
-        for (repository, cause) in TROUBLES {
+        for (repository, cause) in FAULTS {
             let (bench, registry, task) =
                 (beside(bench, registry.push(bench, repository)), &registry, &task);
             scope.spawn(move || {
@@ -176,7 +176,7 @@ pub(super) fn trouble_is_waited_out_and_a_refusal_is_not(bench: &mut Bench) {
                     notes().contains("waiting") || bench.report()["failure"].is_string()
                 });
                 let (said, report) = (notes().to_lowercase(), bench.report());
-                registry.state.lock().expect("the state").mended.insert(repository.to_owned());
+                registry.state.lock().expect("the state").repaired.insert(repository.to_owned());
                 let ended = bench.finish(runner);
                 assert!(report["failure"].is_null(), "{report}");
                 assert_has(&said, &["waiting for the registry", "10m", &bench.image, cause]);
@@ -188,7 +188,7 @@ pub(super) fn trouble_is_waited_out_and_a_refusal_is_not(bench: &mut Bench) {
 
     let private = beside(bench, registry.push(bench, "private"));
     let absent = beside(bench, private.image.replace("private", "absent"));
-    // A pull that is tried again ends with other words.
+    // A pull that had been retried would fail with another message.
     absent.run(task.clone()).failed(&["cannot get the image", "absent:1", "check its name"]);
     registry.state.lock().expect("the state").wants_login = true;
     private.run(task.clone()).failed(&["log in to its registry"]);

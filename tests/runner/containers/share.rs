@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::stand_in;
+use super::fake_program;
 use crate::support::{Bench, assert_has, shell};
 
 /// The bench's tasks ask for one cpu.
@@ -34,7 +34,7 @@ fn with_gpus(bench: &Bench, gpus: u64, executor: &str) -> String {
     bench.finish(bench.runner().spawn().expect("the runner starts")).exited(0).stdout(0).to_owned()
 }
 
-/// As Slurm has them where it hides the other GPUs from a job.
+/// Sets the variables that Slurm sets when it hides the other GPUs from a job.
 fn give_gpus(bench: &mut Bench) {
     bench.environment.push(("CUDA_VISIBLE_DEVICES", "0,1".into()));
     bench.environment.push(("SLURM_JOB_GPUS", "2,5".into()));
@@ -53,7 +53,7 @@ fn each_container_runtime_is_told_just_the_tasks_gpus() {
             run* | *" exec "*) echo "$* visible=$APPTAINERENV_CUDA_VISIBLE_DEVICES" ;;
             *) echo sha256:0 ;;
             esac"#;
-        stand_in(&mut bench, runtime, script);
+        fake_program(&mut bench, runtime, script);
         if !std::path::Path::new("/dev/nvidia0").exists() {
             assert_has(&with_gpus(&bench, 1, "true"), &[any]);
         }

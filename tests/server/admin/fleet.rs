@@ -1,4 +1,4 @@
-//! Nodes, cost, and the brakes on the bill, in a dry run.
+//! Nodes, cost, and the commands that stop spending, in a dry run.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{await_answer, await_reason, each, run, submit};
 use crate::support::Server;
 
-/// In millionths of a dollar.
+/// The amount in millionths of a dollar.
 pub(super) fn micros(dollars: &Value) -> u64 {
     (dollars.as_f64().expect("a sum") * 1e6).round() as u64
 }

@@ -10,7 +10,7 @@ use std::{
 use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 
-use super::{Said, await_answer, await_reason, command, each, fleet::micros, run, submit};
+use super::{Outcome, await_answer, await_reason, command, each, fleet::micros, run, submit};
 use crate::{
     common::wait::poll,
     support::{Server, Setup, assert_has, shell_task},
@@ -31,14 +31,14 @@ fn start(options: &str) -> Server {
     Setup::new(&format!("{OPTIONS} {options}")).file("priced.csv", catalog).start()
 }
 
-/// Returns once it has printed something.
+/// Creates a task, and returns once it has printed something.
 fn start_task(server: &Server, name: &str, line: &str) -> String {
     let id = server.create(&shell_task(name, line));
     await_seen(server, &id, 1);
     id
 }
 
-/// Waits until the last line that the task printed is at least `size`, and gives it.
+/// Waits until the last line that the task printed is at least `size`, and returns it.
 #[track_caller]
 fn await_seen(server: &Server, id: &str, size: u64) -> u64 {
     let seen = |logs: &Value| {
@@ -48,7 +48,8 @@ fn await_seen(server: &Server, id: &str, size: u64) -> u64 {
     seen(&logs).expect("a size")
 }
 
-/// Starts `down`, and returns once it waits for a task. Its notices must stay open while it runs.
+/// Starts `down`, and returns once it waits for a task. The caller must keep the notices' pipe open
+/// while `down` runs.
 fn await_draining(down: &mut Command) -> (Child, impl Sized + use<>) {
     let mut down = down.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("it starts");
     let mut notices = BufReader::new(down.stderr.take().expect("a pipe")).lines();
@@ -66,16 +67,16 @@ fn devices(server: &Server) -> Vec<String> {
     tables.lines().filter(|line| line.contains(&folder)).map(From::from).collect()
 }
 
-/// Every cgroup below the site's own, and with `depth` 0 that one too.
-fn cgroups(site: &str, depth: usize) -> Vec<PathBuf> {
-    let pattern = format!("*/{site}{}", if depth == 0 { "*" } else { "/*" });
+/// Every cgroup below the local host's own. With `depth` 0, that cgroup is included.
+fn cgroups(host: &str, depth: usize) -> Vec<PathBuf> {
+    let pattern = format!("*/{host}{}", if depth == 0 { "*" } else { "/*" });
     let found =
-        Said::by(Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-path", &pattern]));
+        Outcome::by(Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-path", &pattern]));
     found.stdout.lines().map(PathBuf::from).collect()
 }
 
-fn site_name(server: &Server) -> String {
-    let record = fs::read(server.setup.path("state/site/run.json")).expect("the site's record");
+fn host_id(server: &Server) -> String {
+    let record = fs::read(server.setup.path("state/site/run.json")).expect("the host's record");
     let record: Value = serde_json::from_slice(&record).expect("JSON");
     let name = record["id"].as_str().expect("an id").to_owned();
     assert!(!devices(server).is_empty() && !cgroups(&name, 1).is_empty());
@@ -83,10 +84,10 @@ fn site_name(server: &Server) -> String {
 }
 
 #[track_caller]
-fn assert_nothing_is_left(server: &Server, site: &str, depth: usize) {
-    // A loop device goes a moment after its last user, which may be udev.
+fn assert_nothing_is_left(server: &Server, host: &str, depth: usize) {
+    // A loop device is detached a moment after its last user, which may be udev, closes it.
     poll(|| devices(server).is_empty().then_some(()));
-    assert_eq!((devices(server), cgroups(site, depth)), (vec![], vec![]));
+    assert_eq!((devices(server), cgroups(host, depth)), (vec![], vec![]));
 }
 
 #[test]
@@ -143,13 +144,13 @@ fn a_preference_reaches_a_running_node_and_outlasts_a_restart() {
 
 #[test]
 #[ignore = "needs root, btrfs and bubblewrap"]
-fn a_pause_outlasts_a_restart_and_the_story_tells_of_it() {
+fn a_pause_outlasts_a_restart_and_why_reports_it() {
     let mut server = start("");
     run(&server, "pause").prints(&[]);
     let id = server.create(&shell_task("loud", r"printf 'out\033[2J\n'; echo err >&2; exit 3"));
     server.restart();
     await_reason(&server, &id, "paused");
-    // The device with which a server tries btrfs stays for as long as any program has it open.
+    // The device on which a server tests btrfs stays for as long as any program has it open.
     let devices = devices(&server);
     assert!(devices.iter().all(|it| it.contains("/trial")), "{devices:?}");
     run(&server, "resume").prints(&[]);
@@ -162,10 +163,10 @@ fn a_pause_outlasts_a_restart_and_the_story_tells_of_it() {
 
 #[test]
 #[ignore = "needs root, btrfs and bubblewrap"]
-fn the_story_tells_of_time_held_and_swap_used() {
+fn why_reports_time_held_and_swap_used() {
     let _swap = sole_use_of_swap();
     let server = start("--set cloud.local.disk_delay=2s --set cluster.instance.swap.size=256MiB");
-    // It takes nearly all its scratch at once, since a slow writer would never need holding.
+    // The task takes nearly all its scratch at once, since a slow writer would never be held.
     let line = "dd if=/dev/zero bs=170M count=3 of=/dev/null; blocks=$(stat -fc %b /tmp)
         fallocate -l $(($(stat -fc '%a * %S' /tmp) - 32 * 1024 * 1024)) /tmp/file || exit
         while [ $(stat -fc %b /tmp) = $blocks ]; do sleep 0.1; done";
@@ -181,7 +182,7 @@ fn the_story_tells_of_time_held_and_swap_used() {
 
 #[test]
 #[ignore = "needs root, btrfs and bubblewrap"]
-fn the_workflows_pay_the_whole_bill() {
+fn the_workflows_costs_add_up_to_the_whole_bill() {
     let server = start("--catalog priced.csv --max-nodes 1");
     let ids = ["dna", "dna", "rna"].map(|workflow| submit(&server, "step", workflow, 1));
     ids.iter().for_each(|id| drop(server.await_state(id, "COMPLETE")));
@@ -205,16 +206,16 @@ fn the_workflows_pay_the_whole_bill() {
 fn down_waits_for_a_task_until_it_is_told_not_to() {
     let mut server = start("");
     let id = start_task(&server, "watch", WATCH);
-    let site = site_name(&server);
+    let host = host_id(&server);
     let (draining, _notices) = await_draining(&mut command(&server, "down"));
     run(&server, "nodes").prints(&["draining"]);
     server.await_state(&id, "RUNNING");
     run(&server, "down --now").prints(&["Deleted 1 node and 1 volume"]);
-    Said::from(draining.wait_with_output().unwrap()).prints(&["none is left"]);
+    Outcome::from(draining.wait_with_output().unwrap()).prints(&["none is left"]);
     server.await_state(&id, "CANCELED");
-    assert_nothing_is_left(&server, &site, 1);
+    assert_nothing_is_left(&server, &host, 1);
     server.end(Signal::TERM);
-    assert_nothing_is_left(&server, &site, 0);
+    assert_nothing_is_left(&server, &host, 0);
 }
 
 #[test]
@@ -222,10 +223,10 @@ fn down_waits_for_a_task_until_it_is_told_not_to() {
 fn down_now_needs_no_server() {
     let mut server = start("");
     let id = start_task(&server, "watch", WATCH);
-    let site = site_name(&server);
+    let host = host_id(&server);
     server.end(Signal::KILL);
     run(&server, "down --now").prints(&["Deleted 1 node and 1 volume"]).notes(&["no server"]);
-    assert_nothing_is_left(&server, &site, 0);
+    assert_nothing_is_left(&server, &host, 0);
     server.restart();
     server.await_state(&id, "CANCELED");
     assert_eq!(server.get("/api/v1/overview").ok()["buying"], "down");
@@ -241,15 +242,16 @@ fn with_no_server_down_keeps_results_and_the_queue() {
     gated["inputs"] = json!([{"url": data, "path": data, "type": "DIRECTORY"}]);
     let running = server.create(&gated);
     await_seen(&server, &running, 1);
-    let (site, waiting) = (site_name(&server), submit(&server, "next", "w", 2));
+    let (host, waiting) = (host_id(&server), submit(&server, "next", "w", 2));
     await_reason(&server, &waiting, "limit of 1 node");
     server.end(Signal::KILL);
     let mut elsewhere = server.setup.snugfit();
     elsewhere.args(["down", "--state-dir", "../state"]).current_dir(&data);
     let (draining, _notices) = await_draining(&mut elsewhere);
     fs::write(data.join("open"), "").unwrap();
-    Said::from(draining.wait_with_output().unwrap()).prints(&["none is left", "1 task will wait"]);
-    assert_nothing_is_left(&server, &site, 0);
+    Outcome::from(draining.wait_with_output().unwrap())
+        .prints(&["none is left", "1 task will wait"]);
+    assert_nothing_is_left(&server, &host, 0);
     server.restart();
     assert_eq!(server.await_state(&running, "COMPLETE")["logs"].as_array().unwrap().len(), 1);
     run(&server, "resume").prints(&[]);

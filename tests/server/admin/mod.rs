@@ -15,15 +15,15 @@ use crate::{
     support::{Server, assert_has, shell_task},
 };
 
-/// What a command left.
+/// The status and output of a finished command.
 #[derive(Debug)]
-struct Said {
+struct Outcome {
     status: Option<i32>,
     stdout: String,
     stderr: String,
 }
 
-impl Said {
+impl Outcome {
     fn by(command: &mut Command) -> Self {
         command.output().expect("snugfit starts").into()
     }
@@ -54,7 +54,7 @@ impl Said {
     }
 }
 
-impl From<Output> for Said {
+impl From<Output> for Outcome {
     fn from(Output { status, stdout, stderr }: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).expect("UTF-8");
         Self { status: status.code(), stdout: text(stdout), stderr: text(stderr) }
@@ -68,11 +68,11 @@ fn command(server: &Server, line: &str) -> Command {
     command
 }
 
-fn run(server: &Server, line: &str) -> Said {
-    Said::by(&mut command(server, line))
+fn run(server: &Server, line: &str) -> Outcome {
+    Outcome::by(&mut command(server, line))
 }
 
-/// Asks `route` until its answer is as wanted, and gives that.
+/// Polls `route` until `is_wanted` accepts its answer, and returns that.
 #[track_caller]
 fn await_answer(server: &Server, route: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let ask = || server.get(&format!("/api/v1/{route}")).ok();

@@ -68,7 +68,7 @@ fn new_tasks_get_new_defaults() {
     run(&server, "why bigger").prints(&["4 cpus, 3 GiB of memory"]);
 }
 
-/// One task has the only node, and these wait behind it.
+/// A server whose only node is taken, and `count` tasks that wait for it.
 fn queue_of(count: usize) -> (Server, Vec<String>) {
     let server = Server::start("--dry-run --catalog aws --max-nodes 1 --set scale.batch_window=0s");
     await_reason(&server, &submit(&server, "first", "w", 2), "dry run");
@@ -114,7 +114,7 @@ fn a_default_that_no_node_could_run_is_refused() {
 }
 
 #[test]
-fn a_task_that_arrives_under_a_slip_waits_until_it_is_mended() {
+fn a_task_that_arrives_under_a_mistaken_setting_waits_until_that_is_fixed() {
     let mut server = Server::dry_run();
     run(&server, "preferences set limits.hourly_cost=0.25").prints(&[]);
     let before_restart = submit(&server, "a", "w", 16);
@@ -122,7 +122,8 @@ fn a_task_that_arrives_under_a_slip_waits_until_it_is_mended() {
     server.restart();
     let tasks = [before_restart, submit(&server, "b", "w", 16)];
     tasks.iter().for_each(|it| drop(await_reason(&server, it, "waiting for the settings")));
-    // Other tasks are served, one that no setting allows still fails, and other changes are taken.
+    // Other tasks are served, a task that no setting allows still fails, and other changes are
+    // accepted.
     await_reason(&server, &submit(&server, "small", "w", 1), "dry run");
     server.await_state(&submit(&server, "vast", "w", 9000), "SYSTEM_ERROR");
     run(&server, "preferences set task.retries=3").prints(&[]);
@@ -132,7 +133,7 @@ fn a_task_that_arrives_under_a_slip_waits_until_it_is_mended() {
 }
 
 #[test]
-fn a_restart_under_a_slip_keeps_the_waiting_tasks() {
+fn a_restart_with_a_mistaken_setting_keeps_the_waiting_tasks() {
     let (mut server, waiting) = queue_of(2);
     let sound = server.setup.arguments.clone();
     server.setup.arguments.push("--max-hourly-cost=0.25".to_owned());

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::{Said, run};
+use super::{Outcome, run};
 use crate::support::Server;
 
 #[test]
@@ -11,7 +11,7 @@ fn the_environment_names_a_server_and_its_token() {
     let nodes = |server: &Server, token: &str| {
         let mut command = server.setup.snugfit();
         command.arg("nodes").env("XDG_STATE_HOME", server.setup.path("data"));
-        Said::by(command.env("SNUGFIT_SERVER", &server.url).env("SNUGFIT_TOKEN", token))
+        Outcome::by(command.env("SNUGFIT_SERVER", &server.url).env("SNUGFIT_TOKEN", token))
     };
     nodes(&server, &server.token).prints(&["no nodes"]);
     nodes(&server, "guess").is_refused(&["does not accept the token", "SNUGFIT_TOKEN"]);

@@ -62,7 +62,7 @@ fn a_bad_query_names_its_field() {
 }
 
 #[test]
-fn why_tells_one_story_or_groups_all_that_wait() {
+fn why_explains_one_task_or_groups_all_that_wait() {
     let server = Server::dry_run();
     run(&server, "why").prints(&["No task is waiting"]);
     await_reason(&server, &submit(&server, "first", "w", 2), "dry run");

@@ -1,4 +1,4 @@
-//! A wall clock that jumps, and a server that hears of things late.
+//! A wall clock that jumps, and a server that learns late that a task has ended.
 
 use std::{process::Command, time::Duration};
 
@@ -39,7 +39,7 @@ fn a_clock_that_goes_back_keeps_no_task_waiting_even_after_a_restart() {
     complete_one(&server, "before");
     set_clock(&server, -3600);
     complete_one(&server, "after");
-    // An idle node goes by a timer.
+    // An idle node is removed by a timer, which the clock's jump must not delay.
     wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
     server.restart();
     complete_one(&server, "restarted");

@@ -1,4 +1,4 @@
-//! Faults before a task's start that pass, and cost it only time.
+//! Transient faults before a task's start, which only delay it.
 
 use std::process::Command;
 
@@ -15,7 +15,7 @@ fn await_log(server: &Server, text: &str) {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn a_store_that_cannot_be_read_puts_a_start_off_and_lets_it_be_canceled() {
+fn a_store_that_cannot_be_read_delays_a_start_and_lets_it_be_canceled() {
     let server = plain("").start();
     server.post("/api/v1/pause", &json!({})).ok();
     let [kept, canceled] =
@@ -61,5 +61,5 @@ fn an_agent_that_stops_answering_is_replaced() {
         server.await_state(&id, "COMPLETE");
     }
     assert_eq!(server.setup.executions(), ["first", "second"]);
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }

@@ -26,7 +26,7 @@ fn a_database_of_format_1_opens_whole() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn the_tasks_that_it_had_not_finished_are_run() {
+fn the_unfinished_tasks_in_a_database_of_format_1_are_run() {
     let mut server = open_whole(Path::new(KEPT), plain(""));
     let [cut_off, waiting] = ["cut-off", "waiting"].map(|name| {
         let page = server.get(&format!("{TASKS}?name_prefix={name}")).ok();
@@ -37,10 +37,10 @@ fn the_tasks_that_it_had_not_finished_are_run() {
     server.cancel(&cut_off);
     assert_eq!(server.await_state(&waiting, "COMPLETE")["logs"][0]["logs"][0]["stdout"], "inline");
     server.await_state(&server.create(&shell_task("new", "true")), "COMPLETE");
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
-/// With `SNUGFIT_TEST_KEEP_FIXTURE` set, what it makes replaces the files that are kept.
+/// With `SNUGFIT_TEST_KEEP_FIXTURE` set, the new fixture replaces the committed one.
 #[test]
 #[ignore = "needs bubblewrap"]
 fn a_fixture_made_today_opens_whole() {
@@ -65,7 +65,8 @@ fn a_fixture_made_today_opens_whole() {
     }
 }
 
-/// Leaves a task in each state, a node that has gone and one that has not. Gives the task that runs.
+/// Leaves a task in each state, a node that has gone and one that has not. Returns the running
+/// task.
 fn give_a_history(server: &Server) -> String {
     let task = |name: &str, line: &str, cpus: u32| {
         let mut task = shell_task(name, line);
@@ -74,19 +75,19 @@ fn give_a_history(server: &Server) -> String {
         task["inputs"] = json!([{"path": "/in/text", "content": "inline"}]);
         task
     };
-    let pull = |lever: &str| server.post(&format!("/api/v1/{lever}"), &json!({})).ok();
+    let send = |command: &str| server.post(&format!("/api/v1/{command}"), &json!({})).ok();
     server.await_state(&server.create(&task("complete", "cat /in/text", 1)), "COMPLETE");
     server.await_state(&server.create(&task("failed", "echo no >&2; exit 3", 1)), "EXECUTOR_ERROR");
     server.await_state(&server.create(&task("unfit", "true", 64)), "SYSTEM_ERROR");
-    pull("down");
+    send("down");
     wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
-    pull("resume");
+    send("resume");
 
     let mut endless = task("cut-off", "sleep 600", 3);
     endless["resources"]["disk_gb"] = json!(3);
     let cut_off = server.create(&endless);
     server.await_state(&cut_off, "RUNNING");
-    pull("pause");
+    send("pause");
     server.create(&task("waiting", "cat /in/text", 1));
     server.cancel(&server.create(&task("canceled", "true", 1)));
     let change = json!({"limits.nodes": 2});
@@ -109,7 +110,7 @@ fn open_whole(folder: &Path, setup: Setup) -> Server {
     for old in tasks {
         let (mut old, id) = (old.clone(), old["id"].as_str().expect("an id"));
         if old["state"] == "QUEUED" || old["state"] == "RUNNING" {
-            // They tell of the moment.
+            // The logs of an unfinished task change from one server to the next.
             old.as_object_mut().expect("a task").remove("logs");
         }
         let new = server.task(id, "FULL");
@@ -127,7 +128,7 @@ fn open_whole(folder: &Path, setup: Setup) -> Server {
     server
 }
 
-/// A later server may say more than an earlier one, and nothing else.
+/// Whether `new` contains all of `old`. A later server may add fields, but not change any.
 fn is_within(old: &Value, new: &Value) -> bool {
     match (old, new) {
         (Value::Object(old), _) => old.iter().all(|(key, old)| is_within(old, &new[key])),

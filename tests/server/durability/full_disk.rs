@@ -5,7 +5,7 @@ use std::{fs::File, io::Write, path::PathBuf, process::Command};
 use super::*;
 use crate::support::{TASKS, assert_has};
 
-/// It is unmounted when dropped, and its loop device goes with that.
+/// A mounted filesystem. Dropping it unmounts it, which also detaches its loop device.
 struct Disk(PathBuf);
 
 impl Disk {
@@ -20,7 +20,7 @@ impl Disk {
     fn fill(&self) {
         let filler = File::options().create(true).append(true).open(self.0.join("filler"));
         let mut filler = filler.expect("a file");
-        // Syncing gives back what the filesystem had set aside.
+        // A sync frees the blocks that the filesystem had reserved.
         for size in [1 << 20, 1 << 10, 1 << 10] {
             while filler.write_all(&vec![1; size]).is_ok() {}
             let _ = filler.sync_all();
@@ -38,7 +38,7 @@ impl Drop for Disk {
     }
 }
 
-/// Creates tasks until one is refused, and gives the names and ids of the others.
+/// Creates tasks until one is refused, and returns the names and ids of the others.
 fn create_until_refused(server: &Server) -> Vec<(String, String)> {
     let mut created = Vec::new();
     for name in (0..100).map(|number| format!("squeezed-{number}")) {
@@ -52,7 +52,7 @@ fn create_until_refused(server: &Server) -> Vec<(String, String)> {
     panic!("a full disk took every task");
 }
 
-/// Which of the two depends on whether the start itself frees a block.
+/// Whether the server serves or refuses depends on whether its start frees a block.
 fn assert_serves_or_says_why_not(setup: &Setup) {
     let log = File::create(setup.path("start.log")).expect("a file");
     let said = || fs::read_to_string(setup.path("start.log")).expect("a log");
@@ -105,7 +105,7 @@ fn survive_full_disk(setup: Setup, is_killed: bool) {
     }
     names.sort();
     assert_eq!(server.setup.executions(), names);
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
     let database = rusqlite::Connection::open(server.setup.path("state/snugfit.db"));
     let verdict =
         database.and_then(|it| it.query_row("PRAGMA integrity_check", [], |row| row.get(0)));
@@ -121,7 +121,7 @@ fn a_full_disk_refuses_new_tasks_and_all_goes_on_once_there_is_room() {
 
 #[test]
 #[ignore = "needs root, e2fsprogs and bubblewrap"]
-fn the_same_holds_with_volumes_on_that_disk() {
+fn a_full_disk_that_also_holds_volumes_refuses_new_tasks_until_there_is_room() {
     survive_full_disk(isolated("--max-nodes 1"), false);
 }
 
@@ -145,5 +145,5 @@ fn a_task_that_would_fill_the_disk_fails_alone() {
     server.setup.touch("go");
     server.await_state(&quiet, "COMPLETE");
     server.await_state(&server.begin("after", "true"), "COMPLETE");
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }

@@ -28,7 +28,7 @@ fn assert_grows_and_completes(mut server: Server, id: &str) {
     server.await_state(id, "COMPLETE");
     assert_eq!(server.setup.executions(), ["only"]);
     assert_has(&server.log(), &["disk-grown"]);
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn with_no_next_server_a_hold_ends_at_its_limit_and_no_process_stays() {
     server.restart();
     let task = server.await_state(&id, "EXECUTOR_ERROR");
     assert_has(&task.to_string(), &["ran out of disk", "scratch.hold_limit"]);
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_task_that_was_picked_up_sees_the_space_that_its_user_asks_for() {
         before = after;
     }
     server.await_state(&id, "COMPLETE");
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 #[test]
@@ -119,5 +119,5 @@ fn a_nodes_swap_is_adopted_and_goes_on_growing() {
     assert_has(&server.log(), &["swap-added"]);
     let attempt = &server.history(&id)[0];
     assert!(attempt["peak_swap_bytes"].as_u64() > Some(100 * MIB), "{attempt}");
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }

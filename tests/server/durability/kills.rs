@@ -6,9 +6,10 @@ use super::*;
 use crate::{common::wait::let_time_pass, support::TASKS};
 
 const KILLS: usize = 20;
-/// The client stays this close to the tasks, so that creates are under way at every kill.
+/// The client is at most this many tasks ahead of those that have run, so that it is creating tasks
+/// at every kill.
 const LEAD: usize = 40;
-/// Nodes come and go, and a large task has a volume of its own.
+/// With these options nodes come and go, and a large task has a volume of its own.
 const CHURN: &str = "--max-nodes 2 --set scratch.dedicated_from=2GiB";
 
 #[test]
@@ -19,7 +20,7 @@ fn twenty_kills_during_a_thousand_tasks_lose_and_duplicate_none() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn the_same_holds_without_cgroups_and_volumes() {
+fn kills_lose_and_duplicate_no_task_without_cgroups_and_volumes() {
     survive_kills(plain(CHURN), 150);
 }
 
@@ -34,7 +35,7 @@ fn survive_kills(setup: Setup, count: usize) {
         let creating = scope.spawn(move || client.create(count));
         for moment in moments {
             wait_until("tasks to run", || server.setup.executions().len() >= moment);
-            // Time is the input here: it sets the moment of each kill, and the length of the outage.
+            // Time is the input here: it sets when each kill comes, and how long the outage is.
             let_time_pass(Duration::from_micros(random.u64(..100_000)));
             server.kill();
             match random.u8(..4) {
@@ -63,7 +64,7 @@ fn survive_kills(setup: Setup, count: usize) {
     assert_eq!(server.setup.executions(), names);
     assert_eq!(acknowledged.len(), count);
     assert!(!server.log().contains("task-retried"));
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 fn kill_while_starting(setup: &Setup, after_micros: u64) {
@@ -78,7 +79,7 @@ fn status_of(name: &str) -> u32 {
     if number % 10 == 3 { number % 100 } else { 0 }
 }
 
-/// The name of each, by its id.
+/// The name of each stored task, by its id.
 fn stored_tasks(server: &Server) -> BTreeMap<String, String> {
     let page = server.get(&format!("{TASKS}?view=BASIC&page_size=2000")).ok();
     let text = |value: &Value| value.as_str().expect("text").to_owned();
@@ -88,7 +89,7 @@ fn stored_tasks(server: &Server) -> BTreeMap<String, String> {
 
 struct Client {
     post: reqwest::blocking::RequestBuilder,
-    /// Its name and status are placeholders.
+    /// A task's JSON, whose name and status are placeholders.
     task: String,
     ran: std::path::PathBuf,
 }
@@ -100,7 +101,7 @@ impl Client {
         Self { post, task, ran: server.setup.path("data/ran") }
     }
 
-    /// Gives the name of each task that was acknowledged, by its id. Each try has a new name.
+    /// Returns the name of each task that was acknowledged, by its id. Each try has a new name.
     fn create(self, count: usize) -> BTreeMap<String, String> {
         let (mut acknowledged, mut tries) = (BTreeMap::new(), 0..);
         for created in 0..count {

@@ -12,14 +12,15 @@ use serde_json::Value;
 use crate::support::Setup;
 
 impl Setup {
-    /// Also the name of its cgroup.
-    pub(super) fn site_id(&self) -> String {
-        let record = fs::read(self.path("state/site/run.json")).expect("a site");
+    /// The local host's id, which is also the name of its cgroup.
+    pub(super) fn host_id(&self) -> String {
+        let record = fs::read(self.path("state/site/run.json")).expect("a host");
         let record: Value = serde_json::from_slice(&record).expect("JSON");
         record["id"].as_str().expect("an id").to_owned()
     }
 
-    /// All that the server has started inherit its working folder, or are given a path in it.
+    /// The processes that the server has started. Each inherits its working folder, or is given a
+    /// path in it.
     pub(super) fn processes(&self) -> Vec<(Pid, String)> {
         let folder = self.path("");
         let process = |entry: PathBuf| {
@@ -32,13 +33,13 @@ impl Setup {
         entries("/proc").filter_map(process).collect()
     }
 
-    /// Kills those of its processes whose command line has `part`, as if all at the same moment.
+    /// Kills the server's processes whose command line has `part`, as if all at the same moment.
     pub(super) fn kill_processes(&self, part: &str) {
         let mut chosen = self.processes();
         chosen.retain(|(_, line)| line.contains(part));
         assert!(!chosen.is_empty(), "no process has {part:?}");
         for signal in [Signal::STOP, Signal::KILL] {
-            // Some end with their parents.
+            // Some processes have already ended with their parents.
             chosen.iter().for_each(|&(id, _)| _ = kill_process(id, signal));
         }
     }
@@ -50,13 +51,13 @@ impl Setup {
 
     pub(super) fn has_frozen_task(&self) -> bool {
         let says = |file: PathBuf, word| fs::read_to_string(file).is_ok_and(|it| it.trim() == word);
-        let mut tasks = cgroups(&format!("*/{}/n*/t*", self.site_id())).into_iter();
+        let mut tasks = cgroups(&format!("*/{}/n*/t*", self.host_id())).into_iter();
         tasks.any(|it| {
             says(it.join("freezer.state"), "FROZEN") || says(it.join("cgroup.freeze"), "1")
         })
     }
 
-    /// The loop devices on its volumes, with their files.
+    /// The loop devices of the server's volumes, with their files.
     pub(super) fn devices(&self) -> Vec<String> {
         let device = |entry: PathBuf| {
             let file = fs::read_to_string(entry.join("loop/backing_file")).ok()?;
@@ -68,13 +69,14 @@ impl Setup {
         devices
     }
 
-    /// Its site, processes, mounts, loop devices and cgroups. A swap area keeps its loop device.
+    /// The server's host folder, processes, mounts, loop devices and cgroups. A swap area keeps its
+    /// loop device, and so shows too.
     pub(super) fn leftovers(&self, cgroup: &str) -> Vec<String> {
-        let site = self.path("state/site");
+        let host = self.path("state/site");
         let mounts = fs::read_to_string("/proc/self/mounts").expect("the mount table");
-        let mounts = mounts.lines().filter(|line| line.contains(&*site.to_string_lossy()));
+        let mounts = mounts.lines().filter(|line| line.contains(&*host.to_string_lossy()));
         let folders =
-            cgroups(&format!("*/{cgroup}")).into_iter().chain(site.exists().then(|| site.clone()));
+            cgroups(&format!("*/{cgroup}")).into_iter().chain(host.exists().then(|| host.clone()));
         (folders.map(|folder| folder.display().to_string()))
             .chain(self.processes().into_iter().map(|(_, line)| line))
             .chain(mounts.map(str::to_owned))

@@ -1,4 +1,4 @@
-//! What a server's death, its machine's, and a full disk do to tasks.
+//! What a killed server, a reboot and a full disk do to tasks.
 
 mod clock;
 mod faults;
@@ -19,13 +19,13 @@ use crate::{
     support::{Server, Setup},
 };
 
-/// Cpus are nominal, so these tests run the same on a machine with one.
+/// Cpus are nominal, so these tests run the same on a machine with one cpu.
 const NODES: &str =
     "name,vcpus,memory_mib,usable_memory_mib,price_on_demand\nsmall,3,500,400,0.5\n";
 const OPTIONS: &str =
     "--runtime host --allow-path data --catalog nodes.csv --set scale.batch_window=0s";
 
-/// A server that does what any user's would: no cgroups, and folders for scratch.
+/// A server as it runs without root: no cgroups, and plain folders for scratch.
 fn plain(options: &str) -> Setup {
     Setup::new(&format!("{OPTIONS} --set cloud.local.isolate=false {options}"))
         .file("nodes.csv", NODES)
@@ -92,10 +92,10 @@ impl Server {
 
     /// Stops a server that has no task left, which must leave nothing on the machine.
     #[track_caller]
-    fn stop_without_a_trace(&mut self) {
-        let cgroup = self.setup.site_id();
+    fn stop_and_assert_nothing_is_left(&mut self) {
+        let cgroup = self.setup.host_id();
         assert!(self.end(Signal::TERM).is_some_and(|status| status.success()));
-        // A loop device goes a moment after its last user, which may be udev.
+        // A loop device is detached a moment after its last user, which may be udev, closes it.
         poll(|| self.setup.leftovers(&cgroup).is_empty().then_some(()));
         assert_eq!(self.setup.leftovers(&cgroup), [""; 0]);
     }

@@ -29,7 +29,7 @@ fn tasks_keep_their_status_whether_they_end_before_the_next_server_or_after() {
         server.cancel(&endless);
         server.await_state(&endless, "CANCELED");
         assert_eq!(server.setup.executions(), ["early", "endless", "late"]);
-        server.stop_without_a_trace();
+        server.stop_and_assert_nothing_is_left();
     }
 }
 
@@ -38,7 +38,7 @@ fn tasks_keep_their_status_whether_they_end_before_the_next_server_or_after() {
 fn a_task_that_has_just_been_canceled_is_not_left_for_the_next_server() {
     let mut server = plain("").start();
     server.cancel(&server.begin("endless", "sleep 600"));
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 #[test]
@@ -70,23 +70,24 @@ fn a_task_whose_keeper_is_killed_is_ended_before_it_is_tried_again() {
     wait_until("a second attempt", || server.setup.executions().len() == 2);
     server.setup.touch("go");
     server.await_state(&id, "COMPLETE");
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 fn survive_reboot(setup: Setup) {
     let mut server = setup.start();
     let done = server.begin("done", "await down; exit 3");
     let cut_off = server.begin("cut-off", "await up");
-    let old_site = server.setup.site_id();
+    let old_host = server.setup.host_id();
     server.kill();
     server.setup.touch("down");
     wait_until("one task to end", || server.setup.keepers() == 1);
     server.setup.kill_processes("");
-    let bequest = server.setup.path("state/site/bequest.json");
+    let saved_host = server.setup.path("state/site/bequest.json");
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").expect("the boot's id");
-    let earlier = fs::read_to_string(&bequest).expect("a record").replace(boot.trim(), "earlier");
-    fs::write(bequest, earlier).expect("a record");
-    // What a power cut leaves of a file that was not synced.
+    let earlier =
+        fs::read_to_string(&saved_host).expect("a record").replace(boot.trim(), "earlier");
+    fs::write(saved_host, earlier).expect("a record");
+    // A power cut can leave a file that was not synced empty.
     fs::write(server.setup.path("state/site/agent/record.json"), "").expect("a record");
 
     server.setup.touch("up");
@@ -95,8 +96,8 @@ fn survive_reboot(setup: Setup) {
     server.await_state(&cut_off, "COMPLETE");
     assert_eq!(server.setup.executions(), ["cut-off", "cut-off", "done"]);
     assert_has(&server.log(), &["have not survived", "lost its node n1"]);
-    assert!(cgroups(&format!("*/{old_site}")).is_empty());
-    server.stop_without_a_trace();
+    assert!(cgroups(&format!("*/{old_host}")).is_empty());
+    server.stop_and_assert_nothing_is_left();
 }
 
 #[test]
@@ -128,7 +129,7 @@ fn neither_a_run_nor_a_server_on_a_copy_touches_a_dead_servers_tasks() {
     let mut cp = std::process::Command::new("cp");
     cp.arg("-a").arg(server.setup.path("state/site")).arg(copy.path("state"));
     assert!(cp.status().unwrap().success());
-    copy.start().stop_without_a_trace();
+    copy.start().stop_and_assert_nothing_is_left();
 
     server.restart();
     server.setup.touch("go");
@@ -152,7 +153,7 @@ fn learned_capacities_remain() {
         server.await_state(&server.create(&task), "SYSTEM_ERROR");
     }
     assert_eq!(server.log().matches("node-launched").count(), 1);
-    server.stop_without_a_trace();
+    server.stop_and_assert_nothing_is_left();
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn peak_memory_mib(server: &Server) -> u64 {
 
 #[test]
 #[ignore = "waits 30 s for the last connections to be closed"]
-fn they_take_bounded_memory_and_are_closed_while_others_are_served() {
+fn slow_readers_take_bounded_memory_and_are_closed_while_others_are_served() {
     let server = Server::dry_run();
     let mut task = shell_task("large", "true");
     let content = "x".repeat((REPLY_MIB as usize / 2) << 20);
@@ -44,14 +44,14 @@ fn they_take_bounded_memory_and_are_closed_while_others_are_served() {
     poll(|| {
         let grown = peak_memory_mib(&server) - before;
         assert!(grown < CLIENTS * REPLY_MIB * 2 / 3, "it has grown by {grown} MiB");
-        open.retain(|stream| stream.take_error().unwrap().is_none() && !was_turned_away(stream));
+        open.retain(|stream| stream.take_error().unwrap().is_none() && !got_503(stream));
         open.is_empty().then_some(())
     });
     assert_eq!(open.len(), 0);
 }
 
-/// On a busy machine the last ones reach their deadline before there is memory for them.
-fn was_turned_away(stream: &TcpStream) -> bool {
+/// On a busy machine, the last requests time out before there is memory for their replies.
+fn got_503(stream: &TcpStream) -> bool {
     let mut start = [0; 12];
     stream.peek(&mut start).is_ok() && &start == b"HTTP/1.1 503"
 }

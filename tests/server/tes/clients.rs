@@ -79,7 +79,7 @@ fn cromwell_alone_is_given_a_price_and_spared_a_size_over_32_bits() {
     assert_eq!([price(&plain), price(&cromwells)], [Value::Null, json!("0.250000")]);
 }
 
-/// Writes a task's files to the work folder `folder`, and gives its request.
+/// Writes a task's files to the work folder `folder`, and returns its request.
 fn nextflow_task(folder: &Path, script: &str, outputs: &[(&str, &str)]) -> Value {
     let wrapper = "cd /work; bash -ue .command.sh > .command.out 2> .command.err
         status=$?; printf $status > .exitcode; exit $status";
@@ -109,7 +109,7 @@ fn nextflow_task(folder: &Path, script: &str, outputs: &[(&str, &str)]) -> Value
     })
 }
 
-/// Creates and polls as Nextflow does, and gives the FULL view that it reads at the end.
+/// Creates and polls as Nextflow does, and returns the FULL view that it reads at the end.
 fn run_as_nextflow(server: &Server, task: &Value) -> Value {
     let ask =
         |method, path: &str| server.anonymous(method, path).basic_auth("me", Some(&server.token));

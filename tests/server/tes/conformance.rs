@@ -28,7 +28,7 @@ fn succeed(server: &Server, command: &mut Command) -> String {
     stdout.into_owned()
 }
 
-/// As `tes.json` and `own.json` in the server's folder.
+/// Writes the two OpenAPI documents, as `tes.json` and `own.json` in the server's folder.
 fn write_documents(server: &Server) {
     let spec = env::var_os("SNUGFIT_TEST_TES_SPEC").expect("SNUGFIT_TEST_TES_SPEC");
     let bundled = succeed(server, python().args([SCRIPT, "bundle"]).arg(spec));
@@ -94,7 +94,7 @@ fn replies_in_every_state_and_view_validate() {
 fn fuzz(document: &str, prefix: &str, options: &str) {
     isolate();
     let server = Server::dry_run();
-    server.await_imagined_node(&server.create(&whole_task(&server)));
+    server.await_dry_run_node(&server.create(&whole_task(&server)));
     write_documents(&server);
     let mut command = python();
     command.args(["-m", "schemathesis.cli", "run", document, "--checks", CHECKS, "--seed", "1"]);

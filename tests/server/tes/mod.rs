@@ -49,7 +49,7 @@ pub(crate) fn whole_task(server: &Server) -> Value {
     })
 }
 
-/// What is left of a view without the server's own fields.
+/// A view of a task, without the fields that the server adds.
 pub(crate) fn document(mut task: Value) -> Value {
     let fields = task.as_object_mut().expect("a task");
     fields.retain(|key, _| !["id", "state", "logs", "creation_time"].contains(&key.as_str()));
@@ -124,7 +124,7 @@ fn a_waiting_task_says_why_in_its_full_view() {
         "--dry-run --catalog aws --max-nodes 1 --node-types m5.large --set scale.batch_window=0s",
     );
     let task = with(shell_task("wide", "true"), "resources", json!({"cpu_cores": 2}));
-    let first = server.await_imagined_node(&server.create(&task));
+    let first = server.await_dry_run_node(&server.create(&task));
     assert_has(&system_logs(&first), &["dry run", "m5.large"]);
     let id = server.create(&task);
     let is_told = || system_logs(&server.task(&id, "FULL")).contains("max-nodes").then_some(());
@@ -238,7 +238,7 @@ fn backend_parameters_choose_the_hardware() {
         let resources =
             json!({"backend_parameters": parameters, "backend_parameters_strict": true});
         let id = server.create(&with(shell_task("special", ""), "resources", resources));
-        assert_has(&system_logs(&server.await_imagined_node(&id)), &[family]);
+        assert_has(&system_logs(&server.await_dry_run_node(&id)), &[family]);
     }
 }
 
@@ -247,7 +247,7 @@ fn only_a_preemptible_task_gets_a_spot_node() {
     for (preemptible, market) in [(true, "spot"), (false, "on-demand")] {
         let server = Server::start("--dry-run --catalog gcp --set scale.batch_window=0s");
         let task = with(shell_task("a", ""), "resources", json!({"preemptible": preemptible}));
-        server.await_imagined_node(&server.create(&task));
+        server.await_dry_run_node(&server.create(&task));
         assert_eq!(server.get("/api/v1/nodes").ok()["nodes"][0]["market"], market);
     }
 }
@@ -272,6 +272,6 @@ fn an_acknowledged_task_outlives_a_kill() {
     let id = server.create(&sent);
     server.end(Signal::KILL);
     server.restart();
-    assert_eq!(document(server.await_imagined_node(&id)), sent);
+    assert_eq!(document(server.await_dry_run_node(&id)), sent);
     assert_ne!(server.create(&sent), id);
 }

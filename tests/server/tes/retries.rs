@@ -31,7 +31,7 @@ fn writing_a_folder(server: &Server, line: &str) -> Value {
     with(shell_task("part", line), "outputs", json!([output]))
 }
 
-/// It writes `log`, takes so much memory, and only then renames its first file.
+/// A task that writes `log`, takes `mib` of memory, and only then renames its first file.
 fn hungry(server: &Server, mib: u32) -> Value {
     let take = format!("head -c {mib}M /dev/zero | tail -n 1 > /dev/null || exit 1");
     let line =

@@ -11,7 +11,8 @@ use crate::{
     support::{Server, Setup, TASKS, assert_has, shell_task},
 };
 
-/// From the one log, which every client reads whether it takes the first or the last.
+/// The exit codes in the task's log. There must be one log, since clients read either the first or
+/// the last.
 #[track_caller]
 fn exit_codes(task: &Value) -> Vec<i64> {
     assert_eq!(task["logs"].as_array().map(Vec::len), Some(1), "{task:#}");
@@ -76,7 +77,7 @@ fn an_ignored_error_completes_with_its_true_exit_code() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn a_missing_input_is_a_system_error_and_inline_content_is_told_to_nobody() {
+fn a_missing_input_is_a_system_error_and_inline_content_is_never_shown() {
     let server = Server::start(
         "--runtime host --allow-path data --set scale.batch_window=0s --log-level debug",
     );
@@ -130,7 +131,7 @@ fn a_task_whose_machine_goes_down_stays_running_and_runs_again() {
     let id = server.create(&with(shell_task("preempted", "sh /script"), "inputs", inputs));
     await_output(&server, &id, "begun");
     fs::write(data.join("script"), "exit 9").unwrap();
-    // A machine that is taken back sends this to every process.
+    // A machine that is preempted sends this signal to every process.
     kill_process(keeper_of(&server), Signal::TERM).unwrap();
     let state = || server.task(&id, "MINIMAL")["state"].clone();
     let next = poll(|| Some(state()).filter(|state| state != "RUNNING"));
@@ -140,7 +141,7 @@ fn a_task_whose_machine_goes_down_stays_running_and_runs_again() {
     assert_has(&system_logs(&ended), &["running it again"]);
 }
 
-/// The server's child that stands over its one task.
+/// The keeper of the server's one task.
 fn keeper_of(server: &Server) -> Pid {
     let is_keeper = |pid: &i32| {
         let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();

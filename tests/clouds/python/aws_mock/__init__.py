@@ -1,1 +1,1 @@
-"""EC2, STS, the Price List and the instance metadata service, held to botocore's models and signer."""
+"""EC2, STS, the Price List and the instance metadata service, validated with botocore's models and signer."""

@@ -1,4 +1,4 @@
-"""What the account has before snugfit comes, and the things that snugfit makes in it."""
+"""The account's existing resources, and those that snugfit creates in it."""
 
 import gzip
 import json
@@ -19,7 +19,7 @@ X86_IMAGE, ARM_IMAGE, GPU_IMAGE = "ami-00000086", "ami-00000064", "ami-000000c0"
 
 
 def _image(name: str, architecture: str, root: str, *more: Json) -> Json:
-    """Its volumes outlive an instance unless the launch says otherwise, as some published images' do."""
+    """The image's volumes outlive an instance unless the launch says otherwise, as some published images' do."""
     boot = {"DeviceName": root, "Ebs": {"VolumeSize": 20, "DeleteOnTermination": False, "SnapshotId": "snap-1"}}
     mappings = [boot, {"DeviceName": "/dev/sdb", "VirtualName": "ephemeral0"}, *more]
     fields = {"Name": name, "Architecture": architecture, "RootDeviceName": root, "BlockDeviceMappings": mappings}

@@ -43,7 +43,7 @@ class Aws(State):
     def __init__(self) -> None:
         super().__init__()
         self.policies: dict[Caller, Json] = {}
-        """A caller with none may do anything."""
+        """A caller with no policy may do anything."""
         self.grants: set[str] = set()
         """Each `Sid Action` that has allowed a real call."""
         self.calls: list[tuple[str, str, Json]] = []
@@ -138,8 +138,8 @@ class Aws(State):
                 return sorted(self.grants)
             case "calls":
                 return [{"key": key, **it} for key, action, it in self.calls if action == arguments["action"]]
-            case "doom":
-                self.dooms.append(arguments["reason"])
+            case "fail_next":
+                self.next_failures.append(arguments["reason"])
             case "optimizing":
                 self.optimizing = arguments["seconds"]
             case "role":

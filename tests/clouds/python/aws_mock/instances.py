@@ -11,7 +11,7 @@ from .volumes import check_device_name, new_disk, plug
 
 
 def check_launch(parameters: Json) -> str:
-    """What even a dry run refuses. Answers with the zone."""
+    """Makes the checks that even a dry run makes, and returns the zone."""
     require((parameters["MinCount"], parameters["MaxCount"]) == (1, 1), "a node is one instance")
     require(len(b64decode(parameters["UserData"], validate=True)) <= 16384, "user data is limited to 16 KB")
     (interface,) = parameters.get("NetworkInterfaces", [{}])
@@ -70,7 +70,7 @@ def _launch(cloud: State, parameters: Json, zone: str) -> str:
         disk.attachment_state, disk.is_boot = "attached", bool(base)
         disk.goes_with_node = ebs.get("DeleteOnTermination", False)
     cloud.nodes[instance.name] = instance
-    instance.reason = cloud.dooms.pop() if cloud.dooms else None
+    instance.reason = cloud.next_failures.pop() if cloud.next_failures else None
 
     def start() -> None:
         if instance.phase == "pending":

@@ -109,7 +109,7 @@ def _field(name: str, shape: Any) -> str:
 
 
 def _check_bounds(shape: Any, value: Any) -> None:
-    """What botocore leaves to the service: enumerations and maximums."""
+    """Checks what botocore leaves to the service: enumerations and maximums."""
     if shape.type_name == "structure":
         for name, member in value.items():
             _check_bounds(shape.members[name], member)

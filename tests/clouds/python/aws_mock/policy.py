@@ -54,7 +54,7 @@ def needs(cloud: State, service: str, name: str, parameters: Json) -> Iterator[N
 
 
 def granting(policy: Json, need: Need) -> Iterator[str]:
-    """Each `Sid` that allows it."""
+    """Each `Sid` of the policy that allows the action."""
     for statement in policy["Statement"]:
         assert statement["Effect"] == "Allow" and statement.keys() <= {
             "Sid",

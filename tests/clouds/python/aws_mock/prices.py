@@ -1,6 +1,6 @@
-"""What is on sale, in the shapes and with the near misses of the real replies.
+"""What is on sale, in the shapes of the real replies, and with their misleading entries.
 
-Prices are made up: an hour costs five cents a cpu on demand. Every near miss costs more, so one that is taken shows.
+Prices are made up: an hour costs five cents a cpu on demand. Each misleading entry costs more, so its use shows.
 """
 
 import json

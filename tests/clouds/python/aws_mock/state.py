@@ -16,9 +16,9 @@ class State(Cloud[Instance, Disk]):
     def __init__(self) -> None:
         super().__init__()
         self.tokens: dict[tuple[str, str], tuple[Json, str]] = {}
-        """By token and zone: the parameters that it came with, and what it made."""
-        self.dooms: list[str] = []
-        """The reasons for which the next things made will end at once, after being accepted."""
+        """For each client token and zone, the call's parameters and the resource that it created."""
+        self.next_failures: list[str] = []
+        """The reasons for which the next changes will fail after being accepted."""
         self.optimizing = 1800.0
         """For how many seconds an enlarged volume cannot be enlarged again."""
 
@@ -42,7 +42,7 @@ class State(Cloud[Instance, Disk]):
         return [disk for disk in self.volumes.values() if disk.node == instance.name and not disk.is_gone]
 
     def made_before(self, parameters: Json, zone: str) -> str | None:
-        """A token holds only in its own zone."""
+        """A client token is remembered only in its own zone."""
         token = parameters.get("ClientToken", "")
         require(0 < len(token) <= 64 and token.isascii(), "a create needs a token of up to 64 ASCII characters")
         earlier, name = self.tokens.get((token, zone), (parameters, None))
@@ -53,7 +53,7 @@ class State(Cloud[Instance, Disk]):
     def page(
         self, items: Sequence[Any], token: str | None, most: int | None = None
     ) -> tuple[Sequence[Any], str | None]:
-        """A list of all the types has many pages already, and a test's tiny ones would take minutes."""
+        """A list of all the types has many pages already, and a test's tiny pages would take minutes."""
         chosen = self.page_size
         self.page_size = max(chosen, 100) if len(items) > 1000 else chosen
         page = super().page(items, token, most)

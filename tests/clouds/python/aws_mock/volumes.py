@@ -100,8 +100,8 @@ def modify_volume(cloud: State, parameters: Json) -> Json:
     def take_effect() -> None:
         disk.size_gib, change["ModificationState"] = size, "optimizing"
 
-    if cloud.dooms:
-        reason = cloud.dooms.pop()
+    if cloud.next_failures:
+        reason = cloud.next_failures.pop()
         cloud.later(lambda: change.update(ModificationState="failed", StatusMessage=reason))
     else:
         cloud.later(take_effect)

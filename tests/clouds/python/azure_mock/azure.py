@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from mockcloud import Call, Connection, Json, Refusal, Reply, Request, Sample, Verb, Violation, require
 
-from . import shop
+from . import prices
 from .access import Access, denied
 from .compute import Change, Compute, over_quota
 from .entra import start_entra
@@ -69,8 +69,8 @@ class Azure(Compute):
                 self.cpu_quota = arguments.get("cpu_quota", self.cpu_quota)
                 self.links_to = arguments.get("links_to", self.links_to)
                 self.lags_on_reads = arguments.get("lags_on_reads", self.lags_on_reads)
-            case "doom":
-                self.doom[arguments["verb"]] = Error(500, arguments["code"], "The operation failed.")
+            case "fail_next":
+                self.next_failure[arguments["verb"]] = Error(500, arguments["code"], "The operation failed.")
             case "entra":
                 return start_entra(self.folder, f"{self.url}/.default")
             case "grant":
@@ -105,9 +105,9 @@ class Azure(Compute):
 
     def refuse(self, request: Request, call: Call, refusal: Refusal) -> Reply:
         if refusal == "capacity" and call.verb == "launch":
-            self.doom["launch"] = Error(409, "ZonalAllocationFailed", "Allocation failed for lack of capacity.")
+            self.next_failure["launch"] = Error(409, "ZonalAllocationFailed", "Allocation failed for lack of capacity.")
             reply = call.act()
-            self.doom.pop("launch", None)
+            self.next_failure.pop("launch", None)
             return reply
         return {
             "capacity": Error(409, "AllocationFailed", "Allocation failed."),
@@ -145,7 +145,7 @@ class Azure(Compute):
                 require("forceDeletion" not in request.query, "a forced deletion can leave the interface behind")
                 return self.delete_machine(self.nodes[name]) if name in self.nodes else None
             case "virtual_machines_attach_detach_data_disks":
-                return self.rearrange(self._visible(self.nodes, name), request.json())
+                return self.change_disks(self._visible(self.nodes, name), request.json())
             case "disks_get":
                 return self._visible(self.volumes, name).document()
             case "disks_list_by_resource_group":
@@ -157,7 +157,7 @@ class Azure(Compute):
             case "disks_delete":
                 return self.delete_disk(self.volumes[name]) if name in self.volumes else None
             case "resource_skus_list":
-                return self._page(request, shop.SKUS if request.query["$filter"] == f"location eq '{REGION}'" else [])
+                return self._page(request, prices.SKUS if request.query["$filter"] == f"location eq '{REGION}'" else [])
             case "usage_list":
                 if operation.parameters["location"] != REGION:
                     raise Error(400, "NoRegisteredProviderFound", "No registered resource provider found for location.")
@@ -181,12 +181,12 @@ class Azure(Compute):
         return {"value": page, **link}
 
     def _prices(self, request: Request) -> Reply:
-        page, token = self.page(shop.meters(request.query["$filter"]), request.query.get("$skip"))
+        page, token = self.page(prices.meters(request.query["$filter"]), request.query.get("$skip"))
         link = token and self._link(request.path, {**request.query, "$skip": token})
         return Reply.json({"BillingCurrency": "USD", "Items": page, "NextPageLink": link, "Count": len(page)})
 
     def _accepted(self, change: Change, operation: Operation) -> Reply:
-        """A disk's deletion gives only a Location, so that both ways of polling are met."""
+        """A disk's deletion gives only a Location, so that both ways of polling are tested."""
         self.changes.append(change)
         path, query = f"{_OPERATIONS}{len(self.changes) - 1}", {"api-version": operation.spec["apiVersion"]}
         headers = {"Location": self._link(path, {**query, "monitor": "true"}), **self._retry_after(change)}

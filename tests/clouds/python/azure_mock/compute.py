@@ -12,7 +12,7 @@ from .sizes import SIZES
 from .things import REGION, SUBNET, ZONES, Disk, Error, Machine, compute_id
 
 _LARGEST_GIB = {"StandardSSD_LRS": 32_767, "Premium_LRS": 32_767, "PremiumV2_LRS": 65_536}
-_WALL_GIB = 4096
+_RESIZE_BOUNDARY_GIB = 4096
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Compute(Cloud[Machine, Disk]):
     def __init__(self) -> None:
         super().__init__()
         self.cpu_quota = 100_000
-        self.doom: dict[str, Error] = {}
+        self.next_failure: dict[str, Error] = {}
         """How the next `launch`, `attach`, `create-volume` or `delete-node` fails after it is accepted."""
         self._under_way: dict[str, Change] = {}
 
@@ -116,9 +116,11 @@ class Compute(Cloud[Machine, Disk]):
             goes_with_node=boot.get("deleteOption") == "Delete",
             sku=boot["managedDisk"]["storageAccountType"],
         )
-        return self._begin(machine, "Creating", lambda: self._realise(machine), self.doom.pop("launch", None))
+        return self._begin(
+            machine, "Creating", lambda: self._finish_provisioning(machine), self.next_failure.pop("launch", None)
+        )
 
-    def _realise(self, machine: Machine) -> None:
+    def _finish_provisioning(self, machine: Machine) -> None:
         machine.has_booted = True
         for disk in self.disks_of(machine):
             disk.is_usable = True
@@ -134,7 +136,7 @@ class Compute(Cloud[Machine, Disk]):
         for disk, attachment in zip(disks, attachments, strict=True):
             require(0 <= attachment["lun"] < 64, "a LUN is from 0 to 63")
             require(disk.state == "Succeeded", f"{disk.name} is not ready")
-            is_cacheable = disk.size_gib < _WALL_GIB and disk.sku != "PremiumV2_LRS"
+            is_cacheable = disk.size_gib < _RESIZE_BOUNDARY_GIB and disk.sku != "PremiumV2_LRS"
             require(is_cacheable or attachment.get("caching") == "None", "this disk takes no host cache")
             if attachment["lun"] in luns:
                 raise Error(400, "InvalidParameter", f"A disk at LUN {attachment['lun']} already exists.")
@@ -153,7 +155,7 @@ class Compute(Cloud[Machine, Disk]):
             raise Error(404, "NotFound", f"Disk {disk_id} is not found.")
         return disk
 
-    def rearrange(self, machine: Machine, body: Json) -> Change:
+    def change_disks(self, machine: Machine, body: Json) -> Change:
         machine.updates.take(self.now())
         if machine.state == "Deleting":
             raise Error(409, "OperationNotAllowed", f"VM '{machine.name}' is marked for deletion.")
@@ -165,12 +167,14 @@ class Compute(Cloud[Machine, Disk]):
         def end() -> None:
             for disk in leaving:
                 disk.release()
-            self._realise(machine)
+            self._finish_provisioning(machine)
 
-        return self._begin(machine, "Updating", end, None if leaving else self.doom.pop("attach", None))
+        return self._begin(machine, "Updating", end, None if leaving else self.next_failure.pop("attach", None))
 
     def delete_machine(self, machine: Machine) -> Change:
-        return self._begin(machine, "Deleting", lambda: self.destroy(machine), self.doom.pop("delete-node", None))
+        return self._begin(
+            machine, "Deleting", lambda: self.destroy(machine), self.next_failure.pop("delete-node", None)
+        )
 
     def create_disk(self, name: str, body: Json) -> Change:
         sku, size_gib, zone = body["sku"]["name"], body["properties"]["diskSizeGB"], _zone(body)
@@ -182,12 +186,14 @@ class Compute(Cloud[Machine, Disk]):
         if (disk.zone, disk.size_gib, disk.sku) != (zone, size_gib, sku):
             raise Error(409, "PropertyChangeNotAllowed", f"Disk {name} exists with other properties.")
         disk.tags = body.get("tags", {})
-        return self._begin(disk, "Updating", lambda: None, self.doom.pop("create-volume", None))
+        return self._begin(disk, "Updating", lambda: None, self.next_failure.pop("create-volume", None))
 
     def enlarge(self, disk: Disk, body: Json) -> Change:
         size_gib = body["properties"]["diskSizeGB"]
         require(size_gib >= disk.size_gib, "a disk cannot shrink")
-        if disk.node and (disk.is_boot or (disk.size_gib <= _WALL_GIB < size_gib and disk.sku != "PremiumV2_LRS")):
+        if disk.node and (
+            disk.is_boot or (disk.size_gib <= _RESIZE_BOUNDARY_GIB < size_gib and disk.sku != "PremiumV2_LRS")
+        ):
             raise Error(409, "Conflict", f"Disk {disk.name} cannot be resized while it is attached to a running VM.")
         if disk.node and not SIZES[self.nodes[disk.node].node_type].resizes_live():
             raise Error(409, "OperationNotAllowed", "Change in disk property of VM of this size is not supported.")

@@ -12,7 +12,7 @@ from .metadata import TOKEN
 
 
 def start_entra(folder: Path, scope: str) -> tuple[str, str]:
-    """Gives its URL, and the file of the certificate to trust. The one good secret or assertion is `right`."""
+    """Returns its URL, and the file of the certificate to trust. The one good secret or assertion is `right`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

@@ -45,7 +45,7 @@ class Operation:
     name: str
     spec: Json
     parameters: dict[str, str]
-    """Those of the path."""
+    """The parameters in the path."""
 
     def check_reply(self, status: int, document: Json | None) -> None:
         require(status in self.spec["status"] or "longRunning" in self.spec, f"the mock answers {status}")

@@ -14,7 +14,7 @@ ZONES = ["1", "2", "3"]
 
 
 class Error(Exception):
-    """A refusal that a correct client can meet."""
+    """An error that a correct client can get."""
 
     def __init__(self, status: int, code: str, message: str, retry_after: int | None = None) -> None:
         self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
@@ -55,7 +55,7 @@ class Disk(Volume):
     sku: str
     state: str = "Succeeded"
     is_usable: bool = False
-    """Its attachment has succeeded. Before that, or after a failure, it is only in the machine's model."""
+    """Whether its attachment has succeeded. Before that, or after a failure, the disk is only in the VM's model."""
 
     def lun(self) -> int:
         return int((self.device or {})["AzureLun"])

@@ -65,7 +65,7 @@ class Batch(Service):
                     "tasks": [name for job in self.jobs.values() for name in job.tasks],
                     "machines": list(self.nodes),
                     "runs": self.runs,
-                    "casualties": self.casualties,
+                    "killed_tasks": self.killed_tasks,
                 }
             case _:
                 return super().command(name, arguments)

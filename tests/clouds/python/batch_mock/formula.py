@@ -11,7 +11,7 @@ _SHAPE = re.compile(
     r'away = time\(\) - time\("(?P<given>[^"]+ GMT)"\);\s*'
     r"running = max\(\$RunningTasks\.GetSample\(TimeInterval_Second \* (?P<window>\d+)\)\);\s*"
     r"\$Target(?P<market>Dedicated|LowPriority)Nodes = "
-    r"away > TimeInterval_Second \* (?P<patience>\d+) \? \(running == 0 \? 0 : (?P<size>\d+)\) : (?P=size);"
+    r"away > TimeInterval_Second \* (?P<timeout>\d+) \? \(running == 0 \? 0 : (?P<size>\d+)\) : (?P=size);"
 )
 
 
@@ -27,7 +27,7 @@ class Formula:
         found = _SHAPE.fullmatch(text)
         if not found:
             raise Violation(f"the mock cannot evaluate {text}")
-        kept_until = parsedate_to_datetime(found["given"]).timestamp() + int(found["patience"])
+        kept_until = parsedate_to_datetime(found["given"]).timestamp() + int(found["timeout"])
         return Formula(found["market"] == "LowPriority", int(found["size"]), kept_until, int(found["window"]))
 
     def target(self, now: float, busy_at: float) -> int:

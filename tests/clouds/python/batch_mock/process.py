@@ -10,13 +10,14 @@ from pathlib import Path
 
 from mockcloud import Json
 
-# Whatever a task starts ends with it, and with the mock. The signal follows the parent thread, so one lasts.
+# Whatever a task starts ends with the task, and with the mock. The kernel sends the parent-death signal when the
+# parent thread ends, so one long-lived thread starts every task.
 _CONFINED = ["setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _PARENT = ThreadPoolExecutor(1)
 
 
-def outfit(machine: Path, memory_gib: float, disk_gib: float) -> None:
-    """Gives the machine its shared folder, and programs that tell its size and not this one's."""
+def set_up_machine(machine: Path, memory_gib: float, disk_gib: float) -> None:
+    """Gives the machine its shared folder, and programs that report its size and not the real machine's."""
     (machine / "shared").mkdir(parents=True)
     (machine / "bin").mkdir()
     memory, disk = int(memory_gib * 2**30), int(disk_gib * 2**30)

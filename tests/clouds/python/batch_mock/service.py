@@ -7,7 +7,7 @@ from pathlib import Path
 from mockcloud import Cloud, Json, Volume, require
 
 from .formula import Formula
-from .process import Process, outfit
+from .process import Process, set_up_machine
 from .things import SIZES, Error, Execution, Job, Machine, Pool, Task, failure
 
 IMAGES: list[Json] = [
@@ -30,12 +30,12 @@ class Service(Cloud[Machine, Volume]):
         self.blobs: dict[str, str] = {}
         """The file that each URL gives."""
         self.runs: list[Json] = []
-        """Each time that a task has started."""
-        self.casualties: list[str] = []
+        """One entry for each start of a task."""
+        self.killed_tasks: list[str] = []
         """The tasks that were running when their machine or job was deleted."""
         self.cpu_quota = 100_000
         self.sold_out: list[str] = []
-        self.spurns_affinity = False
+        self.ignores_affinity = False
         """Whether a task goes to any machine but the one that it asks for, if another has room."""
         self.share_of_size = 1.0
         """How much of their memory and disk new machines turn out to have."""
@@ -109,7 +109,7 @@ class Service(Cloud[Machine, Volume]):
             raise Error(409, "PoolBeingDeleted")
         pool.state = "deleting"
         for machine in pool.machines.values():
-            self.casualties += [task.body["id"] for task in machine.tasks]
+            self.killed_tasks += [task.body["id"] for task in machine.tasks]
             self.disable(machine, "leavingpool")
 
         def finish() -> None:
@@ -139,7 +139,7 @@ class Service(Cloud[Machine, Volume]):
             return
         folder = self.folder / f"machine{self.serial()}"
         # A filesystem is a little smaller than its disk.
-        outfit(folder, size.memory_gib * self.share_of_size, size.disk_gib * 0.98 * self.share_of_size)
+        set_up_machine(folder, size.memory_gib * self.share_of_size, size.disk_gib * 0.98 * self.share_of_size)
         machine = pool.machines[name] = self.nodes[name] = Machine(
             name=name,
             tags={each["name"]: each["value"] for each in pool.body.get("metadata", [])},
@@ -172,7 +172,7 @@ class Service(Cloud[Machine, Volume]):
         return Execution(Process(body, folder, machine.folder))
 
     def disable(self, machine: Machine, state: str) -> None:
-        """Its tasks are queued again, whatever their limit on retries."""
+        """The machine's tasks are queued again, whatever their limit on retries."""
         for task in machine.tasks:
             task.execution.end()
             task.state, task.execution, task.requeues = "active", Execution(), task.requeues + 1
@@ -192,7 +192,7 @@ class Service(Cloud[Machine, Volume]):
     def delete_job(self, job: Job) -> None:
         job.state = "deleting"
         for task in job.tasks.values():
-            self.casualties += [task.body["id"]] * (task.state == "running")
+            self.killed_tasks += [task.body["id"]] * (task.state == "running")
             self.terminate(task)
         self.later(lambda: self.jobs.__delitem__(job.body["id"]))
 
@@ -235,7 +235,7 @@ class Service(Cloud[Machine, Volume]):
     def _schedule(self, task: Task, pool: Pool) -> None:
         def rank(machine: Machine) -> tuple[bool, int]:
             is_asked_for = task.body.get("affinityInfo") == {"affinityId": f"TVM:{machine.name}"}
-            return is_asked_for == self.spurns_affinity, machine.free_slots()
+            return is_asked_for == self.ignores_affinity, machine.free_slots()
 
         machine = min((it for it in pool.machines.values() if it.free_slots() >= task.slots), key=rank, default=None)
         if machine:

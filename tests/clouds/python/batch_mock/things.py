@@ -28,7 +28,7 @@ SIZES = {
 
 
 class Error(Exception):
-    """A refusal that a correct client can meet."""
+    """An error that a correct client can get."""
 
     def __init__(self, status: int, code: str) -> None:
         self.status, self.code = status, code
@@ -100,7 +100,7 @@ class Machine(Node):
 class Pool:
     body: Json
     targets: dict[bool, int] = field(default_factory=dict)
-    """By whether the machines are spot."""
+    """The target counts, keyed by whether the machines are spot."""
     state: str = "active"
     allocation: str = "steady"
     errors: list[Json] = field(default_factory=list)

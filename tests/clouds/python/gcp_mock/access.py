@@ -7,7 +7,7 @@ from pathlib import Path
 from mockcloud import Reply, Request, require
 
 from .hardware import REPOSITORY
-from .model import Asked
+from .model import Parsed
 from .things import PROJECT, ApiError
 
 SERVER_TOKEN, MACHINE_TOKEN = "ya29.secret-of-the-server", "ya29.secret-of-the-machine"
@@ -38,15 +38,15 @@ def role(title: str) -> set[str]:
     return set(re.findall(r"^- (\S+)", block, re.MULTILINE))
 
 
-def needed(asked: Asked) -> list[str]:
-    names = list(PERMISSIONS.get(asked.method, [asked.method]))
-    if asked.method == "compute.disks.insert" and "labels" in asked.body:
+def needed(parsed: Parsed) -> list[str]:
+    names = list(PERMISSIONS.get(parsed.method, [parsed.method]))
+    if parsed.method == "compute.disks.insert" and "labels" in parsed.body:
         names.append("compute.disks.setLabels")
-    if asked.method == "compute.instances.insert":
-        names += [name for field, more in FOR_INSTANCE_FIELDS.items() if field in asked.body for name in more]
-        if "accessConfigs" in asked.body["networkInterfaces"][0]:
+    if parsed.method == "compute.instances.insert":
+        names += [name for field, more in FOR_INSTANCE_FIELDS.items() if field in parsed.body for name in more]
+        if "accessConfigs" in parsed.body["networkInterfaces"][0]:
             names.append("compute.subnetworks.useExternalIp")
-        if asked.body["disks"][0]["initializeParams"]["sourceImage"].startswith(f"projects/{PROJECT}/"):
+        if parsed.body["disks"][0]["initializeParams"]["sourceImage"].startswith(f"projects/{PROJECT}/"):
             names.append("compute.images.useReadOnly")
     return names
 
@@ -61,7 +61,7 @@ def token_reply(token: str) -> Reply:
 
 
 def write_credentials(folder: Path, url: str) -> Path:
-    """As `gcloud auth application-default login` does."""
+    """Writes the credentials file that `gcloud auth application-default login` would."""
     file = folder / "application_default_credentials.json"
     file.write_text(json.dumps({"type": "authorized_user", "token_uri": f"{url}/token", **USER}))
     return file
@@ -83,8 +83,8 @@ class Access:
         require(scheme == "Bearer" and token in self.roles, "no token of this mock's")
         return self.roles[token]
 
-    def check(self, request: Request, asked: Asked) -> None:
+    def check(self, request: Request, parsed: Parsed) -> None:
         granted = self.granted(request)
-        for permission in needed(asked):
+        for permission in needed(parsed):
             if permission not in granted:
                 raise denial(permission)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from mockcloud import Call, Connection, Json, Refusal, Reply, Request, Sample, Verb, Violation, require
 
-from . import access, metadata, shop
+from . import access, metadata, prices
 from .compute import Compute, Later
 from .hardware import IMAGES
-from .model import Asked, Model
+from .model import Model, Parsed
 from .things import (
     NODE_ACCOUNT,
     PROJECT,
@@ -29,7 +29,7 @@ from .things import (
     without_empty,
 )
 
-# Resource Manager's and IAM's, which have the shape of Compute Engine's own.
+# Resource Manager's and IAM's permission tests have the same shape as Compute Engine's.
 PERMISSION_TESTS = [
     f"/v1/projects/{PROJECT}:testIamPermissions",
     f"/v1/projects/-/serviceAccounts/{NODE_ACCOUNT}:testIamPermissions",
@@ -49,7 +49,7 @@ class Google(Compute):
         self.access = access.Access()
         self.operations: dict[tuple[str, str], Operation] = {}
         self.by_request_id: dict[tuple[str, str], Operation] = {}
-        self.changes: dict[str, tuple[Verb, Callable[[Asked], Later]]] = {
+        self.changes: dict[str, tuple[Verb, Callable[[Parsed], Later]]] = {
             "compute.instances.insert": ("launch", self.insert_instance),
             "compute.instances.delete": ("delete-node", self.delete_instance),
             "compute.instances.attachDisk": ("attach", self.attach_disk),
@@ -58,11 +58,11 @@ class Google(Compute):
             "compute.disks.resize": ("enlarge", self.resize_disk),
             "compute.disks.delete": ("delete-volume", self.delete_disk),
         }
-        self.reads: dict[str, tuple[Verb, Callable[[Asked], Json]]] = {
-            "compute.instances.get": ("read", lambda asked: self.show(self.instance(asked))),
-            "compute.instances.list": ("list", lambda asked: self.listing(asked, list(self.nodes.values()))),
+        self.reads: dict[str, tuple[Verb, Callable[[Parsed], Json]]] = {
+            "compute.instances.get": ("read", lambda parsed: self.show(self.instance(parsed))),
+            "compute.instances.list": ("list", lambda parsed: self.listing(parsed, list(self.nodes.values()))),
             "compute.disks.get": ("read", self.get_disk),
-            "compute.disks.list": ("list", lambda asked: self.listing(asked, list(self.volumes.values()))),
+            "compute.disks.list": ("list", lambda parsed: self.listing(parsed, list(self.volumes.values()))),
             "compute.zoneOperations.get": ("poll", self.get_operation),
             "compute.regions.get": ("read", self.get_region),
             "compute.machineTypes.list": ("price", self.list_machine_types),
@@ -96,47 +96,47 @@ class Google(Compute):
             return Call("token", "token", lambda: access.exchange(request))
         if request.path.startswith(metadata.PREFIX):
             return Call("metadata", "metadata", lambda: metadata.answer(request, self.guest))
-        model, asked = self.understand(request)
-        verb = self.changes[asked.method][0] if asked.method in self.changes else "other"
-        verb = self.reads[asked.method][0] if asked.method in self.reads else verb
-        return Call(asked.method, verb, lambda: self.answer(request, model, asked))
+        model, parsed = self.parse(request)
+        verb = self.changes[parsed.method][0] if parsed.method in self.changes else "other"
+        verb = self.reads[parsed.method][0] if parsed.method in self.reads else verb
+        return Call(parsed.method, verb, lambda: self.answer(request, model, parsed))
 
-    def understand(self, request: Request) -> tuple[Model | None, Asked]:
+    def parse(self, request: Request) -> tuple[Model | None, Parsed]:
         if request.method == "POST" and request.path in PERMISSION_TESTS:
             require(request.json().keys() == {"permissions"}, "not a test of permissions")
-            return None, Asked("testIamPermissions", {}, request.json())
+            return None, Parsed("testIamPermissions", {}, request.json())
         for model in self.models:
-            if asked := model.read(request):
-                return model, asked
+            if parsed := model.read(request):
+                return model, parsed
         raise Violation("no such method")
 
-    def answer(self, request: Request, model: Model | None, asked: Asked, failure: ApiError | None = None) -> Reply:
+    def answer(self, request: Request, model: Model | None, parsed: Parsed, failure: ApiError | None = None) -> Reply:
         try:
-            check_place(asked)
-            self.access.check(request, asked)
-            if asked.method in self.changes:
-                document = self.operate(request, asked, failure).show()
-            elif asked.method in self.reads:
-                document = self.reads[asked.method][1](asked)
+            check_place(parsed)
+            self.access.check(request, parsed)
+            if parsed.method in self.changes:
+                document = self.operate(request, parsed, failure).show()
+            elif parsed.method in self.reads:
+                document = self.reads[parsed.method][1](parsed)
             else:
-                granted = self.access.granted(request).intersection(asked.body["permissions"])
+                granted = self.access.granted(request).intersection(parsed.body["permissions"])
                 document = without_empty({"permissions": sorted(granted)})
         except ApiError as error:
             return error.reply()
-        return Reply.json(model.reply(asked, document) if model else document)
+        return Reply.json(model.reply(parsed, document) if model else document)
 
-    def operate(self, request: Request, asked: Asked, failure: ApiError | None) -> Operation:
+    def operate(self, request: Request, parsed: Parsed, failure: ApiError | None) -> Operation:
         """A request id that has been seen gets its first operation, whatever became of that."""
-        zone, request_id = asked.parameters["zone"], asked.parameters.get("requestId", "")
+        zone, request_id = parsed.parameters["zone"], parsed.parameters.get("requestId", "")
         require(request_id and uuid.UUID(request_id).int, "a change needs a request id, and not the zero one")
-        target = f"{request.method} {request.path} {asked.body.get('name')}"
+        target = f"{request.method} {request.path} {parsed.body.get('name')}"
         if earlier := self.by_request_id.get((zone, request_id)):
             require(earlier.target == target, f"the request id was first used for {earlier.target}")
             return earlier
         if failure is None:
-            work = self.changes[asked.method][1](asked)
-        elif asked.method == "compute.instances.insert":
-            work = self.insert_instance(asked, failure)
+            work = self.changes[parsed.method][1](parsed)
+        elif parsed.method == "compute.instances.insert":
+            work = self.insert_instance(parsed, failure)
         else:
             work = partial(fail, failure)
         operation = Operation(f"operation-{self.serial()}", target)
@@ -162,7 +162,7 @@ class Google(Compute):
         failure = ApiError(503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS", NO_CAPACITY)
         if refusal == "quota":
             failure = over_quota("CPUS", 24) if call.verb == "launch" else over_quota("SSD_TOTAL_GB", 500)
-        return self.answer(request, *self.understand(request), failure)
+        return self.answer(request, *self.parse(request), failure)
 
     def command(self, name: str, arguments: Json) -> object:
         match name:
@@ -183,41 +183,41 @@ class Google(Compute):
     def show(self, thing: Instance | Disk) -> Json:
         return thing.show(self.disks_of(thing)) if isinstance(thing, Instance) else thing.show()
 
-    def paged(self, asked: Asked, items: Sequence[Json]) -> Json:
-        most = int(asked.parameters.get("maxResults", 500))
+    def paged(self, parsed: Parsed, items: Sequence[Json]) -> Json:
+        most = int(parsed.parameters.get("maxResults", 500))
         require(most <= 500, "maxResults is past 500")
-        page, token = self.page(items, asked.parameters.get("pageToken"), most)
+        page, token = self.page(items, parsed.parameters.get("pageToken"), most)
         return without_empty({"items": list(page), "nextPageToken": token})
 
-    def listing(self, asked: Asked, things: Sequence[Instance | Disk]) -> Json:
-        """The filter is applied to each page, which can so be empty without being the last."""
-        wanted = re.fullmatch(r'labels\.([-\w]+) = "([-\w]+)"', asked.parameters["filter"])
+    def listing(self, parsed: Parsed, things: Sequence[Instance | Disk]) -> Json:
+        """The filter is applied to each page, so a page can be empty without being the last."""
+        wanted = re.fullmatch(r'labels\.([-\w]+) = "([-\w]+)"', parsed.parameters["filter"])
         if not wanted:
             raise Violation("a filter that the mock does not know")
-        here = [thing for thing in things if thing.zone == asked.parameters["zone"] and self.is_listed(thing)]
-        page = self.paged(asked, [self.show(thing) for thing in here])
+        here = [thing for thing in things if thing.zone == parsed.parameters["zone"] and self.is_listed(thing)]
+        page = self.paged(parsed, [self.show(thing) for thing in here])
         items = [item for item in page.get("items", []) if item.get("labels", {}).get(wanted[1]) == wanted[2]]
         return without_empty(page | {"items": items})
 
-    def get_disk(self, asked: Asked) -> Json:
-        return self.disk(asked.parameters["zone"], asked.parameters["disk"]).show()
+    def get_disk(self, parsed: Parsed) -> Json:
+        return self.disk(parsed.parameters["zone"], parsed.parameters["disk"]).show()
 
-    def get_operation(self, asked: Asked) -> Json:
-        key = asked.parameters["zone"], asked.parameters["operation"]
+    def get_operation(self, parsed: Parsed) -> Json:
+        key = parsed.parameters["zone"], parsed.parameters["operation"]
         require(key in self.operations, "no such operation in this zone")
         return self.operations[key].show()
 
-    def get_region(self, _: Asked) -> Json:
+    def get_region(self, _: Parsed) -> Json:
         quotas = [{"metric": name, "limit": self.quotas[name], "usage": used} for name, used in self.usage().items()]
         zones = [f"{ROOT}projects/{PROJECT}/zones/{zone}" for zone in ZONES]
         return {"name": REGION, "status": "UP", "zones": zones, "quotas": quotas}
 
-    def list_machine_types(self, asked: Asked) -> Json:
-        return self.paged(asked, shop.machine_types(asked.parameters["zone"]))
+    def list_machine_types(self, parsed: Parsed) -> Json:
+        return self.paged(parsed, prices.machine_types(parsed.parameters["zone"]))
 
-    def list_skus(self, asked: Asked) -> Json:
-        require(asked.parameters["parent"] == shop.SERVICE, "not Compute Engine's service")
-        page, token = self.page(shop.SKUS, asked.parameters.get("pageToken"))
+    def list_skus(self, parsed: Parsed) -> Json:
+        require(parsed.parameters["parent"] == prices.SERVICE, "not Compute Engine's service")
+        page, token = self.page(prices.SKUS, parsed.parameters.get("pageToken"))
         return {"skus": list(page), "nextPageToken": token or ""}
 
 
@@ -225,17 +225,17 @@ def fail(error: ApiError) -> None:
     raise error
 
 
-def check_place(asked: Asked) -> None:
-    given = asked.parameters
-    if given.get("project", PROJECT) != PROJECT and not asked.method.startswith("compute.images"):
+def check_place(parsed: Parsed) -> None:
+    given = parsed.parameters
+    if given.get("project", PROJECT) != PROJECT and not parsed.method.startswith("compute.images"):
         raise not_found(f"projects/{given['project']}")
     for key, known in ("zone", ZONES), ("region", [REGION]):
         if key in given and given[key] not in known:
             raise invalid(key, given[key], f"Unknown {key}.")
 
 
-def get_image(asked: Asked) -> Json:
-    given = asked.parameters
+def get_image(parsed: Parsed) -> Json:
+    given = parsed.parameters
     name = f"family/{given['family']}" if "family" in given else given["image"]
     where = f"projects/{given['project']}/global/images/{name}"
     if where not in IMAGES:
@@ -243,8 +243,8 @@ def get_image(asked: Asked) -> Json:
     return IMAGES[where]
 
 
-def get_subnet(asked: Asked) -> Json:
-    where = "projects/{project}/regions/{region}/subnetworks/{subnetwork}".format_map(asked.parameters)
+def get_subnet(parsed: Parsed) -> Json:
+    where = "projects/{project}/regions/{region}/subnetworks/{subnetwork}".format_map(parsed.parameters)
     if where != SUBNET:
         raise not_found(where)
     return {"name": "default", "ipCidrRange": "10.128.0.0/20"}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from mockcloud import Cloud, Json, require
 
 from .hardware import IMAGES, Machine, check_size, machines
-from .model import Asked
+from .model import Parsed
 from .things import (
     SUBNET,
     ApiError,
@@ -32,8 +32,8 @@ class Compute(Cloud[Instance, Disk]):
         self.machines = machines()
         self.quotas = {"CPUS": 2400.0, "PREEMPTIBLE_CPUS": 0.0, "INSTANCES": 500.0, "SSD_TOTAL_GB": 500_000.0}
 
-    def instance(self, asked: Asked) -> Instance:
-        where = path(asked.parameters["zone"], "instances", asked.parameters["instance"])
+    def instance(self, parsed: Parsed) -> Instance:
+        where = path(parsed.parameters["zone"], "instances", parsed.parameters["instance"])
         if where not in self.nodes:
             raise not_found(where)
         return self.nodes[where]
@@ -72,8 +72,8 @@ class Compute(Cloud[Instance, Disk]):
         tags = labels_of(fields)
         return Disk(name=name, tags=tags, zone=zone, created_at=self.now(), size_gib=int(gib), disk_type=disk_type)
 
-    def insert_instance(self, asked: Asked, failure: ApiError | None = None) -> Later:
-        zone, body = asked.parameters["zone"], asked.body
+    def insert_instance(self, parsed: Parsed, failure: ApiError | None = None) -> Later:
+        zone, body = parsed.parameters["zone"], parsed.body
         node_type = name_at(body["machineType"], zone, "machineTypes")
         if node_type not in self.machines:
             why = f"Machine type with name '{node_type}' does not exist in zone '{zone}'."
@@ -129,16 +129,16 @@ class Compute(Cloud[Instance, Disk]):
         require(disk.is_boot == (index == 0), "the boot disk comes first, and alone")
         return disk
 
-    def delete_instance(self, asked: Asked) -> Later:
-        node = self.instance(asked)
+    def delete_instance(self, parsed: Parsed) -> Later:
+        node = self.instance(parsed)
         if node.status == "STAGING":
             raise not_ready(node.path)
         node.status = "STOPPING"
         return lambda: self.destroy(node)
 
-    def insert_disk(self, asked: Asked) -> Later:
-        body = asked.body
-        disk = self.new_disk(asked.parameters["zone"], body, body["name"], body["sizeGb"], body["type"])
+    def insert_disk(self, parsed: Parsed) -> Later:
+        body = parsed.body
+        disk = self.new_disk(parsed.parameters["zone"], body, body["name"], body["sizeGb"], body["type"])
         if disk.path in self.volumes:
             raise ApiError(409, "alreadyExists", f"The resource '{disk.path}' already exists")
         self.volumes[disk.path] = disk
@@ -153,9 +153,9 @@ class Compute(Cloud[Instance, Disk]):
 
         return finish
 
-    def attach_disk(self, asked: Asked) -> Later:
-        node = self.instance(asked)
-        disk = self.disk(node.zone, name_at(asked.body["source"], node.zone, "disks"))
+    def attach_disk(self, parsed: Parsed) -> Later:
+        node = self.instance(parsed)
+        disk = self.disk(node.zone, name_at(parsed.body["source"], node.zone, "disks"))
         if node.status != "RUNNING" or disk.status != "READY":
             raise not_ready(disk.path if node.status == "RUNNING" else node.path)
 
@@ -166,15 +166,15 @@ class Compute(Cloud[Instance, Disk]):
                 raise in_use(disk, "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE")
             others = self.disks_of(node)
             self.machines[node.node_type].check_disks([each.disk_type for each in [*others, disk]])
-            device = {"Google": asked.body.get("deviceName", f"persistent-disk-{len(others)}")}
+            device = {"Google": parsed.body.get("deviceName", f"persistent-disk-{len(others)}")}
             require(all(each.device != device for each in others), f"the device name {device} is taken")
-            disk.node, disk.device, disk.goes_with_node = node.name, device, asked.body.get("autoDelete", False)
+            disk.node, disk.device, disk.goes_with_node = node.name, device, parsed.body.get("autoDelete", False)
 
         return finish
 
-    def detach_disk(self, asked: Asked) -> Later:
-        name = asked.parameters["deviceName"]
-        disk = next((disk for disk in self.disks_of(self.instance(asked)) if disk.device == {"Google": name}), None)
+    def detach_disk(self, parsed: Parsed) -> Later:
+        name = parsed.parameters["deviceName"]
+        disk = next((disk for disk in self.disks_of(self.instance(parsed)) if disk.device == {"Google": name}), None)
         if disk is None:
             raise ApiError(400, "invalid", f"No attached disk found with device name '{name}'")
         require(not disk.is_boot, "a running instance's boot disk cannot be detached")
@@ -184,8 +184,8 @@ class Compute(Cloud[Instance, Disk]):
 
         return finish
 
-    def resize_disk(self, asked: Asked) -> Later:
-        disk, gib = self.disk(asked.parameters["zone"], asked.parameters["disk"]), int(asked.body["sizeGb"])
+    def resize_disk(self, parsed: Parsed) -> Later:
+        disk, gib = self.disk(parsed.parameters["zone"], parsed.parameters["disk"]), int(parsed.body["sizeGb"])
         check_size(disk.disk_type, gib)
         if gib <= disk.size_gib:
             raise invalid("sizeGb", gib, f"New disk size '{gib}' GiB must be larger than '{disk.size_gib}' GiB.")
@@ -207,8 +207,8 @@ class Compute(Cloud[Instance, Disk]):
 
         return finish
 
-    def delete_disk(self, asked: Asked) -> Later:
-        disk = self.disk(asked.parameters["zone"], asked.parameters["disk"])
+    def delete_disk(self, parsed: Parsed) -> Later:
+        disk = self.disk(parsed.parameters["zone"], parsed.parameters["disk"])
         if disk.node:
             raise in_use(disk, "resourceInUseByAnotherResource")
         if disk.status != "READY":

@@ -29,7 +29,7 @@ class Machine:
     architecture: str
     has_gpus: bool
     most_disks: int
-    """With the boot disk."""
+    """The count includes the boot disk."""
 
     def check_disks(self, disk_types: list[str]) -> None:
         series = self.name.partition("-")[0]

@@ -20,7 +20,7 @@ def answer(request: Request, guest: Instance | None) -> Reply:
     values = {
         "project/project-id": PROJECT,
         "instance/name": guest.name,
-        # By the project's number, not its id.
+        # This path has the project's number, not its id.
         "instance/zone": f"projects/271828182845/zones/{guest.zone}",
         "instance/preempted": "TRUE" if guest.is_interrupted else "FALSE",
     }

@@ -19,11 +19,11 @@ TYPES: dict[str, tuple[type, ...]] = {
 
 
 @dataclass(frozen=True)
-class Asked:
+class Parsed:
     """A request that the model allows."""
 
     method: str
-    """Its id, such as compute.instances.insert."""
+    """The method's id, such as compute.instances.insert."""
     parameters: dict[str, str]
     body: Json
 
@@ -40,14 +40,14 @@ class Model:
             holder = holder["resources"][resource]
         return dict(holder["methods"][method])
 
-    def read(self, request: Request) -> Asked | None:
+    def read(self, request: Request) -> Parsed | None:
         for name, method in self.methods.items():
             template = f"/{self.document['servicePath']}{method['path']}"
             pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", re.sub(r"\{\+(\w+)\}", r"(?P<\1>.+)", template))
             if request.method == method["httpMethod"] and (found := re.fullmatch(pattern, request.path)):
                 in_path = {key: unquote(value) for key, value in found.groupdict().items()}
                 self._check_parameters(method, in_path, request.query)
-                return Asked(name, in_path | request.query, self._body(method, request))
+                return Parsed(name, in_path | request.query, self._body(method, request))
         return None
 
     def _check_parameters(self, method: Json, in_path: dict[str, str], query: dict[str, str]) -> None:
@@ -69,11 +69,11 @@ class Model:
         self._check(request.json(), method["request"], "body", method["id"])
         return request.json()
 
-    def reply(self, asked: Asked, document: Json) -> Json:
-        """Holds the mock to the model too, and cuts its reply down to the `fields` that were asked for."""
-        schema = self.methods[asked.method]["response"]
+    def reply(self, parsed: Parsed, document: Json) -> Json:
+        """Validates the mock's own reply against the model, and cuts it down to the `fields` that were asked for."""
+        schema = self.methods[parsed.method]["response"]
         self._check(document, schema, "the mock's reply", None)
-        fields = asked.parameters.get("fields")
+        fields = parsed.parameters.get("fields")
         return dict(self._select(document, schema, fields)) if fields else document
 
     def _resolve(self, schema: Json) -> Json:

@@ -18,7 +18,7 @@ def path(zone: str, collection: str, name: str) -> str:
 
 
 def name_at(link: str, zone: str, collection: str) -> str:
-    """Of a resource that must be in this zone, by a full or partial link."""
+    """The name in a full or partial link to a resource, which must be in this zone."""
     found = re.fullmatch(f"(?:(?:{ROOT})?projects/{PROJECT}/)?zones/{zone}/{collection}/([^/]+)", link)
     require(found, f"{link} is not among the {collection} of {zone}")
     return link.rpartition("/")[2]
@@ -35,7 +35,7 @@ def labels_of(resource: Json) -> dict[str, str]:
 
 @dataclass
 class ApiError(Exception):
-    """Its code is a reason such as `notFound` in a reply, and one such as `QUOTA_EXCEEDED` in an operation."""
+    """The error's code is a reason such as `notFound` in a reply, and one such as `QUOTA_EXCEEDED` in an operation."""
 
     status: int
     code: str

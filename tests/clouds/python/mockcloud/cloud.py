@@ -32,7 +32,7 @@ Verb = Literal[
     "metadata",
     "other",
 ]
-"""What a request is for, whatever the provider calls it. Faults are aimed by it."""
+"""What a request is for, whatever the provider calls it. An injected fault names the verb that it applies to."""
 
 Refusal = Literal["capacity", "quota", "throttled", "invalid", "denied", "expired", "server-error"]
 """`denied` is a missing permission, and `expired` a credential that is no longer good."""
@@ -61,15 +61,15 @@ class Sample:
     max_volumes: int
     """How many volumes a node of `x86_type` takes besides its boot disk. The fewer, the quicker the test."""
     enlargements: int | None
-    """How often one volume can be enlarged in a day's ration or less: 0 for never, None for freely."""
+    """How often one volume can be enlarged before it must wait, for a day at most: 0 for never, None for no limit."""
 
 
 @dataclass(frozen=True)
 class Connection:
-    """What leads snugfit to the mock."""
+    """The settings and credentials that point snugfit at the mock."""
 
     settings: dict[str, str]
-    """Each is passed as `--set KEY=VALUE`."""
+    """Each setting is passed as `--set KEY=VALUE`."""
     env: dict[str, str]
     """Credentials. No other variable but PATH and HOME reaches snugfit."""
     sample: Sample
@@ -82,23 +82,23 @@ class Cloud(ABC, Generic[N, V]):
         self.nodes: dict[str, N] = {}
         self.volumes: dict[str, V] = {}
         self.url = ""
-        """The mock's own address, from before `connection` is called."""
+        """The mock's own address. It is set before `connection` is called."""
         self.delay = 0.0
         """How many seconds a change takes."""
         self.lag = 0.0
         """For how many seconds a new thing is missing from listings."""
         self.page_size = 1000
         self.guest: N | None = None
-        """The node that the metadata service speaks for."""
+        """The node that the metadata service answers for."""
         self.skipped = 0.0
         self.stopped_at: float | None = None
         """Once this is set, only `skipped` moves the clock."""
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._scheduled: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = itertools.count(1)
 
     @abstractmethod
     def connection(self, folder: Path) -> Connection:
-        """`folder` is for files such as credentials, and goes with the test."""
+        """`folder` is for files such as credentials, and is deleted when the test ends."""
 
     @abstractmethod
     def route(self, request: Request) -> Call:
@@ -110,7 +110,7 @@ class Cloud(ABC, Generic[N, V]):
 
     @abstractmethod
     def destroy(self, node: N) -> None:
-        """Deletes the node at once, with the volumes that go with it, as when a spot node is taken back."""
+        """Deletes the node at once, with the volumes that go with it, as when a spot node is preempted."""
 
     def command(self, name: str, arguments: Json) -> object:
         """A command of the control interface that only this mock has."""
@@ -125,11 +125,11 @@ class Cloud(ABC, Generic[N, V]):
     def later(self, change: Callable[[], None], seconds: float | None = None) -> None:
         """Makes the change before the first request that comes once `seconds`, or else `delay`, have passed."""
         due = self.now() + (self.delay if seconds is None else seconds)
-        heapq.heappush(self._agenda, (due, self.serial(), change))
+        heapq.heappush(self._scheduled, (due, self.serial(), change))
 
     def catch_up(self) -> None:
-        while self._agenda and self._agenda[0][0] <= self.now():
-            heapq.heappop(self._agenda)[2]()
+        while self._scheduled and self._scheduled[0][0] <= self.now():
+            heapq.heappop(self._scheduled)[2]()
 
     def is_listed(self, thing: Thing) -> bool:
         return not thing.is_missed and self.now() >= thing.created_at + self.lag

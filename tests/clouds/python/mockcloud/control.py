@@ -1,4 +1,4 @@
-"""The control interface, `POST /_control/COMMAND` with a JSON object, and the handling that it steers."""
+"""The control interface, `POST /_control/COMMAND` with a JSON object, and the request handling that it controls."""
 
 import time
 import traceback
@@ -13,12 +13,12 @@ from .wire import Json, Reply, Request, Violation
 @dataclass
 class Fault:
     verb: Verb | Literal["any"]
-    """`any` spares only tokens and metadata."""
+    """`any` applies to every verb but `token` and `metadata`."""
     kind: Refusal | Literal["lost-reply"]
     """With `lost-reply` the cloud acts, and the connection is closed with no answer."""
     times: int
 
-    def strikes(self, verb: Verb) -> bool:
+    def applies_to(self, verb: Verb) -> bool:
         return self.times > 0 and (verb == self.verb or (self.verb == "any" and verb not in ("token", "metadata")))
 
 
@@ -30,7 +30,7 @@ class Control:
         self.violations: list[str] = []
 
     def answer(self, request: Request) -> Reply | None:
-        """None is a lost reply."""
+        """Returns None for a lost reply."""
         try:
             self.cloud.catch_up()
             if request.path.startswith("/_control/"):
@@ -47,7 +47,7 @@ class Control:
         call = self.cloud.route(request)
         body = request.body.decode(errors="replace")
         self.requests.append({"name": call.name, "verb": call.verb, **vars(request), "body": body})
-        fault = next((fault for fault in self.faults if fault.strikes(call.verb)), None)
+        fault = next((fault for fault in self.faults if fault.applies_to(call.verb)), None)
         if fault is None:
             return call.act()
         fault.times -= 1
@@ -63,7 +63,7 @@ class Control:
                 fault = Fault(**arguments)
                 assert fault.verb in (*get_args(Verb), "any") and fault.kind in (*get_args(Refusal), "lost-reply")
                 self.faults.append(fault)
-            case "heal":
+            case "clear_faults":
                 self.faults.clear()
             case "set":
                 cloud.delay = arguments.get("delay", cloud.delay)

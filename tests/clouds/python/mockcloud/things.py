@@ -15,7 +15,7 @@ class Thing:
     is_gone: bool = False
     """Deleted, though the provider may go on showing it."""
     is_missed: bool = False
-    """Listings leave it out, as they can while their pages shift."""
+    """Listings leave the resource out, as they can while their pages shift."""
 
 
 @dataclass(kw_only=True)
@@ -29,7 +29,7 @@ class Node(Thing):
     """False while the launch is under way, and for good if the launch fails after it was accepted."""
     is_stopped: bool = False
     is_interrupted: bool = False
-    """Its metadata service gives the spot notice."""
+    """The node's metadata service gives the spot notice."""
 
 
 @dataclass(kw_only=True)

@@ -23,7 +23,7 @@ class Request:
     target: str
     """The path and query, as sent."""
     headers: dict[str, str]
-    """By lower-case name."""
+    """The headers, by lower-case name."""
     body: bytes
 
     @property

@@ -1,4 +1,4 @@
-"""Machine types and SKUs in the shapes that Google gives them, among the look-alikes that a reader must pass over."""
+"""Machine types and SKUs in the shapes that Google gives them, among the look-alikes that a reader must skip."""
 
 from mockcloud import Json
 
@@ -80,7 +80,7 @@ SKUS = [
     sku("N9A Arm Instance Core running in Iowa", "h", 1.5),
     sku("N9A Arm Instance Ram running in Iowa", "GBy.h", 0.01),
     *parts("C4 Instance", 0.03465, 0.003938),
-    # Half of a price is none.
+    # A type with only half of its price must be left out.
     sku("Spot Preemptible C4 Instance Core running in Americas", "h", 0.02),
     sku("T2D AMD Instance Core running in Americas", "h", 0.027502),
     sku("T2D AMD Instance Ram running in Americas", "GiBy.h"),

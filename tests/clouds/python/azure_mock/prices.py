@@ -20,7 +20,7 @@ def _sku(name: str, cpus: int, memory_gib: float, restrictions: tuple[Json, ...]
     }
 
 
-def _barred(kind: str, **where: list[str]) -> Json:
+def _restricted(kind: str, **where: list[str]) -> Json:
     info = {"locations": [REGION], **where}
     return {"type": kind, "values": [REGION], "restrictionInfo": info, "reasonCode": "NotAvailableForSubscription"}
 
@@ -31,9 +31,9 @@ SKUS = [
     _sku("D2s_v5", 2, 8),
     _sku("D2ps_v5", 2, 8, CpuArchitectureType="Arm64"),
     _sku("D2ds_v6", 2, 8, NvmeDiskSizeInMiB=112_640),
-    _sku("D2ds_v5", 2, 8, (_barred("Zone", zones=["1"]),), MaxResourceVolumeMB=76_800),
-    _sku("D4s_v5", 4, 16, (_barred("Zone", zones=["1", "2"]),)),
-    _sku("D8s_v5", 8, 32, (_barred("Location"),)),
+    _sku("D2ds_v5", 2, 8, (_restricted("Zone", zones=["1"]),), MaxResourceVolumeMB=76_800),
+    _sku("D4s_v5", 4, 16, (_restricted("Zone", zones=["1", "2"]),)),
+    _sku("D8s_v5", 8, 32, (_restricted("Location"),)),
     _sku("D16s_v5", 16, 64),
     _sku("D2_v2_Promo", 2, 7),
     _sku("E8-2s_v5", 8, 64, vCPUsAvailable=2),
