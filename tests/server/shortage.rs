@@ -243,7 +243,9 @@ fn what_its_kind_has_used_never_takes_the_default_disk_from_a_task() {
         fs::write(gate, "").unwrap();
         ends(&server, &id, "COMPLETE", 1);
     }
-    // Waits for the siblings' node to go, since its scratch would be large enough in any case.
-    poll(|| (server.get("/api/v1/overview").ok()["nodes"] == 0).then_some(())).unwrap();
+    // The siblings' node must go, since its scratch would be large enough in any case.
+    server.post("/api/v1/down", &json!({})).ok();
+    wait_until("the node to go", || server.get("/api/v1/overview").ok()["nodes"] == 0);
+    server.post("/api/v1/resume", &json!({})).ok();
     ends(&server, &create("fallocate -l 3G /tmp/a"), "COMPLETE", 1);
 }
