@@ -42,7 +42,7 @@ impl Client {
         if let Some(file) = authorities {
             builder = builder.tls_certs_only(read_certificates(file)?);
         } else if address.url.scheme() == "http" {
-            // Loading the system's certificates takes longer than the call, and fails if it has none.
+            // Loading the system's certificates is slow, and fails where there are none.
             builder = builder.tls_certs_only([]);
         }
         let refuse =

@@ -47,7 +47,7 @@ enum Style {
     Lines {
         last: Option<(Instant, Tally)>,
     },
-    /// Tasks' output passes through a relay, which keeps it off the bar and closes `relay` at the end.
+    /// Tasks' output passes through a relay, which keeps it off the bar and disconnects at the end.
     Bar {
         bar: ProgressBar,
         relay: Receiver<()>,
@@ -85,7 +85,7 @@ impl<'a> Progress<'a> {
         Ok((Self { tasks, style, is_json, shows_nodes, notes_shown, start, events }, streams))
     }
 
-    /// Also shows routine events of nodes, for a run whose nodes take minutes to boot and cost money.
+    /// Also shows routine events of nodes, for nodes that take minutes to boot and cost money.
     pub(super) fn show_nodes(&mut self) {
         self.shows_nodes = true;
     }

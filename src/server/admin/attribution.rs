@@ -14,8 +14,8 @@ use crate::{
 /// A share of a node is counted in this many parts.
 const WHOLE_NODE: u128 = 1 << 20;
 
-/// What each group spent within `period`, the most expensive first. Each of `nodes` is billed up to its
-/// end or, if it has none, the end of the period.
+/// What each group spent within `period`, the most expensive first. Each node is billed up to
+/// its end or, if it has none, the end of the period.
 pub(super) fn attribute(
     nodes: &[NodeSummary],
     attempts: &[BilledAttempt],

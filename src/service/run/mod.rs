@@ -1,4 +1,4 @@
-//! The loop for `snugfit run`: it submits a list of tasks, and ends once they and the fleet are gone.
+//! The loop for `snugfit run`: it submits a list of tasks, and ends with them and their fleet.
 
 mod lifecycle;
 mod local;

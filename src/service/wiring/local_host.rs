@@ -125,7 +125,7 @@ impl LocalHost {
     ) -> io::Result<Adapters> {
         let (cgroup, volumes) =
             (self.capabilities.cgroup.clone().ok(), self.capabilities.volumes.clone().ok());
-        let (books, is_lasting) = (self.folder.nodes(), self.is_lasting);
+        let (cloud_state, is_lasting) = (self.folder.nodes(), self.is_lasting);
         let memory = host::machine()?.memory;
         let pass_on = Arc::clone(&report);
         let agent = AgentSettings {
@@ -136,22 +136,22 @@ impl LocalHost {
             is_lasting,
         };
         let agent = agent::start(agent, move |fact| pass_on(fact)).map_err(io::Error::other)?;
-        let place = LocalSetup {
+        let setup = LocalSetup {
             run_id: self.folder.id().to_owned(),
             folder: self.folder.tasks(),
             host_folder: self.host_folder.clone(),
             cgroup: cgroup.clone(),
             has_volumes: volumes.is_some(),
             attempts: self.folder.attempts(),
-            cloud_state: books.clone(),
+            cloud_state: cloud_state.clone(),
             is_durable: is_lasting,
         };
-        let engine = LocalEngine::new(place, streams, catalog.clone(), Arc::clone(&agent), report)?;
+        let engine = LocalEngine::new(setup, streams, catalog.clone(), Arc::clone(&agent), report)?;
         let hardware = LocalHardware {
             memory,
             cgroup,
             volumes,
-            state_folder: books,
+            state_folder: cloud_state,
             waits_for_space: is_lasting,
         };
         let cloud = LocalCloud::new(self.settings.clone(), hardware, catalog.clone());

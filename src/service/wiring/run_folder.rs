@@ -1,7 +1,7 @@
 //! A run's private folder: the lock that shows it to be alive, and the record of what it made.
 //!
 //! A run ends by clearing its own folder in the same way that it sweeps those of killed runs. A
-//! server has such a folder in its state folder, where no sweep looks, and the next server reuses it.
+//! server keeps one in its state folder, where no sweep looks, and the next server reuses it.
 
 use std::{
     env, fs,
