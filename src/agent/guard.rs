@@ -1,8 +1,8 @@
-//! The process that sees to it that no hold outlives a crashed agent.
+//! The process that makes sure that no hold outlives a crashed daemon.
 //!
-//! A daemon keeps a file locked and its process id in it. Its guard waits for that lock. An id that
-//! is still there then means a crash: the guard holds every task, since nothing watches them now,
-//! and releases them all unless another daemon takes over at once.
+//! A daemon locks a file and writes its process id in it. Its guard waits for that lock. If the id
+//! is still there when the guard gets the lock, the daemon has crashed. The guard then holds every
+//! task, since nothing watches them, and releases them unless another daemon takes over at once.
 
 use std::{
     fs::File,
@@ -18,26 +18,30 @@ use std::{
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{freeze, record::Record, thaw};
+use super::{
+    freezer::{freeze, thaw},
+    paths::this_program,
+    record::Record,
+};
 use crate::{
     host::{at, file::try_lock, system},
     protocol::RunningTask,
 };
 
-/// Not the program's name, so that killing everything called snugfit spares the guard.
+/// The guard has a name of its own, so that killing every process called snugfit spares it.
 const NAME: &std::ffi::CStr = c"hold-guard";
-const POST_FILE: &str = "agent.lock";
+const LOCK_FILE: &str = "agent.lock";
 const TOOLS_FILE: &str = "tools.lock";
-/// Locked by whoever waits for the post.
-const DOOR_FILE: &str = "door.lock";
+/// A process that waits for the daemon's lock also locks this file, to ask the daemon to exit.
+const EXIT_REQUEST_FILE: &str = "door.lock";
 /// How long a successor has to take over.
 const GRACE: Duration = Duration::from_secs(1);
-/// A daemon that is on its way out may be in the middle of an unmount.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// An exiting daemon may be in the middle of an unmount.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(2);
 
-/// A daemon's sole right to act on its folder.
-pub(super) struct Post {
+/// A daemon's exclusive right to act on its folder.
+pub(super) struct DaemonLock {
     folder: PathBuf,
     file: File,
     /// The programs that the daemon starts, such as `mkfs`, inherit this file and so its lock.
@@ -45,11 +49,13 @@ pub(super) struct Post {
     guard: Child,
 }
 
-impl Post {
-    /// Waits for the predecessor only while `is_wanted`, lest it come after its own successor.
-    pub(super) fn take(folder: &Path, is_wanted: impl Fn() -> bool) -> io::Result<Self> {
-        let (file, tools) = (open(folder, POST_FILE)?, open(folder, TOOLS_FILE)?);
-        knock(folder).and_then(|_knocking| lock_while(&file, is_wanted)).map_err(at(folder))?;
+impl DaemonLock {
+    /// Waits for the earlier daemon only while `is_wanted`, so as not to start after a later one.
+    pub(super) fn acquire(folder: &Path, is_wanted: impl Fn() -> bool) -> io::Result<Self> {
+        let (file, tools) = (open(folder, LOCK_FILE)?, open(folder, TOOLS_FILE)?);
+        request_exit(folder)
+            .and_then(|_exit_request| lock_while(&file, is_wanted))
+            .map_err(at(folder))?;
         let mut guard = spawn(folder, &tools)?;
         // No task may be released before a crash would be caught. A guard that dies is replaced.
         let _ = guard.stdout.take().map(|mut is_ready| is_ready.read_exact(&mut [0]));
@@ -57,7 +63,7 @@ impl Post {
         Ok(Self { folder: folder.to_owned(), file, tools, guard })
     }
 
-    /// A way to wait for the programs that a dead daemon had started. Call it before starting any.
+    /// Returns a function that waits for a dead daemon's programs. Run it before starting any.
     pub(super) fn await_tools(&self) -> io::Result<impl FnOnce() -> io::Result<()> + use<>> {
         let tools = self.tools.try_clone()?;
         Ok(move || lock(&tools))
@@ -71,45 +77,45 @@ impl Post {
         Ok(())
     }
 
-    /// For a daemon that has released every task.
-    pub(super) fn leave(mut self) -> io::Result<()> {
+    /// Ends the guard. Call it only when every task has been released.
+    pub(super) fn release(mut self) -> io::Result<()> {
         set_holder(&self.file, 0)?;
         self.guard.kill().and_then(|()| self.guard.wait()).map(drop)
     }
 }
 
-/// Waits until no daemon and none of its programs is at work in `folder`, and sends the last guard
-/// away. None can start until the result is dropped.
-pub(super) fn vacate(folder: &Path) -> io::Result<File> {
-    let (post, _knocking) = (open(folder, POST_FILE)?, knock(folder)?);
-    lock(&post).and_then(|()| lock(&open(folder, TOOLS_FILE)?)).map_err(at(folder))?;
-    set_holder(&post, 0).map(|()| post)
+/// Waits until no daemon and none of its programs is running in `folder`, and makes the last guard
+/// exit. No daemon can start until the result is dropped.
+pub(super) fn lock_for_sweep(folder: &Path) -> io::Result<File> {
+    let (lock_file, _exit_request) = (open(folder, LOCK_FILE)?, request_exit(folder)?);
+    lock(&lock_file).and_then(|()| lock(&open(folder, TOOLS_FILE)?)).map_err(at(folder))?;
+    set_holder(&lock_file, 0).map(|()| lock_file)
 }
 
-/// Tells a daemon that has outlived its caller to make way, until the result is dropped.
-pub(super) fn knock(folder: &Path) -> io::Result<File> {
-    let door = open(folder, DOOR_FILE)?;
-    door.lock_shared().map(|()| door)
+/// Asks a daemon that has outlived its caller to exit, until the result is dropped.
+pub(super) fn request_exit(folder: &Path) -> io::Result<File> {
+    let file = open(folder, EXIT_REQUEST_FILE)?;
+    file.lock_shared().map(|()| file)
 }
 
-/// Whether someone knocks. A folder that has gone has no use for a daemon either.
-pub(super) fn is_asked_to_make_way(folder: &Path) -> bool {
-    !matches!(open(folder, DOOR_FILE).and_then(|door| try_lock(&door)), Ok(true))
+/// This is also true once the folder has gone, since the daemon is then of no use.
+pub(super) fn is_asked_to_exit(folder: &Path) -> bool {
+    !matches!(open(folder, EXIT_REQUEST_FILE).and_then(|file| try_lock(&file)), Ok(true))
 }
 
-pub(super) fn was_ever_taken(folder: &Path) -> bool {
-    folder.join(POST_FILE).exists()
+pub(super) fn was_ever_locked(folder: &Path) -> bool {
+    folder.join(LOCK_FILE).exists()
 }
 
-/// Stands guard over the process `daemon`, whose folder is `folder`, until that has ended.
+/// Guards the process `daemon`, whose folder is `folder`, until that process has ended.
 pub(crate) fn guard(folder: &Path, daemon: u32) -> io::Result<()> {
-    // Neither is essential.
+    // The guard still works if either call fails.
     let _ = (rustix::process::setsid(), system::name_thread(NAME));
-    let post = File::open(folder.join(POST_FILE))?;
-    // This says that it is ready, and fails if the daemon has died already.
+    let lock_file = File::open(folder.join(LOCK_FILE))?;
+    // This line tells the daemon that the guard is ready. It fails if the daemon has died already.
     let _ = writeln!(io::stdout());
-    post.lock()?;
-    if holder(&post)? != daemon {
+    lock_file.lock()?;
+    if holder(&lock_file)? != daemon {
         return Ok(());
     }
     let tasks = Record::load(folder)?.map(|record| record.tasks).unwrap_or_default();
@@ -117,20 +123,20 @@ pub(crate) fn guard(folder: &Path, daemon: u32) -> io::Result<()> {
     let for_all =
         |change: fn(&RunningTask) -> io::Result<()>| tasks.iter().for_each(|it| drop(change(it)));
     for_all(freeze);
-    let is_relieved = await_successor(&post, daemon);
-    if !matches!(is_relieved, Ok(true)) {
+    let has_successor = await_successor(&lock_file, daemon);
+    if !matches!(has_successor, Ok(true)) {
         for_all(thaw);
     }
-    is_relieved.map(drop)
+    has_successor.map(drop)
 }
 
-/// Returns false, with the lock, if none has come in time.
-fn await_successor(post: &File, daemon: u32) -> io::Result<bool> {
-    post.unlock()?;
+/// Returns false, with the lock held, if no successor has come in time.
+fn await_successor(lock_file: &File, daemon: u32) -> io::Result<bool> {
+    lock_file.unlock()?;
     let deadline = Instant::now() + GRACE;
     loop {
-        let is_final = Instant::now() >= deadline && try_lock(post)?;
-        if holder(post)? != daemon {
+        let is_final = Instant::now() >= deadline && try_lock(lock_file)?;
+        if holder(lock_file)? != daemon {
             return Ok(true);
         }
         if is_final {
@@ -143,7 +149,7 @@ fn await_successor(post: &File, daemon: u32) -> io::Result<bool> {
 /// The guard outlives its daemon, so it is the one program that must not inherit `tools`.
 fn spawn(folder: &Path, tools: &File) -> io::Result<Child> {
     fcntl_setfd(tools, FdFlags::CLOEXEC)?;
-    let guard = super::this_program(&NAME.to_string_lossy())
+    let guard = this_program(&NAME.to_string_lossy())
         .args(["--guard-of", &process::id().to_string(), "--folder"])
         .arg(folder)
         .stdin(Stdio::null())
@@ -170,7 +176,7 @@ fn lock(file: &File) -> io::Result<()> {
 }
 
 fn lock_while(file: &File, is_wanted: impl Fn() -> bool) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     while !try_lock(file)? {
         if Instant::now() > deadline || !is_wanted() {
             return Err(io::Error::other("another agent is still at work"));
@@ -180,12 +186,12 @@ fn lock_while(file: &File, is_wanted: impl Fn() -> bool) -> io::Result<()> {
     Ok(())
 }
 
-fn set_holder(post: &File, process: u32) -> io::Result<()> {
-    post.write_all_at(&process.to_le_bytes(), 0)
+fn set_holder(lock_file: &File, process: u32) -> io::Result<()> {
+    lock_file.write_all_at(&process.to_le_bytes(), 0)
 }
 
-fn holder(post: &File) -> io::Result<u32> {
+fn holder(lock_file: &File) -> io::Result<u32> {
     let mut process = [0; 4];
-    post.read_at(&mut process, 0)?;
+    lock_file.read_at(&mut process, 0)?;
     Ok(u32::from_le_bytes(process))
 }

@@ -1,4 +1,4 @@
-//! What the agent keeps on disk, so that another can carry on, or clean up, after it.
+//! What the agent keeps on disk, so that a successor can carry on or clean up after it.
 //!
 //! Everything is recorded before it is made and forgotten after it is undone.
 
@@ -39,9 +39,9 @@ pub(super) struct Record {
 pub(super) struct Scratch {
     pub node: NodeId,
     pub uuid: Uuid,
-    /// As the control step counts it: the scratch that it yields.
+    /// The scratch that the local disk yields, which is how the control step counts it.
     pub local_disk: Bytes,
-    /// Those that are in use.
+    /// The volumes that are in use.
     pub volumes: Vec<VolumeSpec>,
 }
 
@@ -52,7 +52,7 @@ pub(super) struct Swap {
     pub volumes: Vec<VolumeSpec>,
 }
 
-/// Whether the agent with this folder has any task in its care.
+/// Whether the agent with this folder is watching any task.
 pub(super) fn has_tasks(folder: &Path) -> io::Result<bool> {
     Ok(Record::load(folder)?.is_some_and(|record| !record.tasks.is_empty()))
 }
@@ -98,7 +98,7 @@ impl Record {
         }
     }
 
-    /// Not synced: mounts, swap areas and holds do not survive their machine either.
+    /// The file is not synced, because mounts, swap areas and holds do not survive a reboot either.
     pub(super) fn save(&self, folder: &Path) -> io::Result<()> {
         write_whole(&folder.join(FILE), &serde_json::to_vec(self)?)
     }

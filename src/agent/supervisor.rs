@@ -1,6 +1,6 @@
 //! Runs the daemon as a child process, and replaces it if it dies or stops answering.
 //!
-//! An order is kept until it is answered, and given again to the replacement.
+//! A command is kept until it is answered, and is sent again to the replacement.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,6 @@ use std::{
     io,
     io::{BufRead, BufReader},
     os::unix::process::CommandExt,
-    path::PathBuf,
     process::{Child, Stdio},
     sync::{Arc, Mutex, Weak, mpsc, mpsc::RecvTimeoutError},
     thread,
@@ -18,35 +17,41 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::wire::{AgentCommand, AgentReply, Notice, PipedCommand, write_line};
+use super::{
+    guard,
+    paths::this_program,
+    sweep::sweep,
+    wire::{Notice, write_line},
+};
 use crate::{
-    growth::GrowthSettings,
+    growth::SpaceUpdate,
     host::Locked,
-    model::{Attempt, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, TaskId, VolumeSpec},
-    protocol::{Agent, AgentError, AgentSettings, Measured, RunningTask, Usage},
+    model::{Attempt, NodeId, Space, TaskId, VolumeId},
+    protocol::{
+        AgentCommand, AgentError, AgentSettings, AgentTransport, CommandEnvelope, CommandResult,
+        DeviceName,
+    },
 };
 
-/// After so many daemons in a row that each lived less than [`SHORT_LIFE`], their callers are told, and
-/// the next waits for [`RESTART_PAUSE`].
+/// After this many daemons in a row that each lived less than [`SHORT_LIFE`], the waiting calls
+/// fail, and the next start waits for [`RESTART_PAUSE`].
 const MOST_SHORT_LIVES: u32 = 20;
 const SHORT_LIFE: Duration = Duration::from_millis(200);
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 
-/// A daemon that misses so many probes in a row is replaced. With one, a caller that had been
-/// stopped itself would blame the daemon.
+/// A daemon that misses this many probes in a row is replaced. One miss proves nothing, since the
+/// caller itself may have been stopped.
 const MOST_MISSED_PROBES: u32 = 3;
 /// Both the time between probes and the time for an answer.
 const PROBE_TIME: Duration = Duration::from_secs(4);
-/// Time for a daemon to be replaced, and for the next to answer.
-const QUICK_COMMAND: Duration = Duration::from_mins(1);
-/// For one that formats, unmounts or turns swap off.
-const SLOW_COMMAND: Duration = Duration::from_mins(30);
-/// For a daemon to end once its pipe is closed.
-const LONGEST_FAREWELL: Duration = Duration::from_secs(20);
+/// Long enough for a daemon to be replaced, and for the next to reply.
+const QUICK_TIMEOUT: Duration = Duration::from_mins(1);
+/// The timeout of a command that formats, unmounts or turns swap off.
+const SLOW_TIMEOUT: Duration = Duration::from_mins(30);
+/// How long a daemon has to exit once its pipe is closed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 const LOG_FILE: &str = "errors.log";
-
-type CommandResult = Result<AgentReply, AgentError>;
 
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
@@ -56,28 +61,29 @@ pub(super) struct Supervisor {
 struct Shared {
     /// What the next daemon is started with.
     settings: Mutex<AgentSettings>,
-    line: Mutex<Line>,
+    connection: Mutex<Connection>,
 }
 
 #[derive(Default)]
-struct Line {
+struct Connection {
     /// A thread writes these to the daemon's pipe, so a daemon that does not read blocks no caller.
-    to_daemon: Option<mpsc::Sender<PipedCommand>>,
-    /// It is taken before the daemon is waited for, so it is never another process's.
+    to_daemon: Option<mpsc::Sender<CommandEnvelope>>,
+    /// This is cleared before the daemon is reaped, so it never names another process.
     pid: Option<Pid>,
-    /// Why no more orders are taken.
+    /// Why no more commands are taken.
     closed: Option<AgentError>,
-    unanswered: BTreeMap<u64, (PipedCommand, mpsc::Sender<CommandResult>)>,
-    calls: u64,
+    unanswered: BTreeMap<u64, (CommandEnvelope, mpsc::Sender<CommandResult>)>,
+    last_id: u64,
 }
 
 impl Supervisor {
     pub(super) fn start(
         settings: AgentSettings,
-        report: impl Fn(Fact) + Send + 'static,
+        report: impl Fn(NodeId, Space, SpaceUpdate) + Send + 'static,
     ) -> io::Result<Self> {
-        let shared = Arc::new(Shared { settings: Mutex::new(settings), line: Mutex::default() });
-        let daemon = shared.spawn(&mut shared.line.locked())?;
+        let shared =
+            Arc::new(Shared { settings: Mutex::new(settings), connection: Mutex::default() });
+        let daemon = shared.spawn(&mut shared.connection.locked())?;
         let listener = thread::Builder::new().name("agent".to_owned()).spawn({
             let shared = Arc::clone(&shared);
             move || shared.supervise(daemon, &report)
@@ -88,29 +94,32 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    fn send(&self, command: AgentCommand) -> Result<(), AgentError> {
-        self.shared.line.locked().send(command).map(drop)
-    }
-
-    pub(super) fn ask(&self, command: AgentCommand) -> CommandResult {
-        let limit = if command.is_quick() { QUICK_COMMAND } else { SLOW_COMMAND };
+    /// `devices` are the cloud's names of the volumes that the command mentions.
+    pub(super) fn call_with_devices(
+        &self,
+        command: AgentCommand,
+        devices: Vec<(VolumeId, DeviceName)>,
+    ) -> CommandResult {
+        let limit = if command.is_quick() { QUICK_TIMEOUT } else { SLOW_TIMEOUT };
         let silent = || Err(AgentError("the agent does not answer".to_owned()));
-        self.shared.ask_within(command, limit).unwrap_or_else(silent)
+        self.shared.call_within(command, devices, limit).unwrap_or_else(silent)
     }
 }
 
-/// Kills a daemon that has hung or been stopped. Returns once the line is closed.
+/// Kills a daemon that has hung or been stopped. Returns once the connection is closed.
 fn probe(shared: &Weak<Shared>) {
     let (command, mut misses) = (AgentCommand::Usage(Attempt { task: TaskId(0), number: 0 }), 0);
     loop {
         thread::sleep(PROBE_TIME);
-        let Some(shared) = shared.upgrade().filter(|it| it.line.locked().closed.is_none()) else {
+        let Some(shared) = shared.upgrade().filter(|it| it.connection.locked().closed.is_none())
+        else {
             return;
         };
-        misses = shared.ask_within(command.clone(), PROBE_TIME).map_or(misses + 1, |_| 0);
+        misses =
+            shared.call_within(command.clone(), Vec::new(), PROBE_TIME).map_or(misses + 1, |_| 0);
         if misses >= MOST_MISSED_PROBES {
             tracing::warn!("the agent does not answer, so it is replaced");
-            shared.line.locked().kill();
+            shared.connection.locked().kill();
             misses = 0;
         }
     }
@@ -118,29 +127,30 @@ fn probe(shared: &Weak<Shared>) {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.shared.line.locked().close(shut_down());
+        self.shared.connection.locked().close(shut_down_error());
     }
 }
 
-impl Line {
+impl Connection {
     fn send(
         &mut self,
         command: AgentCommand,
+        devices: Vec<(VolumeId, DeviceName)>,
     ) -> Result<(u64, mpsc::Receiver<CommandResult>), AgentError> {
         if let Some(reason) = &self.closed {
             return Err(reason.clone());
         }
-        self.calls += 1;
-        let call = PipedCommand { id: self.calls, command };
-        // If the daemon has just died, the next one gets the order.
-        self.to_daemon.iter().for_each(|daemon| _ = daemon.send(call.clone()));
+        self.last_id += 1;
+        let envelope = CommandEnvelope { id: self.last_id, command, devices };
+        // If the daemon has just died, the next one gets the command.
+        self.to_daemon.iter().for_each(|daemon| _ = daemon.send(envelope.clone()));
         let (sender, receiver) = mpsc::channel();
-        self.unanswered.insert(call.id, (call, sender));
-        Ok((self.calls, receiver))
+        self.unanswered.insert(envelope.id, (envelope, sender));
+        Ok((self.last_id, receiver))
     }
 
     fn kill(&self) {
-        // It may have just ended by itself.
+        // The daemon may have just ended by itself.
         let _ = self.pid.map(|pid| kill_process(pid, Signal::KILL));
     }
 
@@ -159,24 +169,29 @@ impl Line {
 }
 
 impl Shared {
-    /// Gives nothing if no answer comes in time. The next daemon then does not get the order.
-    fn ask_within(&self, command: AgentCommand, limit: Duration) -> Option<CommandResult> {
-        let sent = self.line.locked().send(command);
+    /// Returns nothing if no reply comes in time. The next daemon then does not get the command.
+    fn call_within(
+        &self,
+        command: AgentCommand,
+        devices: Vec<(VolumeId, DeviceName)>,
+        limit: Duration,
+    ) -> Option<CommandResult> {
+        let sent = self.connection.locked().send(command, devices);
         let (id, reply) = match sent {
             Ok(sent) => sent,
             Err(closed) => return Some(Err(closed)),
         };
         match reply.recv_timeout(limit) {
             Ok(reply) => Some(reply),
-            Err(RecvTimeoutError::Disconnected) => Some(Err(shut_down())),
+            Err(RecvTimeoutError::Disconnected) => Some(Err(shut_down_error())),
             Err(RecvTimeoutError::Timeout) => {
-                self.line.locked().unanswered.remove(&id);
+                self.connection.locked().unanswered.remove(&id);
                 reply.try_recv().ok()
             }
         }
     }
 
-    fn spawn(&self, line: &mut Line) -> io::Result<Child> {
+    fn spawn(&self, connection: &mut Connection) -> io::Result<Child> {
         let settings = self.settings.locked().clone();
         let errors = if settings.is_lasting {
             // Whoever reads the caller's standard error must see it end with the caller.
@@ -184,14 +199,14 @@ impl Shared {
         } else {
             Stdio::inherit()
         };
-        let ((input, mut pipe), (to_daemon, calls)) =
-            (io::pipe()?, mpsc::channel::<PipedCommand>());
-        // A daemon that dies already is noticed like any other.
+        let ((input, mut pipe), (to_daemon, envelopes)) =
+            (io::pipe()?, mpsc::channel::<CommandEnvelope>());
+        // If a write fails, the daemon has died, and the listener notices that.
         thread::Builder::new().spawn(move || {
             write_line(&mut pipe, &settings)?;
-            calls.iter().try_for_each(|call| write_line(&mut pipe, &call))
+            envelopes.iter().try_for_each(|envelope| write_line(&mut pipe, &envelope))
         })?;
-        let daemon = super::this_program("snugfit")
+        let daemon = this_program("snugfit")
             .arg("--piped")
             .stdin(input)
             .stdout(Stdio::piped())
@@ -199,57 +214,61 @@ impl Shared {
             // Ctrl-C at the terminal is for the caller, who still needs the daemon to clean up.
             .process_group(0)
             .spawn()?;
-        line.unanswered.values().for_each(|(call, _)| _ = to_daemon.send(call.clone()));
-        (line.to_daemon, line.pid) = (Some(to_daemon), Some(Pid::from_child(&daemon)));
+        connection
+            .unanswered
+            .values()
+            .for_each(|(envelope, _)| _ = to_daemon.send(envelope.clone()));
+        (connection.to_daemon, connection.pid) = (Some(to_daemon), Some(Pid::from_child(&daemon)));
         Ok(daemon)
     }
 
-    fn supervise(&self, mut daemon: Child, report: &impl Fn(Fact)) {
+    fn supervise(&self, mut daemon: Child, report: &impl Fn(NodeId, Space, SpaceUpdate)) {
         let mut short_lives = 0;
         loop {
-            let born = Instant::now();
+            let started = Instant::now();
             self.listen(&mut daemon, report);
-            self.line.locked().pid = None;
+            self.connection.locked().pid = None;
             let ending = daemon.wait().map_or_else(|error| error.to_string(), |it| it.to_string());
-            short_lives = if born.elapsed() < SHORT_LIFE { short_lives + 1 } else { 0 };
+            short_lives = if started.elapsed() < SHORT_LIFE { short_lives + 1 } else { 0 };
             if short_lives >= MOST_SHORT_LIVES {
-                self.sit_out(format!("the agent keeps dying ({ending})"));
+                self.back_off(format!("the agent keeps dying ({ending})"));
             }
             let Some(next) = self.restart() else { return };
             daemon = next;
         }
     }
 
-    /// Gives nothing once the line is closed.
+    /// Returns nothing once the connection is closed.
     fn restart(&self) -> Option<Child> {
         loop {
-            let mut line = Some(self.line.locked()).filter(|line| line.closed.is_none())?;
-            let spawned = self.spawn(&mut line);
-            drop(line);
+            let mut connection =
+                Some(self.connection.locked()).filter(|connection| connection.closed.is_none())?;
+            let spawned = self.spawn(&mut connection);
+            drop(connection);
             match spawned {
                 Ok(daemon) => return Some(daemon),
-                Err(error) => self.sit_out(format!("cannot restart the agent: {error}")),
+                Err(error) => self.back_off(format!("cannot restart the agent: {error}")),
             }
         }
     }
 
-    /// The cause may pass, as a full disk or process table does, so the line stays open.
-    fn sit_out(&self, fault: String) {
-        self.line.locked().fail_callers(&AgentError(fault));
+    /// The cause may pass, as a full disk or process table does, so the connection stays open.
+    fn back_off(&self, fault: String) {
+        self.connection.locked().fail_callers(&AgentError(fault));
         thread::sleep(RESTART_PAUSE);
     }
 
     /// Returns when the daemon has ended.
-    fn listen(&self, daemon: &mut Child, report: &impl Fn(Fact)) {
+    fn listen(&self, daemon: &mut Child, report: &impl Fn(NodeId, Space, SpaceUpdate)) {
         let Some(pipe) = daemon.stdout.take() else { return };
         let lines = BufReader::new(pipe).split(b'\n').map_while(Result::ok);
         // A daemon that is killed can leave half a line.
         for notice in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
             match notice {
-                Notice::Update { node, space, update } => report(update.into_fact(node, space)),
+                Notice::Update { node, space, update } => report(node, space, update),
                 Notice::Reply { id, result } => {
-                    if let Some((_, caller)) = self.line.locked().unanswered.remove(&id) {
-                        // Nobody waits for the answer to a supply.
+                    if let Some((_, caller)) = self.connection.locked().unanswered.remove(&id) {
+                        // Nobody waits for the reply to a supply.
                         let _ = caller.send(result);
                     }
                 }
@@ -258,68 +277,24 @@ impl Shared {
     }
 }
 
-impl Agent for Supervisor {
-    fn set_up_node(
-        &self,
-        node: NodeId,
-        scratch: Option<ScratchSpec>,
-        swap: Option<VolumeSpec>,
-    ) -> Result<Measured, AgentError> {
-        match self.ask(AgentCommand::SetUpNode { node, scratch, swap })? {
-            AgentReply::Measured(measured) => Ok(measured),
-            other => Err(other.unexpected()),
+impl AgentTransport for Supervisor {
+    fn call(&self, command: AgentCommand) -> CommandResult {
+        self.call_with_devices(command, Vec::new())
+    }
+
+    fn send(&self, command: AgentCommand) {
+        if let AgentCommand::SetGrowth(growth) = &command {
+            self.shared.settings.locked().growth = growth.clone();
         }
+        // This fails only after shutting down, when the command has no use.
+        let _ = self.shared.connection.locked().send(command, Vec::new());
     }
 
-    fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError> {
-        self.ask(AgentCommand::TearDownNode(node)).map(drop)
-    }
-
-    fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
-        match self.ask(AgentCommand::MakeScratch { node, scratch })? {
-            AgentReply::Mounted(folder) => Ok(folder),
-            other => Err(other.unexpected()),
-        }
-    }
-
-    fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
-        self.ask(AgentCommand::RemoveScratch(scratch)).map(drop)
-    }
-
-    fn enter(&self, task: RunningTask) -> Result<(), AgentError> {
-        self.ask(AgentCommand::Enter(task)).map(drop)
-    }
-
-    fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        match self.ask(AgentCommand::Leave(attempt))? {
-            AgentReply::Usage(usage) => Ok(usage),
-            other => Err(other.unexpected()),
-        }
-    }
-
-    fn supply(&self, node: NodeId, space: Space, supply: Supply) {
-        // With no daemon left, nobody is waiting for it.
-        let _ = self.send(AgentCommand::Supply { node, space, supply });
-    }
-
-    fn set_growth(&self, growth: GrowthSettings) {
-        self.shared.settings.locked().growth = growth.clone();
-        // With no daemon left, nothing grows.
-        let _ = self.send(AgentCommand::SetGrowth(growth));
-    }
-
-    fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        match self.ask(AgentCommand::Usage(attempt))? {
-            AgentReply::Usage(usage) => Ok(usage),
-            other => Err(other.unexpected()),
-        }
-    }
-
-    fn shut_down(&self) -> Result<(), AgentError> {
+    fn close(&self) -> Result<(), AgentError> {
         let folder = self.shared.settings.locked().folder.clone();
-        // It fails for a folder that has gone, which also sends the daemon away.
-        let _knocking = super::guard::knock(&folder);
-        self.shared.line.locked().close(shut_down());
+        // This fails if the folder has gone, but then the daemon exits anyway.
+        let _exit_request = guard::request_exit(&folder);
+        self.shared.connection.locked().close(shut_down_error());
         let listener = self.listener.locked().take();
         let (has_ended, ended) = mpsc::channel();
         let waiting = thread::Builder::new().spawn(move || {
@@ -327,13 +302,13 @@ impl Agent for Supervisor {
             has_ended.send(())
         });
         // Whatever became of the daemon, the sweep works from its record.
-        if waiting.is_ok() && ended.recv_timeout(LONGEST_FAREWELL).is_err() {
-            self.shared.line.locked().kill();
+        if waiting.is_ok() && ended.recv_timeout(EXIT_TIMEOUT).is_err() {
+            self.shared.connection.locked().kill();
         }
-        super::sweep(&folder)
+        sweep(&folder)
     }
 }
 
-fn shut_down() -> AgentError {
+fn shut_down_error() -> AgentError {
     AgentError("the agent has been shut down".to_owned())
 }

@@ -1,27 +1,22 @@
 //! The lines of JSON between the supervisor and the daemon, which are always the same program.
 //!
-//! The first line to the daemon is its settings. Each further one is a [`PipedCommand`].
+//! The first line to the daemon is its settings. Each further one is a
+//! [`CommandEnvelope`](crate::protocol::CommandEnvelope).
 
 use std::{io, io::Write};
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use crate::protocol::{AgentCommand, AgentReply, SpaceUpdate};
 use crate::{
+    growth::SpaceUpdate,
     model::{NodeId, Space},
-    protocol::AgentError,
+    protocol::CommandResult,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct PipedCommand {
-    pub id: u64,
-    pub command: AgentCommand,
-}
-
-/// What the daemon says.
+/// A line from the daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Notice {
-    Reply { id: u64, result: Result<AgentReply, AgentError> },
+    Reply { id: u64, result: CommandResult },
     Update { node: NodeId, space: Space, update: SpaceUpdate },
 }
 

@@ -1,38 +1,33 @@
-//! The agents of all nodes, as one: each order goes to the node that it concerns.
+//! The agents of all nodes, as one: each command goes to the node that it concerns.
 
 use std::{
-    path::PathBuf,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use super::{Link, NodeRegistry, link::CommandResult};
+use super::{Link, NodeRegistry};
 use crate::{
     cloud::PaidCloud,
-    growth::GrowthSettings,
     host::Locked,
-    model::{
-        Attempt, CloudError, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId,
-        VolumeSpec,
-    },
+    model::{Attempt, CloudError, Fact, NodeId, Space, VolumeId, VolumeSpec},
     protocol::{
-        Agent, AgentCommand, AgentError, AgentReply, Contact, DeviceName, Measured, RunningTask,
-        Usage,
+        AgentCommand, AgentError, AgentReply, AgentTransport, CommandResult, Contact, DeviceName,
+        RunningTask, Usage,
         slurm::{SlurmCommand, SlurmNodes, SlurmTaskStatus},
     },
     rest::Deadline,
     store::LinkRecord,
 };
 
-/// A cloud can take a while to own to a volume that it has just attached.
-const LOCATING_PATIENCE: Duration = Duration::from_mins(3);
+/// A newly attached volume can be missing from listings for a few minutes.
+const LOCATE_TIMEOUT: Duration = Duration::from_mins(3);
 
-/// A call fails once its node has gone or its order is overdue, and may then be made again.
+/// A call fails once its node has gone or its command is overdue, and may then be made again.
 #[derive(Clone)]
 pub(super) struct Agents {
     pub registry: Arc<NodeRegistry>,
-    /// Without one, volumes are loop devices, which a node finds by their ids.
+    /// Without a paid cloud, volumes are loop devices, which a node finds by their ids.
     pub cloud: Option<Arc<dyn PaidCloud>>,
     pub boot_deadline: Duration,
 }
@@ -42,13 +37,13 @@ impl Agents {
         self.registry.link(node).ok_or_else(|| AgentError(format!("{node} has gone")))
     }
 
-    fn note(&self, link: &Link, change: impl FnOnce(&mut LinkRecord)) -> Result<(), AgentError> {
+    fn record(&self, link: &Link, change: impl FnOnce(&mut LinkRecord)) -> Result<(), AgentError> {
         self.registry.change(link, change).map(drop).map_err(|error| AgentError(error.to_string()))
     }
 
-    fn ask(&self, link: &Link, command: AgentCommand) -> CommandResult {
+    fn call_on(&self, link: &Link, command: AgentCommand) -> CommandResult {
         let devices = self.locate_all(link, &command)?;
-        link.ask(command, devices, self.boot_deadline)
+        link.call(command, devices, self.boot_deadline)
     }
 
     fn locate_all(
@@ -69,96 +64,93 @@ impl Agents {
         if let Some(name) = link.devices.locked().get(&volume) {
             return Ok(name.clone());
         }
-        let mut doubt = CloudError::NotFound;
+        let mut last_error = CloudError::NotFound;
         let found =
-            Deadline::after(LOCATING_PATIENCE).poll(|| match cloud.locate(link.node, volume) {
+            Deadline::after(LOCATE_TIMEOUT).poll(|| match cloud.locate(link.node, volume) {
                 Ok(name) => Ok(Some(name)),
                 Err(
                     error @ (CloudError::NotFound
                     | CloudError::Throttled
                     | CloudError::OutcomeUnknown(_)),
                 ) if link.is_open() => {
-                    doubt = error;
+                    last_error = error;
                     Ok(None)
                 }
                 Err(error) => Err(error),
             });
-        let name = found.and_then(|found| found.ok_or(doubt)).map_err(|error| {
+        let name = found.and_then(|found| found.ok_or(last_error)).map_err(|error| {
             AgentError(format!("the cloud does not say which device {volume} is: {error}"))
         })?;
         link.devices.locked().insert(volume, name.clone());
         Ok(name)
     }
 
-    fn usage_by(&self, link: &Link, command: AgentCommand) -> Result<Usage, AgentError> {
-        match self.ask(link, command)? {
-            AgentReply::Usage(usage) => Ok(usage),
-            other => Err(other.unexpected()),
-        }
+    fn link_with_attempt(&self, attempt: Attempt) -> Option<Arc<Link>> {
+        self.registry.link_with(|record| record.attempts.contains(&attempt))
     }
 }
 
-impl Agent for Agents {
-    fn set_up_node(
-        &self,
-        node: NodeId,
-        scratch: Option<ScratchSpec>,
-        swap: Option<VolumeSpec>,
-    ) -> Result<Measured, AgentError> {
-        match self.ask(&*self.link(node)?, AgentCommand::SetUpNode { node, scratch, swap })? {
-            AgentReply::Measured(measured) => Ok(measured),
-            other => Err(other.unexpected()),
+/// A scratch or attempt is recorded before its node hears of it, so that later commands which name
+/// only that scratch or attempt find the node, even after a restart.
+impl AgentTransport for Agents {
+    fn call(&self, command: AgentCommand) -> CommandResult {
+        let unknown_attempt = || Ok(AgentReply::Usage(Usage::default()));
+        match command {
+            AgentCommand::SetUpNode { node, .. } | AgentCommand::Supply { node, .. } => {
+                self.call_on(&*self.link(node)?, command)
+            }
+            // The whole machine is about to be deleted, and may already have stopped answering.
+            AgentCommand::TearDownNode(_) => Ok(AgentReply::Done),
+            AgentCommand::MakeScratch { node, scratch } => {
+                let link = self.link(node)?;
+                self.record(&link, |record| _ = record.scratches.insert(scratch.id))?;
+                self.call_on(&link, command)
+            }
+            AgentCommand::RemoveScratch(scratch) => {
+                let link = self.registry.link_with(|record| record.scratches.contains(&scratch));
+                let Some(link) = link else { return Ok(AgentReply::Done) };
+                let reply = self.call_on(&link, command)?;
+                self.record(&link, |record| {
+                    record.scratches.remove(&scratch);
+                    record.held.remove(&Space::Scratch(scratch));
+                })?;
+                Ok(reply)
+            }
+            AgentCommand::Enter(RunningTask { node, attempt, .. })
+            | AgentCommand::EnterPod { task: RunningTask { node, attempt, .. }, .. } => {
+                let link = self.link(node)?;
+                self.record(&link, |record| _ = record.attempts.insert(attempt))?;
+                self.call_on(&link, command)
+            }
+            AgentCommand::Leave(attempt) => {
+                let Some(link) = self.link_with_attempt(attempt) else { return unknown_attempt() };
+                let reply = self.call_on(&link, command)?;
+                self.record(&link, |record| _ = record.attempts.remove(&attempt))?;
+                Ok(reply)
+            }
+            AgentCommand::Usage(attempt) => match self.link_with_attempt(attempt) {
+                Some(link) => self.call_on(&link, command),
+                None => unknown_attempt(),
+            },
+            // Every node gets the settings in the response to its poll.
+            AgentCommand::SetGrowth(growth) => {
+                self.registry.set_growth(growth);
+                Ok(AgentReply::Done)
+            }
+            AgentCommand::Slurm(_) => {
+                Err(AgentError("a command for Slurm needs a node".to_owned()))
+            }
         }
     }
 
-    /// The whole machine is about to go, and may be past answering.
-    fn tear_down_node(&self, _node: NodeId) -> Result<(), AgentError> {
-        Ok(())
-    }
-
-    fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
-        let link = self.link(node)?;
-        self.note(&link, |record| _ = record.scratches.insert(scratch.id))?;
-        match self.ask(&link, AgentCommand::MakeScratch { node, scratch })? {
-            AgentReply::Mounted(folder) => Ok(folder),
-            other => Err(other.unexpected()),
-        }
-    }
-
-    fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
-        let link = self.registry.link_with(|record| record.scratches.contains(&scratch));
-        let Some(link) = link else { return Ok(()) };
-        self.ask(&link, AgentCommand::RemoveScratch(scratch))?;
-        self.note(&link, |record| {
-            record.scratches.remove(&scratch);
-            record.held.remove(&Space::Scratch(scratch));
-        })
-    }
-
-    fn enter(&self, task: RunningTask) -> Result<(), AgentError> {
-        let link = self.link(task.node)?;
-        self.note(&link, |record| _ = record.attempts.insert(task.attempt))?;
-        self.ask(&link, AgentCommand::Enter(task)).map(drop)
-    }
-
-    fn enter_pod(&self, task: RunningTask, uid: &str) -> Result<(), AgentError> {
-        let link = self.link(task.node)?;
-        self.note(&link, |record| _ = record.attempts.insert(task.attempt))?;
-        self.ask(&link, AgentCommand::EnterPod { task, uid: uid.to_owned() }).map(drop)
-    }
-
-    fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        let link = self.registry.link_with(|record| record.attempts.contains(&attempt));
-        let Some(link) = link else { return Ok(Usage::default()) };
-        let usage = self.usage_by(&link, AgentCommand::Leave(attempt))?;
-        self.note(&link, |record| _ = record.attempts.remove(&attempt))?;
-        Ok(usage)
-    }
-
-    fn supply(&self, node: NodeId, space: Space, supply: Supply) {
+    fn send(&self, command: AgentCommand) {
+        let AgentCommand::Supply { node, space, .. } = command else {
+            // The only other command that is sent is `SetGrowth`, which waits for no node.
+            return drop(self.call(command));
+        };
         let Some(link) = self.registry.link(node) else { return };
-        let (agents, command) = (self.clone(), AgentCommand::Supply { node, space, supply });
-        // With no thread to be had, the agent asks again.
+        let agents = self.clone();
+        // If no thread can be started, the agent repeats its request.
         let _ = thread::Builder::new().spawn(move || match agents.locate_all(&link, &command) {
             Ok(devices) => drop(link.send(command, devices)),
             Err(AgentError(reason)) => {
@@ -167,23 +159,11 @@ impl Agent for Agents {
         });
     }
 
-    fn set_growth(&self, growth: GrowthSettings) {
-        self.registry.set_growth(growth);
-    }
-
-    fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
-        let link = self.registry.link_with(|record| record.attempts.contains(&attempt));
-        link.map_or_else(
-            || Ok(Usage::default()),
-            |link| self.usage_by(&link, AgentCommand::Usage(attempt)),
-        )
-    }
-
-    fn contact(&self, node: NodeId) -> Contact {
+    fn contact_with(&self, node: NodeId) -> Contact {
         self.registry.link(node).map_or(Contact::Kept, |link| link.contact(Instant::now()))
     }
 
-    fn shut_down(&self) -> Result<(), AgentError> {
+    fn close(&self) -> Result<(), AgentError> {
         self.registry.close();
         Ok(())
     }
@@ -195,8 +175,8 @@ impl SlurmNodes for Agents {
         node: NodeId,
         command: SlurmCommand,
     ) -> Result<Option<SlurmTaskStatus>, AgentError> {
-        match self.ask(&*self.link(node)?, AgentCommand::Slurm(command))? {
-            AgentReply::Lodger(lodger) => Ok(lodger.map(|lodger| *lodger)),
+        match self.call_on(&*self.link(node)?, AgentCommand::Slurm(command))? {
+            AgentReply::SlurmTask(status) => Ok(status.map(|status| *status)),
             other => Err(other.unexpected()),
         }
     }

@@ -1,4 +1,4 @@
-//! The server's end of one node's link: the orders that it has yet to answer.
+//! The server's end of one node's link: the commands that the node has yet to answer.
 
 use std::{
     collections::BTreeMap,
@@ -10,42 +10,40 @@ use tokio::sync::watch;
 
 use super::{
     Refusal,
-    silence::{LONGEST_INATTENTION, Silence},
+    silence::{LONGEST_CHECK_GAP, Silence},
 };
 use crate::{
     host::Locked,
     model::{NodeId, VolumeId},
-    protocol::{AgentCommand, AgentError, AgentReply, Contact, DeviceName, node::CommandEnvelope},
+    protocol::{AgentCommand, AgentError, CommandEnvelope, CommandResult, Contact, DeviceName},
     store::LinkRecord,
 };
 
-/// Far more than a node with every attachment slot in use has to say.
+/// This is far more than a node sends, even with every attachment slot in use.
 const MOST_MESSAGES_A_SECOND: usize = 200;
 
-/// How often a caller looks whether its order is overdue.
-const ROUND: Duration = Duration::from_secs(1);
-
-pub(super) type CommandResult = Result<AgentReply, AgentError>;
+/// How often a caller checks whether its command is overdue.
+const OVERDUE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Link {
     pub(super) node: NodeId,
-    /// Locked while it is stored. There is none once the node has been dismissed.
+    /// The lock is held while the record is stored. There is none once the node is removed.
     pub(super) record: Mutex<Option<LinkRecord>>,
     pub(super) devices: Mutex<BTreeMap<VolumeId, DeviceName>>,
     queue: Mutex<Queue>,
-    /// Rung when a poll may have something to deliver.
-    bell: watch::Sender<()>,
+    /// Wakes the waiting polls when there may be something to deliver.
+    changed: watch::Sender<()>,
 }
 
 struct Queue {
     unanswered: BTreeMap<u64, (CommandEnvelope, Vec<mpsc::Sender<CommandResult>>)>,
     last_id: u64,
-    /// Why no more orders are taken.
+    /// Why no more commands are taken.
     closed: Option<AgentError>,
-    /// When the present second began, and the messages since.
-    heard: (Instant, usize),
+    /// When the current second began, and the number of messages since then.
+    rate_window: (Instant, usize),
     silence: Silence,
-    /// When the engine last asked after the agent.
+    /// When the engine last checked on the agent.
     checked_at: Instant,
 }
 
@@ -53,10 +51,10 @@ impl Link {
     pub(super) fn new(node: NodeId, record: LinkRecord) -> Self {
         let queue = Queue {
             unanswered: BTreeMap::new(),
-            // A node may still be at work on the orders of an earlier server.
+            // A node may still be at work on the commands of an earlier server.
             last_id: fastrand::u64(..1 << 52),
             closed: None,
-            heard: (Instant::now(), 0),
+            rate_window: (Instant::now(), 0),
             silence: Silence::since(Instant::now()),
             checked_at: Instant::now(),
         };
@@ -65,7 +63,7 @@ impl Link {
             record: Mutex::new(Some(record)),
             devices: Mutex::default(),
             queue: Mutex::new(queue),
-            bell: watch::Sender::new(()),
+            changed: watch::Sender::new(()),
         }
     }
 
@@ -73,7 +71,7 @@ impl Link {
         self.node
     }
 
-    /// An order that is unanswered already is not given twice: both callers get its answer.
+    /// A command that is already waiting is not sent twice: both callers get its reply.
     pub(super) fn send(
         &self,
         command: AgentCommand,
@@ -91,29 +89,29 @@ impl Link {
             queue.last_id += 1;
             let envelope = CommandEnvelope { id: queue.last_id, command, devices };
             queue.unanswered.insert(envelope.id, (envelope, vec![caller]));
-            self.ring();
+            self.wake_polls();
         }
         reply
     }
 
-    /// An order that is overdue is taken back, so that an agent which returns does no stale work.
-    pub(super) fn ask(
+    /// An overdue command is withdrawn, so that an agent which returns does no stale work.
+    pub(super) fn call(
         &self,
         command: AgentCommand,
         devices: Vec<(VolumeId, DeviceName)>,
         boot_deadline: Duration,
     ) -> CommandResult {
-        let (given_at, reply) = (Instant::now(), self.send(command.clone(), devices));
+        let (sent_at, reply) = (Instant::now(), self.send(command.clone(), devices));
         loop {
-            match reply.recv_timeout(ROUND) {
+            match reply.recv_timeout(OVERDUE_CHECK_INTERVAL) {
                 Ok(reply) => return reply,
-                // Whoever took it back has dropped all of its callers.
+                // Withdrawing the command disconnects all of its callers.
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(AgentError(format!("the agent of {} does not answer", self.node)));
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     let mut queue = self.queue.locked();
-                    if queue.silence.is_overdue(&command, given_at, boot_deadline, Instant::now()) {
+                    if queue.silence.is_overdue(&command, sent_at, boot_deadline, Instant::now()) {
                         queue.unanswered.retain(|_, (envelope, _)| envelope.command != command);
                     }
                 }
@@ -123,11 +121,10 @@ impl Link {
 
     pub(super) fn contact(&self, now: Instant) -> Contact {
         let mut queue = self.queue.locked();
-        if std::mem::replace(&mut queue.checked_at, Instant::now()).elapsed() > LONGEST_INATTENTION
-        {
+        if std::mem::replace(&mut queue.checked_at, Instant::now()).elapsed() > LONGEST_CHECK_GAP {
             queue.silence = Silence::since(Instant::now());
         }
-        // A server that does not listen hears no agent.
+        // Silence proves nothing once the server has stopped listening.
         if queue.closed.is_some() || !queue.silence.is_agent_lost(now) {
             return Contact::Kept;
         }
@@ -139,9 +136,9 @@ impl Link {
         }
     }
 
-    pub(super) fn answer(&self, id: u64, reply: &CommandResult) {
+    pub(super) fn complete(&self, id: u64, reply: &CommandResult) {
         let callers = self.queue.locked().unanswered.remove(&id).map(|(_, callers)| callers);
-        // Nobody waits for the answer to a supply.
+        // Nobody waits for the reply to a supply.
         callers.into_iter().flatten().for_each(|caller| _ = caller.send(reply.clone()));
     }
 
@@ -161,7 +158,7 @@ impl Link {
 
     /// Notes that the node was heard, and refuses `messages` that take it past its rate.
     pub(crate) fn count(&self, messages: usize) -> Result<(), Refusal> {
-        let Queue { heard: (since, count), silence, .. } = &mut *self.queue.locked();
+        let Queue { rate_window: (since, count), silence, .. } = &mut *self.queue.locked();
         *silence = Silence::since(Instant::now());
         if since.elapsed() >= Duration::from_secs(1) {
             (*since, *count) = (Instant::now(), 0);
@@ -175,14 +172,14 @@ impl Link {
         let callers = std::mem::take(&mut queue.unanswered).into_values().flat_map(|it| it.1);
         callers.for_each(|caller| _ = caller.send(Err(reason.clone())));
         queue.closed = Some(reason);
-        self.ring();
+        self.wake_polls();
     }
 
-    pub(super) fn ring(&self) {
-        self.bell.send_replace(());
+    pub(super) fn wake_polls(&self) {
+        self.changed.send_replace(());
     }
 
-    pub(crate) fn listen(&self) -> watch::Receiver<()> {
-        self.bell.subscribe()
+    pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 }

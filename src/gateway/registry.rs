@@ -9,11 +9,11 @@ use std::{
 use super::{Link, Refusal};
 use crate::{
     engine::Report,
-    growth::GrowthSettings,
+    growth::{GrowthSettings, SpaceUpdate},
     host::Locked,
     model::{Fact, Launch, Market, NodeId, Space},
     protocol::{
-        AgentError, AgentReply, SpaceUpdate,
+        AgentError, AgentReply,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, PollResponse, Takeover, token},
     },
     store::{LinkRecord, Store, StoreError},
@@ -82,7 +82,7 @@ impl NodeRegistry {
         let mut current = self.growth.locked();
         *current = (current.0 + 1, growth);
         drop(current);
-        self.links.locked().values().for_each(|link| link.ring());
+        self.links.locked().values().for_each(|link| link.wake_polls());
     }
 
     pub(crate) fn nodes(&self) -> Vec<NodeId> {
@@ -208,7 +208,7 @@ impl NodeRegistry {
                 self.note_hold(link, space, is_held);
             }
             match message {
-                Message::Reply { id, result } => link.answer(id, &result),
+                Message::Reply { id, result } => link.complete(id, &result),
                 // An update on a scratch that has just been removed is only late, and no error.
                 Message::Update { space: Space::Scratch(id), .. }
                     if !record.scratches.contains(&id) => {}
@@ -234,7 +234,7 @@ fn check(message: &mut Message) -> Result<(), Refusal> {
             AgentReply::Measured(measured) => (Some(measured.memory), measured.mount.as_ref()),
             AgentReply::Mounted(folder) => (None, Some(folder)),
             AgentReply::Usage(it) => (it.peak_scratch.max(it.peak_memory).max(it.peak_swap), None),
-            AgentReply::Done | AgentReply::Lodger(_) => (None, None),
+            AgentReply::Done | AgentReply::SlurmTask(_) => (None, None),
         },
         _ => (None, None),
     };

@@ -7,11 +7,11 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    growth::GrowthSettings,
+    growth::{GrowthSettings, SpaceUpdate},
     host::Locked,
     model::{Backing, Fact, Launch, Market, NodeId, ScratchId, ScratchSpec, Space},
     protocol::{
-        AgentCommand, AgentReply, Contact, SpaceUpdate,
+        AgentCommand, AgentReply, Contact,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, token},
     },
     store::Store,
@@ -146,7 +146,7 @@ fn an_overdue_command_fails_and_is_taken_back() {
     let rig = Rig::new();
     let (link, _) = rig.joined(ONE, Market::OnDemand);
     let command = AgentCommand::SetUpNode { node: ONE, scratch: None, swap: None };
-    let reply = link.ask(command, Vec::new(), Duration::ZERO);
+    let reply = link.call(command, Vec::new(), Duration::ZERO);
     assert_eq!(reply.unwrap_err().0, "the agent of n1 does not answer");
     assert!(rig.registry.deliver(&link, &Poll::default()).unwrap().0.envelopes.is_empty());
 }

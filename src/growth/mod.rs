@@ -1,15 +1,23 @@
 //! When scratch and swap grow, by which move, and when tasks are held.
+//!
+//! A [`ScratchWatcher`] makes every decision about one scratch, for the agent and the simulator
+//! alike. It is built on a [`SpaceWatcher`], which also serves swap and the standalone agent. The
+//! control step answers their requests with [`next_move`].
 
-mod marks;
+mod fill_rate;
 mod moves;
-mod pace;
+mod reading;
+mod scratch;
 mod settings;
-mod shares;
-mod watch;
+mod space;
+mod update;
+mod watermarks;
 
-pub(crate) use marks::{FilesystemMetadata, Marks, marks, size_to_ask};
+pub(crate) use fill_rate::time_to_write;
 pub(crate) use moves::{Bound, Growable, GrowableVolume, Move, Refusal, next_move, requested_move};
-pub(crate) use pace::Pace;
+pub(crate) use reading::{FilesystemMetadata, Reading};
+pub(crate) use scratch::{DiskUsage, Effect, ScratchUser, ScratchWatcher, TIME_TO_FAIL};
 pub(crate) use settings::GrowthSettings;
-pub(crate) use shares::{Share, Shares};
-pub(crate) use watch::{Full, Reading, Verdict, Watch};
+pub(crate) use space::SpaceWatcher;
+pub(crate) use update::SpaceUpdate;
+pub(crate) use watermarks::size_to_ask;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::Bytes;
 
-/// The `cluster.instance.hdd.scale.*`, `cluster.instance.swap.scale.*` and `scratch.hold_limit` settings.
+/// The settings `cluster.instance.hdd.scale.*`, `cluster.instance.swap.scale.*` and
+/// `scratch.hold_limit`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GrowthSettings {
     /// Whether scratch grows at all.
@@ -23,7 +24,8 @@ pub(crate) struct GrowthSettings {
     /// The share of swap in use at which another volume is added.
     pub swap_threshold: f64,
     pub hold_limit: Duration,
-    /// The share of a scratch that must stay free, or the kubelet evicts pods. Zero without one.
+    /// The share of a scratch that must stay free, or the kubelet evicts pods. It is zero on a node
+    /// with no kubelet.
     #[serde(default)]
     pub eviction_share: f64,
 }

@@ -1,8 +1,9 @@
-//! What an engine and a driver say to an agent, and what it answers.
+//! What an engine and the service say to an agent, and what it answers.
 //!
 //! One agent serves one machine. That is one node in a cloud, and every node of the local cloud.
 
 use std::{
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -32,13 +33,13 @@ pub(crate) trait Agent: Send + Sync {
     /// Unmounts every scratch of the node and turns its swap off, after which its volumes can go.
     fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError>;
 
-    /// Formats and mounts a scratch, and returns where. For one that exists, it only says where.
+    /// Formats and mounts a scratch, and returns where. If it exists, only the path is returned.
     fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError>;
 
     /// Unmounts a scratch, after which its volumes can go.
     fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError>;
 
-    /// Watches over a task from now on. Call it before the task's first process starts.
+    /// Starts to watch a task. Call it before the task's first process starts.
     ///
     /// The agent may freeze the task's cgroup at any time until [`Agent::leave`]. Under cgroup v1 a
     /// frozen process does not die, so whoever kills the task thaws it too.
@@ -52,10 +53,10 @@ pub(crate) trait Agent: Send + Sync {
     /// Thaws and forgets a task. Call it before the task's files and cgroup are removed.
     fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError>;
 
-    /// Passes on the answer to a wish for space. It returns at once.
+    /// Passes on the answer to a request for space. It returns at once.
     fn supply(&self, node: NodeId, space: Space, supply: Supply);
 
-    /// Grows and holds by these settings from now on. It returns at once.
+    /// Replaces the settings for growth and holds. It returns at once.
     fn set_growth(&self, growth: GrowthSettings);
 
     /// What has been seen so far of a task that has entered and not left.
@@ -75,14 +76,20 @@ pub(crate) enum Contact {
     Kept,
     /// The agent has been silent for minutes. Its tasks run on, but no scratch grows.
     Lost,
-    /// It had also paused tasks, which nobody else will release.
+    /// The agent had also held tasks, which nothing else will release.
     LostWhileHolding,
 }
 
-/// Why an agent could not do as it was told, in words for the user.
+/// Why an agent could not carry out a command, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct AgentError(pub String);
+
+impl From<io::Error> for AgentError {
+    fn from(error: io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
 
 /// What an agent is started with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,20 +98,20 @@ pub(crate) struct AgentSettings {
     pub folder: PathBuf,
     pub devices: Devices,
     pub growth: GrowthSettings,
-    /// How long the cloud takes over a volume, until the agent has seen for itself.
+    /// How long the cloud is expected to take to supply a volume, until the agent has timed it.
     pub delivery: Duration,
-    /// Whether its tasks outlive the caller. It then holds them at need until a successor comes.
+    /// Whether tasks outlive the caller. If so, the agent watches them until a successor comes.
     pub is_lasting: bool,
 }
 
 /// How the device of a volume is found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Devices {
-    /// There are none, for want of privileges: a scratch is a plain folder and nothing is watched.
+    /// Without privileges there are no devices: a scratch is a plain folder and is not watched.
     None,
-    /// It is the loop device over [`volume_file`] or [`local_disk_file`] in this folder.
+    /// The device is the loop device over [`volume_file`] or [`local_disk_file`] in this folder.
     LoopFiles(PathBuf),
-    /// It is the one that bears the name which a paid cloud gave the volume.
+    /// The device is the one with the name that a paid cloud gave the volume.
     Cloud,
 }
 
@@ -118,9 +125,9 @@ pub(crate) fn local_disk_file(folder: &Path, node: NodeId) -> PathBuf {
     folder.join(format!("{node}.img"))
 }
 
-/// The folder that stands for a node in the local cloud's books, for as long as the node exists.
-pub(crate) fn node_folder(books: &Path, node: NodeId) -> PathBuf {
-    books.join(node.to_string())
+/// The folder that stands for a node in the local cloud's `state`, for as long as the node exists.
+pub(crate) fn node_folder(state: &Path, node: NodeId) -> PathBuf {
+    state.join(node.to_string())
 }
 
 /// What the agent finds on a node that it has set up.
@@ -128,7 +135,7 @@ pub(crate) fn node_folder(books: &Path, node: NodeId) -> PathBuf {
 pub(crate) struct Measured {
     /// Where the shared scratch is mounted.
     pub mount: Option<PathBuf>,
-    /// What tasks can have of the machine that the node is, or is a slice of.
+    /// The memory that tasks can use on the node's machine, which other nodes may share.
     pub memory: Bytes,
 }
 
@@ -138,9 +145,9 @@ pub(crate) struct RunningTask {
     pub attempt: Attempt,
     pub node: NodeId,
     pub scratch: Option<ScratchId>,
-    /// A task that has none cannot be held.
+    /// A task with no cgroup cannot be held.
     pub cgroup: Option<CgroupFolders>,
-    /// A job that was submitted straight to its engine has none, and is never ended by the agent.
+    /// A job that was submitted directly has no allocation, and is never ended by the agent.
     #[serde(default, rename = "allotment", skip_serializing_if = "Option::is_none")]
     pub allocation: Option<ScratchAllocation>,
 }
@@ -148,9 +155,9 @@ pub(crate) struct RunningTask {
 /// A task's part of its scratch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ScratchAllocation {
-    /// What it has asked for.
+    /// What the task has asked for.
     pub disk: Bytes,
-    /// Where its files are, from the top of the scratch.
+    /// Where the task's files are, relative to the top of the scratch.
     pub folder: PathBuf,
     /// False for a plain command.
     pub has_runner: bool,
@@ -169,18 +176,18 @@ pub(crate) struct CgroupFolders {
 pub(crate) struct Usage {
     /// How long the task was held in all.
     pub held_for: Duration,
-    /// The most that was seen, of memory with the page cache. A task with no cgroup has neither.
+    /// Memory includes the page cache. A task with no cgroup has neither of these two peaks.
     pub peak_memory: Option<Bytes>,
     pub peak_swap: Option<Bytes>,
     /// Known only for a task that had its scratch to itself throughout.
     pub peak_scratch: Option<Bytes>,
-    /// Why the scratch could not grow, if it was nearly full. A task that failed was then out of disk.
+    /// Why the scratch could not grow, if it was nearly full. A failure then means out of disk.
     pub out_of_disk: Option<String>,
     /// The task has been refused room, or had taken others', so it failed whatever its status says.
     pub was_denied_disk: bool,
-    /// Only of a running task that has a cgroup.
+    /// Known only for a running task that has a cgroup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activity: Option<Activity>,
-    /// Why no more swap was to be had: the cause, if the task was killed for want of memory.
+    /// Why swap could not grow. This is the cause if the task was killed for lack of memory.
     pub out_of_swap: Option<String>,
 }

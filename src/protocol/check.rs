@@ -1,6 +1,6 @@
 //! What a cloud or an engine tells `snugfit doctor`.
 
-/// A look at one thing, with its cure if it is wrong.
+/// The result of one check, with the cure if something is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Check {
     pub subject: String,

@@ -10,11 +10,10 @@ use super::{
 };
 use crate::{
     growth::GrowthSettings,
-    model::{Attempt, Fact, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId, VolumeSpec},
-    units::Bytes,
+    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId, VolumeSpec},
 };
 
-/// Any may be given again.
+/// Any command can be repeated without harm.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum AgentCommand {
     SetUpNode {
@@ -42,10 +41,19 @@ pub(crate) enum AgentCommand {
     },
     SetGrowth(GrowthSettings),
     Usage(Attempt),
-    /// What a paid cloud calls these volumes. It comes before the order that needs them.
-    Name(Vec<(VolumeId, DeviceName)>),
-    /// For the steward of a Slurm node, and not for its daemon.
+    /// This goes to the agent's Slurm side, and not to its daemon.
     Slurm(SlurmCommand),
+}
+
+/// A command on its way, over the network or a pipe.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CommandEnvelope {
+    /// The reply carries the same id.
+    pub id: u64,
+    #[serde(rename = "order")]
+    pub command: AgentCommand,
+    /// The cloud's names of the volumes that the command mentions.
+    pub devices: Vec<(VolumeId, DeviceName)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,17 +62,11 @@ pub(crate) enum AgentReply {
     Measured(Measured),
     Mounted(PathBuf),
     Usage(Usage),
-    Lodger(Option<Box<SlurmTaskStatus>>),
+    #[serde(rename = "Lodger")]
+    SlurmTask(Option<Box<SlurmTaskStatus>>),
 }
 
-/// What an agent says of a space unasked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum SpaceUpdate {
-    Wanted(Bytes),
-    Usable(Bytes),
-    Stuck(String),
-    Held(bool),
-}
+pub(crate) type CommandResult = Result<AgentReply, AgentError>;
 
 impl AgentCommand {
     /// Whether the daemon answers it without running a program.
@@ -72,7 +74,7 @@ impl AgentCommand {
         matches!(self, Self::Enter(_) | Self::EnterPod { .. } | Self::Leave(_) | Self::Usage(_))
     }
 
-    /// Those whose devices it takes to carry the order out.
+    /// The volumes whose devices the command needs.
     pub(crate) fn volumes(&self) -> Vec<VolumeSpec> {
         match self {
             Self::SetUpNode { scratch, swap, .. } => {
@@ -88,27 +90,5 @@ impl AgentCommand {
 impl AgentReply {
     pub(crate) fn unexpected(&self) -> AgentError {
         AgentError(format!("the agent gave an answer to another order: {self:?}"))
-    }
-}
-
-impl SpaceUpdate {
-    pub(crate) fn into_fact(self, node: NodeId, space: Space) -> Fact {
-        match self {
-            Self::Wanted(size) => Fact::SpaceWanted { node, space, size },
-            Self::Usable(supplied) => Fact::SpaceUsable { node, space, supplied },
-            Self::Stuck(reason) => Fact::SpaceStuck { node, space, reason },
-            Self::Held(is_held) => Fact::Held { node, space, is_held },
-        }
-    }
-
-    /// Undoes [`Self::into_fact`].
-    pub(crate) fn of(fact: Fact) -> Option<(Space, Self)> {
-        Some(match fact {
-            Fact::SpaceWanted { space, size, .. } => (space, Self::Wanted(size)),
-            Fact::SpaceUsable { space, supplied, .. } => (space, Self::Usable(supplied)),
-            Fact::SpaceStuck { space, reason, .. } => (space, Self::Stuck(reason)),
-            Fact::Held { space, is_held, .. } => (space, Self::Held(is_held)),
-            _ => return None,
-        })
     }
 }

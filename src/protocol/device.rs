@@ -1,4 +1,4 @@
-//! How a guest knows a volume that its cloud has attached.
+//! How a machine identifies a volume that its cloud has attached.
 
 use std::fmt;
 

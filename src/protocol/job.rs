@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::{Resource, Retries, ShortageMessage, Stored, Usage};
-use crate::{model::Measurements, task::Request, tes};
+use crate::{growth, model::Measurements, task::Request, tes};
 
 /// One attempt's work. It holds inline content, so it is a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(crate) struct Job {
     /// Such a job also uses the runner's own stdin, stdout and stderr, and reports no tails.
     #[serde(default)]
     pub attached_to: Option<PathBuf>,
-    /// With none, the job keeps no record of its outputs, and none can be taken back.
+    /// Without this, the job keeps no record of its outputs, and a retry cannot remove them.
     #[serde(default)]
     pub retries: Option<Retries>,
 }
@@ -40,10 +40,10 @@ impl Job {
     /// with 125 after a [`JobReport::failure`], or with 143 within 5 seconds of SIGTERM.
     pub(crate) const SUBCOMMAND: &str = "runner";
 
-    /// By this the agent tells a runner that its task has run out of disk.
+    /// With this signal the agent tells a runner that its task has run out of disk.
     pub(crate) const OUT_OF_DISK: Signal = Signal::USR2;
     /// How long a task that has run out of disk has to say so and fail by itself.
-    pub(crate) const TIME_TO_FAIL: Duration = Duration::from_secs(3);
+    pub(crate) const TIME_TO_FAIL: Duration = growth::TIME_TO_FAIL;
 
     /// Names a folder in which the runner records the images that it pulls, so that it can remove
     /// them again. It is set on nodes that snugfit has bought, and never on a user's own machine.
@@ -54,14 +54,14 @@ impl Job {
         folder.join("job.json")
     }
 
-    /// It names the runner's container for as long as there may be one. If it outlasts the runner,
+    /// This file names the runner's container while there may be one. If it outlasts the runner,
     /// `snugfit runner --stage clean-up FOLDER` removes both.
     pub(crate) fn container_file(folder: &Path) -> PathBuf {
         folder.join("container.json")
     }
 
-    /// It is there while the runner stores outputs. If it outlasts the runner, the same command
-    /// takes them back.
+    /// This file exists while the runner stores outputs. If it outlasts the runner, the same
+    /// command removes the outputs.
     pub(crate) fn stage_out_file(folder: &Path) -> PathBuf {
         folder.join("stage-out.json")
     }
@@ -70,9 +70,9 @@ impl Job {
 /// What a pod must have for the runner to run a job in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PodLayout {
-    /// The image and workdir of each.
+    /// The image and workdir of each executor.
     pub executors: Vec<(String, Option<PathBuf>)>,
-    /// Each a path in the runner's `TMPDIR`, and where the executors have it.
+    /// Pairs of a path in the runner's `TMPDIR` and the place where the executors see it.
     pub mounts: Vec<(PathBuf, PathBuf)>,
     /// Folders of the node that the executors have at their own paths.
     pub in_place: Vec<PathBuf>,
@@ -84,7 +84,7 @@ impl PodLayout {
     /// The command of every executor's container.
     pub(crate) const WAITER: [&str; 3] = ["/.snugfit/busybox", "sh", "/.snugfit/wait"];
 
-    /// In the job's folder.
+    /// The path is relative to the job's folder.
     pub(crate) fn step_folder(index: usize) -> PathBuf {
         format!("executor-{index}").into()
     }
@@ -93,7 +93,7 @@ impl PodLayout {
 /// What the operator lets tasks do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RunnerSettings {
-    /// With none, the first container runtime that works is used.
+    /// If this is not set, the first container runtime that works is used.
     pub runtime: Option<Runtime>,
     /// The only folders of the machine in which inputs and outputs may be.
     pub allowed_paths: Vec<PathBuf>,
@@ -129,13 +129,13 @@ pub(crate) struct JobReport {
     /// One for each executor that has started.
     pub executors: Vec<tes::ExecutorLog>,
     pub outputs: Vec<tes::OutputLog>,
-    /// What a retry is to take back, unless the list is too long for a report.
+    /// What a retry must remove, unless the list is too long for a report.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stored: Vec<Stored>,
     pub types: tes::FoundTypes,
     /// The machine's uptime when the first stage began.
     pub began_at: Option<Duration>,
-    /// From then to the end of the latest stage, once that has ended.
+    /// The time from then to the end of the latest stage, once that has ended.
     pub ran_for: Option<Duration>,
     /// What the task's user should know, in lines for `system_logs`.
     pub notes: Vec<String>,
@@ -147,7 +147,7 @@ pub(crate) struct JobReport {
     pub was_out_of_disk: bool,
     /// The runner ended an executor at the task's time limit.
     pub was_out_of_time: bool,
-    /// From the end of the last executor's output, or that of a failed one before it.
+    /// Found at the end of the last executor's output, or that of a failed executor before it.
     #[serde(rename = "complaint")]
     pub shortage_message: Option<ShortageMessage>,
     /// The status of a command that failed inside Cromwell's script, which exits with 0.
@@ -155,7 +155,7 @@ pub(crate) struct JobReport {
 }
 
 impl JobReport {
-    /// The runner replaces it whole whenever there is news.
+    /// The runner replaces this file whole whenever the report changes.
     pub(crate) fn file(folder: &Path) -> PathBuf {
         folder.join("report.json")
     }
@@ -178,7 +178,7 @@ impl JobReport {
         }
     }
 
-    /// Whether the attempt is lost to a lack of memory, disk or time, whatever a further executor does.
+    /// Whether the attempt has run out of memory, disk or time, so that no executor can save it.
     pub(crate) fn has_run_out(&self) -> bool {
         self.was_out_of_memory || self.was_out_of_disk || self.was_out_of_time
     }

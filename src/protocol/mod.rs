@@ -12,11 +12,13 @@ mod retries;
 mod shortage;
 pub(crate) mod slurm;
 pub(crate) mod state_folder;
+mod transport;
 
 pub(crate) use agent::*;
 pub(crate) use check::{Check, Fault};
-pub(crate) use command::{AgentCommand, AgentReply, SpaceUpdate};
+pub(crate) use command::{AgentCommand, AgentReply, CommandEnvelope, CommandResult};
 pub(crate) use device::DeviceName;
 pub(crate) use job::{AttemptLog, Job, JobReport, PodLayout, RunnerSettings, Runtime};
 pub(crate) use retries::{FileTime, Retries, Stored, StoredKind};
 pub(crate) use shortage::{Resource, ShortageMessage};
+pub(crate) use transport::AgentTransport;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-/// How long a registry's passing trouble is waited out.
+/// How long a pull is retried after transient failures.
 pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_mins(10);
-/// How the note begins that an attempt has while it waits.
+/// The start of an attempt's note while it waits.
 pub(crate) const WAITING: &str = "waiting for the registry";
 /// No pull may take longer, however steadily it goes.
 pub(crate) const LONGEST_PULL: Duration = Duration::from_hours(6);
 
-/// These come first, since a busy registry's token service can also say `unauthorized`.
+/// These phrases are checked first, since a busy token service can also say `unauthorized`.
 const TRANSIENT: [&str; 32] = [
     "toomanyrequests",
     "too many requests",
@@ -75,7 +75,7 @@ pub(crate) enum PullFailure {
     Transient,
     /// Asking again would change nothing.
     Permanent,
-    /// Such as a host name that is not known, which may be a slip or a name server's bad moment.
+    /// For example an unknown host name, which may be a typo or a name server's brief failure.
     Unknown,
 }
 
@@ -112,7 +112,7 @@ mod tests {
     use super::{PullFailure, PullFailure::*};
 
     #[test]
-    fn a_complaint_is_judged_by_its_words_and_not_by_the_names_in_it() {
+    fn a_message_is_judged_by_its_words_and_not_by_the_names_in_it() {
         for (message, expected) in [
             (
                 "reading manifest 1 in r.test/a: received unexpected HTTP status: 503 Busy",

@@ -7,14 +7,14 @@ use crate::units::Bytes;
 /// Seconds since 1970, and nanoseconds.
 pub(crate) type FileTime = (i64, i64);
 
-/// An attempt's place among its task's.
+/// What one attempt needs to know of its task's other attempts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Retries {
-    /// The same in every attempt, and in no other task of any server. It can be part of a name.
+    /// An id that all of the task's attempts share, unique across servers and safe in a name.
     pub task: String,
     pub is_retry: bool,
-    /// From the report of the last attempt that set out to store anything.
+    /// This comes from the report of the last attempt that began to store anything.
     pub stored: Vec<Stored>,
     /// Whether the task is sure to run again if this attempt runs out of memory.
     pub follows_memory: bool,
@@ -23,7 +23,7 @@ pub(crate) struct Retries {
 }
 
 impl Retries {
-    /// For the attempt of this `number`, with what the control step says is ahead of it.
+    /// For the attempt of this `number`, with the retries that the control step foresees.
     pub(crate) fn new(
         task: String,
         number: u32,
@@ -44,15 +44,15 @@ pub(crate) struct Stored {
     pub kind: StoredKind,
 }
 
-/// With what tells the attempt's own from another's at the same place.
+/// The kind of thing, with what tells this attempt's copy from another's at the same place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum StoredKind {
-    /// One that replaces an input, or its own like, `is_needed`, and is never just removed.
+    /// A file `is_needed` if it replaces an input or an identical file. It is never just removed.
     File { size: u64, modified: FileTime, is_needed: bool },
-    /// A local one that was not there before.
+    /// A local folder that was not there before.
     Folder,
-    /// Its metadata names the task.
+    /// An object whose metadata names the task.
     Object,
     /// The marker of an empty folder, whose metadata names the task.
     Marker,

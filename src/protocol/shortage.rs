@@ -3,7 +3,8 @@
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-/// In lower case. Each must begin a word, so that a JVM's `-XX:+ExitOnOutOfMemoryError` is none.
+/// A phrase is in lower case. It must begin a word, so that a JVM's `-XX:+ExitOnOutOfMemoryError`
+/// does not match.
 const OF_MEMORY: [&str; 25] = [
     "outofmemoryerror",
     "outofmemoryexception",
@@ -52,7 +53,7 @@ pub(crate) enum Resource {
 }
 
 impl Resource {
-    /// The status of a task that has run out of it and has no failing status of its own.
+    /// The status of a task that has run out of this resource and has no failing status of its own.
     pub(crate) fn status(self) -> i32 {
         match self {
             Self::Memory => 137,
@@ -61,7 +62,7 @@ impl Resource {
     }
 }
 
-/// A task's own word that something has run out. It counts only if the task then fails.
+/// A task's own message that something has run out. It counts only if the task then fails.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ShortageMessage {
     pub resource: Resource,
@@ -73,7 +74,7 @@ impl ShortageMessage {
     /// How much of the end of a stream is searched. A long stack trace can follow the words.
     pub(crate) const SEARCHED_BYTES: usize = 256 << 10;
 
-    /// The last one in `output`.
+    /// The last such message in `output`.
     pub(crate) fn find(output: &[u8]) -> Option<Self> {
         let lower = output.to_ascii_lowercase();
         let of_memory = OF_MEMORY.map(|phrase| (phrase, Resource::Memory));
@@ -113,7 +114,7 @@ mod tests {
     use super::*;
 
     fn resource(output: &str) -> Option<Resource> {
-        ShortageMessage::find(output.as_bytes()).map(|complaint| complaint.resource)
+        ShortageMessage::find(output.as_bytes()).map(|message| message.resource)
     }
 
     #[test]
@@ -145,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_jvms_options_and_a_gpus_memory_are_no_complaint() {
+    fn a_jvms_options_and_a_gpus_memory_are_no_shortage() {
         for output in [
             "Picked up JAVA_TOOL_OPTIONS: -XX:+ExitOnOutOfMemoryError -XX:OnOutOfMemoryError=x",
             "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
@@ -156,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_complaint_counts_and_keeps_only_its_phrase() {
+    fn the_last_message_counts_and_keeps_only_its_phrase() {
         let found = ShortageMessage::find(b"MemoryError\nkey=secret: No space left on device\n");
         let words = "No space left on device".to_owned();
         assert_eq!(found, Some(ShortageMessage { resource: Resource::Disk, words }));

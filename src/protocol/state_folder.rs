@@ -8,7 +8,7 @@ use std::{
 /// The environment variable that holds the operator's token. It wins over [`token_file`].
 pub(crate) const TOKEN_VARIABLE: &str = "SNUGFIT_TOKEN";
 
-/// `$XDG_STATE_HOME/snugfit`, or else `~/.local/state/snugfit`. There is none without a home.
+/// `$XDG_STATE_HOME/snugfit`, or else `~/.local/state/snugfit`. It needs a home folder.
 pub(crate) fn default_path() -> Option<PathBuf> {
     let given = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(given.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("snugfit"))
@@ -34,7 +34,7 @@ pub(crate) fn local_host(folder: &Path) -> PathBuf {
     folder.join("site")
 }
 
-/// Which of Azure Batch's pools and machines are which nodes'.
+/// Maps nodes to Azure Batch's pools and machines.
 pub(crate) fn batch_file(folder: &Path) -> PathBuf {
     folder.join("batch.json")
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use super::{Scenario, duration};
+use super::scenario::{Scenario, duration};
 use crate::{
     model::{NodeId, Summary},
     plan::{Allowance, Group, OfferId, Planner, PolicyError},

@@ -4,25 +4,24 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::world::{Happening, World};
+use super::{event::SimEvent, network::Network, scenario::Scenario};
 use crate::{
-    catalog::{Catalog, Enlarging, NodeType},
+    catalog::{Enlarging, NodeType},
     model::{CloudCall, CloudError, Fact, Launch, Listing, Market, NodeId, VolumeId, VolumeSpec},
     units::{Bytes, Millicores},
 };
 
-/// Between a spot node's notice and its end.
-const SPOT_NOTICE: Duration = Duration::from_mins(2);
 const LATEST_JOIN: Duration = Duration::from_mins(20);
 
 #[derive(Debug)]
 pub(super) struct Cloud<'a> {
+    scenario: &'a Scenario,
     types: FxHashMap<&'a str, &'a NodeType>,
-    pub nodes: BTreeMap<NodeId, Machine<'a>>,
-    pub volumes: BTreeMap<VolumeId, Disk>,
+    nodes: BTreeMap<NodeId, Machine<'a>>,
+    volumes: BTreeMap<VolumeId, Disk>,
     /// Launches that took effect. Repeating one makes nothing new, even after its node has gone.
     tokens: FxHashSet<NodeId>,
-    /// Nodes that a lagging listing may still show, with their ends.
+    /// Nodes that a lagging listing may still show, with the times at which they ended.
     ended: Vec<(Duration, NodeId)>,
 }
 
@@ -32,6 +31,7 @@ pub(super) struct Machine<'a> {
     pub node_type: &'a NodeType,
     pub volumes: Vec<VolumeId>,
     pub made_at: Duration,
+    has_booted: bool,
 }
 
 #[derive(Debug)]
@@ -45,9 +45,11 @@ pub(super) struct Disk {
 const ATTACH_STAGES: usize = 3;
 
 impl<'a> Cloud<'a> {
-    pub(super) fn new(catalog: &'a Catalog) -> Self {
+    pub(super) fn new(scenario: &'a Scenario) -> Self {
         Self {
-            types: catalog
+            scenario,
+            types: scenario
+                .catalog
                 .node_types()
                 .iter()
                 .map(|node_type| (node_type.name.as_str(), node_type))
@@ -59,12 +61,34 @@ impl<'a> Cloud<'a> {
         }
     }
 
+    pub(super) fn nodes(&self) -> &BTreeMap<NodeId, Machine<'a>> {
+        &self.nodes
+    }
+
+    #[cfg(test)]
+    pub(super) fn volumes(&self) -> &BTreeMap<VolumeId, Disk> {
+        &self.volumes
+    }
+
+    /// A node that has booted is never missing from a call that deletes it.
+    pub(super) fn mark_booted(&mut self, node: NodeId) -> Option<&Machine<'a>> {
+        let machine = self.nodes.get_mut(&node)?;
+        machine.has_booted = true;
+        Some(machine)
+    }
+
     pub(super) fn make_node(&mut self, launch: &Launch, now: Duration) {
         let node_type = self.types[launch.node_type.as_str()];
         self.tokens.insert(launch.node);
         self.nodes.insert(
             launch.node,
-            Machine { launch: launch.clone(), node_type, volumes: Vec::new(), made_at: now },
+            Machine {
+                launch: launch.clone(),
+                node_type,
+                volumes: Vec::new(),
+                made_at: now,
+                has_booted: false,
+            },
         );
         launch.volumes().for_each(|volume| self.make_volume(launch.node, volume, ATTACH_STAGES));
     }
@@ -104,49 +128,52 @@ impl<'a> Cloud<'a> {
         let in_market = self.nodes.values().filter(|machine| machine.launch.market == market);
         in_market.map(|machine| machine.node_type.cpus).sum()
     }
-}
 
-impl World<'_> {
-    pub(super) fn receive(&mut self, call: CloudCall, connection: u32) {
-        let now = self.agenda.now();
-        if self.dice.strikes(|faults| faults.throttled, now) {
-            return self
-                .answer(Fact::Replied { call, result: Err(CloudError::Throttled) }, connection);
+    pub(super) fn receive(&mut self, call: CloudCall, connection: u32, network: &mut Network) {
+        let now = network.now();
+        if network.injector.occurs(|faults| faults.throttled, now) {
+            return network
+                .reply(Fact::Replied { call, result: Err(CloudError::Throttled) }, connection);
         }
-        if !self.dice.strikes(|faults| faults.lost_reply, now) {
-            let result = self.perform(&call, ATTACH_STAGES);
-            return self.answer(Fact::Replied { call, result }, connection);
+        if !network.injector.occurs(|faults| faults.lost_reply, now) {
+            let result = self.perform(&call, ATTACH_STAGES, network);
+            return network.reply(Fact::Replied { call, result }, connection);
         }
-        let stages = self.dice.below(ATTACH_STAGES + 1);
+        let stages = network.injector.below(ATTACH_STAGES + 1);
         if stages > 0 {
-            // Whatever came of it, nobody hears.
-            drop(self.perform(&call, stages));
+            // The result never reaches the caller.
+            drop(self.perform(&call, stages, network));
         }
-        if self.dice.below(2) == 0 {
+        if network.injector.below(2) == 0 {
             let result = Err(CloudError::OutcomeUnknown("the call timed out".to_owned()));
-            self.answer(Fact::Replied { call, result }, connection);
+            network.reply(Fact::Replied { call, result }, connection);
         }
     }
 
-    fn perform(&mut self, call: &CloudCall, stages: usize) -> Result<(), CloudError> {
+    fn perform(
+        &mut self,
+        call: &CloudCall,
+        stages: usize,
+        network: &mut Network,
+    ) -> Result<(), CloudError> {
         match *call {
-            CloudCall::Launch(ref launch) => self.launch(launch),
+            CloudCall::Launch(ref launch) => self.launch(launch, network),
             CloudCall::DeleteNode(node) => {
-                let now = self.agenda.now();
+                let now = network.now();
+                let injector = &network.injector;
                 let is_visible = |machine: &Machine<'_>| {
-                    !self.dice.is_on(now) || now >= machine.made_at + self.dice.faults.listing_lag
+                    machine.has_booted
+                        || !injector.is_on(now)
+                        || now >= machine.made_at + injector.faults().listing_lag
                 };
-                if !self.engine.has_joined(node)
-                    && !self.cloud.nodes.get(&node).is_some_and(is_visible)
-                {
+                if !self.nodes.get(&node).is_some_and(is_visible) {
                     return Err(CloudError::NotFound);
                 }
-                self.lose_node(node, false);
-                self.cloud.end_node(node, now).then_some(()).ok_or(CloudError::NotFound)
+                self.end_node(node, now).then_some(()).ok_or(CloudError::NotFound)
             }
             CloudCall::Attach { node, volume } => {
-                self.cloud.nodes.get(&node).ok_or(CloudError::NotFound)?;
-                self.cloud.make_volume(node, volume, stages);
+                self.nodes.get(&node).ok_or(CloudError::NotFound)?;
+                self.make_volume(node, volume, stages);
                 Ok(())
             }
             CloudCall::Enlarge(_)
@@ -155,82 +182,78 @@ impl World<'_> {
                 Err(CloudError::Unsupported)
             }
             CloudCall::Enlarge(volume) => {
-                let disk = self.cloud.volumes.get_mut(&volume.id).ok_or(CloudError::NotFound)?;
+                let disk = self.volumes.get_mut(&volume.id).ok_or(CloudError::NotFound)?;
                 disk.size = disk.size.max(volume.size);
                 Ok(())
             }
-            CloudCall::DeleteVolume(volume) => self.cloud.delete_volume(volume),
+            CloudCall::DeleteVolume(volume) => self.delete_volume(volume),
         }
     }
 
-    fn launch(&mut self, launch: &Launch) -> Result<(), CloudError> {
-        let (node, now) = (launch.node, self.agenda.now());
-        if self.cloud.tokens.contains(&node) {
+    fn launch(&mut self, launch: &Launch, network: &mut Network) -> Result<(), CloudError> {
+        let (node, now) = (launch.node, network.now());
+        if self.tokens.contains(&node) {
             return Ok(());
         }
-        if self.dice.lacks_capacity(&launch.node_type, launch.market, now) {
+        if network.injector.lacks_capacity(&launch.node_type, launch.market, now) {
             return Err(CloudError::Capacity("the zone has none left".to_owned()));
         }
-        let cpus = self.cloud.types[launch.node_type.as_str()].cpus;
+        let cpus = self.types[launch.node_type.as_str()].cpus;
         if let Some(quota) =
-            self.dice.quota(now).filter(|&quota| self.cloud.cpus_in(launch.market) + cpus > quota)
+            network.injector.quota(now).filter(|&quota| self.cpus_in(launch.market) + cpus > quota)
         {
             let message = format!("the account may run {quota} {} cpus", launch.market);
             return Err(CloudError::Quota {
                 message,
-                cpus: self.dice.faults.states_quota.then_some(quota),
+                cpus: network.injector.faults().states_quota.then_some(quota),
             });
         }
-        self.cloud.make_node(launch, now);
-        if !self.dice.strikes(|faults| faults.never_joins, now) {
-            let is_late = self.dice.strikes(|faults| faults.joins_late, now);
-            let delay = if is_late { self.dice.up_to(LATEST_JOIN, now) } else { Duration::ZERO };
-            self.agenda.after(self.scenario.boot_time + delay, Happening::Join(node));
+        self.make_node(launch, now);
+        if !network.injector.occurs(|faults| faults.never_joins, now) {
+            let is_late = network.injector.occurs(|faults| faults.joins_late, now);
+            let delay =
+                if is_late { network.injector.up_to(LATEST_JOIN, now) } else { Duration::ZERO };
+            network.schedule(self.scenario.boot_time + delay, SimEvent::Join(node));
         }
-        if let Some(at) = self.dice.next_at(self.dice.faults.disappearance_rate, now) {
-            let is_noticed = self.dice.below(2) == 0;
-            self.agenda.after(at - now, Happening::Disappearance { node, is_noticed });
+        if let Some(at) =
+            network.injector.next_at(network.injector.faults().disappearance_rate, now)
+        {
+            let is_noticed = network.injector.below(2) == 0;
+            network.schedule(at - now, SimEvent::Disappearance { node, is_noticed });
         }
         if launch.market == Market::Spot
-            && let Some(at) = self.dice.next_at(self.dice.faults.interruption_rate, now)
+            && let Some(at) =
+                network.injector.next_at(network.injector.faults().interruption_rate, now)
         {
-            self.agenda.after(at - now, Happening::Interruption(node));
+            network.schedule(at - now, SimEvent::Interruption(node));
         }
         Ok(())
     }
 
-    pub(super) fn interrupt(&mut self, node: NodeId) {
-        if self.engine.has_joined(node) {
-            self.report_from(node, Fact::Interrupted(node));
-        }
-        self.agenda.after(SPOT_NOTICE, Happening::Disappearance { node, is_noticed: true });
-    }
-
-    pub(super) fn list(&mut self) {
-        let now = self.agenda.now();
-        self.cloud.ended.retain(|&(at, _)| at + self.dice.faults.listing_lag >= now);
+    pub(super) fn list(&mut self, asked_at: Duration, network: &mut Network) {
+        let now = network.now();
+        self.ended.retain(|&(at, _)| at + network.injector.faults().listing_lag >= now);
         // With no faults a listing could only confirm the records, at a cost for every node.
-        if self.dice.faults.until.is_zero() || self.dice.strikes(|faults| faults.unanswered, now) {
+        if network.injector.faults().until.is_zero()
+            || network.injector.occurs(|faults| faults.unanswered, now)
+        {
             return;
         }
-        let as_of = now.saturating_sub(self.dice.up_to(self.dice.faults.listing_lag, now));
-        let present = self
-            .cloud
-            .nodes
-            .iter()
-            .filter(|(_, machine)| machine.made_at <= as_of)
-            .map(|(&id, _)| id);
-        let lingering = self.cloud.ended.iter().filter(|&&(at, _)| at > as_of).map(|&(_, id)| id);
+        let as_of =
+            now.saturating_sub(network.injector.up_to(network.injector.faults().listing_lag, now));
+        let present =
+            self.nodes.iter().filter(|(_, machine)| machine.made_at <= as_of).map(|(&id, _)| id);
+        let lingering = self.ended.iter().filter(|&&(at, _)| at > as_of).map(|&(_, id)| id);
         let mut nodes: Vec<NodeId> = present.chain(lingering).collect();
-        // Now and then a listing drops a node that is there, but never two listings running.
+        // Now and then a listing drops a node that is there, but never two listings in a row.
         if (now.as_secs() / 60).is_multiple_of(3)
             && !nodes.is_empty()
-            && self.dice.strikes(|faults| faults.unanswered, now)
+            && network.injector.occurs(|faults| faults.unanswered, now)
         {
-            nodes.swap_remove(self.dice.below(nodes.len()));
+            nodes.swap_remove(network.injector.below(nodes.len()));
         }
-        let volumes = self.cloud.volumes.keys().copied().collect();
-        let listing = Listing { asked_at: self.step_time, nodes, volumes };
-        self.answer(Fact::Listed(listing), self.connection);
+        let volumes = self.volumes.keys().copied().collect();
+        let listing = Listing { asked_at, nodes, volumes };
+        network.reply(Fact::Listed(listing), network.connection());
     }
 }

@@ -1,4 +1,4 @@
-//! What goes wrong in a simulation, and the seeded dice that say when.
+//! What goes wrong in a simulation, and the seeded random draws that say when.
 
 use std::{
     hash::{BuildHasher, Hash},
@@ -12,11 +12,11 @@ use rustc_hash::FxBuildHasher;
 use crate::{model::Market, units::Millicores};
 
 /// An offer's capacity comes and goes for this long at a time.
-const CAPACITY_SPELL: Duration = Duration::from_mins(20);
+const CAPACITY_PERIOD: Duration = Duration::from_mins(20);
 const LONGEST_DOWNTIME: Duration = Duration::from_mins(2);
 const LONGEST_GAP: Duration = Duration::from_hours(1);
 
-/// Chances are for one call, node or task; rates are for an hour. The default is no faults at all.
+/// A chance is for one call, node or task, and a rate for an hour. The default is no faults.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Faults {
     pub seed: u64,
@@ -43,9 +43,9 @@ pub(crate) struct Faults {
     pub disappearance_rate: f64,
     pub interruption_rate: f64,
     pub restart_rate: f64,
-    /// A restart is one of the whole machine.
+    /// The chance that a restart is a reboot of the server's machine.
     pub reboots: f64,
-    /// A restart takes up to an hour.
+    /// The chance that a restart takes up to an hour.
     pub long_downtime: f64,
     /// The server's machine sleeps for up to an hour.
     pub suspension_rate: f64,
@@ -61,11 +61,11 @@ impl Faults {
     /// Each fault about as often as on a cloud's bad day. The server's machine stays up.
     pub(crate) fn bad_day(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut spell = || {
+        let mut period = || {
             let start = Duration::from_mins(rng.u64(0..120));
             start..start + Duration::from_mins(rng.u64(10..60))
         };
-        let (no_spot_during, low_quota) = (spell(), spell());
+        let (no_spot_during, low_quota) = (period(), period());
         Self {
             seed,
             until: Duration::MAX,
@@ -106,27 +106,32 @@ pub(super) struct Crash {
 }
 
 #[derive(Debug)]
-pub(super) struct Dice {
-    pub faults: Faults,
+pub(super) struct FaultInjector {
+    faults: Faults,
     rng: Rng,
     crash_at: Option<Duration>,
     suspension_at: Option<Duration>,
 }
 
-impl Dice {
+impl FaultInjector {
     pub(super) fn new(faults: &Faults) -> Self {
         let rng = Rng::with_seed(faults.seed);
-        let mut dice = Self { faults: faults.clone(), rng, crash_at: None, suspension_at: None };
-        dice.suspension_at = dice.next_at(faults.suspension_rate, Duration::ZERO);
-        dice.crash_at = dice.next_at(faults.restart_rate, Duration::ZERO);
-        dice
+        let mut injector =
+            Self { faults: faults.clone(), rng, crash_at: None, suspension_at: None };
+        injector.suspension_at = injector.next_at(faults.suspension_rate, Duration::ZERO);
+        injector.crash_at = injector.next_at(faults.restart_rate, Duration::ZERO);
+        injector
+    }
+
+    pub(super) fn faults(&self) -> &Faults {
+        &self.faults
     }
 
     pub(super) fn is_on(&self, now: Duration) -> bool {
         now < self.faults.until
     }
 
-    pub(super) fn strikes(&mut self, chance: fn(&Faults) -> f64, now: Duration) -> bool {
+    pub(super) fn occurs(&mut self, chance: fn(&Faults) -> f64, now: Duration) -> bool {
         self.is_on(now) && self.rng.f64() < chance(&self.faults)
     }
 
@@ -152,17 +157,18 @@ impl Dice {
         Some(now + Duration::from_millis(millis as u64)).filter(|&at| self.is_on(at))
     }
 
-    /// A throw that comes out the same whenever it is made about the same thing.
-    pub(super) fn is_fated(&self, chance: f64, subject: impl Hash) -> bool {
+    /// A draw that has the same result every time for the same `subject`.
+    pub(super) fn always_occurs(&self, chance: f64, subject: impl Hash) -> bool {
         chance > 0.0
             && Rng::with_seed(FxBuildHasher.hash_one((self.faults.seed, subject))).f64() < chance
     }
 
     pub(super) fn lacks_capacity(&self, node_type: &str, market: Market, now: Duration) -> bool {
-        let spell = now.as_secs() / CAPACITY_SPELL.as_secs();
+        let period = now.as_secs() / CAPACITY_PERIOD.as_secs();
         let has_no_spot = market == Market::Spot && self.faults.no_spot_during.contains(&now);
         self.is_on(now)
-            && (has_no_spot || self.is_fated(self.faults.no_capacity, (node_type, market, spell)))
+            && (has_no_spot
+                || self.always_occurs(self.faults.no_capacity, (node_type, market, period)))
     }
 
     pub(super) fn quota(&self, now: Duration) -> Option<Millicores> {
@@ -171,14 +177,14 @@ impl Dice {
         in_force.map(|&(_, cpus)| cpus)
     }
 
-    /// A crash that is due waits for a step with something to lose.
+    /// A crash that is due waits for a step that has actions to lose.
     pub(super) fn crash(&mut self, now: Duration, actions: usize) -> Option<Crash> {
         self.crash_at.take_if(|at| *at <= now && actions > 0)?;
-        let is_long = self.strikes(|faults| faults.long_downtime, now);
+        let is_long = self.occurs(|faults| faults.long_downtime, now);
         let crash = Crash {
             actions_done: self.below(actions + 1),
             downtime: self.up_to(if is_long { LONGEST_GAP } else { LONGEST_DOWNTIME }, now),
-            is_reboot: self.strikes(|faults| faults.reboots, now),
+            is_reboot: self.occurs(|faults| faults.reboots, now),
         };
         self.crash_at = self.next_at(self.faults.restart_rate, now + crash.downtime);
         Some(crash)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::faults::Dice;
+use super::faults::FaultInjector;
 use crate::control::{Clock, Reading};
 
 /// The true date at which a simulation starts. The step is told the time since then.
@@ -10,7 +10,7 @@ const START: Duration = Duration::from_secs(1_800_000_000);
 const FIRST_UPTIME: Duration = Duration::from_hours(1);
 /// A server starts this long after its machine has.
 pub(super) const REBOOT_TIME: Duration = Duration::from_secs(30);
-/// What the wall clock may be set to, in seconds ahead of the truth.
+/// What the wall clock may be set to, in seconds ahead of the true time.
 const WALL_ERRORS: [i64; 8] = [0, 0, 7, -7, 3600, -3600, 86_400, -86_400];
 
 /// Every `now` here is the true time.
@@ -20,20 +20,20 @@ pub(super) struct Host {
     pub reboots: u32,
     /// A true time, and the uptime then.
     booted: (Duration, Duration),
-    /// In seconds ahead of the truth.
+    /// How many seconds the wall clock is ahead of the true time.
     pub wall_error: i64,
     next_jump: Option<Duration>,
 }
 
 impl Host {
-    pub(super) fn new(dice: &mut Dice) -> Self {
+    pub(super) fn new(injector: &mut FaultInjector) -> Self {
         let reading = Reading { boot: "0".to_owned(), uptime: FIRST_UPTIME, wall: START };
         Self {
             clock: Clock::resume(None, Duration::ZERO, &reading),
             reboots: 0,
             booted: (Duration::ZERO, FIRST_UPTIME),
             wall_error: 0,
-            next_jump: dice.next_at(dice.faults.clock_jump_rate, Duration::ZERO),
+            next_jump: injector.next_at(injector.faults().clock_jump_rate, Duration::ZERO),
         }
     }
 
@@ -47,9 +47,9 @@ impl Host {
         now.saturating_add(time.saturating_sub(self.time(now)))
     }
 
-    /// As a server does before each step.
-    pub(super) fn check_clock(&mut self, dice: &mut Dice, now: Duration) {
-        let wall = self.wall(dice, now);
+    /// Compares the two clocks, as a server does before each step.
+    pub(super) fn check_clock(&mut self, injector: &mut FaultInjector, now: Duration) {
+        let wall = self.wall(injector, now);
         self.clock.compare(self.uptime(now), wall);
     }
 
@@ -60,9 +60,14 @@ impl Host {
     }
 
     /// `latest` is the step's time that was last stored.
-    pub(super) fn restart(&mut self, dice: &mut Dice, latest: Duration, now: Duration) {
+    pub(super) fn restart(
+        &mut self,
+        injector: &mut FaultInjector,
+        latest: Duration,
+        now: Duration,
+    ) {
         let (boot, uptime) = (self.reboots.to_string(), self.uptime(now));
-        let reading = Reading { boot, uptime, wall: self.wall(dice, now) };
+        let reading = Reading { boot, uptime, wall: self.wall(injector, now) };
         self.clock = Clock::resume(Some(self.clock.clone()), START + latest, &reading);
     }
 
@@ -70,10 +75,10 @@ impl Host {
         self.booted.1 + now.saturating_sub(self.booted.0)
     }
 
-    fn wall(&mut self, dice: &mut Dice, now: Duration) -> Duration {
+    fn wall(&mut self, injector: &mut FaultInjector, now: Duration) -> Duration {
         while let Some(at) = self.next_jump.filter(|&at| at <= now) {
-            self.wall_error = WALL_ERRORS[dice.below(WALL_ERRORS.len())];
-            self.next_jump = dice.next_at(dice.faults.clock_jump_rate, at);
+            self.wall_error = WALL_ERRORS[injector.below(WALL_ERRORS.len())];
+            self.next_jump = injector.next_at(injector.faults().clock_jump_rate, at);
         }
         let error = Duration::from_secs(self.wall_error.unsigned_abs());
         if self.wall_error < 0 { START + now - error } else { START + now + error }

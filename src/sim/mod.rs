@@ -1,11 +1,14 @@
 //! The control step under virtual time, against a modelled cloud, engine and agent, with faults.
 
-mod agenda;
 mod baseline;
 mod cloud;
 mod engine;
+mod event;
 mod faults;
 mod host;
+mod network;
+mod queue;
+mod scenario;
 mod scratch;
 mod silence;
 mod workflow;
@@ -16,55 +19,28 @@ mod tests;
 
 pub(crate) use baseline::compare;
 pub(crate) use faults::Faults;
+pub(crate) use scenario::{ASSUMED_DURATION, Scenario};
 
 use std::{
     collections::BTreeMap,
-    mem,
     time::{Duration, Instant},
 };
 
 use self::{
     host::{Host, REBOOT_TIME},
+    scenario::duration,
     workflow::Workflow,
     world::World,
 };
 use crate::{
-    catalog::{Catalog, NodeType},
     control,
-    control::{ControlSettings, Entry, Ledger, LedgerError, RecordKind, State},
-    model::{Action, Event, Fact, Summary, Tally, Usable},
-    plan::{Policy, PolicyError},
-    units::Bytes,
-    workload::{Numbered, Row},
+    control::{Entry, Ledger, LedgerError, RecordKind, State},
+    model::{Action, Event, Fact, Summary, Tally},
+    plan::PolicyError,
 };
 
-/// For tasks whose file gives no duration.
-pub(crate) const ASSUMED_DURATION: Duration = Duration::from_mins(10);
-/// Virtual time is cheap but not free: the step wakes at least once a minute.
+/// Virtual time is bounded, because the step runs at least once in each minute of it.
 const HORIZON: Duration = Duration::from_hours(24 * 365 * 5);
-
-/// Everything that decides how a simulation goes.
-#[derive(Clone, Debug)]
-pub(crate) struct Scenario {
-    pub catalog: Catalog,
-    pub policy: Policy,
-    pub settings: ControlSettings,
-    pub tasks: Numbered,
-    /// From launch to ready.
-    pub boot_time: Duration,
-    /// The usable memory that types really have, where it is not what the catalog expects.
-    pub actual_memory: BTreeMap<String, Bytes>,
-    pub faults: Faults,
-}
-
-impl Scenario {
-    /// What a node of this type measures once it has booted.
-    fn actual(&self, node_type: &NodeType) -> Usable {
-        let expected = self.catalog.usable(node_type, self.policy.engine);
-        let memory = self.actual_memory.get(&node_type.name).copied().unwrap_or(expected.memory);
-        Usable { memory, ..expected }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SimulationError {
@@ -84,12 +60,8 @@ pub(crate) enum SimulationError {
 pub(crate) struct Replay {
     pub summary: Summary,
     pub events: Vec<Event>,
-    /// In real time, with the tasks and nodes that it left.
+    /// The real time of the slowest step, with the tasks and nodes that there were after it.
     pub slowest_step: (Duration, Tally),
-}
-
-fn duration(row: &Row) -> Duration {
-    row.details.duration.unwrap_or(ASSUMED_DURATION)
 }
 
 /// Runs every task to its end and tears the fleet down.
@@ -103,7 +75,7 @@ pub(crate) fn simulate(scenario: &Scenario) -> Result<Replay, SimulationError> {
     {
         return Err(SimulationError::TooLong);
     }
-    // Noting changes takes time, and only a crash reads them.
+    // Recording the ledger's changes takes time, and only a restart reads them.
     let can_crash = scenario.faults.restart_rate > 0.0;
     let mut run =
         Run::new(scenario, if can_crash { Ledger::load([])? } else { Ledger::default() })?;
@@ -145,7 +117,7 @@ impl<'a> Run<'a> {
             scenario,
             state: State::recover(catalog, policy, settings.clone(), ledger, Duration::ZERO)?,
             stored: BTreeMap::new(),
-            host: Host::new(&mut world.dice),
+            host: Host::new(&mut world.network.injector),
             world,
             workflow: Workflow::new(&scenario.tasks),
             events: Vec::new(),
@@ -156,7 +128,7 @@ impl<'a> Run<'a> {
 
     /// The true time.
     fn now(&self) -> Duration {
-        self.world.agenda.now()
+        self.world.network.now()
     }
 
     /// The time that the step is told.
@@ -177,12 +149,12 @@ impl<'a> Run<'a> {
 
     fn decide(&mut self, facts: Vec<Fact>) -> Vec<Action> {
         let now = self.now();
-        self.host.check_clock(&mut self.world.dice, now);
+        self.host.check_clock(&mut self.world.network.injector, now);
         self.world.step_time = self.time();
         control::step(&mut self.state, facts, self.world.step_time)
     }
 
-    /// Lets time pass until the step has something to hear, or asked to be woken.
+    /// Lets time pass until the step has a fact to get, or asked to be woken.
     fn observe(&mut self) -> Result<Vec<Fact>, SimulationError> {
         let back_at = self.now().max(self.down_until);
         let wake_at = self.state.wake_at().map(|time| self.host.when(time, back_at));
@@ -191,13 +163,14 @@ impl<'a> Run<'a> {
         if self.now() >= HORIZON {
             return Err(SimulationError::TooLong);
         }
-        let mut facts = mem::take(&mut self.world.facts);
+        let mut facts = self.world.network.take_facts();
         self.workflow.submit_ready(&mut facts, self.now());
         Ok(facts)
     }
 
     fn act(&mut self, actions: Vec<Action>) -> Result<(), SimulationError> {
-        let crash = self.world.dice.crash(self.world.agenda.now(), actions.len());
+        let now = self.now();
+        let crash = self.world.network.injector.crash(now, actions.len());
         for (position, action) in actions.into_iter().enumerate() {
             match action {
                 Action::Report(event) => self.events.push(event),
@@ -209,8 +182,8 @@ impl<'a> Run<'a> {
             Some(crash) if crash.is_reboot => self.reboot(crash.downtime),
             Some(crash) => self.restart(crash.downtime),
             None => {
-                let now = self.now();
-                self.down_until = now + self.world.dice.suspension(now).unwrap_or_default();
+                self.down_until =
+                    now + self.world.network.injector.suspension(now).unwrap_or_default();
                 Ok(())
             }
         }
@@ -226,10 +199,10 @@ impl<'a> Run<'a> {
     fn restart(&mut self, downtime: Duration) -> Result<(), SimulationError> {
         let Scenario { catalog, policy, settings, .. } = self.scenario;
         self.down_until = self.now() + downtime;
-        self.world.hang_up();
+        self.world.network.disconnect();
         self.store();
         let ledger = Ledger::load(self.stored.values().cloned())?;
-        self.host.restart(&mut self.world.dice, self.world.step_time, self.down_until);
+        self.host.restart(&mut self.world.network.injector, self.world.step_time, self.down_until);
         let time = self.host.time(self.down_until);
         self.state = State::recover(catalog, policy, settings.clone(), ledger, time)?;
         Ok(())
@@ -247,8 +220,9 @@ impl<'a> Run<'a> {
     }
 
     fn shut_down(&mut self) {
-        self.world.facts.extend(self.workflow.abandon());
-        self.world.facts.push(Fact::ShutDown);
+        for fact in self.workflow.abandon().chain([Fact::ShutDown]) {
+            self.world.network.deliver(fact);
+        }
     }
 
     fn is_torn_down(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The workflow engine's part: it submits each task once its time has come and its parents are done.
+//! The modelled workflow engine: it submits each task when that is due and its parents are done.
 
 use std::{cmp::Reverse, collections::BinaryHeap, mem::take, time::Duration};
 
@@ -7,7 +7,7 @@ use crate::{
     workload::Numbered,
 };
 
-/// Everything here is by row.
+/// Tasks are identified by the positions of their rows.
 #[derive(Debug)]
 pub(super) struct Workflow<'a> {
     tasks: &'a Numbered,

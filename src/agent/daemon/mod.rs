@@ -1,148 +1,120 @@
-//! The daemon: one thread watches, and each order is carried out on a thread of its own.
-//!
-//! The watcher must never wait for a disk, so the state is never locked across a program or a write.
+//! The daemon: one thread watches, and each command is carried out on a thread of its own.
 
+mod backend;
 mod handover;
 mod inspection;
 mod pod;
 mod scratch;
+mod state;
 mod swap;
 mod watcher;
 
+pub(super) use backend::ScratchBackend;
+
 use std::{
-    collections::BTreeSet,
     io,
     io::{BufRead, Write},
-    sync::{Arc, Condvar, Mutex, PoisonError, mpsc},
+    sync::{Arc, mpsc},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use self::watcher::Watcher;
+use self::{state::Daemon, watcher::Watcher};
 use super::{
-    guard::Post,
+    freezer::cgroup_of,
+    guard::DaemonLock,
     record::Record,
-    wire::{AgentCommand, AgentReply, Notice, PipedCommand, SpaceUpdate, write_line},
+    wire::{Notice, write_line},
 };
 use crate::{
-    host::{Locked, machine, system},
-    model::{Attempt, NodeId, ScratchSpec, Space, Supply, VolumeSpec},
-    protocol::{AgentSettings, Measured, RunningTask, Usage},
+    host::{machine, system},
+    model::{Attempt, NodeId, ScratchSpec, Space, Supply, VolumeId, VolumeSpec},
+    protocol::{
+        AgentCommand, AgentReply, AgentSettings, CommandEnvelope, DeviceName, Measured,
+        RunningTask, Usage,
+    },
 };
 
 /// How often the daemon checks that its guard is alive.
-const GUARD_ROUND: Duration = Duration::from_secs(1);
+const GUARD_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Carries out the orders on standard input until it is closed, and answers on standard output.
+/// Carries out the commands on standard input until it is closed, and replies on standard output.
 ///
-/// It then releases every task and leaves the mounts and swap areas, for a successor or a sweep. A
-/// lasting one first stays on for as long as its tasks run and no successor comes.
+/// The daemon then releases every task, and leaves the mounts and swap areas for a successor or a
+/// sweep. If its tasks outlive its caller, it first keeps watching until they end or a successor
+/// comes.
 pub(crate) fn serve() -> io::Result<()> {
-    // Otherwise it is listed as `exe`, which does no harm.
+    // If this fails, the process is listed as `exe`, which does no harm.
     let _ = system::name_thread(c"snugfit");
     let mut lines = io::stdin().lock().lines();
     let Some(first) = lines.next() else { return Ok(()) };
     let settings: AgentSettings = serde_json::from_str(&first?)?;
-    // The caller passes over an empty line, which cannot be written once it has gone.
-    let post = Post::take(&settings.folder, || writeln!(io::stdout()).is_ok())?;
-    let await_tools = post.await_tools()?;
+    // Writing an empty line, which the caller ignores, fails once the caller has gone.
+    let lock = DaemonLock::acquire(&settings.folder, || writeln!(io::stdout()).is_ok())?;
+    let await_tools = lock.await_tools()?;
     let (notices, outbox) = mpsc::channel();
-    let daemon = Arc::new(Daemon::resume(settings, notices)?);
+    let daemon = Arc::new(Daemon::resume(settings, notices.clone())?);
     thread::spawn(move || outbox.iter().try_for_each(|it| write_line(&mut io::stdout(), &it)));
     let watching = thread::spawn({
         let daemon = Arc::clone(&daemon);
-        move || daemon.watch(post)
+        move || daemon.watch(lock)
     });
-    let outcome = await_tools().and_then(|()| daemon.take_commands(lines));
-    if daemon.settings.is_lasting && daemon.await_successor() {
+    let outcome = await_tools().and_then(|()| daemon.take_commands(lines, &notices));
+    if daemon.settings().is_lasting && daemon.await_successor() {
         // As after a crash, the guard holds the tasks until the successor watches them.
         return outcome;
     }
     daemon.change_watcher(Watcher::close);
-    let post = watching.join().map_err(|_| io::Error::other("the watcher failed"))?;
-    post.leave().and(outcome)
-}
-
-struct Daemon {
-    settings: AgentSettings,
-    started: Instant,
-    /// Locked while it is saved.
-    record: Mutex<Record>,
-    watcher: Mutex<Watcher>,
-    watcher_changed: Condvar,
-    /// The spaces that an order is working on.
-    busy: Mutex<BTreeSet<(NodeId, Space)>>,
-    space_freed: Condvar,
-    notices: mpsc::Sender<Notice>,
-}
-
-/// The sole right to change a space.
-struct Turn<'a> {
-    daemon: &'a Daemon,
-    space: (NodeId, Space),
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.daemon.busy.locked().remove(&self.space);
-        self.daemon.space_freed.notify_all();
-    }
+    let lock = watching.join().map_err(|_| io::Error::other("the watcher failed"))?;
+    lock.release().and(outcome)
 }
 
 impl Daemon {
-    /// Picks up whatever a predecessor had. What that left half done, a repeated order finishes.
+    /// Takes over from an earlier daemon's record. Repeated commands finish its half-done work.
     fn resume(settings: AgentSettings, notices: mpsc::Sender<Notice>) -> io::Result<Self> {
         let record = Record::load(&settings.folder)?;
         let record = record.unwrap_or_else(|| Record::new(settings.devices.clone()));
-        let daemon = Self {
-            started: Instant::now(),
-            watcher: Mutex::new(Watcher::new(&settings, notices.clone())),
-            record: Mutex::new(record.clone()),
-            settings,
-            watcher_changed: Condvar::new(),
-            busy: Mutex::default(),
-            space_freed: Condvar::new(),
-            notices,
-        };
+        let daemon = Self::new(settings, record.clone(), notices);
         for (&id, scratch) in &record.scratches {
-            // It fails for one that is not mounted yet, or no longer.
+            // This fails for a scratch that was not mounted yet, or was unmounted already.
             let _ = daemon.watch_scratch(id, scratch);
         }
         for &node in record.swaps.keys() {
             daemon.watch_swap(node)?;
         }
-        daemon.watcher.locked().inherit(record.tasks, daemon.read_notes());
+        daemon.watcher().inherit(record.tasks, daemon.read_saved_usage());
         Ok(daemon)
     }
 
     fn take_commands(
         self: &Arc<Self>,
         lines: impl Iterator<Item = io::Result<String>>,
+        notices: &mpsc::Sender<Notice>,
     ) -> io::Result<()> {
         for line in lines {
-            let PipedCommand { id, command } = serde_json::from_str(&line?)?;
-            let (daemon, must_keep_order) =
-                (Arc::clone(self), matches!(command, AgentCommand::SetGrowth(_)));
-            let answer = move || {
-                let result = daemon.carry_out(command).map_err(Into::into);
-                // With nobody to tell, the daemon is about to end.
-                let _ = daemon.notices.send(Notice::Reply { id, result });
+            let CommandEnvelope { id, command, devices } = serde_json::from_str(&line?)?;
+            let (daemon, notices) = (Arc::clone(self), notices.clone());
+            let must_keep_order = matches!(command, AgentCommand::SetGrowth(_));
+            let reply = move || {
+                let result = daemon.carry_out(command, devices).map_err(Into::into);
+                // If nothing receives it, the daemon is about to end.
+                let _ = notices.send(Notice::Reply { id, result });
             };
             if must_keep_order {
-                answer();
+                reply();
             } else {
-                thread::Builder::new().spawn(answer)?;
+                thread::Builder::new().spawn(reply)?;
             }
         }
         Ok(())
     }
 
     /// Looks at each space when it is due, until the watcher is closed.
-    fn watch(self: &Arc<Self>, mut post: Post) -> Post {
-        // A busy machine is when a late look costs most.
+    fn watch(self: &Arc<Self>, mut lock: DaemonLock) -> DaemonLock {
+        // A late look costs most on a busy machine.
         let _ = system::raise_thread_priority();
         let mut guard_due = Duration::ZERO;
-        let mut watcher = self.watcher.locked();
+        let mut watcher = self.watcher();
         let mut unstarted = Vec::new();
         while let Some(due) = watcher.look(self.now()) {
             unstarted.extend(watcher.take_inspections());
@@ -151,18 +123,24 @@ impl Daemon {
                 thread::Builder::new().spawn(move || daemon.inspect(inspection)).is_err()
             });
             if self.now() >= guard_due {
-                // It is tried again in the next round.
-                let _ = post.keep_guarded();
-                guard_due = self.now() + GUARD_ROUND;
+                // A failure is retried at the next check.
+                let _ = lock.keep_guarded();
+                guard_due = self.now() + GUARD_CHECK_INTERVAL;
             }
             let pause = due.min(guard_due).saturating_sub(self.now());
-            let woken = self.watcher_changed.wait_timeout(watcher, pause);
-            watcher = woken.unwrap_or_else(PoisonError::into_inner).0;
+            watcher = self.await_watcher_change(watcher, pause);
         }
-        post
+        lock
     }
 
-    fn carry_out(&self, command: AgentCommand) -> io::Result<AgentReply> {
+    fn carry_out(
+        &self,
+        command: AgentCommand,
+        devices: Vec<(VolumeId, DeviceName)>,
+    ) -> io::Result<AgentReply> {
+        if !devices.is_empty() {
+            self.change_record(|record| record.name(devices))?;
+        }
         match command {
             AgentCommand::SetUpNode { node, scratch, swap } => {
                 return self.set_up_node(node, scratch, swap).map(AgentReply::Measured);
@@ -175,9 +153,8 @@ impl Daemon {
             AgentCommand::SetGrowth(growth) => {
                 self.change_watcher(|watcher| watcher.set_growth(growth))
             }
-            AgentCommand::Name(names) => self.change_record(|record| record.name(names))?,
             AgentCommand::Slurm(_) => {
-                return Err(io::Error::other("that is an order for the steward"));
+                return Err(io::Error::other("the daemon takes no commands for Slurm"));
             }
             AgentCommand::TearDownNode(node) => self.tear_down_node(node)?,
             AgentCommand::RemoveScratch(scratch) => self.remove_scratch(scratch)?,
@@ -205,7 +182,7 @@ impl Daemon {
     }
 
     fn tear_down_node(&self, node: NodeId) -> io::Result<()> {
-        let record = self.record.locked().clone();
+        let record = self.record().clone();
         for task in record.tasks.iter().filter(|task| task.node == node) {
             self.leave(task.attempt);
         }
@@ -224,25 +201,25 @@ impl Daemon {
         Ok(())
     }
 
-    /// The processes are read with no lock held, so that no hold waits for it.
+    /// The processes are read with no lock held, so that no hold has to wait for that.
     fn usage(&self, attempt: Attempt) -> Usage {
-        let record = self.record.locked();
-        let cgroup = record.tasks.iter().find(|it| it.attempt == attempt).and_then(super::freezer);
+        let record = self.record();
+        let cgroup = record.tasks.iter().find(|it| it.attempt == attempt).and_then(cgroup_of);
         drop(record);
         let activity = cgroup.map(|cgroup| cgroup.activity());
-        Usage { activity, ..self.watcher.locked().usage(attempt, self.now()) }
+        Usage { activity, ..self.watcher().usage(attempt, self.now()) }
     }
 
     fn leave(&self, attempt: Attempt) -> Usage {
         self.await_last_check(attempt);
         let usage = self.change_watcher(|watcher| watcher.leave(attempt, self.now()));
-        // A full disk must not hide what was seen. A tenant too many on record does no harm.
+        // A full disk must not hide the usage, and a stale task in the record does no harm.
         let _ = self.change_record(|record| record.tasks.retain(|it| it.attempt != attempt));
         usage
     }
 
     fn supply(&self, node: NodeId, space: Space, supply: Supply) {
-        let _turn = self.turn(node, space);
+        let _lock = self.lock_space(node, space);
         let grown = match (space, supply) {
             (_, Supply::Refused(reason)) => {
                 return self.change_watcher(|watcher| watcher.refused(space, reason));
@@ -251,32 +228,7 @@ impl Daemon {
             (Space::Swap, Supply::Volumes(volumes)) => self.grow_swap(node, volumes),
         };
         if let Err(error) = grown {
-            let update = SpaceUpdate::Stuck(error.to_string());
-            // With nobody to tell, the daemon is about to end.
-            let _ = self.notices.send(Notice::Update { node, space, update });
-            self.change_watcher(|watcher| watcher.refused(space, error.to_string()));
+            self.change_watcher(|watcher| watcher.growth_failed(node, space, error.to_string()));
         }
-    }
-
-    fn turn(&self, node: NodeId, space: Space) -> Turn<'_> {
-        let space = (node, space);
-        drop(self.space_freed.wait_while(self.busy.locked(), |busy| !busy.insert(space)));
-        Turn { daemon: self, space }
-    }
-
-    fn change_record<T>(&self, change: impl FnOnce(&mut Record) -> T) -> io::Result<T> {
-        let mut record = self.record.locked();
-        let outcome = change(&mut record);
-        record.save(&self.settings.folder).map(|()| outcome)
-    }
-
-    fn change_watcher<T>(&self, change: impl FnOnce(&mut Watcher) -> T) -> T {
-        let outcome = change(&mut self.watcher.locked());
-        self.watcher_changed.notify_one();
-        outcome
-    }
-
-    fn now(&self) -> Duration {
-        self.started.elapsed()
     }
 }

@@ -7,10 +7,10 @@ use walkdir::WalkDir;
 use crate::protocol::CgroupFolders;
 
 pub(super) const CGROUPS: &str = "/sys/fs/cgroup";
-/// The kubelet's root, `kubepods`, the class and the pod, with room for a root of several parts.
+/// Enough levels for the kubelet's root, which may have several, `kubepods`, the class and the pod.
 const DEEPEST: usize = 6;
 
-/// With the driver `cgroupfs` it is `podUID`, and with `systemd` `kubepods-…-podUID.slice`.
+/// The driver `cgroupfs` names a pod's cgroup `podUID`, and `systemd` `kubepods-…-podUID.slice`.
 pub(super) fn cgroup_of(uid: &str, cgroups: &Path) -> io::Result<CgroupFolders> {
     let names = [format!("pod{uid}"), format!("pod{}.slice", uid.replace('-', "_"))];
     let find = |top: &Path| {

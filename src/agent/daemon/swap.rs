@@ -6,21 +6,21 @@ use std::{
 };
 
 use super::{
-    Daemon,
+    state::Daemon,
     watcher::{NodeSwap, Watcher},
 };
 use crate::{
     agent::record::Swap,
-    host::{Locked, device::Uuid, swap},
+    host::{device::Uuid, swap},
     model::{NodeId, Space, VolumeSpec},
 };
 
 /// How long a node's swap is kept on for other nodes' tasks, whose pages may be in it.
-const HANDOVER: Duration = Duration::from_secs(60);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Daemon {
     pub(super) fn make_swap(&self, node: NodeId, first: VolumeSpec) -> io::Result<()> {
-        let _turn = self.turn(node, Space::Swap);
+        let _lock = self.lock_space(node, Space::Swap);
         let new = Swap { uuid: Uuid::random(), volumes: vec![first] };
         let uuid =
             self.change_record(|record| record.swaps.entry(node).or_insert(new).uuid.clone())?;
@@ -28,10 +28,9 @@ impl Daemon {
         self.watch_swap(node)
     }
 
-    /// Puts `volumes` to use, which are all that the node has for swap. The caller has its turn.
+    /// Puts `volumes` to use, which are all that the node has for swap. The caller holds its lock.
     pub(super) fn grow_swap(&self, node: NodeId, volumes: Vec<VolumeSpec>) -> io::Result<()> {
-        let Some(Swap { uuid, volumes: known }) = self.record.locked().swaps.get(&node).cloned()
-        else {
+        let Some(Swap { uuid, volumes: known }) = self.record().swaps.get(&node).cloned() else {
             return Ok(());
         };
         let volumes = if volumes.len() > known.len() { volumes } else { known };
@@ -54,12 +53,12 @@ impl Daemon {
     }
 
     pub(super) fn remove_swap(&self, node: NodeId) -> io::Result<()> {
-        let _turn = self.turn(node, Space::Swap);
-        if !self.record.locked().swaps.contains_key(&node) {
+        let _lock = self.lock_space(node, Space::Swap);
+        if !self.record().swaps.contains_key(&node) {
             return Ok(());
         }
         self.change_watcher(|watcher| watcher.retire_swap(node));
-        let deadline = Instant::now() + HANDOVER;
+        let deadline = Instant::now() + REMOVAL_TIMEOUT;
         while !self.change_watcher(Watcher::can_spare_retired_swap) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(100));
         }
@@ -69,10 +68,10 @@ impl Daemon {
         self.change_record(|record| drop(record.swaps.remove(&node)))
     }
 
-    /// Those of the node's volumes that the kernel is swapping on.
+    /// The node's volumes that the kernel is swapping on.
     fn areas_of(&self, node: NodeId) -> io::Result<NodeSwap> {
         let active = swap::areas()?;
-        let record = self.record.locked();
+        let record = self.record();
         let mut areas = NodeSwap::default();
         for volume in record.swaps.get(&node).iter().flat_map(|swap| &swap.volumes) {
             let device = record.find_volume(volume.id)?;

@@ -1,9 +1,9 @@
-//! The block devices behind a paid cloud's volumes and local disks, as its guest finds them.
+//! The block devices behind a paid cloud's volumes and local disks, as the machine finds them.
 //!
 //! A device is known only by what the cloud wrote into it or by where the cloud put it. Its size,
 //! its kernel name and the order of arrival prove nothing.
 
-mod maker;
+mod provider;
 mod survey;
 mod temporary;
 #[cfg(test)]
@@ -16,35 +16,37 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(super) use self::maker::maker;
+pub(super) use self::provider::detect_provider;
 use self::survey::{Identity, entries, survey};
 use crate::{host::device, protocol::DeviceName, units::Bytes};
 
-/// Well within a boot deadline, so that the server hears of a device that never comes.
-const ARRIVAL: Duration = Duration::from_mins(2);
+/// How long a paid cloud is expected to take over the first growth.
+pub(super) const CLOUD_DELIVERY: Duration = Duration::from_secs(30);
+/// This is well within a boot deadline, so that the server hears of a device that never comes.
+const ARRIVAL_TIMEOUT: Duration = Duration::from_mins(2);
 /// Azure allows itself this long to show a disk's new size.
-const ENLARGEMENT: Duration = Duration::from_mins(10);
+const ENLARGEMENT_TIMEOUT: Duration = Duration::from_mins(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(crate) struct CloudDevices {
-    /// What holds `dev` and `sys`.
+    /// The folder that holds `dev` and `sys`.
     root: PathBuf,
-    is_patient: bool,
+    waits: bool,
 }
 
 impl CloudDevices {
     pub(crate) fn here() -> Self {
-        Self { root: "/".into(), is_patient: true }
+        Self { root: "/".into(), waits: true }
     }
 
-    /// The device that is called `name` now. Two of that name, as a stale link gives, are none.
+    /// The device that is called `name`. If a stale link gives two of that name, neither counts.
     pub(crate) fn find(&self, name: &DeviceName) -> Option<PathBuf> {
         only(self.all(&Identity::Volume(name.clone())))
     }
 
-    /// What the cloud knows `device` by, if it is a whole volume.
+    /// The cloud's name for `device`, if it is a whole volume.
     pub(crate) fn name_of(&self, device: &Path) -> Option<DeviceName> {
         let device = device.canonicalize().ok()?;
         let identities = survey(&self.root).into_iter().filter(|(_, path)| *path == device);
@@ -61,15 +63,15 @@ impl CloudDevices {
         size: Bytes,
         is_wanted: impl Fn() -> bool,
     ) -> io::Result<PathBuf> {
-        let device = self.persist(ARRIVAL, &is_wanted, || {
+        let device = self.retry(ARRIVAL_TIMEOUT, &is_wanted, || {
             self.find(name).ok_or_else(|| {
-                self.look_for_new(name);
+                self.rescan_bus(name);
                 io::Error::other(format!("no device is {name}; {}", cure(name)))
             })
         })?;
-        self.persist(ENLARGEMENT, &is_wanted, || match device::size(&device)? {
+        self.retry(ENLARGEMENT_TIMEOUT, &is_wanted, || match device::size(&device)? {
             found if found < size => {
-                self.measure_again(&device);
+                self.rescan_size(&device);
                 Err(io::Error::other(format!("{name} should have {size} but has {found}")))
             }
             _ => Ok(()),
@@ -95,7 +97,7 @@ impl CloudDevices {
                 _ => Ok((disks, temporary)),
             }
         };
-        let (disks, temporary) = self.persist(ARRIVAL, || true, look)?;
+        let (disks, temporary) = self.retry(ARRIVAL_TIMEOUT, || true, look)?;
         temporary.map(|disk| temporary::take_over(&self.root, &disk)).transpose()?;
         Ok(disks)
     }
@@ -105,17 +107,17 @@ impl CloudDevices {
         found.map(|(_, device)| device).collect()
     }
 
-    fn persist<T>(
+    fn retry<T>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         is_wanted: impl Fn() -> bool,
         look: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let mut pause = FIRST_PAUSE;
         loop {
             match look() {
-                Err(_) if self.is_patient && Instant::now() < deadline && is_wanted() => {
+                Err(_) if self.waits && Instant::now() < deadline && is_wanted() => {
                     thread::sleep(pause)
                 }
                 outcome => return outcome,
@@ -125,24 +127,24 @@ impl CloudDevices {
     }
 
     /// Azure's SCSI controllers do not always announce a new disk.
-    fn look_for_new(&self, name: &DeviceName) {
+    fn rescan_bus(&self, name: &DeviceName) {
         if let DeviceName::AzureLun(lun) = name {
             for (_, host) in entries(&self.root.join("sys/class/scsi_host")) {
-                nudge(&host.join("scan"), &format!("- - {lun}"));
+                write_if_present(&host.join("scan"), &format!("- - {lun}"));
             }
         }
     }
 
-    /// Nor a new size. A disk has one of these two files, by its bus.
-    fn measure_again(&self, device: &Path) {
+    /// Azure does not always announce a new size. A disk has one of these files, by its bus.
+    fn rescan_size(&self, device: &Path) {
         let disk = self.root.join("sys/block").join(device.file_name().unwrap_or_default());
-        nudge(&disk.join("device/rescan"), "1");
-        nudge(&disk.join("device/rescan_controller"), "1");
+        write_if_present(&disk.join("device/rescan"), "1");
+        write_if_present(&disk.join("device/rescan_controller"), "1");
     }
 }
 
-/// If it fails, the wait ends with what is still missing.
-fn nudge(file: &Path, text: &str) {
+/// A failure is ignored, because the wait then ends with an error about what is missing.
+fn write_if_present(file: &Path, text: &str) {
     if file.exists() {
         let _ = fs::write(file, text);
     }

@@ -13,7 +13,8 @@ const INSTANCE_STORE_MODEL: &str = "Amazon EC2 NVMe Instance Storage";
 const AZURE_REMOTE_MODEL: &str = "MSFT NVMe Accelerator v1.0";
 const AZURE_LOCAL_MODELS: [&str; 2] =
     ["Microsoft NVMe Direct Disk", "Microsoft NVMe Direct Disk v2"];
-/// The SCSI controller that Azure puts data disks on. Another has the same LUNs for the system's.
+/// The SCSI controller that Azure puts data disks on. The system's disks have the same LUNs
+/// on another controller.
 const AZURE_DATA_CONTROLLER: &str = "{f8b3781b-1e82-4818-a1c3-63d806ec15bb}";
 /// Namespace 1 is the system's disk.
 const AZURE_FIRST_DATA_NAMESPACE: u8 = 2;
@@ -21,13 +22,13 @@ const AZURE_FIRST_DATA_NAMESPACE: u8 = 2;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Identity {
     Volume(DeviceName),
-    /// It comes with the machine, blank.
+    /// A blank disk that comes with the machine.
     Local,
     /// Azure's temporary disk, which comes formatted.
     Temporary,
 }
 
-/// Every whole disk that can be told for certain, with its device.
+/// Every whole disk that can be identified for certain, with its device.
 pub(super) fn survey(root: &Path) -> BTreeSet<(Identity, PathBuf)> {
     let linked = |folder: &str, identify: fn(&str) -> Option<Identity>| {
         entries(&root.join("dev/disk").join(folder))
@@ -46,7 +47,7 @@ pub(super) fn survey(root: &Path) -> BTreeSet<(Identity, PathBuf)> {
         .collect()
 }
 
-/// A folder that is missing has none: each cloud's images make only their own.
+/// A missing folder has no entries. Each cloud's images make only their own folders.
 pub(super) fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
@@ -72,7 +73,7 @@ fn by_id(name: &str) -> Option<Identity> {
     })
 }
 
-/// Xen's names are no order of arrival: they say where the cloud put the disk.
+/// Xen's names say where the cloud put a disk, and not in which order the disks arrived.
 fn on_xen(name: &str) -> Option<Identity> {
     name.starts_with("xvd").then(|| Identity::Volume(DeviceName::Xen(name.to_owned())))
 }
@@ -108,7 +109,7 @@ fn lun(number: &str) -> Option<Identity> {
     Some(Identity::Volume(DeviceName::AzureLun(number.parse().ok()?)))
 }
 
-/// The kernel pads some with blanks.
+/// The value is trimmed, because the kernel pads some attributes with blanks.
 pub(super) fn attribute(folder: &Path, name: &str) -> Option<String> {
     Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned())
 }

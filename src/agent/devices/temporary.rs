@@ -4,8 +4,8 @@ use std::{io, path::Path};
 
 use crate::host::{at, mounts, system, tool};
 
-/// All that is on it when it is handed over.
-const FURNITURE: [&str; 2] = ["lost+found", "DATALOSS_WARNING_README.txt"];
+/// The only files on the disk when Azure hands it over.
+const STOCK_FILES: [&str; 2] = ["lost+found", "DATALOSS_WARNING_README.txt"];
 
 /// Makes `disk` blank, if its one partition is mounted and seen to be empty. In any other state it
 /// is left as it is, and so is formatted only if it was blank already.
@@ -18,7 +18,7 @@ pub(super) fn take_over(root: &Path, disk: &Path) -> io::Result<()> {
     mounted.retain(|mount| mount.source.canonicalize().is_ok_and(|it| it == partition));
     let [mount] = &mounted[..] else { return Ok(()) };
     let mut files = mount.point.read_dir().map_err(at(&mount.point))?.flatten();
-    let is_data = |name: &str| !FURNITURE.iter().any(|known| known.eq_ignore_ascii_case(name));
+    let is_data = |name: &str| !STOCK_FILES.iter().any(|known| known.eq_ignore_ascii_case(name));
     if let Some(file) = files.find(|file| is_data(&file.file_name().to_string_lossy())) {
         return Err(io::Error::other(format!(
             "the temporary disk holds {} and is left untouched; keep node.setup_script off it",

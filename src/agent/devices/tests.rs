@@ -51,11 +51,11 @@ impl Tree {
     }
 
     fn devices(&self) -> CloudDevices {
-        CloudDevices { root: self.0.path().to_owned(), is_patient: true }
+        CloudDevices { root: self.0.path().to_owned(), waits: true }
     }
 
-    fn impatient(&self) -> CloudDevices {
-        CloudDevices { is_patient: false, ..self.devices() }
+    fn without_waiting(&self) -> CloudDevices {
+        CloudDevices { waits: false, ..self.devices() }
     }
 
     #[track_caller]
@@ -133,7 +133,8 @@ fn azure_is_asked_to_look_again_for_a_disk_and_for_its_size() {
     let (tree, name) = (Tree::new(), DeviceName::AzureLun(4));
     let read = |file| fs::read_to_string(tree.path(file)).unwrap_or_default();
     tree.write("sys/class/scsi_host/host1/scan", "");
-    let problem = || tree.impatient().await_volume(&name, Bytes::gib(20), || true).unwrap_err();
+    let problem =
+        || tree.without_waiting().await_volume(&name, Bytes::gib(20), || true).unwrap_err();
     assert!(problem().to_string().starts_with("no device is the disk at LUN 4"));
     assert_eq!(read("sys/class/scsi_host/host1/scan"), "- - 4");
 
@@ -152,15 +153,16 @@ fn local_disks_are_all_that_come_with_the_machine_and_no_volume() {
         let tree = Tree::new();
         tree.nvme("nvme0n1", "Amazon Elastic Block Store", "vol0abc");
         let local = ["nvme1n1", "nvme2n1"].map(|name| tree.nvme(name, model, name));
-        assert_eq!(tree.impatient().await_local_disks(Bytes::gib(19)).unwrap(), local);
-        let problem = tree.impatient().await_local_disks(Bytes::gib(21)).unwrap_err().to_string();
+        assert_eq!(tree.without_waiting().await_local_disks(Bytes::gib(19)).unwrap(), local);
+        let problem =
+            tree.without_waiting().await_local_disks(Bytes::gib(21)).unwrap_err().to_string();
         assert!(problem.contains("21 GiB of disk, but 20 GiB was found"), "{problem}");
     }
     let tree = Tree::new();
     let local = tree.disk("nvme0n1", 375);
     tree.link("by-id/google-local-nvme-ssd-0", &local);
     tree.link("by-id/google-persistent-disk-0", &tree.disk("sda", 400));
-    assert_eq!(tree.impatient().await_local_disks(Bytes::gib(300)).unwrap(), [local]);
+    assert_eq!(tree.without_waiting().await_local_disks(Bytes::gib(300)).unwrap(), [local]);
 }
 
 #[test]
@@ -169,7 +171,7 @@ fn azures_temporary_disk_is_taken_only_when_it_is_needed() {
     let (local, temporary) =
         (tree.nvme("nvme0n1", "Microsoft NVMe Direct Disk", "x"), tree.disk("sdb", 80));
     tree.link("azure/resource", &temporary);
-    let found = |gib| tree.impatient().await_local_disks(Bytes::gib(gib)).unwrap();
+    let found = |gib| tree.without_waiting().await_local_disks(Bytes::gib(gib)).unwrap();
     assert_eq!(found(9), std::slice::from_ref(&local));
     assert_eq!(found(85), [local, temporary]);
 }
@@ -184,6 +186,6 @@ fn the_cloud_is_told_from_the_firmware_and_plain_hyper_v_is_none() {
     ] {
         let tree = Tree::new();
         tree.write(&format!("sys/class/dmi/id/{file}"), text);
-        assert_eq!(maker(tree.0.path()), cloud, "{text}");
+        assert_eq!(detect_provider(tree.0.path()), cloud, "{text}");
     }
 }

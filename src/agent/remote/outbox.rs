@@ -1,20 +1,18 @@
-//! What a node has yet to tell its server. It stays small however long that is away.
+//! The messages that a node has yet to send. They stay few however long the server is away.
 
 use std::mem::discriminant;
 
 use crate::{
+    growth::SpaceUpdate,
     model::Space,
-    protocol::{
-        SpaceUpdate,
-        node::{LONGEST_TEXT, MOST_MESSAGES, Message},
-    },
+    protocol::node::{LONGEST_TEXT, MOST_MESSAGES, Message},
 };
 
 #[derive(Default)]
 pub(super) struct Outbox {
     waiting: Vec<Message>,
-    /// The last word on whatever lasts, which a server may have lost in a crash.
-    standing: Vec<Message>,
+    /// The latest message about each lasting state, which a server may lose in a crash.
+    lasting: Vec<Message>,
 }
 
 impl Outbox {
@@ -29,8 +27,8 @@ impl Outbox {
         if let Message::Interrupted
         | Message::Update { update: SpaceUpdate::Held(_) | SpaceUpdate::Usable(_), .. } = message
         {
-            self.standing.retain(|earlier| !supersedes(&message, earlier));
-            self.standing.push(message.clone());
+            self.lasting.retain(|earlier| !supersedes(&message, earlier));
+            self.lasting.push(message.clone());
         }
         self.waiting.push(message);
     }
@@ -39,7 +37,7 @@ impl Outbox {
         self.waiting.drain(..self.waiting.len().min(MOST_MESSAGES)).collect()
     }
 
-    /// For a batch that may not have arrived. Of each kind of news only the latest is kept.
+    /// Requeues a batch that may not have arrived. Only the latest update of each kind is kept.
     pub(super) fn put_back(&mut self, batch: Vec<Message>) {
         let later = std::mem::take(&mut self.waiting);
         for message in batch.into_iter().chain(later) {
@@ -48,12 +46,12 @@ impl Outbox {
         }
     }
 
-    pub(super) fn repeat_standing(&mut self) {
-        self.waiting.extend(self.standing.iter().cloned());
+    pub(super) fn repeat_lasting(&mut self) {
+        self.waiting.extend(self.lasting.iter().cloned());
     }
 
     pub(super) fn forget(&mut self, gone: Space) {
-        self.standing.retain(|it| !matches!(it, Message::Update { space, .. } if *space == gone));
+        self.lasting.retain(|it| !matches!(it, Message::Update { space, .. } if *space == gone));
     }
 }
 
@@ -78,10 +76,10 @@ mod tests {
     }
 
     #[test]
-    fn an_outage_keeps_every_answer_and_only_the_latest_news() {
+    fn an_outage_keeps_every_reply_and_only_the_latest_updates() {
         let mut outbox = Outbox::default();
-        let reply_message = Message::Reply { id: 1, result: Ok(AgentReply::Done) };
-        outbox.push(reply_message.clone());
+        let reply = Message::Reply { id: 1, result: Ok(AgentReply::Done) };
+        outbox.push(reply.clone());
         outbox.push(update(Space::Swap, SpaceUpdate::Held(true)));
         for round in 1..=1000 {
             let batch = outbox.take_batch();
@@ -93,7 +91,7 @@ mod tests {
             .map(|it| update(SCRATCH, it));
         assert_eq!(
             outbox.take_batch(),
-            [[reply_message, update(Space::Swap, SpaceUpdate::Held(true))], latest].concat()
+            [[reply, update(Space::Swap, SpaceUpdate::Held(true))], latest].concat()
         );
     }
 
@@ -106,7 +104,7 @@ mod tests {
         outbox.push(Message::Interrupted);
         assert_eq!(outbox.take_batch().len(), 4);
         outbox.forget(SCRATCH);
-        outbox.repeat_standing();
+        outbox.repeat_lasting();
         assert_eq!(
             outbox.take_batch(),
             [update(Space::Swap, SpaceUpdate::Held(false)), Message::Interrupted]

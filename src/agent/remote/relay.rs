@@ -1,6 +1,6 @@
-//! Carrying orders from the server to the node's daemon, and its answers and news back.
+//! Carrying commands from the server to the node's daemon, and its replies and updates back.
 //!
-//! Nothing here can stop the daemon from watching and holding: it never waits for the network.
+//! The daemon never waits for the network, so nothing here can stop it from watching and holding.
 
 use std::{
     collections::BTreeSet,
@@ -12,63 +12,63 @@ use std::{
 };
 
 use super::{
-    Worker,
     orphan::Contact,
     outbox::Outbox,
-    server::{Address, CallError, Outage, Server},
+    server::{Address, Backoff, CallError, Server},
+    worker::Worker,
 };
 use crate::{
     host::{Locked, at},
     model::{CloudError, Space},
     protocol::{
-        AgentCommand, node,
-        node::{CommandEnvelope, Join, Message, Poll, PollResponse, Takeover, token},
+        AgentCommand, CommandEnvelope, node,
+        node::{Join, Message, Poll, PollResponse, Takeover, token},
     },
 };
 
 /// The shortest notice that a cloud gives is 30 s.
-const SPOT_ROUND: Duration = Duration::from_secs(2);
+const SPOT_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A node's end of its link.
 #[derive(Default)]
 pub(super) struct Relay {
-    desk: Mutex<Desk>,
+    state: Mutex<RelayState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Desk {
+struct RelayState {
     outbox: Outbox,
     taken: BTreeSet<u64>,
 }
 
-/// Has `token` accepted in exchange for `join_token`, however long that takes.
+/// Registers `token` in exchange for `join_token`, and retries until that succeeds.
 pub(super) fn join(address: &Address, join_token: &str, token: &str) -> io::Result<()> {
     let server = Server::new(address, join_token).map_err(io::Error::other)?;
-    let mut outage = Outage::none("join");
+    let mut backoff = Backoff::new("join");
     while let Err(error) = server.call(node::JOIN, &Join { token_hash: token::hash(token) }) {
-        outage.sit_out(&error);
+        backoff.wait_after(&error);
     }
     Ok(())
 }
 
-/// Has the pod's token in `file` accepted in exchange for the node's, however long that takes.
-pub(super) fn relieve(address: &Address, file: &Path) -> io::Result<Takeover> {
-    let mut outage = Outage::none("take the node over");
+/// Exchanges the pod's token in `file` for the node's, and retries until that succeeds.
+pub(super) fn take_over(address: &Address, file: &Path) -> io::Result<Takeover> {
+    let mut backoff = Backoff::new("take the node over");
     loop {
-        // The kubelet renews it.
+        // The file is read each time, because the kubelet renews the token.
         let token = fs::read_to_string(file).map_err(at(file))?;
         let server = Server::new(address, token.trim()).map_err(io::Error::other)?;
         match server.call(node::TAKEOVER, &()) {
             Ok(reply) => return Ok(serde_json::from_slice(&reply)?),
-            Err(error) => outage.sit_out(&error),
+            Err(error) => backoff.wait_after(&error),
         }
     }
 }
 
 impl Relay {
-    pub(super) fn tell(&self, message: Message) {
-        self.desk.locked().outbox.push(message);
+    pub(super) fn enqueue(&self, message: Message) {
+        self.state.locked().outbox.push(message);
         self.changed.notify_all();
     }
 
@@ -89,18 +89,18 @@ impl Relay {
 
     /// Returns once it has passed on the cloud's notice.
     pub(super) fn await_spot_notice(&self, is_interrupted: impl Fn() -> Result<bool, CloudError>) {
-        let mut outage = Outage::none("look for a spot notice");
+        let mut backoff = Backoff::new("look for a spot notice");
         loop {
             match is_interrupted() {
                 Ok(true) => {
                     tracing::warn!("the cloud is taking this node back");
-                    return self.tell(Message::Interrupted);
+                    return self.enqueue(Message::Interrupted);
                 }
                 Ok(false) => {
-                    outage.end();
-                    thread::sleep(SPOT_ROUND);
+                    backoff.reset();
+                    thread::sleep(SPOT_CHECK_INTERVAL);
                 }
-                Err(error) => outage.sit_out(&error),
+                Err(error) => backoff.wait_after(&error),
             }
         }
     }
@@ -111,71 +111,71 @@ impl Relay {
         worker: &Arc<Worker>,
         contact: &Contact,
     ) -> ! {
-        let mut outage = Outage::none("fetch orders");
+        let mut backoff = Backoff::new("fetch orders");
         let mut settings_version = None;
         loop {
             let poll = Poll {
-                taken: self.desk.locked().taken.iter().copied().collect(),
+                taken: self.state.locked().taken.iter().copied().collect(),
                 settings_version,
             };
-            let delivery = server.call(node::COMMANDS, &poll).and_then(|body| {
+            let response = server.call(node::COMMANDS, &poll).and_then(|body| {
                 let unreadable = |error| CallError::Failed(format!("what is no delivery: {error}"));
                 serde_json::from_slice::<PollResponse>(&body).map_err(unreadable)
             });
-            contact.set(delivery.is_ok());
-            let Ok(delivery) = delivery.inspect_err(|error| outage.sit_out(error)) else {
+            contact.set(response.is_ok());
+            let Ok(response) = response.inspect_err(|error| backoff.wait_after(error)) else {
                 continue;
             };
-            outage.end();
-            if settings_version.replace(delivery.settings_version) != settings_version {
-                worker.set_growth(delivery.growth);
-                self.desk.locked().outbox.repeat_standing();
+            backoff.reset();
+            if settings_version.replace(response.settings_version) != settings_version {
+                worker.set_growth(response.growth);
+                self.state.locked().outbox.repeat_lasting();
                 self.changed.notify_all();
             }
-            delivery.envelopes.into_iter().for_each(|envelope| self.begin(envelope, worker));
+            response.envelopes.into_iter().for_each(|envelope| self.begin(envelope, worker));
         }
     }
 
     fn begin(self: &Arc<Self>, envelope: CommandEnvelope, worker: &Arc<Worker>) {
         let (id, relay, worker) = (envelope.id, Arc::clone(self), Arc::clone(worker));
-        self.desk.locked().taken.insert(id);
+        self.state.locked().taken.insert(id);
         let started = thread::Builder::new().spawn(move || {
             let command = envelope.command.clone();
             let result = worker.carry_out(envelope);
             if let AgentCommand::RemoveScratch(scratch) = command {
-                relay.desk.locked().outbox.forget(Space::Scratch(scratch));
+                relay.state.locked().outbox.forget(Space::Scratch(scratch));
             }
-            relay.tell(Message::Reply { id, result });
+            relay.enqueue(Message::Reply { id, result });
         });
         if let Err(error) = started {
-            self.tell(Message::Reply { id, result: Err(error.into()) });
+            self.enqueue(Message::Reply { id, result: Err(error.into()) });
         }
     }
 
     fn send_messages(&self, server: &Server) {
-        let mut outage = Outage::none("report");
+        let mut backoff = Backoff::new("report");
         loop {
             let batch = self.next_batch();
             match server.call(node::MESSAGES, &batch) {
-                Ok(_) => outage.end(),
-                // It must not stand in the way of all that follows.
-                Err(error @ CallError::Rejected(_)) => outage.sit_out(&error),
+                Ok(_) => backoff.reset(),
+                // A rejected batch is dropped, so that it does not block later messages.
+                Err(error @ CallError::Rejected(_)) => backoff.wait_after(&error),
                 Err(error) => {
-                    outage.sit_out(&error);
-                    self.desk.locked().outbox.put_back(batch);
+                    backoff.wait_after(&error);
+                    self.state.locked().outbox.put_back(batch);
                     continue;
                 }
             }
             for message in batch {
                 if let Message::Reply { id, .. } = message {
-                    self.desk.locked().taken.remove(&id);
+                    self.state.locked().taken.remove(&id);
                 }
             }
         }
     }
 
     fn next_batch(&self) -> Vec<Message> {
-        let woken = self.changed.wait_while(self.desk.locked(), |desk| desk.outbox.is_empty());
+        let woken = self.changed.wait_while(self.state.locked(), |state| state.outbox.is_empty());
         woken.unwrap_or_else(PoisonError::into_inner).outbox.take_batch()
     }
 }

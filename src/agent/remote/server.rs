@@ -7,17 +7,17 @@ use serde::Serialize;
 
 use crate::rest::{Client, Deadline, Request, RestError, Signer};
 
-/// More than a poll is kept waiting.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// This is longer than the server keeps a poll waiting.
+const TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// Tasks may be held until the server is heard from again.
+/// This is short, because tasks may be held until the server answers again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Where the server is.
 #[derive(Clone, Debug)]
 pub(crate) struct Address {
     pub url: Url,
-    /// If there are any, no other authority is trusted.
+    /// If any are given, no other authority is trusted.
     pub authorities: Vec<Certificate>,
 }
 
@@ -46,10 +46,10 @@ impl Signer for Bearer {
 }
 
 impl Address {
-    /// Calls the server as a node would, but from here. The error says what came of it.
+    /// Calls the server as a node would, but from here. The error says what went wrong.
     pub(crate) fn try_out(&self) -> Result<(), String> {
         let request = Request::new(Method::GET, self.of("/healthz"));
-        let send = |client: Client| client.send(&request, Deadline::after(PATIENCE), |_| false);
+        let send = |client: Client| client.send(&request, Deadline::after(TIMEOUT), |_| false);
         match self.client(None).and_then(send).map_err(|error| error.to_string())?.status {
             status if status.is_success() => Ok(()),
             status => Err(format!("what is there answers {status}")),
@@ -80,39 +80,38 @@ impl Server {
         let url = self.address.of(route);
         let body = serde_json::to_vec(body).map_err(|it| CallError::Rejected(it.to_string()))?;
         let request = Request::new(Method::POST, url).body("application/json", body);
-        let reply = self.client.send(&request, Deadline::after(PATIENCE), |_| false)?;
-        let complaint =
-            || format!("{}: {:.300}", reply.status, String::from_utf8_lossy(&reply.body));
+        let reply = self.client.send(&request, Deadline::after(TIMEOUT), |_| false)?;
+        let failure = || format!("{}: {:.300}", reply.status, String::from_utf8_lossy(&reply.body));
         match reply.status.as_u16() {
             200..300 => Ok(reply.body),
-            400 | 413 | 422 => Err(CallError::Rejected(complaint())),
-            _ => Err(CallError::Failed(complaint())),
+            400 | 413 | 422 => Err(CallError::Rejected(failure())),
+            _ => Err(CallError::Failed(failure())),
         }
     }
 }
 
-/// Paces the tries of one call, and logs only the start and the end of an outage.
-pub(super) struct Outage {
+/// Spaces out the retries of one call, and logs only the start and the end of an outage.
+pub(super) struct Backoff {
     doing: &'static str,
     pause: Option<Duration>,
 }
 
-impl Outage {
-    pub(super) fn none(doing: &'static str) -> Self {
+impl Backoff {
+    pub(super) fn new(doing: &'static str) -> Self {
         Self { doing, pause: None }
     }
 
-    pub(super) fn sit_out(&mut self, error: &dyn std::fmt::Display) {
+    pub(super) fn wait_after(&mut self, error: &dyn std::fmt::Display) {
         if self.pause.is_none() {
             tracing::warn!("cannot {}: {error}; still trying", self.doing);
         }
         let pause = self.pause.map_or(FIRST_PAUSE, |pause| LONGEST_PAUSE.min(pause * 2));
         self.pause = Some(pause);
-        // A whole fleet loses its server at the same moment.
+        // The pause has jitter, because a whole fleet loses its server at the same moment.
         thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
     }
 
-    pub(super) fn end(&mut self) {
+    pub(super) fn reset(&mut self) {
         if self.pause.take().is_some() {
             tracing::info!("can {} again", self.doing);
         }

@@ -8,12 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{SPACE, Supplier, loops::backing_file};
+use super::{
+    loops::backing_file,
+    supplier::{SPACE, Supplier},
+};
 use crate::{
-    agent::{
-        CLOUD_DELIVERY,
-        devices::{CloudDevices, maker},
-    },
+    agent::devices::{CLOUD_DELIVERY, CloudDevices, detect_provider},
     catalog::{Enlarging, Provider, VolumeType},
     cloud::Guest,
     growth::{Bound, Growable, GrowableVolume, GrowthSettings, Move, next_move},
@@ -24,9 +24,9 @@ use crate::{
     units::{Bytes, Dollars},
 };
 
-/// For how long a call is repeated that was throttled or went unanswered.
-const PATIENCE: Duration = Duration::from_mins(10);
-/// More than the devices that one filesystem can have.
+/// How long a call that was throttled or went unanswered is retried.
+const RETRY_TIMEOUT: Duration = Duration::from_mins(10);
+/// This is more than the devices that one filesystem can have.
 const IDS_PER_FILESYSTEM: u64 = 1000;
 
 /// The cloud to ask on behalf of `mount`. Loop devices need none, even on a cloud's machine.
@@ -35,7 +35,7 @@ pub(crate) fn cloud_under(mount: &Path) -> io::Result<Option<Provider>> {
         backing_file(device).is_some() && CloudDevices::here().name_of(device).is_none()
     };
     let needs_none = Filesystem::at(mount)?.devices()?.iter().all(is_plain_loop);
-    Ok(maker(Path::new("/")).filter(|_| !needs_none))
+    Ok(detect_provider(Path::new("/")).filter(|_| !needs_none))
 }
 
 /// Enlarges a volume where the cloud allows it, and otherwise adds one to a btrfs.
@@ -46,7 +46,7 @@ pub(crate) struct CloudSupplier<'a> {
     hourly_limit: Option<Dollars>,
     stop: &'a AtomicBool,
     devices: CloudDevices,
-    /// Those of this process. The cloud refuses what earlier ones have used the ration for.
+    /// Only this process's enlargements. If earlier ones used up the allowance, the cloud refuses.
     enlarged_at: BTreeMap<DeviceName, Vec<Duration>>,
     started: Instant,
 }
@@ -111,30 +111,30 @@ impl<'a> CloudSupplier<'a> {
     }
 
     fn attach(&self, filesystem: &Filesystem, position: usize, size: Bytes) -> io::Result<()> {
-        // The same after a crash, so that an attachment that was cut short is not bought twice.
+        // The id is the same after a crash, so an interrupted attachment is not bought twice.
         let id = VolumeId(filesystem.id()? % 1_000_000 * IDS_PER_FILESYSTEM + position as u64);
-        let name = self.insist(|| self.guest.attach(VolumeSpec { id, size })).map_err(refusal)?;
+        let name = self.retry(|| self.guest.attach(VolumeSpec { id, size })).map_err(refusal)?;
         let device =
-            self.devices.await_volume(&name, self.volume_type.min_size, || self.goes_on())?;
-        // No device bears this, so only a blank one is taken.
+            self.devices.await_volume(&name, self.volume_type.min_size, || self.is_running())?;
+        // No device has this UUID, so only a blank device is accepted.
         filesystem.add_device(&device, &Uuid::random())
     }
 
-    fn insist<T>(&self, call: impl Fn() -> Result<T, CloudError>) -> Result<T, CloudError> {
-        let mut doubt = CloudError::Throttled;
-        let answer = Deadline::after(PATIENCE).poll(|| match call() {
+    fn retry<T>(&self, call: impl Fn() -> Result<T, CloudError>) -> Result<T, CloudError> {
+        let mut last_error = CloudError::Throttled;
+        let answer = Deadline::after(RETRY_TIMEOUT).poll(|| match call() {
             Err(error @ (CloudError::Throttled | CloudError::OutcomeUnknown(_)))
-                if self.goes_on() =>
+                if self.is_running() =>
             {
-                doubt = error;
+                last_error = error;
                 Ok(None)
             }
             outcome => outcome.map(Some),
         });
-        answer?.ok_or(doubt)
+        answer?.ok_or(last_error)
     }
 
-    fn goes_on(&self) -> bool {
+    fn is_running(&self) -> bool {
         !self.stop.load(Ordering::Relaxed)
     }
 }
@@ -171,13 +171,13 @@ impl Supplier for CloudSupplier<'_> {
             };
             member.may_enlarge = false;
             let Some(name) = member.name.clone() else { continue };
-            match self.insist(|| self.guest.enlarge(&name, to)) {
+            match self.retry(|| self.guest.enlarge(&name, to)) {
                 Ok(()) => {
                     self.enlarged_at.entry(name.clone()).or_default().push(self.started.elapsed());
-                    return self.devices.await_volume(&name, to, || self.goes_on()).map(drop);
+                    return self.devices.await_volume(&name, to, || self.is_running()).map(drop);
                 }
-                // Whatever the objection, a new volume may still be had.
-                Err(_) if can_attach && self.goes_on() => {}
+                // Whatever the error, attaching a new volume may still work.
+                Err(_) if can_attach && self.is_running() => {}
                 Err(CloudError::Unsupported) => return Err(io::Error::other(CANNOT_ENLARGE)),
                 Err(error) => return Err(refusal(error)),
             }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{SPACE, Supplier};
+use super::supplier::{SPACE, Supplier};
 use crate::{
     catalog::VolumeType,
     growth::{Bound, Growable, GrowableVolume, GrowthSettings, Move, next_move},

@@ -2,9 +2,11 @@
 
 mod cloud;
 mod loops;
+mod supplier;
 
 pub(crate) use cloud::{CloudSupplier, cloud_under};
 pub(crate) use loops::LoopSupplier;
+pub(crate) use supplier::Supplier;
 
 use std::{
     fs, io,
@@ -15,32 +17,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use self::supplier::SPACE;
 use crate::{
-    growth::{GrowthSettings, Watch, size_to_ask},
+    growth::{GrowthSettings, SpaceWatcher, size_to_ask},
     host::{at, device, filesystem::Filesystem},
-    model::{ScratchId, Space},
     units::Bytes,
 };
 
-const SPACE: Space = Space::Scratch(ScratchId(1));
 /// How often the devices are measured, to see whether someone has enlarged one.
-const DEVICE_ROUND: Duration = Duration::from_millis(500);
-/// After a refusal. Its cause, such as a full disk under the device, may have passed.
+const DEVICE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// The wait after a refusal, whose cause, such as a full disk under the device, may pass.
 const ASK_AGAIN: Duration = Duration::from_secs(60);
 
-/// Whom a standalone agent asks for space.
-pub(crate) trait Supplier {
-    /// What is expected of the first growth.
-    fn delivery(&self) -> Duration;
-
-    /// Why it can do nothing for the filesystem, if that is so.
-    fn obstacle(&self, filesystem: &Filesystem) -> io::Result<Option<String>>;
-
-    /// Takes the total size of its devices towards `wanted`. The error is the reason for a refusal.
-    fn supply(&mut self, filesystem: &Filesystem, wanted: Bytes) -> io::Result<()>;
-}
-
-/// Watches the filesystem on `mount` until `stop` is set or it is unmounted, and `say`s what happens.
+/// Watches the filesystem on `mount` until `stop` is set or it is unmounted. Events go to `say`.
 pub(crate) fn watch_mount(
     mount: &Path,
     settings: &GrowthSettings,
@@ -64,7 +53,7 @@ pub(crate) fn watch_mount(
     let mut standalone = Standalone {
         filesystem,
         settings,
-        watch: Watch::new(SPACE, supplier.delivery()),
+        watcher: SpaceWatcher::new(SPACE, supplier.delivery()),
         supplier,
         say,
         // An earlier agent may have died between enlarging a device and the filesystem.
@@ -94,14 +83,14 @@ struct Standalone<'a> {
     settings: &'a GrowthSettings,
     supplier: &'a mut dyn Supplier,
     say: &'a dyn Fn(String),
-    watch: Watch,
-    /// Of the devices, when the filesystem was last spread over them.
+    watcher: SpaceWatcher,
+    /// The size of the devices when the filesystem was last spread over them.
     size: Bytes,
-    /// Of the filesystem, at that time.
+    /// The capacity of the filesystem at that time.
     capacity: Bytes,
     devices_due: Duration,
     ask_again_at: Option<Duration>,
-    /// It is said only once.
+    /// A failure that repeats is reported only once.
     last_failure: Option<String>,
     started: Instant,
 }
@@ -111,15 +100,15 @@ impl Standalone<'_> {
     fn look(&mut self) -> io::Result<Duration> {
         let now = self.started.elapsed();
         if now >= self.devices_due {
-            self.devices_due = now + DEVICE_ROUND;
+            self.devices_due = now + DEVICE_CHECK_INTERVAL;
             self.follow_devices()?;
         }
         if self.ask_again_at.take_if(|at| *at <= now).is_some() {
-            self.watch.reconsider();
+            self.watcher.forget_refusal();
         }
-        let verdict = self.watch.look(&self.filesystem.read()?, self.settings, now);
-        if !verdict.ask {
-            return Ok(verdict.look_again_in);
+        let decision = self.watcher.look(&self.filesystem.read()?, self.settings, now);
+        if !decision.ask {
+            return Ok(decision.look_again_in);
         }
         let wanted = size_to_ask(SPACE, self.size, self.size, self.settings);
         let supplied = match self.supplier.obstacle(&self.filesystem)? {
@@ -145,11 +134,11 @@ impl Standalone<'_> {
             return Ok(());
         }
         if let Err(reason) = self.filesystem.fill_devices() {
-            // Not asked again: the device would go on growing, and the filesystem would not.
+            // No retry is scheduled: the device would keep growing, and the filesystem would not.
             self.give_up(&reason);
             return Ok(());
         }
-        self.watch.supplied(self.started.elapsed());
+        self.watcher.supplied(self.started.elapsed());
         self.last_failure = None;
         let after = self.filesystem.read()?.capacity;
         let before = std::mem::replace(&mut self.capacity, after);
@@ -163,6 +152,6 @@ impl Standalone<'_> {
         if self.last_failure.replace(reason.to_string()) != self.last_failure {
             (self.say)(format!("cannot grow: {reason}"));
         }
-        self.watch.refused(reason.to_string());
+        self.watcher.refused(reason.to_string());
     }
 }

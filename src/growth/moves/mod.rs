@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::GrowthSettings;
+use super::settings::GrowthSettings;
 use crate::{
     catalog::{Enlarging, VolumeType},
     model::{Space, VolumeId},
     units::{Bytes, Dollars},
 };
 
-/// With fewer attachments left than this, each one takes a larger step: the last, this many.
+/// With fewer attachments left than this, each takes a larger step. The last one takes this
+/// many steps at once.
 const AMPLE_ATTACHMENTS: u64 = 4;
-/// Btrfs refuses to resize a device to less.
+/// Btrfs refuses to resize a device to less than this.
 const SMALLEST_ENLARGED: Bytes = Bytes::mib(256);
 
 /// A scratch or a node's swap, as the fleet's records have it.
@@ -91,7 +92,7 @@ pub(crate) fn next_move(
         return Err(Bound::Size(settings.max_size));
     }
     let step = step.min(room);
-    match choice.roomiest_volume(room, now) {
+    match choice.best_to_enlarge(room, now) {
         Some(volume) if volume.size + step <= choice.largest_for(volume) => {
             choice.enlarge(volume, step, room)
         }
@@ -140,7 +141,7 @@ impl Choice<'_> {
     }
 
     /// Of the volumes that can be enlarged now, the one that can take the largest step.
-    fn roomiest_volume(&self, room: Bytes, now: Duration) -> Option<&GrowableVolume<'_>> {
+    fn best_to_enlarge(&self, room: Bytes, now: Duration) -> Option<&GrowableVolume<'_>> {
         let can_grow = |volume: &&GrowableVolume<'_>| {
             volume.may_enlarge
                 && volume.has_allowance(self.volume_type.enlarging, now)
@@ -159,7 +160,7 @@ impl Choice<'_> {
         let budget = self.growable.dollars_left + self.volume_type.hourly_price(volume.size);
         let wanted = (volume.size + step).max(SMALLEST_ENLARGED);
         let ceiling = self.largest_for(volume).min(volume.size + room);
-        let to = self.affordable(self.on_sale(wanted, ceiling), budget);
+        let to = self.affordable(self.billed_size(wanted, ceiling), budget);
         if to <= volume.size {
             return Err(Bound::Cost);
         }
@@ -183,12 +184,12 @@ impl Choice<'_> {
             return Err(bound);
         }
         let left = devices_left.min(growable.free_attachments).min(AMPLE_ATTACHMENTS);
-        let size = self.on_sale(Bytes::new((step * AMPLE_ATTACHMENTS).get() / left), room);
+        let size = self.billed_size(Bytes::new((step * AMPLE_ATTACHMENTS).get() / left), room);
         Ok(Move::Attach { size: self.affordable(size, growable.dollars_left).max(smallest) })
     }
 
-    /// All that a volume of `size` is billed for anyway, as far as `ceiling` and the bounds allow.
-    fn on_sale(&self, size: Bytes, ceiling: Bytes) -> Bytes {
+    /// The size that a volume of `size` is billed as, capped by `ceiling` and the bounds.
+    fn billed_size(&self, size: Bytes, ceiling: Bytes) -> Bytes {
         self.volume_type.round_up(size).unwrap_or(size).min(ceiling).min(self.largest_volume())
     }
 
@@ -198,8 +199,8 @@ impl Choice<'_> {
 
     /// The most that `volume` can be enlarged to.
     fn largest_for(&self, volume: &GrowableVolume<'_>) -> Bytes {
-        let wall = self.volume_type.enlarging.ceiling(volume.size);
-        wall.map_or(self.largest_volume(), |wall| wall.min(self.largest_volume()))
+        let ceiling = self.volume_type.enlarging.ceiling(volume.size);
+        ceiling.map_or(self.largest_volume(), |ceiling| ceiling.min(self.largest_volume()))
     }
 
     fn round_down(&self, size: Bytes) -> Bytes {

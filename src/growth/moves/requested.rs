@@ -1,4 +1,4 @@
-//! A move that a user has named. Unlike growth's own, it is made in full or not at all.
+//! A move that a user has asked for. Unlike automatic growth, it is made in full or not at all.
 
 use std::time::Duration;
 
@@ -44,7 +44,7 @@ pub(crate) fn requested_move(
     }
     let step = step.round_up_to(volume_type.step);
     let (chosen, before) = if is_enlargement {
-        let volume = choice.roomiest_volume(room, now);
+        let volume = choice.best_to_enlarge(room, now);
         let volume = volume.filter(|volume| volume.size + step <= choice.largest_for(volume));
         let volume = volume.ok_or(Refusal::NoneToEnlarge)?;
         (choice.enlarge(volume, step, room)?, volume.size)

@@ -60,10 +60,11 @@ fn a_spent_allowance_means_attaching_until_its_window_has_passed() {
 }
 
 #[test]
-fn a_volume_is_not_enlarged_across_azures_wall() {
-    let walled = VolumeType { enlarging: Enlarging::NotAcross(Bytes::tib(4)), ..VolumeType::gp3() };
+fn a_volume_is_not_enlarged_across_azures_size_boundary() {
+    let bounded =
+        VolumeType { enlarging: Enlarging::NotAcross(Bytes::tib(4)), ..VolumeType::gp3() };
     let grow = |growable, gib| {
-        next_move(&growable, Bytes::gib(gib), &walled, &GrowthSettings::default(), DAY)
+        next_move(&growable, Bytes::gib(gib), &bounded, &GrowthSettings::default(), DAY)
     };
     assert_eq!(grow(scratch(&[3000]), 4096), enlarge(1, 4096));
     assert_eq!(grow(scratch(&[3000]), 4500), attach(1500));

@@ -1,8 +1,8 @@
 //! What a node and its server say to each other over HTTP.
 //!
-//! Nodes outlive an upgrade of their server, so a change to this or to the orders must either be
-//! understood by older agents or come with routes of another version. No message names the node
-//! that it is about: that is the one whose token it carries.
+//! Nodes outlive an upgrade of their server, so a change to these messages or to the commands must
+//! be understood by older agents, or come with routes of another version. No message names its
+//! node: that is the node whose token it carries.
 
 #[cfg(test)]
 mod tests;
@@ -12,39 +12,39 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentCommand, AgentError, AgentReply, DeviceName, SpaceUpdate};
+use super::{AgentError, AgentReply, CommandEnvelope, CommandResult};
 use crate::{
-    growth::GrowthSettings,
-    model::{Space, VolumeId},
+    growth::{GrowthSettings, SpaceUpdate},
+    model::Space,
 };
 
-/// With the join token, and an architecture below it.
+/// Takes the join token. An architecture follows in the path.
 pub(crate) const BINARY: &str = "/nodes/v1/binary";
-/// With the join token or, once that is used, the node's: a line on why the boot script gave up.
+/// Takes the join token or, once that is used, the node's, and a line on why booting failed.
 pub(crate) const FAILURE: &str = "/nodes/v1/failure";
-/// With the join token: a [`Join`].
+/// Takes the join token and a [`Join`].
 pub(crate) const JOIN: &str = "/nodes/v1/join";
-/// With the token of an agent's pod. It is answered by a [`Takeover`].
+/// Takes the token of an agent's pod, and returns a [`Takeover`].
 pub(crate) const TAKEOVER: &str = "/nodes/v1/relief";
-/// With the node's token: a [`Poll`], which is answered by a [`PollResponse`].
+/// Takes the node's token and a [`Poll`], and returns a [`PollResponse`].
 pub(crate) const COMMANDS: &str = "/nodes/v1/orders";
-/// With the node's token: a list of [`Message`]s.
+/// Takes the node's token and a list of [`Message`]s.
 pub(crate) const MESSAGES: &str = "/nodes/v1/messages";
 
 /// How long the server keeps a poll waiting. Proxies and load balancers allow at least 30 s.
 pub(crate) const LONGEST_POLL: Duration = Duration::from_secs(20);
 pub(crate) const MOST_MESSAGES: usize = 50;
-/// In bytes, of a reason.
+/// The most bytes in a reason.
 pub(crate) const LONGEST_TEXT: usize = 1000;
 
-/// The node draws its own token and keeps it before it asks, so a lost reply loses nothing, and
+/// The node makes its own token and stores it before it asks, so a lost reply loses nothing, and
 /// the server never holds more than the hash.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Join {
     pub token_hash: String,
 }
 
-/// What an agent needs to take a node over from another, whose token ends with this.
+/// What an agent needs to take a node over from another agent, whose token then stops working.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Takeover {
     pub token: String,
@@ -53,16 +53,16 @@ pub(crate) struct Takeover {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Poll {
-    /// The orders that the node has taken and whose answers have not arrived.
+    /// The commands that the node has taken and whose replies have not reached the server.
     pub taken: Vec<u64>,
-    /// That of the last delivery.
+    /// The version in the last response.
     #[serde(rename = "edition")]
     pub settings_version: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct PollResponse {
-    /// It changes with `growth`, and when the server restarts.
+    /// This changes with `growth`, and when the server restarts.
     #[serde(rename = "edition")]
     pub settings_version: u64,
     pub growth: GrowthSettings,
@@ -70,19 +70,10 @@ pub(crate) struct PollResponse {
     pub envelopes: Vec<CommandEnvelope>,
 }
 
-/// An order, with the names of the volumes that it mentions.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct CommandEnvelope {
-    pub id: u64,
-    #[serde(rename = "order")]
-    pub command: AgentCommand,
-    pub devices: Vec<(VolumeId, DeviceName)>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
     #[serde(rename = "Answer")]
-    Reply { id: u64, result: Result<AgentReply, AgentError> },
+    Reply { id: u64, result: CommandResult },
     #[serde(rename = "News")]
     Update {
         space: Space,
@@ -94,7 +85,7 @@ pub(crate) enum Message {
 }
 
 impl Message {
-    /// Whatever in it is of no fixed length.
+    /// The message's strings that have no fixed length.
     pub(crate) fn texts(&mut self) -> Vec<&mut String> {
         match self {
             Self::Reply { result: Err(AgentError(text)), .. }

@@ -18,13 +18,13 @@ pub(crate) fn draw(node: NodeId) -> io::Result<String> {
     Ok(format!("{node}.{}", random_secret()?))
 }
 
-/// Always the same for one node of one store, so that a repeated launch is the same request.
+/// One node of one store always gets the same token, so a repeated launch is the same request.
 pub(crate) fn for_joining(secret: &str, node: NodeId) -> String {
     let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes any key");
     format!("{node}.{}", hex(&mac.chain_update(format!("join {node}")).finalize().into_bytes()))
 }
 
-/// Whose token this claims to be.
+/// The node that the token claims to be for.
 pub(crate) fn bearer(token: &str) -> Option<NodeId> {
     token.split_once('.')?.0.parse().ok()
 }
@@ -37,7 +37,7 @@ pub(crate) fn is_hash(text: &str) -> bool {
     text.len() == 2 * Sha256::output_size() && text.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
-/// In a time that does not tell how much of them is the same.
+/// Compares in constant time.
 pub(crate) fn are_same(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
 }

@@ -101,7 +101,7 @@ async fn commands(
 ) -> Result<Json<PollResponse>, ApiError> {
     caller.link.count(1)?;
     let deadline = Instant::now() + node::LONGEST_POLL;
-    let mut changes = caller.link.listen();
+    let mut changes = caller.link.subscribe();
     loop {
         let (response, has_changes) = caller.registry.deliver(&caller.link, &poll)?;
         if has_changes || !matches!(timeout_at(deadline, changes.changed()).await, Ok(Ok(()))) {

@@ -7,7 +7,7 @@ use crate::{
     plan::{NodeCount, Selector},
 };
 
-/// Tasks that come later keep a list from being known to be complete.
+/// With tasks that come later, the step cannot know that the list is complete.
 fn and_one_much_later(row: Tasks) -> [Tasks; 2] {
     [row, tasks("later", 1, 1, 1, seconds(1)).at(minutes(600))]
 }
@@ -204,7 +204,7 @@ fn a_canceled_task_gives_up_its_place_at_any_stage() {
         let mut trial = Trial::new(&scenario);
         trial.step();
         trial.run_until(canceled_at);
-        trial.run.world.facts.push(Fact::Canceled(TaskId(1)));
+        trial.run.world.network.deliver(Fact::Canceled(TaskId(1)));
         trial.run_until(canceled_at + minutes(2));
         assert_eq!(trial.run.state.status(TaskId(1)), Some((TaskState::Canceled, None)));
         trial.checker.check_nothing_left(&trial.run).unwrap();

@@ -53,12 +53,12 @@ fn a_node_that_joined_while_the_server_slept_is_heard_before_it_is_deleted() {
     let scenario = one_task(minutes(30));
     let mut trial = Trial::new(&scenario);
     // The engine needs a moment to catch up.
-    trial.hears = Box::new(|facts, now| {
+    trial.on_facts = Box::new(|facts, now| {
         facts.retain(|fact| now != minutes(60) || !matches!(fact, Fact::Joined { .. }));
     });
     trial.step();
     trial.step();
     trial.run.down_until = minutes(60);
-    trial.happen_at(minutes(60) + seconds(5), Happening::Join(crate::model::NodeId(1)));
+    trial.schedule_at(minutes(60) + seconds(5), SimEvent::Join(crate::model::NodeId(1)));
     assert_eq!(trial.finish().nodes.len(), 1);
 }

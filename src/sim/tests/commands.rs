@@ -1,6 +1,6 @@
 //! What a server's user can change under a running fleet, and what a server records of it.
 //!
-//! The checker knows one policy and no pause, so these step without it.
+//! The checker models one policy and no pause, so these tests step without it.
 
 use super::*;
 use crate::{
@@ -70,7 +70,7 @@ fn going_down_lets_running_tasks_finish_and_starts_no_other() {
     tell(&mut run, [Fact::Buying(Buying::Down)]);
     run_until(&mut run, minutes(60));
     assert_eq!([state_of(&run, 1), state_of(&run, 2)], [TaskState::Complete, TaskState::Waiting]);
-    assert!(run.world.cloud.nodes.is_empty());
+    assert!(run.world.cloud.nodes().is_empty());
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_node_whose_type_has_left_the_catalog_finishes_its_task_and_goes() {
     run_until(&mut run, minutes(40));
     let summary = run.state.summary(run.now());
     assert_eq!((summary.tasks[0].state, summary.tasks[0].attempts.len()), (TaskState::Complete, 1));
-    assert!(run.world.cloud.nodes.is_empty());
+    assert!(run.world.cloud.nodes().is_empty());
 }
 
 #[test]

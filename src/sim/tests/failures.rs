@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     model::{CloudError, Market, NodeId, TaskId, VolumeId, VolumeSpec},
-    sim::world::Happening,
+    sim::event::SimEvent,
 };
 
 fn four_cpus() -> Vec<NodeType> {
@@ -70,13 +70,13 @@ fn a_node_that_misses_its_deadline_is_deleted_and_its_tasks_are_planned_again() 
     let mut scenario = scenario(four_cpus(), [tasks("call", 1, 4, 4, minutes(10))]);
     scenario.faults = Faults { never_joins: 1.0, until: minutes(1), ..Faults::default() };
     let mut trial = Trial::new(&scenario);
-    // It comes up after all, just as it is being deleted.
-    trial.sends = Box::new(|actions, now| {
+    // The node comes up after all, just as it is being deleted.
+    trial.on_checked_actions = Box::new(|actions, now| {
         actions.retain(|action| {
             now != minutes(10) || *action != Action::Call(CloudCall::DeleteNode(NodeId(1)))
         })
     });
-    trial.run.world.agenda.after(minutes(10) + seconds(20), Happening::Join(NodeId(1)));
+    trial.run.world.network.schedule(minutes(10) + seconds(20), SimEvent::Join(NodeId(1)));
     let summary = trial.finish();
     assert_eq!(summary.nodes[0].ended_at, Some(minutes(11)));
     assert_eq!(
@@ -108,7 +108,7 @@ fn no_volume_is_left_wherever_an_attachment_is_cut_short() {
         scenario.faults = scripted();
         let mut trial = Trial::new(&scenario);
         let mut is_first = true;
-        trial.sends = Box::new(move |actions, _| {
+        trial.on_checked_actions = Box::new(move |actions, _| {
             actions.retain(|action| {
                 !(matches!(action, Action::Call(CloudCall::Attach { .. }))
                     && std::mem::take(&mut is_first))
@@ -121,16 +121,15 @@ fn no_volume_is_left_wherever_an_attachment_is_cut_short() {
             stages,
         );
         if node_dies {
-            trial
-                .run
-                .world
-                .agenda
-                .after(seconds(0), Happening::Disappearance { node: NodeId(1), is_noticed: false });
+            trial.run.world.network.schedule(
+                seconds(0),
+                SimEvent::Disappearance { node: NodeId(1), is_noticed: false },
+            );
         } else {
             trial.run.restart(minutes(1)).unwrap();
         }
         assert_eq!(count(&trial.finish(), TaskState::Complete), 1);
-        assert!(trial.run.world.cloud.volumes.is_empty());
+        assert!(trial.run.world.cloud.volumes().is_empty());
     }
 }
 
@@ -149,7 +148,7 @@ fn a_busy_node_outlasts_a_listing_that_drops_it() {
         ..scenario(four_cpus(), [tasks("call", 1, 4, 4, minutes(30))])
     };
     let mut trial = Trial::new(&scenario);
-    trial.hears = Box::new(|facts, now| {
+    trial.on_facts = Box::new(|facts, now| {
         for fact in facts {
             if let Fact::Listed(listing) = fact
                 && (minutes(10)..minutes(12)).contains(&now)
@@ -195,7 +194,7 @@ fn a_launch_whose_reply_is_lost_is_repeated_with_the_same_token() {
     let mut scenario = scenario(four_cpus(), [tasks("call", 1, 4, 4, minutes(10))]);
     scenario.boot_time = minutes(3);
     let mut trial = Trial::new(&scenario);
-    trial.hears = Box::new(|facts, now| {
+    trial.on_facts = Box::new(|facts, now| {
         facts.retain(|fact| !now.is_zero() || !matches!(fact, Fact::Replied { .. }))
     });
     let summary = trial.finish();
@@ -212,13 +211,17 @@ fn a_launch_that_the_cloud_calls_invalid_is_never_repeated() {
     let mut trial = Trial::new(&scenario);
     let mut refused = Vec::new();
     while !trial.run.is_work_done() {
-        let (facts, now) = (std::mem::take(&mut trial.run.world.facts), trial.run.now());
+        let (facts, now) = (trial.run.world.network.take_facts(), trial.run.now());
         let facts = if refused.is_empty() { trial.run.observe().unwrap() } else { facts };
         for action in control::step(&mut trial.run.state, facts, now) {
             let Action::Call(CloudCall::Launch(launch)) = action else { continue };
             refused.push(launch.node_type.clone());
             let result = Err(CloudError::Invalid("no such image".to_owned()));
-            trial.run.world.facts.push(Fact::Replied { call: CloudCall::Launch(launch), result });
+            trial
+                .run
+                .world
+                .network
+                .deliver(Fact::Replied { call: CloudCall::Launch(launch), result });
         }
     }
     assert_eq!(refused, ["t0.size", "t1.size", "t2.size"]);
@@ -285,8 +288,8 @@ fn a_wait_names_nodes_that_disappeared_or_proved_too_small() {
     scenario.faults = scripted();
     scenario.actual_memory.insert("small".to_owned(), Bytes::gib(6));
     let mut trial = Trial::new(&scenario);
-    let gone = Happening::Disappearance { node: NodeId(1), is_noticed: false };
-    trial.run.world.agenda.after(seconds(30), gone);
+    let gone = SimEvent::Disappearance { node: NodeId(1), is_noticed: false };
+    trial.run.world.network.schedule(seconds(30), gone);
     assert_eq!(
         trial.finish().tasks[0].attempts[0].waited_for.as_deref(),
         Some("n1 disappeared from the cloud and n2 proved too small")

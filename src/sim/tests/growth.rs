@@ -23,14 +23,14 @@ fn kinds_of_growth(trial: &Trial<'_>) -> Vec<EventKind> {
 fn refuse_growth(trial: &mut Trial<'_>, error: CloudError, until: Duration) {
     let refused = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
     let replies = refused.clone();
-    trial.sends = Box::new(move |actions, now| {
+    trial.on_checked_actions = Box::new(move |actions, now| {
         let is_growth = |action: &mut Action| {
             (minutes(5)..until).contains(&now)
                 && matches!(action, Action::Call(CloudCall::Attach { .. } | CloudCall::Enlarge(_)))
         };
         refused.borrow_mut().extend(actions.extract_if(.., is_growth));
     });
-    trial.hears = Box::new(move |facts, _| {
+    trial.on_facts = Box::new(move |facts, _| {
         for action in replies.borrow_mut().drain(..) {
             let Action::Call(call) = action else { continue };
             facts.push(Fact::Replied { call, result: Err(error.clone()) });
@@ -135,7 +135,7 @@ fn a_repeated_request_buys_nothing_twice() {
     let scenario = writing(100);
     let mut trial = Trial::new(&scenario);
     let (mut asks, mut repeats) = (Vec::new(), 0..20);
-    trial.hears = Box::new(move |facts, _| {
+    trial.on_facts = Box::new(move |facts, _| {
         asks.extend(facts.iter().filter(|fact| matches!(fact, Fact::SpaceWanted { .. })).cloned());
         facts.extend(asks.iter().zip(&mut repeats).map(|(ask, _)| ask.clone()));
     });
@@ -189,8 +189,8 @@ fn growth_that_was_too_dear_goes_ahead_once_another_node_has_gone() {
 #[test]
 fn a_refusal_is_told_on_each_task_and_ends_with_the_task_that_caused_it() {
     let rows = [
-        tasks("long", 1, 1, 1, minutes(600)).writing(1),
-        tasks("hog", 1, 1, 1, minutes(10)).writing(28),
+        tasks("long", 1, 1, 1, minutes(600)).disk(1).writing(1),
+        tasks("hog", 1, 1, 1, minutes(10)).disk(19).writing(28),
         tasks("late", 1, 1, 1, minutes(1)).disk(1).at(minutes(60)),
     ];
     let mut scenario = scenario(vec![node_type("only", 2, 8, 20)], rows);
@@ -211,4 +211,31 @@ fn growth_stays_within_the_hourly_limit() {
     scenario.policy.max_hourly_cost = Some(Dollars::new(220_000));
     let summary = Trial::new(&scenario).finish();
     assert!(summary.tasks[0].reason.as_ref().unwrap().contains("limits.hourly_cost"));
+}
+
+#[test]
+fn without_growth_only_the_task_that_takes_its_neighbours_room_runs_out_of_disk() {
+    let rows = [
+        tasks("within", 1, 1, 1, minutes(60)).disk(20).writing(15),
+        tasks("beyond", 1, 1, 1, minutes(10)).disk(10).writing(100),
+    ];
+    let mut scenario = scenario(vec![node_type("only", 2, 8, 20)], rows);
+    (scenario.settings.growth.enabled, scenario.settings.retries) = (false, 0);
+    let summary = Trial::new(&scenario).finish();
+    let [within, beyond] = &summary.tasks[..] else { panic!() };
+    assert_eq!(within.attempts[0].node, beyond.attempts[0].node);
+    assert_eq!((within.state, within.attempts.len()), (TaskState::Complete, 1));
+    let reason = beyond.reason.as_deref().unwrap();
+    assert!(reason.contains("other tasks have asked for the rest"), "{reason}");
+}
+
+#[test]
+fn a_hold_that_reaches_its_limit_ends_as_it_does_on_a_node() {
+    let mut scenario = writing(160);
+    scenario.settings.retries = 0;
+    let mut trial = Trial::new(&scenario);
+    refuse_growth(&mut trial, CloudError::Throttled, minutes(120));
+    let summary = trial.finish();
+    let reason = summary.tasks[0].reason.as_deref().unwrap();
+    assert!(reason.contains("no more arrived within scratch.hold_limit (15m)"), "{reason}");
 }

@@ -53,7 +53,8 @@ fn a_shortfall_corrects_siblings_but_never_rules_a_task_out() {
     ];
     let rows = [(0, 4), (30, 15), (60, 31)]
         .map(|(at, gib)| tasks("sort", 1, 2, gib, minutes(5)).at(minutes(at)));
-    // 15 GiB is thought too much for the medium type; 31 GiB would be for the large, were there another.
+    // 15 GiB is thought too much for the medium type. 31 GiB would be too much for the large type,
+    // if there were a larger one.
     for rows in [[&rows[0], &rows[1]], [&rows[0], &rows[2]]] {
         let mut scenario = scenario(family.clone(), rows.map(Tasks::clone));
         scenario.actual_memory.insert("m.small".to_owned(), Bytes::gib(6));
@@ -65,7 +66,7 @@ fn a_shortfall_corrects_siblings_but_never_rules_a_task_out() {
     }
 }
 
-/// Whether a small task of a known run time rides on a large node that has ten minutes left.
+/// Whether a small task of a known run time is put on a large node that has ten minutes left.
 fn rides_along(duration: Duration) -> bool {
     let lessons = [tasks("host", 8, 30, 8, minutes(20)), tasks("rider", 8, 2, 2, duration)];
     let host = tasks("host", 1, 30, 8, minutes(20)).at(minutes(600));
@@ -135,7 +136,8 @@ fn run_refusing(scenario: &Scenario, refuse: impl Fn(&Action) -> Option<Fact>) -
         let facts = run.observe().unwrap();
         let mut actions = run.decide(facts);
         if run.state.status(TaskId(4)).is_some() {
-            actions.retain(|action| refuse(action).map(|it| run.world.facts.push(it)).is_none());
+            actions
+                .retain(|action| refuse(action).map(|it| run.world.network.deliver(it)).is_none());
         }
         run.act(actions).unwrap();
     }

@@ -1,4 +1,4 @@
-//! The control step, held against its invariants under faults and against failures seen elsewhere.
+//! Tests of the control step: its invariants under faults, and failures seen elsewhere.
 
 mod buying;
 mod checker;
@@ -14,7 +14,7 @@ mod silence;
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use self::checker::{Checker, Violation};
-use super::{Faults, Run, Scenario, world::Happening};
+use super::{Faults, Run, Scenario, event::SimEvent};
 use crate::{
     catalog::{Catalog, NodeType},
     control,
@@ -94,26 +94,26 @@ fn scenario(node_types: Vec<NodeType>, rows: impl IntoIterator<Item = Tasks>) ->
     }
 }
 
-/// No fault strikes by chance, but the cloud answers listings, and scripted faults are in force.
+/// No fault occurs by chance, but the cloud answers listings, and scripted faults are in force.
 fn scripted() -> Faults {
     Faults { until: Duration::MAX, ..Faults::default() }
 }
 
-type Meddling<'a, T> = Box<dyn FnMut(&mut Vec<T>, Duration) + 'a>;
+type Hook<'a, T> = Box<dyn FnMut(&mut Vec<T>, Duration) + 'a>;
 
-/// A simulation whose every step is checked, and whose facts and actions a test may meddle with.
+/// A simulation whose every step is checked, and whose facts and actions a test may change.
 struct Trial<'a> {
     run: Run<'a>,
     checker: Checker<'a>,
     calls: Vec<(Duration, CloudCall)>,
-    hears: Meddling<'a, Fact>,
-    /// After the checker has heard the facts, to stand for a step that misreads them.
-    misleads: Meddling<'a, Fact>,
-    /// Before the checker sees the actions, to stand for a faulty step.
-    does: Meddling<'a, Action>,
-    /// After it has, to stand for a faulty network.
-    sends: Meddling<'a, Action>,
-    /// Prints what each step hears and does.
+    on_facts: Hook<'a, Fact>,
+    /// Runs after the checker has seen the facts, to model a step that misreads them.
+    on_checked_facts: Hook<'a, Fact>,
+    /// Runs before the checker sees the actions, to model a faulty step.
+    on_actions: Hook<'a, Action>,
+    /// Runs after the checker has seen the actions, to model a faulty network.
+    on_checked_actions: Hook<'a, Action>,
+    /// Prints the facts and actions of each step.
     is_traced: bool,
 }
 
@@ -123,10 +123,10 @@ impl<'a> Trial<'a> {
             run: Run::new(scenario, Ledger::load([]).unwrap()).unwrap(),
             checker: Checker::new(scenario),
             calls: Vec::new(),
-            hears: Box::new(|_, _| {}),
-            misleads: Box::new(|_, _| {}),
-            does: Box::new(|_, _| {}),
-            sends: Box::new(|_, _| {}),
+            on_facts: Box::new(|_, _| {}),
+            on_checked_facts: Box::new(|_, _| {}),
+            on_actions: Box::new(|_, _| {}),
+            on_checked_actions: Box::new(|_, _| {}),
             is_traced: false,
         }
     }
@@ -135,20 +135,20 @@ impl<'a> Trial<'a> {
         let mut facts = self.run.observe().unwrap();
         let now = self.run.now();
         self.checker.check_world(&self.run)?;
-        (self.hears)(&mut facts, now);
+        (self.on_facts)(&mut facts, now);
         self.checker.hear(&facts, now);
-        (self.misleads)(&mut facts, now);
+        (self.on_checked_facts)(&mut facts, now);
         self.trace("hears", &facts);
         let mut actions = self.run.decide(facts);
         self.trace("does", &actions);
-        (self.does)(&mut actions, now);
+        (self.on_actions)(&mut actions, now);
         self.checker.check_step(&self.run, &actions)?;
         let calls = actions.iter().filter_map(|action| match action {
             Action::Call(call) => Some((now, call.clone())),
             _ => None,
         });
         self.calls.extend(calls);
-        (self.sends)(&mut actions, now);
+        (self.on_checked_actions)(&mut actions, now);
         self.run.act(actions).unwrap();
         Ok(())
     }
@@ -181,10 +181,10 @@ impl<'a> Trial<'a> {
             if self.run.down_until > self.run.now() {
                 calm_from = calm_from.max(self.run.down_until);
             }
-            let silences = self.run.world.silences.len();
+            let silences = self.run.world.network.silences.count();
             self.try_step()?;
             // A silence is a fault for as long as its node lasts.
-            if self.run.world.silences.len() < silences {
+            if self.run.world.network.silences.count() < silences {
                 calm_from = calm_from.max(self.run.now());
             }
         }
@@ -203,12 +203,12 @@ impl<'a> Trial<'a> {
         self.try_finish().unwrap()
     }
 
-    fn happen_at(&mut self, at: Duration, happening: Happening) {
-        self.run.world.agenda.after(at - self.run.now(), happening);
+    fn schedule_at(&mut self, at: Duration, event: SimEvent) {
+        self.run.world.network.schedule(at - self.run.now(), event);
     }
 
     fn cancel_at(&mut self, at: Duration, task: u64) {
-        self.happen_at(at, Happening::Report(Fact::Canceled(TaskId(task))));
+        self.schedule_at(at, SimEvent::Report(Fact::Canceled(TaskId(task))));
     }
 
     fn launches(&self) -> impl Iterator<Item = (Duration, &Launch)> {
@@ -228,7 +228,7 @@ impl<'a> Trial<'a> {
     }
 
     fn nodes_alive(&self) -> usize {
-        self.run.world.cloud.nodes.len()
+        self.run.world.cloud.nodes().len()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rare meetings of faults that random scenarios found. Each is scripted here, because a seed
+//! Rare combinations of faults that random scenarios found. Each is scripted here, because a seed
 //! changes its meaning with the generator.
 
 use super::*;
@@ -15,7 +15,7 @@ fn minimum(types: &str, nodes: u64) -> Vec<NodeCount> {
 /// the cloud does not yet know it when it is asked to delete it.
 fn delete_a_node_that_was_made_late(scenario: &Scenario) {
     let mut trial = Trial::new(scenario);
-    trial.sends = Box::new(|actions, now| {
+    trial.on_checked_actions = Box::new(|actions, now| {
         actions.retain(|it| now >= minutes(3) || !matches!(it, Action::Call(CloudCall::Launch(_))));
     });
     trial.cancel_at(minutes(3) + seconds(10), 1);
@@ -67,7 +67,7 @@ fn a_node_that_joins_while_its_deletion_waits_still_shows_that_its_type_is_too_s
     scenario.actual_memory.insert("small".to_owned(), Bytes::gib(6));
     let mut trial = Trial::new(&scenario);
     // With no reply to the launch, the deletion waits for a minute.
-    trial.hears = Box::new(|facts, now| {
+    trial.on_facts = Box::new(|facts, now| {
         facts.retain(|fact| !now.is_zero() || !matches!(fact, Fact::Replied { .. }));
     });
     trial.cancel_at(seconds(10), 1);
@@ -78,7 +78,7 @@ fn a_node_that_joins_while_its_deletion_waits_still_shows_that_its_type_is_too_s
 /// From the tenth minute, two listings in three fail.
 fn with_patchy_listings<'a>(scenario: &'a Scenario, lacks: fn(Duration) -> bool) -> Trial<'a> {
     let mut trial = Trial::new(scenario);
-    trial.hears = Box::new(move |facts, now| {
+    trial.on_facts = Box::new(move |facts, now| {
         facts.retain_mut(|fact| {
             let Fact::Listed(listing) = fact else { return true };
             listing.nodes.retain(|_| !lacks(now));
@@ -104,8 +104,8 @@ fn a_node_that_has_gone_is_missed_although_most_listings_fail() {
         scenario(vec![node_type("only", 4, 8, 20)], [tasks("call", 1, 4, 4, minutes(60))]);
     let scenario = Scenario { faults: scripted(), ..scenario };
     let mut trial = with_patchy_listings(&scenario, |_| false);
-    let gone = Happening::Disappearance { node: NodeId(1), is_noticed: false };
-    trial.run.world.agenda.after(minutes(11), gone);
+    let gone = SimEvent::Disappearance { node: NodeId(1), is_noticed: false };
+    trial.run.world.network.schedule(minutes(11), gone);
     assert_eq!(trial.finish().tasks[0].attempts.len(), 2);
 }
 
@@ -137,7 +137,7 @@ fn room_that_was_made_for_a_task_is_used_although_other_work_has_come() {
     let scenario = minimum_fills_the_fleet([wide, small]);
     let mut trial = Trial::new(&scenario);
     // The deletion takes a minute, in which the small task takes the other node.
-    trial.sends = Box::new(|actions, now| {
+    trial.on_checked_actions = Box::new(|actions, now| {
         let is_deletion = |it: &Action| matches!(it, Action::Call(CloudCall::DeleteNode(_)));
         actions.retain(|action| now >= minutes(6) || !is_deletion(action));
     });
@@ -188,7 +188,8 @@ fn a_retry_whose_larger_disk_passes_the_hourly_limit_rightly_waits() {
     assert!(summary.tasks[1].attempts[1].started_at > minutes(300));
 }
 
-/// The checker knows no pause, so this steps without it. The end of a shortage does what `On` does.
+/// The checker does not model a pause, so this test steps without it. The end of a shortage has
+/// the same effect as `On`.
 #[test]
 fn an_overtaken_task_takes_the_room_that_is_kept_for_it_once_buying_resumes() {
     let node_types = [("a", 2, 10), ("b", 8, 50), ("c", 16, 80)]
@@ -201,8 +202,8 @@ fn an_overtaken_task_takes_the_room_that_is_kept_for_it_once_buying_resumes() {
     let mut scenario = scenario(node_types.into(), rows);
     scenario.policy.max_hourly_cost = Some(Dollars::new(1_000_000));
     let mut trial = Trial::new(&scenario);
-    trial.happen_at(minutes(36), Happening::Report(Fact::Buying(Buying::Paused)));
-    trial.happen_at(minutes(50), Happening::Report(Fact::Buying(Buying::On)));
+    trial.schedule_at(minutes(36), SimEvent::Report(Fact::Buying(Buying::Paused)));
+    trial.schedule_at(minutes(50), SimEvent::Report(Fact::Buying(Buying::On)));
     while trial.run.now() < minutes(55) {
         trial.run.step().unwrap();
     }

@@ -239,7 +239,7 @@ fn caught(spoil: impl Fn(&mut Trial<'_>)) -> u8 {
 #[test]
 fn the_checker_catches_a_step_that_overfills_nodes() {
     let ignore_measurements = |trial: &mut Trial<'_>| {
-        trial.hears = Box::new(|facts, _| {
+        trial.on_facts = Box::new(|facts, _| {
             for fact in facts {
                 if let Fact::Joined { usable, .. } = fact {
                     usable.memory = usable.memory * 2;
@@ -265,7 +265,7 @@ fn the_checker_catches_a_step_that_calls_a_booting_node_ready() {
 #[test]
 fn the_checker_catches_a_step_that_removes_a_node_without_evidence() {
     let delete_at_once = |trial: &mut Trial<'_>| {
-        trial.does = Box::new(|actions, _| {
+        trial.on_actions = Box::new(|actions, _| {
             for action in actions {
                 if let Action::Close(node) = *action {
                     *action = Action::Call(CloudCall::DeleteNode(node));
@@ -280,7 +280,7 @@ fn the_checker_catches_a_step_that_removes_a_node_without_evidence() {
 fn the_checker_catches_a_step_that_retries_a_launch_under_a_new_token() {
     let forget_the_token = |trial: &mut Trial<'_>| {
         let mut sent = BTreeSet::new();
-        trial.does = Box::new(move |actions, _| {
+        trial.on_actions = Box::new(move |actions, _| {
             for action in actions {
                 if let Action::Call(CloudCall::Launch(launch)) = action
                     && !sent.insert(launch.node)
@@ -296,7 +296,7 @@ fn the_checker_catches_a_step_that_retries_a_launch_under_a_new_token() {
 #[test]
 fn the_checker_catches_a_step_that_times_tasks_by_when_it_hears_of_them() {
     let ignore_run_times = |trial: &mut Trial<'_>| {
-        trial.misleads = Box::new(|facts, _| {
+        trial.on_checked_facts = Box::new(|facts, _| {
             for fact in facts {
                 if let Fact::Ended { measured, .. } = fact {
                     measured.ran_for = None;
@@ -309,9 +309,9 @@ fn the_checker_catches_a_step_that_times_tasks_by_when_it_hears_of_them() {
 
 #[test]
 fn the_checker_catches_a_step_that_buys_late_after_a_refusal() {
-    // The step rests the whole market, where the cloud only lacked one type.
+    // The step avoids the whole market, where the cloud only lacked one type.
     let overreact = |trial: &mut Trial<'_>| {
-        trial.misleads = Box::new(|facts, _| {
+        trial.on_checked_facts = Box::new(|facts, _| {
             for fact in facts {
                 if let Fact::Replied { result: Err(error @ CloudError::Capacity(_)), .. } = fact {
                     let (message, cpus) = (error.to_string(), Some(Millicores::ZERO));

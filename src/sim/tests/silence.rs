@@ -11,7 +11,7 @@ fn one_node_at_a_time(rows: impl IntoIterator<Item = Tasks>) -> Scenario {
 
 fn silenced(scenario: &Scenario, from: Duration, lasts: Option<Duration>) -> Trial<'_> {
     let mut trial = Trial::new(scenario);
-    trial.happen_at(from, Happening::Silence { node: NodeId(1), lasts });
+    trial.schedule_at(from, SimEvent::Silence { node: NodeId(1), lasts });
     trial
 }
 
@@ -49,7 +49,7 @@ fn time_without_a_server_is_not_counted_as_silence() {
 fn a_node_that_says_that_it_is_not_empty_stays() {
     let scenario = one_node_at_a_time([tasks("call", 1, 4, 4, minutes(10))]);
     let mut trial = Trial::new(&scenario);
-    trial.hears = Box::new(|facts, now| {
+    trial.on_facts = Box::new(|facts, now| {
         for fact in facts {
             if let Fact::Closed { is_empty, .. } = fact {
                 *is_empty = now >= minutes(120);

@@ -1,39 +1,32 @@
-//! A tenant, and what has been seen of it.
+//! A running task's cgroup: whether it is frozen, and what has been measured of it.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    agent::{freeze, freezer, thaw},
-    growth::Share,
-    model::{Attempt, ScratchId},
+    agent::freezer::{cgroup_of, freeze, thaw},
+    growth::{DiskUsage, ScratchUser},
+    model::Attempt,
     protocol::{RunningTask, Usage},
     units::Bytes,
 };
 
 pub(super) struct WatchedTask {
-    pub task: RunningTask,
-    /// Unknown for one that a predecessor left.
+    task: RunningTask,
+    /// This is unknown for a task that an earlier daemon left.
     is_frozen: Option<bool>,
-    /// Since when it has been held for longer than `usage` says.
+    /// The start of the part of the current hold that `usage` does not count yet.
     held_since: Option<Duration>,
-    /// The least that its scratch has held. Above that is the task's, as long as it is alone.
-    pub baseline: Option<Bytes>,
-    /// From then on, that its scratch was once full no longer explains a failure.
-    pub blameless_at: Option<Duration>,
-    pub usage: Usage,
-    /// What it was last measured to use of a scratch that it shares.
-    used: Bytes,
-    /// It has come to a scratch whose tasks have not been measured since.
-    pub awaits_measurement: bool,
-    /// When it is to be ended for lack of disk.
-    pub end_at: Option<Duration>,
+    /// Its figures on disk are not kept up here: the watcher of the task's scratch has them.
+    usage: Usage,
+    /// The task's state as a user of its scratch, while no watcher of that scratch holds it.
+    detached: Option<ScratchUser>,
 }
 
-/// What a daemon passes on of a task to its successor.
+/// What a daemon saves of a task for its successor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(in crate::agent::daemon) struct Notes {
+pub(in crate::agent::daemon) struct SavedUsage {
     pub attempt: Attempt,
     baseline: Option<Bytes>,
     usage: Usage,
@@ -41,81 +34,78 @@ pub(in crate::agent::daemon) struct Notes {
 
 impl WatchedTask {
     pub(super) fn new(task: RunningTask) -> Self {
-        let (is_frozen, baseline) = (Some(false), Some(Bytes::new(u64::MAX)));
-        Self { is_frozen, baseline, awaits_measurement: true, ..Self::inherited(task, None) }
+        let detached = Some(scratch_user(&task));
+        Self { task, is_frozen: Some(false), held_since: None, usage: Usage::default(), detached }
     }
 
-    pub(super) fn inherited(task: RunningTask, notes: Option<Notes>) -> Self {
+    pub(super) fn inherited(task: RunningTask, saved: Option<SavedUsage>) -> Self {
         let (baseline, usage): (_, Usage) =
-            notes.map(|notes| (notes.baseline, notes.usage)).unwrap_or_default();
-        Self {
-            task,
-            is_frozen: None,
-            held_since: None,
+            saved.map(|saved| (saved.baseline, saved.usage)).unwrap_or_default();
+        let detached = Some(scratch_user(&task).resumed(DiskUsage {
             baseline,
-            blameless_at: None,
-            used: Bytes::ZERO,
-            awaits_measurement: false,
-            end_at: usage.was_denied_disk.then_some(Duration::ZERO),
-            usage,
-        }
+            peak: usage.peak_scratch,
+            out_of_disk: usage.out_of_disk.clone(),
+            was_denied: usage.was_denied_disk,
+        }));
+        Self { task, is_frozen: None, held_since: None, usage, detached }
     }
 
-    pub(super) fn uses(&self, scratch: ScratchId) -> bool {
-        self.task.scratch == Some(scratch)
+    pub(super) fn task(&self) -> &RunningTask {
+        &self.task
     }
 
-    pub(super) fn share(&self) -> Option<Share> {
-        Some(Share { asked: self.task.allocation.as_ref()?.disk, used: self.used })
+    /// Hands the task's state over to the watcher of its scratch, unless that has it already.
+    pub(super) fn attach(&mut self) -> Option<ScratchUser> {
+        self.detached.take()
     }
 
-    pub(super) fn measured(&mut self, used: Bytes) {
-        (self.used, self.awaits_measurement) = (used, false);
+    pub(super) fn detach(&mut self, user: ScratchUser) {
+        self.detached = Some(user);
     }
 
-    /// Whether it is known to be within its request.
-    pub(super) fn is_modest(&self) -> bool {
-        self.share().is_some_and(|share| share.overdraft().is_none())
-    }
-
-    /// From here on it has run out of disk, whatever its status.
-    pub(super) fn deny(&mut self, cause: String, end_at: Duration) {
-        (self.usage.was_denied_disk, self.usage.out_of_disk) = (true, Some(cause));
-        self.end_at = Some(end_at);
-    }
-
-    pub(super) fn is_denied(&self) -> bool {
-        self.usage.was_denied_disk
-    }
-
-    pub(super) fn is_held(&self) -> bool {
+    pub(super) fn is_frozen(&self) -> bool {
         self.is_frozen == Some(true)
     }
 
-    pub(super) fn hold(&mut self, is_held: bool, now: Duration) {
-        let change = if is_held { freeze } else { thaw };
-        if self.is_frozen != Some(is_held) && change(&self.task).is_ok() {
-            self.is_frozen = Some(is_held);
+    /// A change that fails is tried again at the next call.
+    pub(super) fn set_frozen(&mut self, is_frozen: bool, now: Duration) {
+        let change = if is_frozen { freeze } else { thaw };
+        if self.is_frozen != Some(is_frozen) && change(&self.task).is_ok() {
+            self.is_frozen = Some(is_frozen);
             self.count_hold(now);
-            self.held_since = (is_held && self.task.cgroup.is_some()).then_some(now);
+            self.held_since = (is_frozen && self.task.cgroup.is_some()).then_some(now);
         }
     }
 
     pub(super) fn measure_swap(&mut self) {
-        let swap = freezer(&self.task).and_then(|cgroup| cgroup.peak_swap());
+        let swap = cgroup_of(&self.task).and_then(|cgroup| cgroup.peak_swap());
         self.usage.peak_swap = self.usage.peak_swap.max(swap);
     }
 
-    pub(super) fn usage_so_far(&mut self, now: Duration) -> Usage {
-        let memory = freezer(&self.task).and_then(|cgroup| cgroup.peak_memory());
+    /// `cause` is given the cause that was recorded earlier.
+    pub(super) fn ran_out_of_swap(&mut self, cause: impl FnOnce(Option<String>) -> String) {
+        self.usage.out_of_swap = Some(cause(self.usage.out_of_swap.take()));
+    }
+
+    /// `disk` comes from the watcher of the task's scratch, if there is one.
+    pub(super) fn usage(&mut self, disk: Option<&DiskUsage>, now: Duration) -> Usage {
+        self.save(disk, now).usage
+    }
+
+    pub(super) fn save(&mut self, disk: Option<&DiskUsage>, now: Duration) -> SavedUsage {
+        let memory = cgroup_of(&self.task).and_then(|cgroup| cgroup.peak_memory());
         self.usage.peak_memory = self.usage.peak_memory.max(memory);
         self.measure_swap();
         self.count_hold(now);
-        self.usage.clone()
-    }
-
-    pub(super) fn notes(&mut self, now: Duration) -> Notes {
-        Notes { attempt: self.task.attempt, baseline: self.baseline, usage: self.usage_so_far(now) }
+        let disk = disk.or(self.detached.as_ref().map(ScratchUser::usage));
+        let disk = disk.cloned().unwrap_or_default();
+        let usage = Usage {
+            peak_scratch: disk.peak,
+            out_of_disk: disk.out_of_disk,
+            was_denied_disk: disk.was_denied,
+            ..self.usage.clone()
+        };
+        SavedUsage { attempt: self.task.attempt, baseline: disk.baseline, usage }
     }
 
     fn count_hold(&mut self, now: Duration) {
@@ -123,4 +113,10 @@ impl WatchedTask {
             self.usage.held_for += now.saturating_sub(std::mem::replace(since, now));
         }
     }
+}
+
+fn scratch_user(task: &RunningTask) -> ScratchUser {
+    let allocation = task.allocation.as_ref();
+    let has_runner = allocation.is_some_and(|it| it.has_runner);
+    ScratchUser::new(task.attempt, allocation.map(|it| it.disk), has_runner, task.cgroup.is_some())
 }

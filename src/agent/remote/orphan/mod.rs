@@ -19,12 +19,12 @@ use crate::{
     units::Elapsed,
 };
 
-/// In the folder of scratch. The agent keeps it locked while the server answers.
+/// The agent keeps this file in its folder locked while the server answers.
 const CONTACT: &str = "contact";
-const SHORTEST_ROUND: Duration = Duration::from_millis(100);
-const LONGEST_ROUND: Duration = Duration::from_secs(20);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(20);
 
-/// An agent's word that the server answers. It ends with the agent's process.
+/// A lock that shows that the server answers the agent. It ends with the agent's process.
 pub(super) struct Contact(File);
 
 impl Contact {
@@ -60,14 +60,14 @@ impl OrphanWatch {
         let contact = Contact::open(&self.folder)?;
         let work = Work { engine: self.engine, state: &self.state, folder: &self.folder };
         let mut last_use = Instant::now();
-        let mut complaint = None;
+        let mut last_error = None;
         loop {
-            thread::sleep((self.limit / 20).clamp(SHORTEST_ROUND, LONGEST_ROUND));
+            thread::sleep((self.limit / 20).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL));
             let is_due = last_use.elapsed() >= self.limit;
             let is_unused = || Ok(contact.is_lost()? && !work.is_present()?);
-            // A node that may have a task is in use.
+            // If it is unknown whether the node has a task, it counts as in use.
             let is_unused = is_unused().unwrap_or_else(|error: io::Error| {
-                if complaint.replace(error.to_string()) != complaint {
+                if last_error.replace(error.to_string()) != last_error {
                     tracing::warn!("cannot tell whether this node is empty, so it stays: {error}");
                 }
                 false

@@ -11,11 +11,11 @@ use crate::{
     host::{process, process::ProcessTable, tool},
 };
 
-/// In seconds, for each program that is asked.
+/// The timeout of each program that is run, in seconds.
 const DEADLINE: &str = "60";
 /// Only the pods of a DaemonSet have this label.
 const OF_DAEMON_SET: &str = "pod-template-generation";
-/// Its value is a UUID, but a plain hash for a static pod.
+/// The value of this label is a UUID, but a plain hash for a static pod.
 const POD_UID: &str = "io.kubernetes.pod.uid";
 
 pub(super) struct Work<'a> {
@@ -36,7 +36,7 @@ impl Work<'_> {
         }
     }
 
-    /// Keeps new work off the node where that can be done from here. Says whether it is still empty.
+    /// Keeps new work off the node if the node can do that. Returns whether it is still empty.
     pub(super) fn close(&self) -> io::Result<bool> {
         if let Some(name) = slurm_node::node_name(self.state) {
             let node = format!("NodeName={name}");
@@ -80,7 +80,7 @@ fn has_pods_in_containerd() -> io::Result<bool> {
         ids(&["containers", "list", "--quiet", &filter])
     };
     let pods = sandboxes(format!(r#""{POD_UID}"~="-""#))?;
-    // It may be Docker's, beside a kubelet that uses another runtime.
+    // This containerd may be Docker's, beside a kubelet that uses another runtime.
     if pods.is_empty() {
         return Err(io::Error::other("containerd has no pod, not even a DaemonSet's"));
     }

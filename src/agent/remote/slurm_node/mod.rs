@@ -20,7 +20,7 @@ use std::{
 
 use self::task_folder::TaskSetup;
 use crate::{
-    agent::mount_point,
+    agent::paths::mount_point,
     host::{Locked, at, file::read_json, machine, unless_gone, write_whole},
     model::Attempt,
     protocol::{

@@ -39,7 +39,7 @@ impl Checker<'_> {
     pub(in crate::sim::tests) fn check_world(&self, run: &Run<'_>) -> Result<(), Violation> {
         let (cloud, policy) = (&run.world.cloud, &self.scenario.policy);
         let ours: Vec<&Machine<'_>> =
-            cloud.nodes.values().filter(|m| !self.orphans.contains(&m.launch.node)).collect();
+            cloud.nodes().values().filter(|m| !self.orphans.contains(&m.launch.node)).collect();
         ours.iter().try_for_each(|machine| self.check_load(run, machine))?;
 
         require!(
@@ -59,7 +59,7 @@ impl Checker<'_> {
                 "{alive} nodes are alive under {count:?}"
             );
         }
-        let volumes = cloud.volumes.iter().filter(|(id, _)| self.volumes.contains(id));
+        let volumes = cloud.volumes().iter().filter(|(id, _)| self.volumes.contains(id));
         let (volume_count, disks) =
             (volumes.clone().count(), volumes.map(|(_, disk)| volume_dollars(disk.size)));
         let machines =

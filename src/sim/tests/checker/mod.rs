@@ -181,8 +181,8 @@ impl<'a> Checker<'a> {
             Action::Call(CloudCall::Attach { volume, .. }) => drop(self.volumes.insert(volume.id)),
             Action::Call(CloudCall::DeleteNode(node)) => self.check_removal(run, node)?,
             Action::Call(CloudCall::DeleteVolume(volume)) => {
-                let is_tagged =
-                    self.volumes.contains(&volume) || run.world.cloud.volumes.contains_key(&volume);
+                let is_tagged = self.volumes.contains(&volume)
+                    || run.world.cloud.volumes().contains_key(&volume);
                 require!(4, is_tagged, "{volume} is not snugfit's to delete");
                 let in_use = self
                     .running(run)
@@ -256,12 +256,7 @@ impl<'a> Checker<'a> {
     }
 
     fn running<'r>(&'r self, run: &'r Run<'_>) -> impl Iterator<Item = &'r Start> {
-        let engine = &run.world.engine;
-        engine
-            .nodes
-            .keys()
-            .flat_map(|&node| engine.attempts_on(node))
-            .map(|writer| &self.starts[&writer.attempt])
+        run.world.engine.attempts().map(|attempt| &self.starts[&attempt])
     }
 
     /// Once faults have stopped, every feasible task has run and only the minimum is left.
@@ -284,7 +279,8 @@ impl<'a> Checker<'a> {
             require!(7, is_excused, "{} did not complete: {reason}", task.id);
         }
         let (cloud, counts) = (&run.world.cloud, &self.scenario.policy.counts);
-        let launches: Vec<&Launch> = cloud.nodes.values().map(|machine| &machine.launch).collect();
+        let launches: Vec<&Launch> =
+            cloud.nodes().values().map(|machine| &machine.launch).collect();
         for count in counts {
             let alive = launches
                 .iter()
@@ -298,13 +294,18 @@ impl<'a> Checker<'a> {
         }
         let minimum: u64 = counts.iter().map(|count| count.min).sum();
         require!(7, launches.len() as u64 == minimum, "nodes are left: {launches:?}");
-        let attached: usize = cloud.nodes.values().map(|machine| machine.volumes.len()).sum();
-        require!(7, cloud.volumes.len() == attached, "loose volumes are left: {:?}", cloud.volumes);
+        let attached: usize = cloud.nodes().values().map(|machine| machine.volumes.len()).sum();
+        require!(
+            7,
+            cloud.volumes().len() == attached,
+            "loose volumes are left: {:?}",
+            cloud.volumes()
+        );
         let own = self
             .starts
             .values()
             .filter_map(bounds::own_volume)
-            .find(|own| cloud.volumes.contains_key(&own.id));
+            .find(|own| cloud.volumes().contains_key(&own.id));
         require!(7, own.is_none(), "{own:?} has outlived its task");
         Ok(())
     }
@@ -313,7 +314,7 @@ impl<'a> Checker<'a> {
         let cloud = &run.world.cloud;
         require!(
             7,
-            cloud.nodes.is_empty() && cloud.volumes.is_empty(),
+            cloud.nodes().is_empty() && cloud.volumes().is_empty(),
             "left after shutting down: {cloud:?}"
         );
         Ok(())

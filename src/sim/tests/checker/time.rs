@@ -63,7 +63,7 @@ impl Times {
         let allowed = if has_rebooted { moved + TOLERANCE } else { Duration::ZERO };
         require!(0, slip <= allowed, "the step's time has slipped by {slip:?}");
         self.doubt += slip;
-        let connection = std::mem::replace(&mut self.connection, run.world.connection);
+        let connection = std::mem::replace(&mut self.connection, run.world.network.connection());
         if self.wall_error.0 != error || connection != self.connection {
             self.wall_error = (error, now);
         } else if now >= self.wall_error.1 + minutes(1) {
@@ -72,7 +72,7 @@ impl Times {
 
         for (node, life) in self.lives.iter_mut().filter(|(_, life)| life.is_recorded) {
             (life.is_recorded, life.recorded_until) = (run.state.has_node(*node), now);
-            if let Some(machine) = run.world.cloud.nodes.get(node) {
+            if let Some(machine) = run.world.cloud.nodes().get(node) {
                 life.existed = Some((machine.made_at, now));
             }
         }

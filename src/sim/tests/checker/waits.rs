@@ -234,7 +234,7 @@ impl Checker<'_> {
 
     /// No volume that is planned or being enlarged is larger than this.
     fn largest_volume(&self, run: &Run<'_>, summary: &Summary) -> Bytes {
-        let made = run.world.cloud.volumes.values().map(|disk| disk.size);
+        let made = run.world.cloud.volumes().values().map(|disk| disk.size);
         let planned = summary
             .nodes
             .iter()

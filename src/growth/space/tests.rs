@@ -1,12 +1,15 @@
 use super::*;
-use crate::{growth::size_to_ask, model::ScratchId};
+use crate::{
+    growth::{FilesystemMetadata, size_to_ask},
+    model::ScratchId,
+};
 
 const DISK: Space = Space::Scratch(ScratchId(1));
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A writer, a watch and a cloud, under virtual time.
+/// A writer, a watcher and a cloud, under virtual time.
 struct Race {
-    watch: Watch,
+    watcher: SpaceWatcher,
     settings: GrowthSettings,
     now: Duration,
     size: Bytes,
@@ -17,13 +20,13 @@ struct Race {
     /// The use at which each growth was asked for.
     asked_at: Vec<Bytes>,
     held_for: Duration,
-    last: Option<Verdict>,
+    last: Option<Decision>,
 }
 
 impl Race {
     fn new(size: Bytes, delivery: Option<Duration>) -> Self {
         Self {
-            watch: Watch::new(DISK, delivery.unwrap_or(SECOND)),
+            watcher: SpaceWatcher::new(DISK, delivery.unwrap_or(SECOND)),
             settings: GrowthSettings::default(),
             now: Duration::ZERO,
             size,
@@ -39,10 +42,10 @@ impl Race {
     /// Writes until `total` is used, and returns false if the disk filled up first.
     fn write_to(&mut self, total: Bytes, per_second: Bytes) -> bool {
         while self.used < total && self.used <= self.size {
-            let verdict = self.look();
-            let pause = verdict.look_again_in;
+            let decision = self.look();
+            let pause = decision.look_again_in;
             self.now += pause;
-            if verdict.hold {
+            if decision.hold {
                 self.held_for += pause;
             } else {
                 self.used = total.min(self.used + scaled(per_second, pause.as_secs_f64()));
@@ -52,21 +55,21 @@ impl Race {
         self.used <= self.size
     }
 
-    fn look(&mut self) -> Verdict {
+    fn look(&mut self) -> Decision {
         if self.arrives_at.take_if(|at| *at <= self.now).is_some() {
             self.size = size_to_ask(DISK, self.size, self.size, &self.settings);
-            self.watch.supplied(self.now);
+            self.watcher.supplied(self.now);
         }
-        let verdict = self.watch.look(&reading(self.size, self.used), &self.settings, self.now);
-        if verdict.ask && self.arrives_at.is_none() {
+        let decision = self.watcher.look(&reading(self.size, self.used), &self.settings, self.now);
+        if decision.ask && self.arrives_at.is_none() {
             self.asked_at.push(self.used);
             self.arrives_at = Some(self.delivery.map_or(Duration::MAX, |delay| self.now + delay));
         }
-        verdict
+        decision
     }
 
     fn cause(&self) -> String {
-        self.last.clone().and_then(|verdict| verdict.full).unwrap().cause(None)
+        self.last.clone().and_then(|decision| decision.full).unwrap().message(None)
     }
 }
 
@@ -74,8 +77,8 @@ fn reading(capacity: Bytes, used: Bytes) -> Reading {
     Reading { capacity, used, free: capacity - used, ..Reading::default() }
 }
 
-fn first_look(reading: &Reading) -> Verdict {
-    Watch::new(DISK, SECOND).look(reading, &GrowthSettings::default(), Duration::ZERO)
+fn first_look(reading: &Reading) -> Decision {
+    SpaceWatcher::new(DISK, SECOND).look(reading, &GrowthSettings::default(), Duration::ZERO)
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn a_fast_writer_on_a_slow_cloud_is_grown_early_enough_not_to_be_held() {
 #[test]
 fn the_fastest_writer_is_held_in_time() {
     let mut race = Race::new(Bytes::gib(1), Some(SECOND * 3));
-    assert!(race.write_to(Bytes::gib(8), FASTEST));
+    assert!(race.write_to(Bytes::gib(8), MAX_WRITE_RATE));
     assert!(race.held_for > SECOND * 10);
 }
 
@@ -134,29 +137,30 @@ fn while_the_cloud_keeps_failing_tasks_are_held_before_the_disk_fills_until_the_
 }
 
 #[test]
-fn a_watch_that_takes_over_a_full_disk_keeps_the_cause_that_its_predecessor_found() {
+fn a_watcher_that_takes_over_a_full_disk_keeps_the_cause_that_its_predecessor_found() {
     let mut race = Race::new(Bytes::gib(1), None);
     assert!(!race.write_to(Bytes::gib(2), Bytes::mib(136)));
     let full = first_look(&reading(race.size, race.size)).full.unwrap();
-    assert!(full.cause(Some(race.cause())).contains("scratch.hold_limit"));
-    assert!(full.cause(None).contains("before a hold could stop it"));
+    assert!(full.message(Some(race.cause())).contains("scratch.hold_limit"));
+    assert!(full.message(None).contains("before a hold could stop it"));
 }
 
 #[test]
 fn a_refusal_ends_the_hold_is_not_asked_again_and_is_the_cause_of_a_full_disk() {
     let (settings, nearly_full) = (GrowthSettings::default(), Bytes::mib(1020));
-    let mut watch = Watch::new(DISK, SECOND);
-    let look = |watch: &mut Watch, seconds| {
-        let verdict = watch.look(&reading(Bytes::gib(1), nearly_full), &settings, SECOND * seconds);
-        (verdict.ask, verdict.hold, verdict.full.unwrap().cause(None))
+    let mut watcher = SpaceWatcher::new(DISK, SECOND);
+    let look = |watcher: &mut SpaceWatcher, seconds| {
+        let decision =
+            watcher.look(&reading(Bytes::gib(1), nearly_full), &settings, SECOND * seconds);
+        (decision.ask, decision.hold, decision.full.unwrap().message(None))
     };
-    assert!(matches!(look(&mut watch, 0), (true, true, _)));
-    assert!(matches!(look(&mut watch, 1), (false, true, _)));
-    assert!(matches!(look(&mut watch, 6), (true, true, _)), "an unanswered wish is repeated");
-    watch.refused("a malformed tag".to_owned());
-    assert_eq!(look(&mut watch, 600), (false, false, "a malformed tag".to_owned()));
-    watch.reconsider();
-    assert!(matches!(look(&mut watch, 601), (true, true, _)));
+    assert!(matches!(look(&mut watcher, 0), (true, true, _)));
+    assert!(matches!(look(&mut watcher, 1), (false, true, _)));
+    assert!(matches!(look(&mut watcher, 6), (true, true, _)), "an unanswered request is repeated");
+    watcher.refused("a malformed tag".to_owned());
+    assert_eq!(look(&mut watcher, 600), (false, false, "a malformed tag".to_owned()));
+    watcher.forget_refusal();
+    assert!(matches!(look(&mut watcher, 601), (true, true, _)));
 }
 
 #[test]
@@ -172,10 +176,10 @@ fn with_growth_off_nothing_is_asked_or_held_and_the_setting_is_named() {
 fn inodes_and_metadata_that_run_out_count_as_full_with_most_bytes_free() {
     let inodes = FilesystemMetadata::Inodes { used: 163_704, free: 0 };
     let metadata = FilesystemMetadata::Metadata { used: Bytes::gib(3), free: Bytes::mib(2) };
-    for books in [inodes, metadata] {
+    for metadata in [inodes, metadata] {
         let roomy = reading(Bytes::gib(100), Bytes::gib(15));
-        let verdict = first_look(&Reading { metadata: Some(books), ..roomy });
-        assert!(verdict.ask && verdict.hold && verdict.full.is_some(), "{verdict:?}");
+        let decision = first_look(&Reading { metadata: Some(metadata), ..roomy });
+        assert!(decision.ask && decision.hold && decision.full.is_some(), "{decision:?}");
     }
 }
 
@@ -191,9 +195,9 @@ fn inodes_have_the_same_threshold_as_bytes() {
 #[test]
 fn other_swap_on_the_machine_spares_a_hold_but_not_the_growth() {
     let spent = Reading { elsewhere: Bytes::gib(8), ..reading(Bytes::gib(1), Bytes::gib(1)) };
-    let mut watch = Watch::new(Space::Swap, SECOND);
-    let verdict = watch.look(&spent, &GrowthSettings::default(), Duration::ZERO);
-    assert_eq!((verdict.ask, verdict.hold, verdict.full), (true, false, None));
+    let mut watcher = SpaceWatcher::new(Space::Swap, SECOND);
+    let decision = watcher.look(&spent, &GrowthSettings::default(), Duration::ZERO);
+    assert_eq!((decision.ask, decision.hold, decision.full), (true, false, None));
 }
 
 #[test]
@@ -206,11 +210,11 @@ fn looks_are_frequent_only_when_space_is_near() {
 }
 
 #[test]
-fn room_that_is_reserved_grows_a_scratch_and_holds_only_those_that_overdraw() {
+fn room_that_is_reserved_grows_a_scratch_and_holds_only_tasks_beyond_their_requests() {
     let look = |reserved_mib| {
         let half_full = reading(Bytes::gib(4), Bytes::gib(2));
-        let verdict = first_look(&Reading { reserved: Bytes::mib(reserved_mib), ..half_full });
-        (verdict.ask, verdict.hold, verdict.spares_modest)
+        let decision = first_look(&Reading { reserved: Bytes::mib(reserved_mib), ..half_full });
+        (decision.ask, decision.hold, decision.exempts_within_request)
     };
     assert_eq!(look(1200), (false, false, true));
     assert_eq!(look(2000), (true, true, true));

@@ -1,0 +1,147 @@
+//! The one mapping from the calls of an [`Agent`] to commands and their replies.
+
+use std::path::PathBuf;
+
+use super::{
+    agent::{Agent, AgentError, Contact, Measured, RunningTask, Usage},
+    command::{AgentCommand, AgentReply, CommandResult},
+};
+use crate::{
+    growth::GrowthSettings,
+    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeSpec},
+};
+
+/// A way to get commands to an agent in another process. Every transport is an [`Agent`].
+pub(crate) trait AgentTransport: Send + Sync {
+    /// Sends a command, and waits until it is answered or overdue.
+    fn call(&self, command: AgentCommand) -> CommandResult;
+
+    /// Sends a command and returns at once. Its reply is dropped.
+    fn send(&self, command: AgentCommand);
+
+    /// See [`Agent::contact`].
+    fn contact_with(&self, _node: NodeId) -> Contact {
+        Contact::Kept
+    }
+
+    /// See [`Agent::shut_down`].
+    fn close(&self) -> Result<(), AgentError>;
+}
+
+impl<T: AgentTransport> Agent for T {
+    fn set_up_node(
+        &self,
+        node: NodeId,
+        scratch: Option<ScratchSpec>,
+        swap: Option<VolumeSpec>,
+    ) -> Result<Measured, AgentError> {
+        match self.call(AgentCommand::SetUpNode { node, scratch, swap })? {
+            AgentReply::Measured(measured) => Ok(measured),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    fn tear_down_node(&self, node: NodeId) -> Result<(), AgentError> {
+        self.call(AgentCommand::TearDownNode(node)).map(drop)
+    }
+
+    fn make_scratch(&self, node: NodeId, scratch: ScratchSpec) -> Result<PathBuf, AgentError> {
+        match self.call(AgentCommand::MakeScratch { node, scratch })? {
+            AgentReply::Mounted(folder) => Ok(folder),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    fn remove_scratch(&self, scratch: ScratchId) -> Result<(), AgentError> {
+        self.call(AgentCommand::RemoveScratch(scratch)).map(drop)
+    }
+
+    fn enter(&self, task: RunningTask) -> Result<(), AgentError> {
+        self.call(AgentCommand::Enter(task)).map(drop)
+    }
+
+    fn enter_pod(&self, task: RunningTask, uid: &str) -> Result<(), AgentError> {
+        self.call(AgentCommand::EnterPod { task, uid: uid.to_owned() }).map(drop)
+    }
+
+    fn leave(&self, attempt: Attempt) -> Result<Usage, AgentError> {
+        self.call(AgentCommand::Leave(attempt)).and_then(usage_in)
+    }
+
+    fn supply(&self, node: NodeId, space: Space, supply: Supply) {
+        self.send(AgentCommand::Supply { node, space, supply });
+    }
+
+    fn set_growth(&self, growth: GrowthSettings) {
+        self.send(AgentCommand::SetGrowth(growth));
+    }
+
+    fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
+        self.call(AgentCommand::Usage(attempt)).and_then(usage_in)
+    }
+
+    fn contact(&self, node: NodeId) -> Contact {
+        self.contact_with(node)
+    }
+
+    fn shut_down(&self) -> Result<(), AgentError> {
+        self.close()
+    }
+}
+
+fn usage_in(reply: AgentReply) -> Result<Usage, AgentError> {
+    match reply {
+        AgentReply::Usage(usage) => Ok(usage),
+        other => Err(other.unexpected()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::model::TaskId;
+
+    /// Replies to every command with a usage, and records whether the caller waited.
+    #[derive(Default)]
+    struct Recorder(Mutex<Vec<(AgentCommand, bool)>>);
+
+    impl AgentTransport for Recorder {
+        fn call(&self, command: AgentCommand) -> CommandResult {
+            self.0.lock().unwrap().push((command, true));
+            Ok(AgentReply::Usage(Usage { was_denied_disk: true, ..Usage::default() }))
+        }
+
+        fn send(&self, command: AgentCommand) {
+            self.0.lock().unwrap().push((command, false));
+        }
+
+        fn close(&self) -> Result<(), AgentError> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_supply_and_new_settings_are_sent_without_waiting() {
+        let (agent, node) = (Recorder::default(), NodeId(1));
+        let attempt = Attempt { task: TaskId(1), number: 1 };
+        let (space, supply) = (Space::Swap, Supply::Refused("no".to_owned()));
+        assert!(agent.leave(attempt).unwrap().was_denied_disk);
+        agent.supply(node, space, supply.clone());
+        agent.set_growth(GrowthSettings::default());
+        assert_eq!(
+            agent.0.into_inner().unwrap(),
+            [
+                (AgentCommand::Leave(attempt), true),
+                (AgentCommand::Supply { node, space, supply }, false),
+                (AgentCommand::SetGrowth(GrowthSettings::default()), false),
+            ]
+        );
+    }
+
+    #[test]
+    fn a_reply_of_the_wrong_kind_is_an_error() {
+        assert!(Recorder::default().set_up_node(NodeId(1), None, None).is_err());
+    }
+}

@@ -1,0 +1,45 @@
+//! The input of a simulation.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::faults::Faults;
+use crate::{
+    catalog::{Catalog, NodeType},
+    control::ControlSettings,
+    model::Usable,
+    plan::Policy,
+    units::Bytes,
+    workload::{Numbered, Row},
+};
+
+/// The duration of a task whose file gives none.
+pub(crate) const ASSUMED_DURATION: Duration = Duration::from_mins(10);
+/// How long the cloud takes to attach or enlarge a volume.
+pub(super) const VOLUME_TIME: Duration = Duration::from_secs(10);
+
+/// Everything that decides how a simulation goes.
+#[derive(Clone, Debug)]
+pub(crate) struct Scenario {
+    pub catalog: Catalog,
+    pub policy: Policy,
+    pub settings: ControlSettings,
+    pub tasks: Numbered,
+    /// From launch to ready.
+    pub boot_time: Duration,
+    /// The usable memory that types really have, where it is not what the catalog expects.
+    pub actual_memory: BTreeMap<String, Bytes>,
+    pub faults: Faults,
+}
+
+impl Scenario {
+    /// What a node of this type measures once it has booted.
+    pub(super) fn actual(&self, node_type: &NodeType) -> Usable {
+        let expected = self.catalog.usable(node_type, self.policy.engine);
+        let memory = self.actual_memory.get(&node_type.name).copied().unwrap_or(expected.memory);
+        Usable { memory, ..expected }
+    }
+}
+
+pub(super) fn duration(row: &Row) -> Duration {
+    row.details.duration.unwrap_or(ASSUMED_DURATION)
+}
