@@ -12,7 +12,7 @@ mod sweep;
 pub(crate) use crate::protocol::{Check, Fault};
 pub(crate) use account::{AccountSettings, guest, open, open_without_boot_script};
 pub(crate) use aws::AwsSettings;
-pub(crate) use azure::AzureSettings;
+pub(crate) use azure::{AzureReference, AzureSettings};
 pub(crate) use gcp::GcpSettings;
 pub(crate) use local::{LaunchedCloud, LocalCloud, LocalCloudSettings, LocalHardware};
 pub(crate) use paid::{BootScript, Guest, Ownership, PaidCloud, Prices};

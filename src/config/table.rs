@@ -11,7 +11,7 @@ use super::{
         paths, positive, runtime, switch, task_rules, text, threshold, throughput, whole,
     },
 };
-use crate::{cloud::AzureSettings, engine::kubernetes::KubernetesSettings};
+use crate::{cloud::AzureReference, engine::kubernetes::KubernetesSettings};
 
 pub(super) struct Setting {
     pub key: &'static str,
@@ -108,9 +108,9 @@ settings! { |draft, value|
     "cloud.azure.resource_group", "none", "Where nodes and volumes are made"
         => draft.azure.resource_group = optional(value, parsed)?;
     "cloud.azure.subnet", "none", "NETWORK/SUBNET in that group, or a subnet's resource id"
-        => draft.azure.subnet = optional(value, |it| AzureSettings::parse_subnet(&text(it)?))?;
+        => draft.azure.subnet = optional(value, |it| AzureReference::parse_subnet(&text(it)?))?;
     "cloud.azure.security_group", "none", "A network security group for the nodes, by name or resource id"
-        => draft.azure.security_group = optional(value, |it| AzureSettings::parse_security_group(&text(it)?))?;
+        => draft.azure.security_group = optional(value, |it| AzureReference::parse_security_group(&text(it)?))?;
     "cloud.azure.public_ip", "false", "Gives each node a public address, for a subnet with no other way out"
         => draft.azure.public_ip = switch(value)?;
     "cloud.azure.zones", "none", "Zones to try, such as 1,2,3. With none, Azure chooses"
@@ -126,7 +126,7 @@ settings! { |draft, value|
     "cloud.azure.ssh_public_key", "none", "The text of a public key for the login `azureuser`. Azure demands one"
         => draft.azure.ssh_public_key = optional(value, parsed)?;
     "cloud.azure.identity", "none", "A user-assigned managed identity for the nodes, by name or resource id"
-        => draft.azure.identity = optional(value, |it| AzureSettings::parse_identity(&text(it)?))?;
+        => draft.azure.identity = optional(value, |it| AzureReference::parse_identity(&text(it)?))?;
     "cloud.azure.credential", "auto", "auto, client-secret, workload-identity, managed-identity or cli"
         => draft.azure.credential = parsed(value)?;
     "cloud.azure.endpoint", "https://management.azure.com", "Resource Manager, for another of Azure's clouds"

@@ -201,7 +201,7 @@ impl AttemptFolder {
             return journal.0.try_clone();
         }
         self.create()?;
-        let journal = Journal::lay_out(&self.path)?;
+        let journal = Journal::open_or_create(&self.path)?;
         journal.await_lock()?;
         let copy = journal.0.try_clone();
         self.keep_open(journal);
@@ -307,7 +307,7 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let folder = || AttemptFolder::with_journal(temp.path().to_owned());
         assert!(matches!(folder().take_over().unwrap(), Progress::Unclaimed));
-        let journal = Journal::lay_out(temp.path()).unwrap();
+        let journal = Journal::open_or_create(temp.path()).unwrap();
         assert!(matches!(folder().take_over().unwrap(), Progress::Unclaimed));
         journal.write(Page::Claim, &Identity::of(getpid()).unwrap()).unwrap();
         // A process that another test is spawning can hold a copy of the lock for a moment.

@@ -52,14 +52,14 @@ impl Journal {
     }
 
     /// Opens the journal in `folder`, after creating the file or any missing pages.
-    pub(crate) fn lay_out(folder: &Path) -> io::Result<Self> {
+    pub(crate) fn open_or_create(folder: &Path) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).mode(0o600);
-        let lay_out = |file: File| {
+        let fill = |file: File| {
             let length = file.metadata()?.len().min(SIZE);
             file.write_all_at(&vec![0; (SIZE - length) as usize], length).map(|()| Self(file))
         };
-        options.open(folder.join(FILE)).and_then(lay_out).map_err(at(folder))
+        options.open(folder.join(FILE)).and_then(fill).map_err(at(folder))
     }
 
     /// The lock lasts until this file, and every copy that a child has inherited, is closed.
@@ -94,11 +94,11 @@ mod tests {
     #[test]
     fn pages_are_independent_and_survive_reopening() {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::lay_out(folder.path()).unwrap();
+        let journal = Journal::open_or_create(folder.path()).unwrap();
         journal.write(Page::Claim, &"a long first value").unwrap();
         journal.write(Page::Claim, &"short").unwrap();
         journal.write(Page::Usage, &7).unwrap();
-        let journal = Journal::lay_out(folder.path()).unwrap();
+        let journal = Journal::open_or_create(folder.path()).unwrap();
         assert_eq!(journal.read(Page::Claim).unwrap(), Some("short".to_owned()));
         assert_eq!(journal.read::<u8>(Page::Exit).unwrap(), None);
         assert_eq!(journal.read(Page::Usage).unwrap(), Some(7));
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn a_value_too_large_for_its_page_changes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::lay_out(folder.path()).unwrap();
+        let journal = Journal::open_or_create(folder.path()).unwrap();
         journal.write(Page::Ending, &1).unwrap();
         assert!(journal.write(Page::Ending, &"x".repeat(PAGE_SIZE)).is_err());
         assert_eq!(journal.read(Page::Ending).unwrap(), Some(1));

@@ -3,9 +3,12 @@
 
 mod deliver;
 mod list;
+mod outputs;
 mod record;
 mod send;
 mod undo;
+
+pub(super) use outputs::Outputs;
 
 use std::{cell::RefCell, fs, io, path::Path, time::Duration};
 
@@ -14,32 +17,16 @@ use tokio::time::timeout;
 
 use self::{deliver::Delivery, list::Lister, record::Unfinished, undo::Destinations};
 use super::{
-    files::{AllowedFolders, Tree},
-    plan,
-    plan::Plan,
-    report::Reporter,
-    stop,
-    storage::Storage,
-    unchanged::StagedInputs,
+    files::AllowedFolders, plan, report::Reporter, stop, storage::Storage, unchanged::StagedInputs,
 };
 use crate::{
     host::{file::read_json, unless_gone},
-    protocol::{Job, JobReport, Resource, Retries},
+    protocol::{Job, JobReport, Resource},
     units::Bytes,
 };
 
 /// Clean-up is kept short, because an engine waits for it before reporting the attempt's end.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// What stage-out works with.
-pub(super) struct Outputs<'a> {
-    pub job: &'a Job,
-    /// The job's own folder.
-    pub folder: &'a Path,
-    pub plan: &'a Plan<'a>,
-    pub tree: &'a Tree,
-    pub allowed: &'a AllowedFolders,
-}
 
 impl Outputs<'_> {
     /// Before a retry starts, rolls back what earlier attempts have stored.
@@ -102,19 +89,6 @@ impl Outputs<'_> {
             Some(Resource::Disk) => statvfs(self.tree.path()).is_ok_and(|it| {
                 Some(Bytes::new(it.f_blocks) * it.f_frsize) <= retries.follows_disk_up_to
             }),
-        }
-    }
-
-    fn destinations<'a>(
-        &'a self,
-        retries: &'a Retries,
-        storage: &'a Storage<'a>,
-    ) -> Destinations<'a> {
-        Destinations {
-            outputs: &self.plan.outputs,
-            task: &retries.task,
-            allowed: self.allowed,
-            storage,
         }
     }
 }

@@ -12,13 +12,13 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::{
-    AwsSettings, CALL_TIMEOUT,
+    AwsSettings,
     credentials::{CredentialCache, Source},
     devices,
     ebs::Ebs,
     query::Query,
     replies::Volume,
-    service::{EC2, Service, unreadable},
+    service::{CALL_TIMEOUT, EC2, Service, unreadable},
     settings::checked_region,
     tags::Owner,
 };

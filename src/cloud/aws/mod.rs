@@ -1,6 +1,7 @@
 //! Amazon EC2 and EBS.
 
 mod checks;
+mod cluster;
 mod credentials;
 mod devices;
 mod ebs;
@@ -20,23 +21,18 @@ mod volumes;
 
 pub(crate) use settings::AwsSettings;
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
+use std::sync::{
+    Mutex,
+    atomic::{AtomicBool, Ordering},
 };
 
 use self::{
+    cluster::Aws,
     credentials::{CredentialCache, Source},
     ebs::Ebs,
     guest::AwsGuest,
-    query::Query,
     rate_limiter::RateLimiter,
-    replies::{Image, Subnet},
-    service::{Api, EC2, Service},
+    service::{CALL_TIMEOUT, EC2, Service},
     tags::Owner,
 };
 use super::{BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls};
@@ -46,23 +42,6 @@ use crate::{
     protocol::DeviceName,
     rest::Deadline,
 };
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(45);
-
-/// One cluster in one region.
-struct Aws {
-    settings: AwsSettings,
-    region: String,
-    catalog: Catalog,
-    boot: BootScript,
-    credential_cache: Arc<CredentialCache>,
-    ebs: Ebs,
-    rate_limiter: RateLimiter,
-    /// The images found so far, by the key of the setting that names each.
-    images: Mutex<BTreeMap<&'static str, Arc<Image>>>,
-    recent_launches: Mutex<BTreeMap<NodeId, Instant>>,
-    skips_waits: AtomicBool,
-}
 
 pub(super) fn open(
     settings: &AwsSettings,
@@ -99,21 +78,6 @@ pub(super) fn guest(
     ownership: Ownership,
 ) -> Result<Box<dyn Guest>, CloudError> {
     Ok(Box::new(AwsGuest::new(settings.clone(), catalog.volume_type().clone(), ownership)?))
-}
-
-impl Aws {
-    fn service(&self, api: Api, region: &str) -> Result<Service, CloudError> {
-        Service::new(api, region, self.settings.endpoint.as_ref(), &self.credential_cache)
-    }
-
-    /// The configured subnets, or else the default VPC's.
-    fn subnets(&self, deadline: Deadline) -> Result<Vec<Subnet>, CloudError> {
-        let query = match self.settings.subnets.as_slice() {
-            [] => Query::new("DescribeSubnets").filter("default-for-az", [true]),
-            ids => Query::new("DescribeSubnets").filter("subnet-id", ids),
-        };
-        Ok(self.ebs.ec2.describe(&query, deadline)?)
-    }
 }
 
 impl Cloud for Aws {

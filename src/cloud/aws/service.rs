@@ -1,6 +1,6 @@
 //! Sending calls to one AWS service, and reading its replies.
 
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use reqwest::{Method, Url};
 use serde::de::DeserializeOwned;
@@ -27,6 +27,8 @@ pub(super) struct Api {
     /// call.
     version: &'static str,
 }
+
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) const EC2: Api = Api { name: "ec2", host: "ec2", version: "2016-11-15" };
 pub(super) const STS: Api = Api { name: "sts", host: "sts", version: "2011-06-15" };

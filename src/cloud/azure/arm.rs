@@ -16,6 +16,9 @@ use crate::{
     rest::{Client, Deadline, Endpoint, Reply, Request},
 };
 
+/// Together with [`CLEAN_UP_TIMEOUT`], this stays within the 50 s that `PaidCloud` promises.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(42);
+pub(super) const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(7);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// Azure allows 12 reads of each machine a minute.
 const MAX_PAUSE: Duration = Duration::from_secs(5);

@@ -5,8 +5,7 @@ use globset::GlobBuilder;
 use serde::Deserialize;
 
 use super::{
-    CALL_TIMEOUT,
-    arm::Arm,
+    arm::{Arm, CALL_TIMEOUT},
     model::{Machine, Resource, ResourceId},
     required::{REGION, Required, RequiredSetting, SSH_PUBLIC_KEY},
     settings::AzureSettings,

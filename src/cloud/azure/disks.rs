@@ -8,8 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    CLEAN_UP_TIMEOUT,
-    arm::Arm,
+    arm::{Arm, CLEAN_UP_TIMEOUT},
     model::{Disk, Machine, Resource, ResourceId, State},
 };
 use crate::{

@@ -6,8 +6,7 @@ use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    CALL_TIMEOUT,
-    arm::Arm,
+    arm::{Arm, CALL_TIMEOUT},
     disks::{Disks, NewDisk},
     locks::ResourceLocks,
     model::{Disk, Machine, Resource, ResourceId},

@@ -3,7 +3,8 @@
 use reqwest::Method;
 
 use super::{
-    Azure, CLEAN_UP_TIMEOUT,
+    Azure,
+    arm::CLEAN_UP_TIMEOUT,
     disks::{NewDisk, name_taken},
     error::is_not_found,
     model::{Disk, Machine, Resource, ResourceId, State},

@@ -1,5 +1,7 @@
 //! Requests to Google's APIs: building their URLs, and reading the replies.
 
+use std::time::Duration;
+
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
@@ -12,6 +14,8 @@ use crate::{
     model::CloudError,
     rest::{Client, Deadline, Endpoint, Reply, Request, Signer},
 };
+
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(50);
 
 #[derive(Clone, Copy)]
 pub(super) enum Service {

@@ -6,8 +6,8 @@ use reqwest::Method;
 use url::Url;
 
 use super::{
-    CALL_TIMEOUT, GcpSettings,
-    api::Api,
+    GcpSettings,
+    api::{Api, CALL_TIMEOUT},
     auth::Source,
     change::{Change, Step},
     disks::{Disks, NewDisk},

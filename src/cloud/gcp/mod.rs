@@ -4,6 +4,7 @@ mod api;
 mod auth;
 mod change;
 mod checks;
+mod cluster;
 mod disks;
 mod failure;
 mod guest;
@@ -28,44 +29,23 @@ use std::{
     time::Duration,
 };
 
-use rustc_hash::FxHashMap;
-
 use self::{
-    api::Api,
+    api::{Api, CALL_TIMEOUT},
     auth::Source,
-    disks::{Disks, NewDisk},
+    cluster::Gcp,
     owner::Owner,
-    resources::{Instance, Zone},
-    search::Kind,
     settings::Name,
 };
 use super::{BootScript, Check, Cloud, Inventory, Ownership, PaidCloud, Prices, calls};
 use crate::{
-    catalog::{Catalog, VolumeTypes},
-    model::{CloudCall, CloudError, NodeId, VolumeId, VolumeSpec},
+    catalog::Catalog,
+    model::{CloudCall, CloudError, NodeId, VolumeId},
     protocol::DeviceName,
     rest::Deadline,
 };
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(50);
 /// The list of prices runs to tens of megabytes.
 const FETCH_TIMEOUT: Duration = Duration::from_mins(10);
-
-/// One region of one project.
-struct Gcp {
-    api: Api,
-    settings: GcpSettings,
-    project: String,
-    region: String,
-    owner: Owner,
-    boot: BootScript,
-    catalog: Catalog,
-    volume_types: VolumeTypes,
-    region_zones: OnceLock<Vec<Zone>>,
-    /// The zone in which each resource was last seen, by name. That zone is searched first.
-    last_seen: Mutex<FxHashMap<String, String>>,
-    skips_waits: AtomicBool,
-}
 
 /// Fails if the project or the region is not set, since every call needs them.
 pub(super) fn open(
@@ -94,34 +74,6 @@ pub(super) fn open(
         last_seen: Mutex::default(),
         skips_waits: AtomicBool::new(false),
     }))
-}
-
-impl Gcp {
-    fn subnet(&self) -> String {
-        self.settings.subnet.path(&self.project, &self.region)
-    }
-
-    fn disks<'a>(&'a self, zone: &'a Zone, deadline: Deadline) -> Disks<'a> {
-        Disks { api: &self.api, zone, deadline }
-    }
-
-    fn new_disk(&self, volume: VolumeSpec, node_type: &str) -> NewDisk<'_> {
-        NewDisk {
-            name: self.owner.name(volume.id),
-            size: volume.size,
-            volume_type: self.volume_types.for_node(node_type),
-            labels: self.owner.labels(volume.id),
-        }
-    }
-
-    fn node(&self, node: NodeId, deadline: Deadline) -> Result<(Zone, Instance), CloudError> {
-        let found = self.find::<Instance>(Kind::Instance, &self.owner.name(node), deadline)?;
-        found.filter(|(_, it)| self.owner.owns(&it.labels)).ok_or(CloudError::NotFound)
-    }
-
-    fn delete_disk(&self, zone: &Zone, name: &str, deadline: Deadline) -> Result<(), CloudError> {
-        self.disks(zone, deadline).delete(name, |labels| self.owner.owns(labels))
-    }
 }
 
 impl Cloud for Gcp {

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::{
     Gcp,
     api::Service,
-    resources::{Listed, Region, Zone, name_in},
+    resources::{Instance, Listed, Region, Zone, name_in},
 };
 use crate::{
     cloud::Inventory,
@@ -91,6 +91,15 @@ impl Gcp {
             }
         }
         outcome
+    }
+
+    pub(super) fn node(
+        &self,
+        node: NodeId,
+        deadline: Deadline,
+    ) -> Result<(Zone, Instance), CloudError> {
+        let found = self.find::<Instance>(Kind::Instance, &self.owner.name(node), deadline)?;
+        found.filter(|(_, it)| self.owner.owns(&it.labels)).ok_or(CloudError::NotFound)
     }
 
     /// The zone and name of the resource labelled with `id`: this state folder's, or else

@@ -6,7 +6,8 @@
 
 use std::{fs::File, io, path::Path};
 
-use super::{at, make_folder, processes_in, read, subfolders, unless_gone, write};
+use super::cgroupfs::{make_folder, processes_in, read, subfolders, write};
+use crate::host::{at, unless_gone};
 
 pub(super) const LEAF: &str = "snugfit.others";
 /// Processes that fork while they are being moved need another round.

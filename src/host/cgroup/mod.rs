@@ -1,10 +1,10 @@
 //! Control groups, v1 and v2. New ones are only ever made below this process's own.
 
+mod cgroupfs;
 mod delegation;
 mod own;
 
 use std::{
-    fs,
     fs::File,
     io,
     io::Write,
@@ -18,6 +18,9 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
+use self::cgroupfs::{
+    EXIT_TIMEOUT, make_folder, processes_in, read, remove_folder, size, subfolders, write,
+};
 use super::{at, keyed_number, swap, unless_gone};
 use crate::{
     task::Activity,
@@ -25,8 +28,6 @@ use crate::{
 };
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
-/// A killed process can take this long to leave a write to a slow disk.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The path of a cgroup, which need not exist. It can be serialised for another process to use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -268,59 +269,10 @@ impl Cgroup {
     }
 }
 
-fn processes_in(folder: &Path) -> Vec<Pid> {
-    let listed = read(folder, "cgroup.procs").unwrap_or_default();
-    listed.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)).collect()
-}
-
-fn subfolders(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect()
-}
-
-fn make_folder(folder: &Path) -> io::Result<()> {
-    match fs::create_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        result => result.map_err(at(folder)),
-    }
-}
-
-/// Retries, because a cgroup stays busy for a moment after its last process has exited.
-fn remove_folder(folder: &Path) -> io::Result<()> {
-    let deadline = Instant::now() + EXIT_TIMEOUT;
-    while folder.exists() {
-        match fs::remove_dir(folder) {
-            Err(error)
-                if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
-            {
-                thread::sleep(Duration::from_millis(5));
-            }
-            result => return unless_gone(result).map_err(at(folder)),
-        }
-    }
-    Ok(())
-}
-
-fn read(folder: &Path, name: &str) -> io::Result<String> {
-    let path = folder.join(name);
-    fs::read_to_string(&path).map_err(at(&path))
-}
-
-fn size(folder: &Path, name: &str) -> Option<Bytes> {
-    read(folder, name).ok()?.trim().parse().ok().map(Bytes::new)
-}
-
-fn write(folder: &Path, name: &str, value: &str) -> io::Result<()> {
-    let path = folder.join(name);
-    let file = File::options().write(true).open(&path);
-    file.and_then(|mut file| file.write_all(value.as_bytes())).map_err(at(&path))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use super::{Cgroup, delegation::LEAF, read};
+use super::{Cgroup, cgroupfs::read, delegation::LEAF};
 use crate::{
     host::{keyed_number, mounts, mounts::Mount},
     units::Bytes,

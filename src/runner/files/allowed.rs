@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Entry, PathScope, unless_exists};
+use super::{
+    Entry,
+    scope::{PathScope, unless_exists},
+};
 use crate::{host::system, protocol::RunnerSettings};
 
 /// The folders that tasks may use. A link may lead from one allowed folder to another, and nowhere

@@ -10,7 +10,10 @@ use std::{
 
 use uuid::Uuid;
 
-use super::{AllowedFolders, Entry, PathScope, is_missing, split};
+use super::{
+    AllowedFolders, Entry,
+    scope::{PathScope, is_missing, split},
+};
 use crate::host::{system, unless_gone};
 
 /// The prefix of the names of snugfit's own files among a task's outputs.

@@ -11,7 +11,10 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Entry, PathScope, join, split, unless_exists};
+use super::{
+    Entry,
+    scope::{PathScope, join, split, unless_exists},
+};
 use crate::host::{system, unless_gone};
 
 /// Any user may write in a task's folders, since the image chooses the user that runs the task.

@@ -8,7 +8,10 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{Entry, PathScope, is_missing, join};
+use super::{
+    entry::{Entry, MAX_ENTRIES, SPECIAL},
+    scope::{PathScope, is_missing, join},
+};
 use crate::{
     host::at,
     runner::{
@@ -18,11 +21,6 @@ use crate::{
     },
     tes::FileType,
 };
-
-/// The most entries that one input or output may hold. Links to folders can multiply a few entries
-/// into billions.
-pub(in crate::runner) const MAX_ENTRIES: usize = 1_000_000;
-pub(super) const SPECIAL: &str = "it is a FIFO, socket or device, not a file";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::runner) enum Found {

@@ -5,8 +5,7 @@ use std::{fmt, str::FromStr};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{AzureSettings, ResourceId};
-use crate::units::excerpt;
+use crate::{cloud::azure::model::ResourceId, units::excerpt};
 
 fn refuse<T>(text: &str, expected: &str) -> Result<T, String> {
     Err(format!("`{}` is not {expected}", excerpt(text)))
@@ -65,25 +64,23 @@ impl Reference {
             None => refuse(text, &format!("a name, or an id like /subscriptions/…/{kind}/NAME")),
         }
     }
-}
 
-impl AzureSettings {
-    pub(crate) fn parse_subnet(text: &str) -> Result<Reference, String> {
+    pub(crate) fn parse_subnet(text: &str) -> Result<Self, String> {
         match (resource_id(text, "subnets"), text.split_once('/')) {
-            (Some(id), _) => Ok(Reference::Id(id)),
+            (Some(id), _) => Ok(Self::Id(id)),
             (_, Some((network, subnet))) if is_name(network) && is_name(subnet) => {
-                Ok(Reference::InGroup(format!("{network}/subnets/{subnet}")))
+                Ok(Self::InGroup(format!("{network}/subnets/{subnet}")))
             }
             _ => refuse(text, "NETWORK/SUBNET, or an id like /subscriptions/…/subnets/NAME"),
         }
     }
 
-    pub(crate) fn parse_security_group(text: &str) -> Result<Reference, String> {
-        Reference::parse(text, "networkSecurityGroups")
+    pub(crate) fn parse_security_group(text: &str) -> Result<Self, String> {
+        Self::parse(text, "networkSecurityGroups")
     }
 
-    pub(crate) fn parse_identity(text: &str) -> Result<Reference, String> {
-        Reference::parse(text, "userAssignedIdentities")
+    pub(crate) fn parse_identity(text: &str) -> Result<Self, String> {
+        Self::parse(text, "userAssignedIdentities")
     }
 }
 
@@ -170,6 +167,7 @@ fn not_a_credential(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cloud::azure::AzureSettings;
 
     const GROUP: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/lab";
 
@@ -180,13 +178,13 @@ mod tests {
             let settings = AzureSettings {
                 subscription: "00000000-0000-0000-0000-000000000001".parse().ok(),
                 resource_group: "lab".parse().ok(),
-                subnet: AzureSettings::parse_subnet(text).ok(),
+                subnet: Reference::parse_subnet(text).ok(),
                 ..AzureSettings::default()
             };
             assert_eq!(settings.subnet().ok(), Some(id.clone().into()));
         }
-        assert!(AzureSettings::parse_subnet("nodes").is_err());
-        assert!(AzureSettings::parse_identity(&id).is_err());
+        assert!(Reference::parse_subnet("nodes").is_err());
+        assert!(Reference::parse_identity(&id).is_err());
     }
 
     #[test]

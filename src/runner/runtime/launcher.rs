@@ -1,0 +1,45 @@
+//! The interface that each runtime implements, and what a runtime is told about its task.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    protocol::Job,
+    runner::{
+        files::{AllowedFolders, Entry, Tree},
+        plan::{Plan, Step},
+    },
+};
+
+/// What the executors of one task have in common.
+pub(in crate::runner) struct TaskContext<'a> {
+    pub job: &'a Job,
+    /// The job's own folder.
+    pub folder: &'a Path,
+    pub plan: &'a Plan<'a>,
+    pub tree: &'a Tree,
+    pub allowed: &'a AllowedFolders,
+    /// The private folder that holds the tree.
+    pub scratch: &'a Path,
+    /// Folders of this machine that are mounted in place, each with its path in the container.
+    pub in_place: Vec<(PathBuf, Entry)>,
+}
+
+pub(in crate::runner) trait Launcher {
+    fn command(&mut self, context: &TaskContext<'_>, step: &Step<'_>) -> io::Result<Command>;
+
+    /// The executor's exit code, given the command's. A failure of the runtime is an error.
+    fn exit_code(&mut self, status: i32, stderr: &str) -> io::Result<i32>;
+
+    /// Whether the runtime saw a process of the executor that has just ended run out of memory.
+    fn was_out_of_memory(&self, _context: &TaskContext<'_>) -> bool {
+        false
+    }
+
+    /// Cleans up after every command, however it ended. Afterwards no process of the executor is
+    /// left.
+    fn clear(&mut self, context: &TaskContext<'_>) -> io::Result<()>;
+}
