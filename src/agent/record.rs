@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::devices::CloudDevices;
 use crate::{
-    host::{at, device::Uuid, loop_device, unless_gone, write_whole},
+    host::{at, device::Uuid, loop_device, unless_gone, write_atomically},
     model::{Backing, NodeId, ScratchId, VolumeId, VolumeSpec},
     protocol,
     protocol::{DeviceName, Devices, RunningTask},
@@ -100,7 +100,7 @@ impl Record {
 
     /// The file is not synced, because mounts, swap areas and holds do not survive a reboot either.
     pub(super) fn save(&self, folder: &Path) -> io::Result<()> {
-        write_whole(&folder.join(FILE), &serde_json::to_vec(self)?)
+        write_atomically(&folder.join(FILE), &serde_json::to_vec(self)?)
     }
 
     pub(super) fn remove(folder: &Path) -> io::Result<()> {

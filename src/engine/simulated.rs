@@ -21,7 +21,7 @@ use serde_json::json;
 use super::{Engine, EngineError, Report, Work, attempt_table::AttemptTable};
 use crate::{
     catalog::{Catalog, EngineKind},
-    host::{Locked, write_whole},
+    host::{Locked, write_atomically},
     model::{Attempt, Fact, Launch, NodeId, Outcome, ScratchSpec, Start, TaskScratch, Usable},
     protocol::{Agent, AttemptLog, RunningTask, Usage},
 };
@@ -88,7 +88,7 @@ impl SimulatedEngine {
                 allocation: None,
             })?;
             let place = json!({"node": node.to_string(), "scratch": folder});
-            write_whole(&started, place.to_string().as_bytes())?;
+            write_atomically(&started, place.to_string().as_bytes())?;
         }
         self.attempts.locked().mark_started(attempt);
         Ok(())
@@ -159,7 +159,7 @@ impl Engine for SimulatedEngine {
 
     fn cancel(&self, attempt: Attempt) {
         let outcome = json!(Outcome::Canceled).to_string();
-        if let Err(error) = write_whole(&self.file(attempt, "ended"), outcome.as_bytes()) {
+        if let Err(error) = write_atomically(&self.file(attempt, "ended"), outcome.as_bytes()) {
             tracing::warn!("cannot cancel {}: {error}", attempt.task);
         }
     }

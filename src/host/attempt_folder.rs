@@ -25,7 +25,7 @@ use super::{
     folder,
     journal::{Journal, Page},
     process::Identity,
-    write_whole,
+    write_atomically,
 };
 use crate::model::Attempt;
 
@@ -173,7 +173,7 @@ impl AttemptFolder {
     fn write(&self, page: Page, value: &impl Serialize) -> io::Result<()> {
         match &self.format {
             Format::Journal(open) => open.get().map_or(Ok(()), |it| it.write(page, value)),
-            Format::Files => write_whole(&self.file_of(page), &serde_json::to_vec(value)?),
+            Format::Files => write_atomically(&self.file_of(page), &serde_json::to_vec(value)?),
         }
     }
 

@@ -55,7 +55,7 @@ pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 }
 
 /// Replaces `file` atomically, so that no reader sees a partial write.
-pub(crate) fn write_whole(file: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn write_atomically(file: &Path, content: &[u8]) -> io::Result<()> {
     let draft = file.with_added_extension("draft");
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, file)).map_err(at(file))
 }

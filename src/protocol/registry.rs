@@ -7,7 +7,7 @@ pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_mins(10);
 /// The start of an attempt's note while it waits.
 pub(crate) const WAITING: &str = "waiting for the registry";
 /// No pull may take longer, however steadily it goes.
-pub(crate) const LONGEST_PULL: Duration = Duration::from_hours(6);
+pub(crate) const PULL_TIMEOUT: Duration = Duration::from_hours(6);
 
 /// These phrases are checked first, since a busy token service can also say `unauthorized`.
 const TRANSIENT: [&str; 32] = [

@@ -14,7 +14,7 @@ use super::stop;
 use crate::{
     host::{
         file::{is_disk_full, read_json},
-        write_whole,
+        write_atomically,
     },
     protocol::JobReport,
     tes::OutputLog,
@@ -90,7 +90,7 @@ impl Reporter {
         if self.is_printed {
             writeln!(io::stdout(), "{text}")?;
         }
-        write_whole(&self.file, text.as_bytes())
+        write_atomically(&self.file, text.as_bytes())
     }
 
     /// Saves the report so far. Errors are ignored: lost progress must not fail a task, and

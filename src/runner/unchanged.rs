@@ -13,7 +13,7 @@ use super::{
     files::{PathScope, Tree, join, walk},
     plan::Plan,
 };
-use crate::host::{file::read_json, write_whole};
+use crate::host::{file::read_json, write_atomically};
 
 /// The file of digests. It is beside the tree, where the task cannot reach it.
 const FILE: &str = "inputs.json";
@@ -31,7 +31,7 @@ impl StagedInputs {
         let staged = Self(paths.filter_map(|it| Some((it.clone(), digest(tree, it)?))).collect());
         if let Some(text) = serde_json::to_vec(&staged).ok().filter(|_| !staged.0.is_empty()) {
             // If this write fails, every input counts as changed, which costs only time.
-            let _ = write_whole(&tree.path().with_file_name(FILE), &text);
+            let _ = write_atomically(&tree.path().with_file_name(FILE), &text);
         }
     }
 

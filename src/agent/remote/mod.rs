@@ -23,7 +23,7 @@ use std::{
 use self::{orphan::Contact, relay::Relay, worker::Worker};
 use crate::{
     cloud::Guest,
-    host::{at, unless_gone, write_whole},
+    host::{at, unless_gone, write_atomically},
     protocol::{Devices, node::token},
 };
 
@@ -54,7 +54,7 @@ pub(crate) fn serve_node(options: NodeOptions) -> io::Result<()> {
     let pods_token = match pod_token {
         Some(file) => {
             let takeover = relay::take_over(&server, &file)?;
-            write_whole(&taken_over, b"")?;
+            write_atomically(&taken_over, b"")?;
             tracing::info!("has taken the node over");
             guest = guest.filter(|_| takeover.is_spot);
             Some(takeover.token)
@@ -97,7 +97,7 @@ fn join(server: &Address, state: &Path) -> io::Result<String> {
     let node = token::bearer(&join_token);
     let node = node.ok_or_else(|| at(&join_file)(io::Error::other("it is no join token")))?;
     if !file.exists() {
-        write_whole(&file, token::draw(node)?.as_bytes())?;
+        write_atomically(&file, token::draw(node)?.as_bytes())?;
     }
     let token = fs::read_to_string(&file).map_err(at(&file))?;
     relay::join(server, join_token.trim(), &token)?;

@@ -11,7 +11,7 @@ use super::slurm_node::SlurmNode;
 use crate::{
     agent::{devices::CLOUD_DELIVERY, paths::make_folder, supervisor::Supervisor},
     growth::GrowthSettings,
-    host::{file::read_json, write_whole},
+    host::{file::read_json, write_atomically},
     protocol::{
         Agent, AgentCommand, AgentReply, AgentSettings, CommandEnvelope, CommandResult, Devices,
         node::Message,
@@ -65,7 +65,7 @@ impl Worker {
         match &reply {
             Ok(AgentReply::Measured(measured)) => {
                 let mount = measured.mount.clone().unwrap_or_default();
-                write_whole(&self.state.join(READY), mount.as_os_str().as_bytes())?;
+                write_atomically(&self.state.join(READY), mount.as_os_str().as_bytes())?;
             }
             Ok(_) => {}
             Err(error) => tracing::error!("{error}"),
@@ -75,7 +75,8 @@ impl Worker {
 
     pub(super) fn set_growth(&self, growth: GrowthSettings) {
         let text = serde_json::to_vec(&growth).map_err(io::Error::from);
-        if let Err(error) = text.and_then(|text| write_whole(&self.state.join(GROWTH), &text)) {
+        if let Err(error) = text.and_then(|text| write_atomically(&self.state.join(GROWTH), &text))
+        {
             tracing::warn!("cannot keep the growth settings: {error}");
         }
         self.supervisor.set_growth(growth);

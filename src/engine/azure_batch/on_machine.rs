@@ -15,7 +15,7 @@ use std::{
 use signal_hook::consts::SIGTERM;
 
 use crate::{
-    host::{at, cgroup::Cgroup, file::read_json, keeper, write_whole},
+    host::{at, cgroup::Cgroup, file::read_json, keeper, write_atomically},
     protocol::{Job, JobReport},
 };
 
@@ -46,7 +46,7 @@ pub(crate) fn run_task(folder: &Path) -> io::Result<u8> {
         report.was_out_of_memory |= has_oom_kills;
         let note = |error| format!("a kill for lack of memory cannot be seen here: {error}");
         report.notes.extend(made.err().map(note));
-        write_whole(&file, &serde_json::to_vec(&report)?)?;
+        write_atomically(&file, &serde_json::to_vec(&report)?)?;
     }
     Ok(status as u8)
 }

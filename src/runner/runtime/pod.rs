@@ -22,7 +22,7 @@ use rustix::{
 use super::{Launcher, TaskContext, image, mounts, resources, streams::wait_until};
 use crate::{
     host::{at, cpus, system, tool, unless_gone},
-    protocol::{Job, PodLayout, registry::LONGEST_PULL},
+    protocol::{Job, PodLayout, registry::PULL_TIMEOUT},
     runner::{
         TASK_FOLDER, TREE_FOLDER,
         files::{PathScope, is_missing},
@@ -166,13 +166,13 @@ impl Pod {
             let folder = context.folder.join(PodLayout::step_folder(index));
             let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let mut opened = Err(Errno::NXIO);
-            let has_started = wait_until(LONGEST_PULL, || {
+            let has_started = wait_until(PULL_TIMEOUT, || {
                 opened = rustix::fs::open(folder.join(START_PIPE), flags, Mode::empty());
                 !matches!(opened, Err(Errno::NXIO)) || stop::status().is_some()
             });
             stop::check()?;
             if !has_started {
-                let time = Elapsed(LONGEST_PULL);
+                let time = Elapsed(PULL_TIMEOUT);
                 return Err(io::Error::other(format!(
                     "executors[{index}] had no image after {time}"
                 )));

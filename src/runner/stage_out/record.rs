@@ -19,7 +19,7 @@ use super::{
     undo::{Destinations, Sidecar, is_copy},
 };
 use crate::{
-    host::write_whole,
+    host::write_atomically,
     protocol::{Job, RunnerSettings, Stored, StoredKind},
     runner::{files::PathScope, location::Place, report::SharedReporter, storage::is_marked},
     tes,
@@ -79,7 +79,7 @@ impl<'a> Record<'a> {
             settings,
         });
         // If this file cannot be written, the retry does the clean-up instead.
-        let _ = text.map(|text| write_whole(&unfinished, &text));
+        let _ = text.map(|text| write_atomically(&unfinished, &text));
         let has_upload = Cell::new(false);
         let mut record =
             Self { destinations, reporter, stored, is_in_report, sidecar, has_upload, unfinished };

@@ -2,7 +2,7 @@
 
 import { element, show } from "./dom.js";
 
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 /** A page that is left open takes at most about this share of the server's time for one route. */
 const SHARE = 0.05;
 
@@ -32,7 +32,7 @@ export function keepLive({ place, route, draw, everyMs = 2000, onOutcome }) {
     const began = performance.now();
     const outcome = await ask(wanted, signal);
     if (signal.aborted) return;
-    timer = setTimeout(update, Math.min(PATIENCE_MS, Math.max(everyMs, (performance.now() - began) / SHARE)));
+    timer = setTimeout(update, Math.min(TIMEOUT_MS, Math.max(everyMs, (performance.now() - began) / SHARE)));
     onOutcome?.(outcome !== null);
     // What was last known stays in view while the server is away.
     place.classList.toggle("stale", outcome === null);
@@ -51,7 +51,7 @@ async function ask(route, signal) {
   // Relative to the page, for proxies; but without its user and password, which fetch refuses.
   const url = new URL(`api/v1/${route}`, location.origin + location.pathname);
   try {
-    const reply = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
+    const reply = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) });
     return { ok: reply.ok, body: await reply.json() };
   } catch {
     return null;

@@ -21,7 +21,7 @@ use std::{
 use self::task_folder::TaskSetup;
 use crate::{
     agent::paths::mount_point,
-    host::{Locked, at, file::read_json, machine, unless_gone, write_whole},
+    host::{Locked, at, file::read_json, machine, unless_gone, write_atomically},
     model::Attempt,
     protocol::{
         Agent, AgentError, RunningTask, slurm,
@@ -100,7 +100,7 @@ impl SlurmNode {
         }
         write_program(slurm::HOOK, include_str!("hook.sh"))?;
         write_program(slurm::SLURMD, &declaration::start_script(&declaration, &machine()?)?)?;
-        write_whole(&self.state.join(DECLARATION_FILE), &serde_json::to_vec(&declaration)?)?;
+        write_atomically(&self.state.join(DECLARATION_FILE), &serde_json::to_vec(&declaration)?)?;
         self.watch(declaration);
         Ok(())
     }

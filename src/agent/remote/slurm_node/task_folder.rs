@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    host::{at, attempt_folder::AttemptFolder, file::read_json, folder, write_whole},
+    host::{at, attempt_folder::AttemptFolder, file::read_json, folder, write_atomically},
     model::{Attempt, ScratchId},
     protocol::{
         AttemptLog, Job, JobReport, ScratchAllocation, Usage, node::LONGEST_TEXT, slurm,
@@ -84,8 +84,8 @@ pub(super) fn prepare(
     for folder in [own.path(), setup.temp(), images.as_path()] {
         chown(folder, Some(user), None).map_err(at(folder))?;
     }
-    write_whole(&Job::file(own.path()), &serde_json::to_vec(job)?)?;
-    write_whole(&own.path().join(SETUP_FILE), &serde_json::to_vec(&setup)?)
+    write_atomically(&Job::file(own.path()), &serde_json::to_vec(job)?)?;
+    write_atomically(&own.path().join(SETUP_FILE), &serde_json::to_vec(&setup)?)
 }
 
 pub(super) fn claims() -> Vec<Claim> {

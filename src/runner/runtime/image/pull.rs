@@ -9,7 +9,7 @@ use rustix::process::Pid;
 
 use crate::{
     host::process::{ProcessTable, io_counter},
-    protocol::registry::{LONGEST_PULL, PullFailure, RETRY_TIMEOUT, WAITING},
+    protocol::registry::{PULL_TIMEOUT, PullFailure, RETRY_TIMEOUT, WAITING},
     runner::{
         report::Reporter,
         runtime::{
@@ -56,8 +56,8 @@ pub(in crate::runner::runtime) fn pull(
                 earlier.map(describe).into_iter().for_each(|note| reporter.note(note));
                 return Ok(());
             }
-            Finished::Aborted if tried_at.elapsed() >= LONGEST_PULL => {
-                return Err(format!("its pull took over {}", Elapsed(LONGEST_PULL)));
+            Finished::Aborted if tried_at.elapsed() >= PULL_TIMEOUT => {
+                return Err(format!("its pull took over {}", Elapsed(PULL_TIMEOUT)));
             }
             Finished::Aborted => {
                 let cause = format!("nothing arrived for {}", Elapsed(retries.stall_timeout()));
@@ -159,7 +159,7 @@ impl Progress {
         // A kernel without I/O accounting gives 0, which must not count as a stall.
         let is_further = count == 0 || count.abs_diff(self.last.0) >= MIN_PROGRESS_BYTES;
         self.last = if is_further { (count, 0) } else { (self.last.0, self.last.1 + 1) };
-        MEASURE_EVERY * self.last.1 >= self.stall_timeout || self.began.elapsed() >= LONGEST_PULL
+        MEASURE_EVERY * self.last.1 >= self.stall_timeout || self.began.elapsed() >= PULL_TIMEOUT
     }
 }
 
