@@ -24,6 +24,7 @@ mod amounts;
 mod cost;
 mod fleet;
 mod task;
+mod task_name;
 
 pub(crate) use amounts::{Money, Seconds, Size};
 pub(crate) use cost::{Cost, CostQuery, CostRow, Grouping, Spend};
@@ -33,8 +34,9 @@ pub(crate) use fleet::{
 };
 pub(crate) use task::{
     Attach, AttemptLogs, AttemptStory, Cancel, Canceled, Grow, Logs, Output, Scratch, Story, Task,
-    TaskName, TaskPage, TaskQuery, TaskRequest,
+    TaskPage, TaskQuery, TaskRequest,
 };
+pub(crate) use task_name::TaskName;
 
 pub(crate) use crate::model::Buying;
 

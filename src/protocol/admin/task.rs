@@ -36,12 +36,6 @@ pub(crate) struct TaskPage {
     pub next_page_token: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub(crate) struct TaskName {
-    pub id: String,
-    pub name: String,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Task {
     pub id: String,
