@@ -1,14 +1,12 @@
 //! Who may do what: an agent's proof of its node, and the permissions that the server needs.
 
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus},
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-};
-use kube::api::{ListParams, PostParams};
+use k8s_openapi::api::authentication::v1::TokenReviewStatus;
+use kube::api::ListParams;
+use serde_json::json;
 
 use super::{
-    cluster::{CallError, Cluster},
+    cluster::{CallError, Cluster, create},
+    objects::{DaemonSet, SelfSubjectAccessReview, TokenReview},
     settings::KubernetesSettings,
     shared::Shared,
 };
@@ -45,13 +43,13 @@ impl Shared {
         let turn = self.reviews.try_acquire();
         let _turn =
             turn.map_err(|_| EngineError("too many tokens are being reviewed".to_owned()))?;
-        let spec = TokenReviewSpec {
-            token: Some(token.to_owned()),
-            audiences: Some(vec![AUDIENCE.to_owned()]),
-        };
-        let (reviews, review) =
-            (self.cluster.all(), TokenReview { spec, ..TokenReview::default() });
-        let review = self.cluster.call(reviews.create(&PostParams::default(), &review))?;
+        let review = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenReview",
+            "metadata": {},
+            "spec": {"token": token, "audiences": [AUDIENCE]},
+        });
+        let review = self.cluster.call(create(self.cluster.all::<TokenReview>(), &review))?;
         let (namespace, account) =
             (&self.config.namespace, &self.config.setup.settings.agent_account);
         let name =
@@ -140,14 +138,19 @@ fn may(
     namespace: &str,
 ) -> Result<bool, CallError> {
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let [verb, group, resource, subresource, namespace] =
-        [verb, group, resource, subresource, namespace].map(|text| Some(text.to_owned()));
-    let attributes =
-        ResourceAttributes { verb, group, resource, subresource, namespace, ..Default::default() };
-    let spec =
-        SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-    let (reviews, review) = (cluster.all(), SelfSubjectAccessReview { spec, ..Default::default() });
-    let review = cluster.call(reviews.create(&PostParams::default(), &review))?;
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "metadata": {},
+        "spec": {"resourceAttributes": {
+            "verb": verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+            "namespace": namespace,
+        }},
+    });
+    let review = cluster.call(create(cluster.all::<SelfSubjectAccessReview>(), &review))?;
     Ok(review.status.is_some_and(|status| status.allowed))
 }
 

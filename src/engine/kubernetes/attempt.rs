@@ -10,14 +10,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::{batch::v1::Job as BatchJob, core::v1::Secret};
-use kube::api::PostParams;
+use serde_json::Value;
 
 use super::{
-    cluster::{CallError, RETRY},
+    cluster::{CallError, RETRY, create},
     handle::{Handle, Observation, OwnPod},
     manifest,
     manifest::Placement,
+    objects::{BatchJob, Secret},
     progress,
     progress::{End, Progress},
     shared::Shared,
@@ -167,13 +167,13 @@ impl AttemptContext<'_> {
     }
 
     fn submit(&self) -> Result<(), Outcome> {
-        let (cluster, options) = (&self.shared.cluster, PostParams::default());
+        let cluster = &self.shared.cluster;
         let document = manifest::document(self.job).map_err(Outcome::NotStarted)?;
         let job = match self.find_job()? {
             Some(job) => job,
             None => {
                 let (manifest, jobs) = (self.prepare()?, self.shared.jobs());
-                self.call_with_retries(|| match cluster.call(jobs.create(&options, &manifest)) {
+                self.call_with_retries(|| match cluster.call(create(jobs.clone(), &manifest)) {
                     Err(error) if error.code == CallError::CONFLICT => {
                         cluster.call(jobs.get(self.handle.job()))
                     }
@@ -183,13 +183,13 @@ impl AttemptContext<'_> {
         };
         let secrets = cluster.api::<Secret>(&self.shared.config.namespace);
         let secret = manifest::secret(&job, document);
-        self.call_with_retries(|| match cluster.call(secrets.create(&options, &secret)) {
+        self.call_with_retries(|| match cluster.call(create(secrets.clone(), &secret)) {
             Err(error) if error.code != CallError::CONFLICT => Err(error),
             _ => Ok(()),
         })
     }
 
-    fn prepare(&self) -> Result<BatchJob, Outcome> {
+    fn prepare(&self) -> Result<Value, Outcome> {
         let Self { shared, start, job, .. } = self;
         self.handle.observe();
         self.check_not_stopped()?;
@@ -332,7 +332,7 @@ impl AttemptContext<'_> {
                 container,
                 if is_final { WIND_DOWN_TIMEOUT } else { LIVE_LIMIT },
             ) {
-                Ok(words) => return words,
+                Ok(report_and_errors) => return report_and_errors,
                 Err(_) if is_final && Instant::now() < deadline => thread::sleep(RETRY),
                 Err(error) => {
                     let note =

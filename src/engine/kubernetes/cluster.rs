@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, fmt::Debug, future::pending, pin::pin, thread, 
 use futures_util::TryStreamExt;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
+    api::PostParams,
     config::KubeConfigOptions,
+    core::Request,
     runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::runtime::{Builder, Handle};
 
 use super::snapshot::Watched;
@@ -110,6 +113,20 @@ impl Cluster {
     pub(super) fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
+}
+
+/// Creates an object from its JSON. `Api::create` would send a `K`, which has only the fields that
+/// the engine reads.
+pub(super) async fn create<K: Resource + DeserializeOwned>(
+    api: Api<K>,
+    object: &Value,
+) -> kube::Result<K> {
+    let body = object.to_string().into_bytes();
+    let request = Request::new(api.resource_url()).create(&PostParams::default(), body);
+    let mut request = request.map_err(kube::Error::BuildRequest)?;
+    // The client names the request's tracing span after this.
+    request.extensions_mut().insert("create");
+    api.into_client().request(request).await
 }
 
 pub(super) async fn with_default_timeout<T>(

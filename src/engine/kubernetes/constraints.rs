@@ -1,9 +1,10 @@
 //! Which nodes a pod will go on, judged before any is bought.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, PodSpec};
+use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 
 use super::{
     demand::is_sidecar,
+    objects::PodSpec,
     settings::{
         ARCH_LABEL, GPU_MODEL_LABEL, HOST_LABEL, Labels, MARKET_LABEL, TYPE_LABEL, Taint,
         label_value,
@@ -42,14 +43,12 @@ pub(super) fn unmodelled(demand: &str) -> String {
 fn is_alone(pod: &PodSpec) -> Result<bool, String> {
     let affinity = pod.affinity.as_ref();
     let together = affinity.and_then(|it| it.pod_affinity.as_ref());
-    let together =
-        together.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let together = together.and_then(|it| it.required.as_ref());
     if together.is_some_and(|terms| !terms.is_empty()) {
         return Err(unmodelled("the company of other pods (podAffinity)"));
     }
     let apart = affinity.and_then(|it| it.pod_anti_affinity.as_ref());
-    let apart =
-        apart.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let apart = apart.and_then(|it| it.required.as_ref());
     let spread = pod.topology_spread_constraints.iter().flatten();
     let spread = spread.filter(|it| it.when_unsatisfiable == "DoNotSchedule");
     let apart = apart.into_iter().flatten().map(|term| &term.topology_key);
@@ -70,8 +69,7 @@ fn alternatives(pod: &PodSpec, known: &Known<'_>) -> Result<Vec<Vec<Rule>>, Stri
     });
     let common = rules(&selected.collect::<Vec<_>>(), known)?;
     let required = pod.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
-    let required =
-        required.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let required = required.and_then(|it| it.required.as_ref());
     let Some(required) = required else { return Ok(simplified(vec![common])) };
     let (mut any_of, mut obstacle) = (Vec::new(), "its node affinity matches no node".to_owned());
     for term in &required.node_selector_terms {

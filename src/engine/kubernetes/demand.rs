@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{
-    api::core::v1::{Container, PodSpec, ResourceRequirements},
-    apimachinery::pkg::api::resource::Quantity,
-};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 
+use super::objects::{Container, PodSpec, ResourceRequirements};
 use crate::units::{Bytes, Gpus, Millicores};
 
 pub(super) const CPU: &str = "cpu";

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, thread, time::Duration};
 
-use k8s_openapi::api::{batch::v1::Job as BatchJob, core::v1::Pod};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, LogParams},
@@ -10,7 +9,9 @@ use kube::{
 
 use super::{
     cluster::{CallError, RETRY, with_timeout},
-    manifest, progress,
+    manifest,
+    objects::{BatchJob, Pod},
+    progress,
     shared::Shared,
 };
 use crate::{host::Locked, protocol::JobReport};

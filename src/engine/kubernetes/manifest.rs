@@ -6,17 +6,14 @@
 
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::{
-    ByteString,
-    api::{batch::v1::Job as BatchJob, core::v1::Secret},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::ByteString;
 use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{
     config::EngineConfig,
     demand::{CPU, DISK, GPU, MEMORY},
+    objects::BatchJob,
     settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL, Taint},
 };
 use crate::{
@@ -52,17 +49,17 @@ pub(super) fn document(job: &Job) -> Result<Vec<u8>, String> {
 }
 
 /// The Job owns the Secret, so they are deleted together.
-pub(super) fn secret(owner: &BatchJob, document: Vec<u8>) -> Secret {
-    Secret {
-        metadata: ObjectMeta {
-            name: owner.metadata.name.clone(),
-            owner_references: Some(owner.owner_ref(&()).into_iter().collect()),
-            ..ObjectMeta::default()
+pub(super) fn secret(owner: &BatchJob, document: Vec<u8>) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": owner.metadata.name,
+            "ownerReferences": owner.owner_ref(&()).as_slice(),
         },
-        immutable: Some(true),
-        data: Some([(DOCUMENT.to_owned(), ByteString(document))].into()),
-        ..Secret::default()
-    }
+        "immutable": true,
+        "data": {DOCUMENT: ByteString(document)},
+    })
 }
 
 /// Where an attempt runs.
@@ -78,7 +75,7 @@ pub(super) fn job(
     job: &Job,
     placement: &Placement<'_>,
     config: &EngineConfig,
-) -> Result<BatchJob, String> {
+) -> Result<Value, String> {
     let image = config.setup.settings.image.as_ref();
     let image = image.ok_or("engine.kubernetes.image is not set; set it to snugfit's own image")?;
     let (layout, request) = ((config.setup.layout_of)(job)?, &start.request);
@@ -136,10 +133,9 @@ pub(super) fn job(
     let taints = config.setup.settings.taints.iter().map(Taint::key).chain([STARTING_TAINT]);
     let tolerations: Vec<_> = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
     let pinned = json!({"key": "metadata.name", "operator": "In", "values": [placement.node_name]});
-    let pod = json!({
+    let mut pod = json!({
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": GRACE_SECONDS,
-        "serviceAccountName": config.setup.settings.task_account,
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
@@ -150,13 +146,15 @@ pub(super) fn job(
         "initContainers": [runner(STAGE_IN, "pod-in")],
         "containers": std::iter::once(main).chain(executors).collect::<Vec<_>>(),
     });
-    let manifest = json!({
+    if let Some(account) = &config.setup.settings.task_account {
+        pod["serviceAccountName"] = json!(account);
+    }
+    Ok(json!({
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": name, "labels": labels},
         "spec": {"backoffLimit": 0, "template": {"metadata": {"labels": labels}, "spec": pod}},
-    });
-    serde_json::from_value(manifest).map_err(|error| error.to_string())
+    }))
 }
 
 /// An executor's container. Its command and variables are left out, since anyone who may list pods
@@ -189,12 +187,15 @@ fn executor(index: usize, layout: &PodLayout, start: &Start, allowed: &[PathBuf]
     if request.gpus > Gpus::ZERO {
         limits[GPU] = json!(request.gpus.as_f64().ceil().to_string());
     }
-    json!({
+    let mut container = json!({
         "name": format!("executor-{index}"),
         "image": image,
         "command": PodLayout::WAITER,
-        "workingDir": workdir,
         "resources": {"requests": {CPU: "0", MEMORY: "0"}, "limits": limits},
         "volumeMounts": mounts,
-    })
+    });
+    if let Some(workdir) = workdir {
+        container["workingDir"] = json!(workdir);
+    }
+    container
 }

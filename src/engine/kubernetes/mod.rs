@@ -12,6 +12,7 @@ mod jobs;
 mod lag;
 mod manifest;
 mod nodes;
+mod objects;
 mod origin;
 mod pod;
 mod progress;

@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 
 use super::{
     cluster::{CallError, POLL, with_default_timeout},
+    objects::{Node, Pod},
     pod::SeenPod,
     shared::{Admitted, Phase, Shared, State},
     snapshot::{ClusterSnapshot, SeenNode},

@@ -1,10 +1,12 @@
 //! The step and the workflow that a pod belongs to, inferred from how workflow engines submit.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
-use super::settings::JOB_LABEL;
+use super::{
+    objects::{Container, Pod},
+    settings::JOB_LABEL,
+};
 use crate::task::kind_of;
 
 const KIND_LABELS: [&str; 2] = ["snugfit/kind", "nextflow.io/processName"];

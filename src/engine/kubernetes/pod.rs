@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    api::core::v1::{Pod, PodCondition, PodSpec, PodStatus, Toleration},
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::Toleration, jiff::Timestamp};
 use kube::{ResourceExt, core::SelectorExt};
 
 use super::{
@@ -13,6 +10,7 @@ use super::{
     constraints,
     constraints::{Known, sole_value, unmodelled},
     demand::Amounts,
+    objects::{Condition, Pod, PodSpec, PodStatus},
     origin,
     settings::{JOB_LABEL, NODE_LABEL, STORE_LABEL},
 };
@@ -179,7 +177,7 @@ fn request(amounts: &Amounts, disk: Bytes, direct: Direct) -> Request {
 /// The scheduler's reason for refusing a pod. A pod for which others are being preempted has its
 /// node already.
 fn unschedulable(status: &PodStatus) -> Option<Arc<str>> {
-    let is_refusal = |it: &&PodCondition| {
+    let is_refusal = |it: &&Condition| {
         it.type_ == "PodScheduled"
             && it.status == "False"
             && it.reason.as_deref() == Some("Unschedulable")

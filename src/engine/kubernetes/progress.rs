@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
-
 use super::{
     manifest::{RUNNER, STAGE_IN},
+    objects::{ContainerStateTerminated, ContainerStatus, PodStatus},
     pod::{Role, SeenPod},
 };
 use crate::{

@@ -8,15 +8,14 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::core::v1::{Event, EventSource, Node, ObjectReference, Pod, Toleration},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
-    jiff::Timestamp,
+    api::core::v1::Toleration, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
 };
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use serde_json::json;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
 
 use super::{
-    cluster::{CallError, RETRY, with_default_timeout},
+    cluster::{CallError, RETRY, create, with_default_timeout},
+    objects::{Event, Node, Pod},
     pod::{Role, SeenPod},
     settings::STARTING_TAINT,
     shared::{Shared, State, Steering},
@@ -210,9 +209,7 @@ impl Shared {
             if shared.snapshot.locked().pods.objects.get(&key).is_none_or(|it| it.node.is_some()) {
                 return;
             }
-            if let Err(error) =
-                with_default_timeout(events.create(&PostParams::default(), &event)).await
-            {
+            if let Err(error) = with_default_timeout(create(events, &event)).await {
                 tracing::warn!("cannot put an Event on the pod {name}: {error}");
                 if !error.is_refusal() {
                     let retry_at = Instant::now() + EVENT_RETRY;
@@ -223,33 +220,30 @@ impl Shared {
     }
 }
 
-fn event(pod: &SeenPod, Explanation { status, text }: &Explanation) -> Event {
+fn event(pod: &SeenPod, Explanation { status, text }: &Explanation) -> Value {
     let (kind, reason) = match status {
         PendingStatus::Coming => ("Normal", "NodeComing"),
         PendingStatus::Waiting => ("Normal", "WaitingForNode"),
         PendingStatus::Refused => ("Warning", "NoNodeFits"),
     };
-    let now = Some(Time(Timestamp::now()));
-    Event {
-        metadata: ObjectMeta {
-            generate_name: Some("snugfit-".to_owned()),
-            ..ObjectMeta::default()
+    let now = Time(Timestamp::now());
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": "snugfit-"},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": &*pod.uid,
         },
-        involved_object: ObjectReference {
-            api_version: Some("v1".to_owned()),
-            kind: Some("Pod".to_owned()),
-            namespace: Some(pod.namespace.clone()),
-            name: Some(pod.name.clone()),
-            uid: Some(pod.uid.to_string()),
-            ..ObjectReference::default()
-        },
-        type_: Some(kind.to_owned()),
-        reason: Some(reason.to_owned()),
-        message: Some(text.to_string()),
-        source: Some(EventSource { component: Some("snugfit".to_owned()), host: None }),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        count: Some(1),
-        ..Event::default()
-    }
+        "type": kind,
+        "reason": reason,
+        "message": text.to_string(),
+        "source": {"component": "snugfit"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    })
 }

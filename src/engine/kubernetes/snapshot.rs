@@ -5,13 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{
-    api::{
-        apps::v1::DaemonSet,
-        core::v1::{Node, PodSpec, Taint},
-    },
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::Taint, jiff::Timestamp};
 use kube::ResourceExt;
 
 use super::{
@@ -19,6 +13,7 @@ use super::{
     constraints,
     constraints::Known,
     demand::Amounts,
+    objects::{DaemonSet, Node, PodSpec},
     pod::{Role, SeenPod},
     settings::{ARCH_LABEL, Labels, MARKET_LABEL, NODE_LABEL},
 };

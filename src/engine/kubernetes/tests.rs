@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::PodSpec;
 use kube::core::SelectorExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -8,7 +7,9 @@ use serde_json::{Value, json};
 use super::{
     config::{EngineConfig, Setup},
     demand::Amounts,
-    manifest, origin,
+    manifest,
+    objects::{BatchJob, DaemonSet, Pod, PodSpec},
+    origin,
     pod::SeenPod,
     progress,
     progress::{End, Progress},
@@ -326,11 +327,76 @@ fn a_jobs_manifest_holds_none_of_the_tasks_secrets_and_no_privilege() {
     let text = serde_json::to_string(&manifest).unwrap();
     assert!(text.contains("snugfit-t3-abc-2") && text.contains("task/root/in/a"), "{text}");
     assert!(["hush", "privileged", "hostPath"].iter().all(|word| !text.contains(word)), "{text}");
-    let asked = Amounts::of_pod(&manifest.spec.unwrap().template.spec.unwrap());
+    assert!(!text.contains(":null"), "{text}");
+    let asked = Amounts::of_pod(&read(manifest["spec"]["template"]["spec"].clone()));
     assert_eq!(Request::new(asked.cpus(), asked.memory(), asked.disk()), start.request);
+
+    let mut with_account = config();
+    with_account.setup.settings.task_account = Some("tasks".to_owned());
+    job.document.executors[0].workdir = Some("/in".into());
+    let manifest = manifest::job(&start, &job, &placement, &with_account).unwrap();
+    let pod = &manifest["spec"]["template"]["spec"];
+    assert_eq!(pod["serviceAccountName"], "tasks");
+    assert_eq!(pod["containers"][1]["workingDir"], "/in");
 
     job.document.executors[0].command.push("x".repeat(1 << 20));
     assert!(manifest::document(&job).unwrap_err().contains("a Kubernetes Secret holds 1 MiB"));
+}
+
+#[test]
+fn a_secret_is_owned_by_its_job_and_holds_the_document_in_base64() {
+    let job: BatchJob = read(json!({"metadata": {"name": "j", "uid": "u"}}));
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "u"});
+    let expected = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "j", "ownerReferences": [owner]},
+        "immutable": true,
+        "data": {"job.json": "e30="},
+    });
+    assert_eq!(manifest::secret(&job, b"{}".to_vec()), expected);
+}
+
+#[test]
+fn null_missing_and_unknown_fields_do_not_keep_an_object_from_being_read() {
+    let ended = json!({"name": null, "state": {"running": null, "terminated": {"exitCode": null}}});
+    let pod: Pod = read(json!({
+        "metadata": null,
+        "spec": {"containers": null, "volumes": 1, "topologySpreadConstraints": [{}]},
+        "status": {"conditions": [{"type": null}], "containerStatuses": [ended]},
+    }));
+    assert!(pod.spec.unwrap().containers.is_empty());
+    let state = pod.status.unwrap().container_statuses.unwrap().remove(0).state.unwrap();
+    assert!(state.running.is_none());
+    assert_eq!(state.terminated.unwrap().exit_code, 0);
+    let daemon_set: DaemonSet = read(json!({"spec": {"template": null}}));
+    assert!(daemon_set.spec.unwrap().template.spec.is_none());
+}
+
+#[test]
+fn a_pod_that_must_be_spread_over_hosts_gets_a_node_to_itself() {
+    let is_alone = |action: &str| {
+        let spread = json!({"topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": action});
+        pending(json!({"topologySpreadConstraints": [spread]}), &config()).request.is_alone()
+    };
+    assert_eq!(["DoNotSchedule", "ScheduleAnyway"].map(is_alone), [true, false]);
+}
+
+#[test]
+fn a_failed_pod_shows_its_exit_status_and_how_long_it_ran() {
+    let ended = json!({"terminated": {"exitCode": 3, "finishedAt": "2001-01-01T00:01:00Z"}});
+    let pod = json!({"status": {
+        "phase": "Failed",
+        "startTime": "2001-01-01T00:00:00Z",
+        "containerStatuses": [{"state": ended}],
+    }});
+    let task = SeenPod::new(read(pod), &config()).as_task(Some(NodeId(1))).unwrap();
+    assert_eq!(task.sighting, Sighting::Over(Some(3), Some(Duration::from_mins(1))));
+}
+
+#[test]
+fn a_container_is_running_even_if_its_state_has_no_details() {
+    assert_eq!(progress(&[("runner", json!({"running": {}}))], None), Progress::Running("runner"));
 }
 
 /// The progress of a TES task's pod, given its containers' states and an eviction's message.

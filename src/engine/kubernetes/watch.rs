@@ -2,15 +2,12 @@
 
 use std::{collections::BTreeMap, io, sync::Arc, thread, time::Instant};
 
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    core::v1::{Node, Pod},
-};
 use kube::runtime::watcher;
 
 use super::{
     cluster::{POLL, Updater, watch},
     handle::{Observation, OwnPod},
+    objects::{DaemonSet, Node, Pod},
     pod::SeenPod,
     progress::progress,
     shared::{Shared, State},
