@@ -16,9 +16,8 @@ pub(crate) struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum RecordKind {
-    /// The single record of all that has no key of its own.
-    #[strum(serialize = "fleet")]
-    Header,
+    /// The ledger's header: one record of all the values that have no key.
+    Fleet,
     Kind,
     Task,
     Node,

@@ -84,7 +84,7 @@ impl Ledger {
     fn put(&mut self, kind: RecordKind, key: &str, record: &str) -> Result<(), Box<dyn Error>> {
         use serde_json::from_str as read;
         match kind {
-            RecordKind::Header => self.put_header(read(record)?),
+            RecordKind::Fleet => self.put_header(read(record)?),
             RecordKind::Kind => self.history.kinds.restore(key.parse()?, read(record)?),
             RecordKind::Task => self.tasks.by_id.insert(key.parse()?, read(record)?),
             RecordKind::Node => self.fleet.nodes.insert(key.parse()?, read(record)?),
@@ -117,7 +117,7 @@ impl State {
         self.fleet.take_entries(&mut entries);
         // The header's values change only along with some other record.
         if !entries.is_empty() {
-            entries.push(Entry::new(RecordKind::Header, "", Some(header(self))));
+            entries.push(Entry::new(RecordKind::Fleet, "", Some(header(self))));
         }
         entries
     }

@@ -1,4 +1,4 @@
-//! Why a task waits or has failed. This is the one place where those reasons are put into words.
+//! Why a task waits or has failed. Each reason is data, and is put into words here.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -113,16 +113,29 @@ pub(super) enum Failure {
     NoVolume { size: Bytes, error: CloudError },
     #[error(
         "the scheduler left it pending for {} beside each of {nodes} new nodes with room for it, \
-         so no more are bought; {because}",
+         so no more are bought; {said}",
         Elapsed(*.waited)
     )]
-    NotScheduled { waited: Duration, nodes: u32, because: String },
+    NotScheduled { waited: Duration, nodes: u32, said: SchedulerReason },
     /// The cloud called several launches for the task invalid. This is the latest refusal.
     #[error("{0}")]
     LaunchesRefused(String),
     /// The engine or the runner ended the task, and gave this reason.
     #[error("{0}")]
     Aborted(String),
+}
+
+/// What a scheduler gave as its reason for leaving a task pending.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct SchedulerReason(pub Option<String>);
+
+impl fmt::Display for SchedulerReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(reason) => write!(f, "it says: {reason}"),
+            None => write!(f, "it gave no reason"),
+        }
+    }
 }
 
 /// The memory or disk that an attempt ran out of.

@@ -1,7 +1,10 @@
 //! What to buy, where to place and what to let go.
 //!
-//! These functions own nothing and change nothing. They read the state, and return decisions that
-//! `step` applies. Costs are in dollars an hour times seconds.
+//! These functions own nothing. They read the state, and return decisions that `step` applies.
+//! Costs are in dollars an hour times seconds.
+//!
+//! Reading a run time or a lifetime fills a cache that lasts for a while, so it can affect later
+//! decisions. For runs to be repeatable, only a step may read those two.
 
 pub(super) mod allowance;
 pub(super) mod buy;

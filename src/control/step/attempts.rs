@@ -90,7 +90,7 @@ fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Place
         Outcome::TimedOut => {
             fail(state, task, Failure::TimedOut(state.tasks[task].request.time_limit))
         }
-        Outcome::NotStarted(_) if state.tasks.undo_learned_disk(task) => {
+        Outcome::NotStarted(_) if state.tasks.undo_learned_disk(task, state.now()) => {
             state.tasks.enqueue(task, state.now());
         }
         Outcome::NotStarted(reason) => fail(state, task, Failure::NotStarted(reason)),
@@ -154,7 +154,7 @@ fn retry_elsewhere(state: &mut State, task: TaskId, node: NodeId) {
 }
 
 fn retry_start(state: &mut State, task: TaskId, node: NodeId, reason: String) {
-    state.tasks.undo_learned_disk(task);
+    state.tasks.undo_learned_disk(task, state.now());
     state.tasks.count_loss(task);
     let tries = state.tasks[task].losses;
     if tries >= MOST_LOSSES {
@@ -188,7 +188,7 @@ pub(super) fn on_start_deferred(state: &mut State, task: TaskId, reason: &str) {
 
 /// Notes that the cloud called a launch for this task invalid.
 pub(super) fn on_launch_refused(state: &mut State, task: TaskId, message: &str) {
-    if state.tasks.undo_learned_disk(task) {
+    if state.tasks.undo_learned_disk(task, state.now()) {
         return;
     }
     state.tasks.count_refusal(task);

@@ -6,12 +6,12 @@ use super::{
     attempts::{self, fail},
     intake::end_as_unfit,
     nodes::CATCH_UP_TIME,
-    placement::{occupy, on_started, requeue, vacate},
+    placement::{on_started, requeue, vacate},
 };
 use crate::{
     control::{
         fleet::NodePhase,
-        reason::Failure,
+        reason::{Failure, SchedulerReason},
         state::State,
         tasks::{Placement, Stage, Whereabouts},
     },
@@ -91,14 +91,13 @@ fn on_passed_over(state: &mut State, task: TaskId, node: NodeId, reason: Option<
     take_back(state, task);
     state.tasks.count_passed_over(task, launched_at);
     let (nodes, waited) = (state.tasks[task].passed_over, state.settings.placement_deadline);
-    let because =
-        reason.map_or_else(|| "it gave no reason".to_owned(), |it| format!("it says: {it}"));
+    let said = SchedulerReason(reason.map(str::to_owned));
     if nodes >= MOST_PASSED_OVER {
-        return fail(state, task, Failure::NotScheduled { waited, nodes, because });
+        return fail(state, task, Failure::NotScheduled { waited, nodes, said });
     }
     let message = format!(
         "the scheduler left it pending for {} (scale.placement_deadline) beside {node}, \
-         which has room for it; {because}",
+         which has room for it; {said}",
         Elapsed(waited)
     );
     state.effects.report(EventKind::TaskWaiting, Some(node), Some(task), message);
@@ -178,11 +177,10 @@ fn place_as_seen(state: &mut State, task: TaskId, id: NodeId) {
         }
     }
     let (takes, stage) = (needs.at_most(&free(state)), Stage::Starting);
-    occupy(
-        state,
-        task,
-        Placement { node: id, takes, own_scratch: None, stage, is_canceled: false },
-    );
+    state
+        .tasks
+        .place(task, Placement { node: id, takes, own_scratch: None, stage, is_canceled: false });
+    state.fleet.add_task(id, task, &takes);
     state.tasks.begin_attempt(task);
     on_started(state, task);
 }

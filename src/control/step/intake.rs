@@ -53,10 +53,13 @@ pub(super) fn waits_for_settings(state: &mut State, task: TaskId, request: &Requ
 
 /// Empties a queue whose `request` can never run.
 pub(super) fn on_unfit(state: &mut State, queue: QueueId, request: &Request, reason: &Arc<str>) {
-    for task in state.tasks.pop_all(queue, state.now()) {
-        if state.tasks.undo_learned_disk(task) {
-            state.tasks.enqueue(task, state.now());
-        } else if waits_for_settings(state, task, request) {
+    let queued = state.tasks.queue(queue).into_iter().flat_map(|queue| queue.positions());
+    for (_, task) in queued.collect::<Vec<_>>() {
+        // With its default disk, the task is in another queue, and may fit.
+        if state.tasks.undo_learned_disk(task, state.now()) {
+            continue;
+        }
+        if waits_for_settings(state, task, request) {
             state.tasks.rule_out(task, reason, &mut state.effects);
         } else {
             end_as_unfit(state, task, reason);

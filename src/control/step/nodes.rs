@@ -55,7 +55,7 @@ fn note_refusal(state: &mut State, id: NodeId, error: &CloudError) {
     let tasks = state.fleet.tasks_on(id);
     // A quota that is not one of cpus may be one of disk.
     if let CloudError::Quota { cpus: None, .. } = error {
-        tasks.iter().for_each(|&task| _ = state.tasks.undo_learned_disk(task));
+        tasks.iter().for_each(|&task| _ = state.tasks.undo_learned_disk(task, state.now()));
     }
     let Some(node) = state.fleet.node(id) else { return };
     let (offer, market, now) = (node.offer, node.launch.market, state.now());

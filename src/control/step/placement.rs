@@ -15,29 +15,21 @@ pub(super) fn assign(state: &mut State, Assignment { queue, count, node, seat }:
     let Some((offer, phase)) = state.fleet.node(node).map(|it| (it.offer, it.phase)) else {
         return;
     };
-    let takes = Room { attachments: 0, ..seat.takes };
-    for task in state.tasks.pop_for_placement(queue, count, state.now()) {
-        let offer = state.market.offer(offer);
-        let own_scratch =
-            seat.own_volume.map(|size| state.fleet.plan_own_scratch(node, offer, size));
-        let stage = Stage::AwaitingNode;
-        occupy(state, task, Placement { node, takes, own_scratch, stage, is_canceled: false });
+    let (takes, stage) = (Room { attachments: 0, ..seat.takes }, Stage::AwaitingNode);
+    let placement = Placement { node, takes, own_scratch: None, stage, is_canceled: false };
+    for task in state.tasks.place_from_queue(queue, count, placement, state.now()) {
+        if let Some(size) = seat.own_volume {
+            let scratch = state.fleet.plan_own_scratch(node, state.market.offer(offer), size);
+            state.tasks.set_own_scratch(task, scratch);
+        }
+        if state.fleet.node(node).is_some_and(|node| node.tasks.is_empty()) {
+            state.history.note_demand(offer, state.effects.now());
+        }
+        state.fleet.add_task(node, task, &takes);
         if phase == NodePhase::Joined {
             advance(state, task);
         }
     }
-}
-
-pub(super) fn occupy(state: &mut State, task: TaskId, placement: Placement) {
-    // A direct task that takes the room that was kept for it is no new demand.
-    if let Some(node) = state.fleet.node(placement.node)
-        && node.tasks.is_empty()
-        && placement.stage == Stage::AwaitingNode
-    {
-        state.history.note_demand(node.offer, state.effects.now());
-    }
-    state.tasks.place(task, placement);
-    state.fleet.add_task(placement.node, task, &placement.takes);
 }
 
 /// Takes a task whose node is ready to its next stage: its own volume, and then its start.
@@ -84,10 +76,9 @@ pub(super) fn on_started(state: &mut State, task: TaskId) {
     }
 }
 
-/// Frees a task's room. The caller must then say what becomes of the task.
+/// Frees a task's room on its node, before the task is requeued or ended.
 pub(super) fn unplace(state: &mut State, task: TaskId) -> Option<Placement> {
     let placement @ Placement { node, takes, own_scratch, .. } = state.tasks.placement(task)?;
-    state.tasks.forget_deferral(task);
     state
         .fleet
         .remove_task(node, task, &takes, own_scratch, &mut state.effects)

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     control::reason::Resource,
-    model::{Attempt, AttemptSummary, NodeId, TaskId},
+    model::{Attempt, AttemptSummary, NodeId, ScratchSpec, TaskId},
     plan::Room,
     task::Request,
     units::Bytes,
@@ -31,9 +31,12 @@ impl Tasks {
         placement.stage.is_with_engine().then_some(Attempt { task, number: record.attempt })
     }
 
-    /// Places a task that is in no queue.
     pub(in crate::control) fn place(&mut self, task: TaskId, placement: Placement) {
-        self.records.by_id.edit(task, |record| record.phase = TaskPhase::Placed(placement));
+        self.set_phase(task, TaskPhase::Placed(placement));
+    }
+
+    pub(in crate::control) fn set_own_scratch(&mut self, task: TaskId, scratch: ScratchSpec) {
+        self.edit_placement(task, |placement| placement.own_scratch = Some(scratch));
     }
 
     fn edit_placement(&mut self, task: TaskId, change: impl FnOnce(&mut Placement)) {
@@ -90,7 +93,7 @@ impl Tasks {
         true
     }
 
-    /// Closes the record of a running attempt. The caller must then say what becomes of the task.
+    /// Closes the record of a running attempt.
     pub(in crate::control) fn close_attempt(
         &mut self,
         task: TaskId,
@@ -105,8 +108,6 @@ impl Tasks {
         attempt.started_at = attempt.started_at.min(now - recorded);
         attempt.ended_at = Some(attempt.started_at + recorded);
         attempt.peak_scratch = peak_scratch;
-        self.running -= 1;
-        self.records.stalled.remove(&task);
     }
 
     /// Notes why a task will not start on its node. A running attempt has a record of its own.
@@ -121,10 +122,6 @@ impl Tasks {
     /// Gives the time at which the task's start was first deferred.
     pub(in crate::control) fn defer_start(&mut self, task: TaskId, now: Duration) -> Duration {
         *self.deferred_starts.entry(task).or_insert(now)
-    }
-
-    pub(in crate::control) fn forget_deferral(&mut self, task: TaskId) {
-        self.deferred_starts.remove(&task);
     }
 
     pub(in crate::control) fn stalled_since(&self, task: TaskId) -> Option<Duration> {
@@ -160,18 +157,6 @@ impl Tasks {
                 Resource::Disk => (record.request.disk, record.default_disk) = (to, None),
             }
         });
-    }
-
-    /// Gives a task that is in no queue its default disk back. Says whether it had a learned one.
-    ///
-    /// Learning must not fail a task that the default would have run, so it is undone whenever the
-    /// larger disk may be what stands in the way.
-    pub(in crate::control) fn undo_learned_disk(&mut self, task: TaskId) -> bool {
-        let Some(disk) = self.get(task).and_then(|record| record.default_disk) else {
-            return false;
-        };
-        self.records.by_id.edit(task, |it| (it.request.disk, it.default_disk) = (disk, None));
-        true
     }
 
     pub(in crate::control) fn count_loss(&mut self, task: TaskId) {

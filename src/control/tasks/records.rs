@@ -101,6 +101,8 @@ pub(in crate::control) enum TaskPhase {
     Ended {
         state: TaskState,
         reason: Option<Arc<str>>,
+        /// The simulator's checker reads this, also after a restart. A server never stores an
+        /// ended task in its ledger.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         failure: Option<FailureKind>,
     },

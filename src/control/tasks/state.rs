@@ -177,12 +177,12 @@ impl Tasks {
         }
     }
 
-    /// Queues a task that is on no node and in no queue.
+    /// Queues a task that is on no node.
     pub(in crate::control) fn enqueue(&mut self, task: TaskId, now: Duration) {
         if self.is_shutting_down() {
             return self.finish(task, TaskState::Canceled, None);
         }
-        self.records.by_id.edit(task, |record| record.phase = TaskPhase::Waiting);
+        self.set_phase(task, TaskPhase::Waiting);
         self.join_queue(task, now);
     }
 
@@ -223,18 +223,45 @@ impl Tasks {
         self.set_phase(task, TaskPhase::Ended { state: TaskState::Failed, reason, failure });
     }
 
-    /// Moves a task to a phase in which it is in no queue.
-    fn set_phase(&mut self, task: TaskId, phase: TaskPhase) {
+    /// Takes a task out of every index and count of its old phase, and gives it the new one.
+    pub(super) fn set_phase(&mut self, task: TaskId, phase: TaskPhase) {
         let Some(record) = self.records.by_id.get_mut(&task) else { return };
-        if let TaskPhase::Waiting = std::mem::replace(&mut record.phase, phase) {
-            for queues in [&mut self.queues, &mut self.ruled_out] {
-                queues.remove(record.kind, &record.request, (record.submitted_at, task));
+        match std::mem::replace(&mut record.phase, phase) {
+            TaskPhase::Waiting => {
+                for queues in [&mut self.queues, &mut self.ruled_out] {
+                    queues.remove(record.kind, &record.request, (record.submitted_at, task));
+                }
             }
+            TaskPhase::Placed(Placement { stage, .. }) => {
+                self.running -= usize::from(matches!(stage, Stage::Running { .. }));
+                self.records.stalled.remove(&task);
+                self.deferred_starts.remove(&task);
+            }
+            TaskPhase::Ended { .. } => self.ended -= 1,
+            TaskPhase::Unseen => {}
         }
         if record.has_ended() {
             record.failed_placements = None;
             self.ended += 1;
         }
+    }
+
+    /// Gives a task its default disk back, and says whether it had a learned one.
+    ///
+    /// Learning must not fail a task that the default would have run, so it is undone whenever the
+    /// larger disk may be what stands in the way.
+    pub(in crate::control) fn undo_learned_disk(&mut self, task: TaskId, now: Duration) -> bool {
+        let Some(disk) = self.get(task).and_then(|it| it.default_disk) else { return false };
+        // A queue is found by its request, so a waiting task leaves before the change.
+        let is_queued = matches!(self[task].phase, TaskPhase::Waiting);
+        if is_queued {
+            self.mark_unseen(task);
+        }
+        self.records.by_id.edit(task, |it| (it.request.disk, it.default_disk) = (disk, None));
+        if is_queued {
+            self.enqueue(task, now);
+        }
+        true
     }
 
     /// Drops the record of a task if it has ended.
@@ -278,30 +305,29 @@ impl Tasks {
         self.queues.set_blocker(id, Some(blocker));
     }
 
-    /// Takes up to `count` tasks from the front of a queue. The caller must then place each one.
-    pub(in crate::control) fn pop_for_placement(
+    /// Gives up to `count` tasks from the front of a queue the same placement, and returns them.
+    pub(in crate::control) fn place_from_queue(
         &mut self,
         id: QueueId,
         count: u64,
+        placement: Placement,
         now: Duration,
     ) -> Vec<TaskId> {
         let blocker = self.queue(id).and_then(Queue::latest_blocker);
         let popped = self.queues.pop(id, count, now);
-        if let Some((text, last)) = blocker {
-            for &(_, task) in popped.iter().filter(|&&position| position <= last) {
-                self.records.by_id.edit(task, |record| record.waited_for = Some(Arc::clone(&text)));
-            }
+        for &position @ (_, task) in &popped {
+            self.records.by_id.edit(task, |record| {
+                record.phase = TaskPhase::Placed(placement);
+                if let Some((text, _)) = blocker.as_ref().filter(|(_, last)| position <= *last) {
+                    record.waited_for = Some(Arc::clone(text));
+                }
+            });
         }
         self.last_placed_at = now;
         popped.into_iter().map(|(_, task)| task).collect()
     }
 
-    /// Empties a queue whose request can never run. The caller must then say what becomes of each.
-    pub(in crate::control) fn pop_all(&mut self, id: QueueId, now: Duration) -> Vec<TaskId> {
-        self.queues.pop(id, u64::MAX, now).into_iter().map(|(_, task)| task).collect()
-    }
-
-    /// Makes a task that is in no queue wait for other settings.
+    /// Makes a queued task wait for other settings.
     pub(in crate::control) fn rule_out(
         &mut self,
         task: TaskId,
@@ -309,11 +335,16 @@ impl Tasks {
         effects: &mut Effects,
     ) {
         let record = &self.records.by_id[&task];
-        let position = (record.submitted_at, task);
-        let queue = self.ruled_out.push(record.kind, &record.request, position, effects.now());
-        let blocker = Blocker::from(WaitReason::Settings(Arc::clone(reason)));
-        effects.report_once(EventKind::TaskWaiting, Some(task), &blocker.text);
-        self.ruled_out.set_blocker(queue, Some(blocker));
+        let (kind, request, position) = (record.kind, &record.request, (record.submitted_at, task));
+        self.queues.remove(kind, request, position);
+        let queue = self.ruled_out.push(kind, request, position, effects.now());
+        let reason = WaitReason::Settings(Arc::clone(reason));
+        let known = self.ruled_out.get(queue).and_then(|queue| queue.blocker.as_ref());
+        if known.is_none_or(|blocker| blocker.reason != reason) {
+            let blocker = Blocker::from(reason);
+            effects.report_once(EventKind::TaskWaiting, Some(task), &blocker.text);
+            self.ruled_out.set_blocker(queue, Some(blocker));
+        }
     }
 
     pub(in crate::control) fn ruled_out(&self) -> impl Iterator<Item = &Queue> {

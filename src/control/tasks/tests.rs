@@ -32,9 +32,9 @@ fn first_queue(tasks: &Tasks) -> QueueId {
 }
 
 fn start_first(tasks: &mut Tasks, now: Duration) -> TaskId {
-    let task = tasks.pop_for_placement(first_queue(tasks), 1, now)[0];
     let (node, stage, takes) = (NodeId(1), Stage::AwaitingNode, Default::default());
-    tasks.place(task, Placement { node, takes, own_scratch: None, stage, is_canceled: false });
+    let placement = Placement { node, takes, own_scratch: None, stage, is_canceled: false };
+    let task = tasks.place_from_queue(first_queue(tasks), 1, placement, now)[0];
     tasks.begin_attempt(task);
     assert!(tasks.mark_running(task, now));
     task
@@ -51,7 +51,7 @@ fn identical_tasks_share_a_queue_and_the_longest_waiting_queue_is_first() {
 #[test]
 fn a_task_that_ends_leaves_whichever_queue_it_is_in() {
     let (mut tasks, mut effects) = (submitted(&[1, 2, 2]), Effects::default());
-    let ruled_out = tasks.pop_all(first_queue(&tasks), secs(9))[0];
+    let ruled_out = TaskId(1);
     tasks.rule_out(ruled_out, &"too large".into(), &mut effects);
     assert_eq!(tasks.ruled_out().count(), 1);
     tasks.finish(ruled_out, TaskState::Canceled, None);
@@ -99,9 +99,8 @@ fn a_learned_disk_is_undone_once_and_never_after_a_retry_has_needed_more() {
     for id in [1, 2] {
         tasks.submit(TaskId(id), KindId(0), request(1), Some(Bytes::gib(50)), secs(0));
     }
-    tasks.pop_all(first_queue(&tasks), secs(0));
-    assert_eq!([(); 2].map(|()| tasks.undo_learned_disk(TaskId(1))), [true, false]);
-    assert_eq!(tasks[TaskId(1)].request, request(1));
+    assert_eq!([(); 2].map(|()| tasks.undo_learned_disk(TaskId(1), secs(0))), [true, false]);
+    assert_eq!((&tasks[TaskId(1)].request, queued(&tasks)), (&request(1), vec![vec![1], vec![2]]));
     tasks.raise_request(TaskId(2), Resource::Disk, Bytes::gib(100));
-    assert!(!tasks.undo_learned_disk(TaskId(2)));
+    assert!(!tasks.undo_learned_disk(TaskId(2), secs(0)));
 }

@@ -96,7 +96,14 @@ impl State {
 
     /// A task's state and, unless it is running or ended well, the reason for it in words.
     pub(crate) fn status(&self, task: TaskId) -> Option<(TaskState, Option<Arc<str>>)> {
-        Some(match &self.tasks.get(task)?.phase {
+        let record = self.tasks.get(task)?;
+        // The tasks of a blocked queue share one text, however many they are.
+        if let TaskPhase::Waiting = record.phase
+            && let Some(blocker) = self.tasks.queue_of(record).and_then(|it| it.blocker.as_ref())
+        {
+            return Some((TaskState::Waiting, Some(Arc::clone(&blocker.text))));
+        }
+        Some(match &record.phase {
             TaskPhase::Ended { state, reason, .. } => (*state, reason.clone()),
             TaskPhase::Placed(Placement { stage: Stage::Running { .. }, .. }) => {
                 (TaskState::Running, None)
@@ -147,6 +154,12 @@ fn waits_on(state: &State, node: &Node) -> Vec<Waiters> {
             None => groups.push((reason, vec![position])),
         }
     }
+    groups.sort_by_key(|(reason, _)| match reason {
+        WaitReason::Boot(_) => 0,
+        WaitReason::Volume(_) => 1,
+        WaitReason::Scheduler(_) => 2,
+        _ => 3,
+    });
     let waiters = |(reason, positions): (WaitReason, Vec<Position>)| {
         Waiters::new(reason.for_many(), positions.len() as u64, positions.into_iter())
     };
