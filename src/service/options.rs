@@ -1,4 +1,5 @@
-//! What a service is started with, and the record of that which lets `down` take its place.
+//! The options that a service starts with. They are stored, so that `down` can clean up after a
+//! server that has gone.
 
 use std::path::{Path, PathBuf};
 

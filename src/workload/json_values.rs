@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer, de,
-    de::{MapAccess, SeqAccess, Visitor},
+    de::{DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
 
@@ -55,49 +55,84 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<List<T>, A::Error> {
-        let mut list = Vec::new();
-        while let Some(entry) = entries.next_element()? {
-            if list.len() as u64 == MAX_ROWS {
-                return Err(de::Error::custom(too_many()));
-            }
-            list.push(entry);
-        }
-        Ok(List(list))
+        read_list(|| entries.next_element()).map(List)
     }
 }
 
-/// The keys of a TES task that a file may not repeat, each with all its spellings.
-const SINGLE_KEYS: [&[&str]; 16] = [
-    &["id"],
-    &["name"],
-    &["resources"],
-    &["executors"],
-    &["inputs"],
-    &["outputs"],
-    &["volumes"],
-    &["cpu_cores", "cpuCores"],
-    &["ram_gb", "ramGb"],
-    &["disk_gb", "diskGb"],
-    &["preemptible"],
-    &["backend_parameters", "backendParameters"],
-    &["image"],
-    &["command"],
-    &["env"],
-    &["stdin"],
-];
+fn read_list<T, E: de::Error>(mut next: impl FnMut() -> Result<Option<T>, E>) -> Result<Vec<T>, E> {
+    let mut list = Vec::new();
+    while let Some(entry) = next()? {
+        if list.len() as u64 == MAX_ROWS {
+            return Err(E::custom(too_many()));
+        }
+        list.push(entry);
+    }
+    Ok(list)
+}
 
-/// A value that repeats none of [`SINGLE_KEYS`]. A plain [`Value`] would quietly keep the last.
+/// A part of a TES task. In the first three, a repeated key could hide a request or a command.
+#[derive(Clone, Copy)]
+enum Part {
+    Task,
+    Resources,
+    Executors,
+    Other,
+}
+
+impl Part {
+    /// The keys that may not be repeated here, each with all its spellings.
+    fn single_keys(self) -> &'static [&'static [&'static str]] {
+        match self {
+            Self::Task => &[
+                &["id"],
+                &["name"],
+                &["resources"],
+                &["executors"],
+                &["inputs"],
+                &["outputs"],
+                &["volumes"],
+            ],
+            Self::Resources => &[
+                &["cpu_cores", "cpuCores"],
+                &["ram_gb", "ramGb"],
+                &["disk_gb", "diskGb"],
+                &["preemptible"],
+                &["backend_parameters", "backendParameters"],
+                &["backend_parameters_strict", "backendParametersStrict"],
+                &["zones"],
+            ],
+            Self::Executors => &[&["image"], &["command"], &["env"], &["stdin"]],
+            Self::Other => &[],
+        }
+    }
+
+    fn child(self, key: &str) -> Self {
+        match (self, key) {
+            (Self::Task, "resources") => Self::Resources,
+            (Self::Task, "executors") => Self::Executors,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// A TES task that repeats no key that matters. A plain [`Value`] would quietly keep the last.
 pub(super) struct UniqueKeys(pub Value);
 
 impl<'de> Deserialize<'de> for UniqueKeys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(UniqueKeysVisitor).map(Self)
+        Part::Task.deserialize(deserializer).map(Self)
     }
 }
 
-struct UniqueKeysVisitor;
+impl<'de> DeserializeSeed<'de> for Part {
+    type Value = Value;
 
-impl<'de> Visitor<'de> for UniqueKeysVisitor {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Part {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -128,21 +163,22 @@ impl<'de> Visitor<'de> for UniqueKeysVisitor {
         Ok(value.into())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, entries: A) -> Result<Value, A::Error> {
-        let List(entries) = ListVisitor::<UniqueKeys>(PhantomData).visit_seq(entries)?;
-        Ok(entries.into_iter().map(|UniqueKeys(value)| value).collect())
+    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        read_list(|| entries.next_element_seed(self)).map(Value::Array)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut object = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
-            let spellings = SINGLE_KEYS.iter().find(|spellings| spellings.contains(&key.as_str()));
+            let spellings =
+                self.single_keys().iter().find(|spellings| spellings.contains(&key.as_str()));
             if let Some(spellings) = spellings
                 && spellings.iter().any(|&spelling| object.contains_key(spelling))
             {
                 return Err(de::Error::duplicate_field(spellings[0]));
             }
-            object.insert(key, entries.next_value::<UniqueKeys>()?.0);
+            let value = entries.next_value_seed(self.child(&key))?;
+            object.insert(key, value);
         }
         Ok(object.into())
     }

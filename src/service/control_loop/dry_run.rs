@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Executor, FactSender};
+use super::{ActionExecutor, FactSender};
 use crate::{
     config::Settings,
     host::Locked,
@@ -17,7 +17,7 @@ pub(crate) struct DryRunExecutor<'a> {
     pub sender: &'a FactSender,
 }
 
-impl Executor for DryRunExecutor<'_> {
+impl ActionExecutor for DryRunExecutor<'_> {
     fn execute(&self, action: Action, _now: Duration) {
         let facts = answer(action, &self.settings.locked());
         facts.into_iter().for_each(|fact| self.sender.send(fact));

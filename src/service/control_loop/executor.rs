@@ -13,7 +13,7 @@ use crate::{
     service::wiring::Adapters,
 };
 
-pub(crate) trait Executor {
+pub(crate) trait ActionExecutor {
     /// Returns without waiting for the outcome, which reaches the loop later as a fact.
     fn execute(&self, action: Action, now: Duration);
 
@@ -36,7 +36,7 @@ pub(crate) struct AdapterExecutor<'scope, 'env, W> {
     pub scope: &'scope Scope<'scope, 'env>,
 }
 
-impl<W: Fn(&Start) -> Result<Work, WorkError>> Executor for AdapterExecutor<'_, '_, W> {
+impl<W: Fn(&Start) -> Result<Work, WorkError>> ActionExecutor for AdapterExecutor<'_, '_, W> {
     fn execute(&self, action: Action, now: Duration) {
         let (adapters, sender) = (self.adapters, self.sender);
         match action {

@@ -4,7 +4,7 @@
 //! |---|---|---|---|
 //! | [`Clock`] | The store's | The store's | Time since the start |
 //! | [`Recorder`] | The state folder | A folder of its own | None |
-//! | [`Executor`] | The adapters, or a dry run | The adapters | The adapters |
+//! | [`ActionExecutor`] | The adapters, or a dry run | The adapters | The adapters |
 //! | [`Mode`] | Logs, until it is stopped | Runs a task list | Runs a task list |
 
 mod clock;
@@ -20,7 +20,7 @@ mod tests;
 
 pub(super) use clock::Clock;
 pub(super) use dry_run::DryRunExecutor;
-pub(super) use executor::{AdapterExecutor, Executor, WorkError};
+pub(super) use executor::{ActionExecutor, AdapterExecutor, WorkError};
 pub(crate) use inbox::{FactSender, Inbox};
 pub(super) use mode::Mode;
 pub(super) use recorder::Recorder;

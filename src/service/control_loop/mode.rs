@@ -32,4 +32,10 @@ pub(crate) trait Mode {
 
     /// Decides whether the loop goes on.
     fn review(&mut self, now: Duration) -> ControlFlow<()>;
+
+    /// Takes the place of `review` while a round cannot be recorded. The state is then ahead of the
+    /// store, and none of the round's actions has been executed.
+    fn review_unrecorded(&mut self, now: Duration) -> ControlFlow<()> {
+        self.review(now)
+    }
 }

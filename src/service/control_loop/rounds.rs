@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Clock, Executor, Inbox, Mode, Recorder, SharedState, inbox::Message};
+use super::{ActionExecutor, Clock, Inbox, Mode, Recorder, SharedState, inbox::Message};
 use crate::{
     control,
     model::{Action, Attempt, Fact},
@@ -27,7 +27,7 @@ pub(crate) struct ControlLoop<'a> {
     pub clock: Clock<'a>,
     /// Without a recorder, tasks that have ended and nodes that have gone stay in the state.
     pub recorder: Option<Recorder<'a>>,
-    pub executor: &'a dyn Executor,
+    pub executor: &'a dyn ActionExecutor,
     pub mode: &'a mut dyn Mode,
 }
 
@@ -149,7 +149,7 @@ impl ControlLoop<'_> {
     /// for the next step and receipts are refused.
     fn retry_recording(&mut self, round: &Round, pending: &mut Pending) -> ControlFlow<()> {
         loop {
-            self.mode.review(self.clock.now())?;
+            self.mode.review_unrecorded(self.clock.now())?;
             thread::sleep(RECORDING_RETRY);
             if self.record(round).is_ok() {
                 self.state.set_store_failure(None);

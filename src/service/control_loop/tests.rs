@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Clock, ControlLoop, Executor, Inbox, Mode, Recorder, SharedState};
+use super::{ActionExecutor, Clock, ControlLoop, Inbox, Mode, Recorder, SharedState};
 use crate::{
     catalog::{Catalog, NodeType},
     control,
@@ -56,7 +56,8 @@ impl Rig {
 
     /// Submits one task, and runs the loop until `is_over` says so.
     fn run(&self, inbox: Inbox, is_over: impl FnMut() -> bool) {
-        let mut mode = Script { due: vec![submitted(1)], is_over, steps: Vec::new() };
+        let mut mode =
+            Script { due: vec![submitted(1)], is_over, steps: Vec::new(), is_unrecorded: false };
         let (state, store) = (&self.state, &self.store);
         let recorder = Some(Recorder { store, engine: None, registry: None });
         let clock = Clock::Stored(store);
@@ -64,7 +65,7 @@ impl Rig {
     }
 }
 
-impl Executor for Rig {
+impl ActionExecutor for Rig {
     fn execute(&self, action: Action, _now: Duration) {
         if let Action::Call(CloudCall::Launch(_)) = action {
             self.launches.borrow_mut().push(recover(&self.store).tally().nodes);
@@ -76,6 +77,8 @@ struct Script<F> {
     due: Vec<Fact>,
     is_over: F,
     steps: Vec<Vec<Fact>>,
+    /// The latest step has not been recorded yet.
+    is_unrecorded: bool,
 }
 
 impl<F: FnMut() -> bool> Mode for Script<F> {
@@ -89,11 +92,19 @@ impl<F: FnMut() -> bool> Mode for Script<F> {
 
     fn before_step(&mut self, facts: &[Fact]) {
         self.steps.push(facts.to_vec());
+        self.is_unrecorded = true;
     }
 
-    fn on_round(&mut self, _round: Round, _actions: &[Action]) {}
+    fn on_round(&mut self, _round: Round, _actions: &[Action]) {
+        self.is_unrecorded = false;
+    }
 
-    fn review(&mut self, _now: Duration) -> ControlFlow<()> {
+    fn review(&mut self, now: Duration) -> ControlFlow<()> {
+        assert!(!self.is_unrecorded, "the mode was asked to review a state that is not stored");
+        self.review_unrecorded(now)
+    }
+
+    fn review_unrecorded(&mut self, _now: Duration) -> ControlFlow<()> {
         if (self.is_over)() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
@@ -140,7 +151,12 @@ fn a_modes_facts_follow_all_that_were_sent_even_past_the_limit_of_a_step() {
     let (rig, inbox) = (Rig::new(), Inbox::new());
     let sent = control::REPORTS_IN_A_STEP + 1;
     (0..sent).for_each(|_| inbox.sender().send(Fact::Canceled(TaskId(9))));
-    let mut mode = Script { due: vec![Fact::AllSubmitted], is_over: || true, steps: Vec::new() };
+    let mut mode = Script {
+        due: vec![Fact::AllSubmitted],
+        is_over: || true,
+        steps: Vec::new(),
+        is_unrecorded: false,
+    };
     let (state, clock) = (&rig.state, Clock::Since(Instant::now()));
     ControlLoop { state, inbox, clock, recorder: None, executor: &rig, mode: &mut mode }.run();
     let [facts] = mode.steps.try_into().unwrap();

@@ -74,14 +74,22 @@ impl<'a> Lifecycle<'a> {
         match self.phase {
             Phase::Submitting => {}
             Phase::AllSubmitted => self.is_stopping |= tally.waiting + tally.running == 0,
-            Phase::ShuttingDown { since } => {
-                let is_gone = tally.nodes + tally.volumes + tally.running == 0;
-                if is_gone || now >= since + self.teardown_timeout {
-                    return ControlFlow::Break(());
-                }
+            Phase::ShuttingDown { .. } if tally.nodes + tally.volumes + tally.running == 0 => {
+                return ControlFlow::Break(());
             }
+            Phase::ShuttingDown { .. } => {}
         }
-        ControlFlow::Continue(())
+        self.check_timeout(now)
+    }
+
+    /// Breaks once the run has waited long enough for its fleet to go.
+    pub(super) fn check_timeout(&self, now: Duration) -> ControlFlow<()> {
+        match self.phase {
+            Phase::ShuttingDown { since } if now >= since + self.teardown_timeout => {
+                ControlFlow::Break(())
+            }
+            _ => ControlFlow::Continue(()),
+        }
     }
 
     /// Whether every task has been submitted, and the run is only waiting for them to end.

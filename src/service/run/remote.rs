@@ -9,11 +9,12 @@ use std::{
         mpsc::{Receiver, Sender, TryRecvError},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use super::{RunObserver, TaskList, lifecycle::Lifecycle, observer::Update, results::Results};
 use crate::{
+    control::REPORTS_IN_A_STEP,
     model::{Action, Buying, Fact, Summary, TaskId},
     service::{
         ServiceError, ServiceOptions,
@@ -71,6 +72,9 @@ struct RemoteMode<'a> {
     shared: &'a Shared,
     tasks: &'a TaskList,
     lifecycle: Lifecycle<'a>,
+    /// The lifecycle's time counts from here. Unlike the store's, it stops while the machine sleeps,
+    /// so that a laptop that wakes up still deletes its nodes.
+    began: Instant,
     results: Results,
     updates: Sender<Update>,
     /// The receipt for the latest submissions.
@@ -82,13 +86,12 @@ struct RemoteMode<'a> {
 
 impl<'a> RemoteMode<'a> {
     fn new(shared: &'a Shared, tasks: &'a TaskList, updates: Sender<Update>) -> Self {
-        let start = shared.store.now();
-        let arrivals = tasks.arrivals().map(move |(at, task)| (start.saturating_add(at), task));
         Self {
             shared,
             tasks,
-            lifecycle: Lifecycle::new(arrivals),
-            results: Results::new(start),
+            lifecycle: Lifecycle::new(tasks.arrivals()),
+            began: Instant::now(),
+            results: Results::new(shared.store.now()),
             updates,
             receipt: None,
             error: None,
@@ -96,13 +99,13 @@ impl<'a> RemoteMode<'a> {
         }
     }
 
-    /// Stores the tasks that are due. The intake sends them on to the step.
+    /// Stores as many of the due tasks as one step takes. The intake sends them on to the step.
     fn submit_due(&mut self, now: Duration) -> Result<(), ServiceError> {
-        loop {
+        for _ in 0..REPORTS_IN_A_STEP / MOST_IN_ONE_WRITE {
             let due = self.lifecycle.due_tasks(now).take(MOST_IN_ONE_WRITE);
             let group: Vec<TaskId> = due.map(|submission| submission.task).collect();
             if group.is_empty() {
-                return Ok(());
+                break;
             }
             let new = group.iter().map(|&id| self.tasks.new_task(id));
             let new: Vec<_> = new.collect::<Result<_, _>>().map_err(ServiceError::Invalid)?;
@@ -111,6 +114,15 @@ impl<'a> RemoteMode<'a> {
             self.results.add_ids(stored.into_iter().zip(group));
             // After an interrupt the tasks are stored only to be reported as canceled.
             self.receipt = (!self.is_interrupted).then(|| self.shared.sender.request_receipt());
+        }
+        Ok(())
+    }
+
+    fn check_receipt(&mut self) {
+        match self.receipt.as_ref().map(Receiver::try_recv) {
+            None | Some(Err(TryRecvError::Empty)) => {}
+            Some(Ok(())) => self.receipt = None,
+            Some(Err(TryRecvError::Disconnected)) => self.fail(self.shared.why_not_recorded()),
         }
     }
 
@@ -132,7 +144,8 @@ impl<'a> RemoteMode<'a> {
 
 impl Mode for RemoteMode<'_> {
     fn wake_at(&mut self) -> Option<Duration> {
-        self.lifecycle.wake_at()
+        let wait = self.lifecycle.wake_at()?.saturating_sub(self.began.elapsed());
+        Some(self.shared.store.now().saturating_add(wait))
     }
 
     fn on_notice(&mut self, message: &str) {
@@ -145,12 +158,15 @@ impl Mode for RemoteMode<'_> {
             self.lifecycle.skip_teardown();
         } else {
             self.lifecycle.stop();
+            // Nothing may be bought while the remaining tasks are stored, to be canceled.
+            self.shared.sender.send(Fact::Buying(Buying::Down));
             let notice = "interrupted: deleting the nodes; Ctrl-C again leaves them billing";
             self.show(Update::Notice(notice));
         }
     }
 
-    fn due_facts(&mut self, now: Duration) -> Vec<Fact> {
+    fn due_facts(&mut self, _now: Duration) -> Vec<Fact> {
+        let now = self.began.elapsed();
         if let Err(error) = self.submit_due(now) {
             self.fail(error);
         }
@@ -171,14 +187,16 @@ impl Mode for RemoteMode<'_> {
         self.results.add(round.progress.tasks, round.progress.nodes);
     }
 
-    fn review(&mut self, now: Duration) -> ControlFlow<()> {
-        match self.receipt.as_ref().map(Receiver::try_recv) {
-            None | Some(Err(TryRecvError::Empty)) => {}
-            Some(Ok(())) => self.receipt = None,
-            Some(Err(TryRecvError::Disconnected)) => self.fail(self.shared.why_not_recorded()),
-        }
+    fn review(&mut self, _now: Duration) -> ControlFlow<()> {
+        self.check_receipt();
         let tally = self.shared.state.lock().tally();
         self.show(Update::Progress(self.results.with_ended(tally)));
-        self.lifecycle.review(tally, now)
+        self.lifecycle.review(tally, self.began.elapsed())
+    }
+
+    /// A task that has ended or a node that has gone counts only once it is recorded.
+    fn review_unrecorded(&mut self, _now: Duration) -> ControlFlow<()> {
+        self.check_receipt();
+        self.lifecycle.check_timeout(self.began.elapsed())
     }
 }

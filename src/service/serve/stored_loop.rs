@@ -8,7 +8,7 @@ use crate::{
     model::{Action, Attempt, Event, Start},
     protocol::{Job, Retries},
     service::control_loop::{
-        AdapterExecutor, Clock, ControlLoop, DryRunExecutor, Executor, Inbox, Mode, Recorder,
+        ActionExecutor, AdapterExecutor, Clock, ControlLoop, DryRunExecutor, Inbox, Mode, Recorder,
         WorkError,
     },
     store::{Round, StoreError},
@@ -41,7 +41,7 @@ pub(crate) fn run_stored(shared: &Shared, inbox: Inbox, mode: &mut dyn Mode, dir
         let work = |start: &Start| {
             stored_work(shared, start).map_err(|error| WorkError::Transient(error.to_string()))
         };
-        let executor: &dyn Executor = match adapters {
+        let executor: &dyn ActionExecutor = match adapters {
             Some(adapters) => &AdapterExecutor { adapters, work, sender, scope },
             None => &DryRunExecutor { settings, sender },
         };

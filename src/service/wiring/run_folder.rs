@@ -37,7 +37,7 @@ const ATTEMPTS: &str = "attempts";
 const NODES: &str = "nodes";
 const TASKS: &str = "tasks";
 const VOLUMES: &str = "volumes";
-/// A process that a killed server was just starting holds its locks for a moment.
+/// A child that a killed server had forked shares the server's locks until it calls exec.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The record is written before anything that it names is made.
@@ -117,7 +117,8 @@ impl RunFolder {
         // Keepers go first, or they would record their tasks' death as a failure.
         process::kill_marked(RUN_ID_VARIABLE, self.id());
         self.end_processes()?;
-        // A power cut can tear the agent's record. What that names is undone below as well.
+        // A power cut can tear the agent's record. The mounts and devices that it lists are
+        // removed below in any case.
         let _ = agent::sweep(&self.agent());
         self.remove_nodes()?;
         self.record = Record::new(SERVER_PREFIX, own_cgroup, self.record.inode);

@@ -21,6 +21,13 @@ fn instance(specified: Value, executed: Value) -> String {
 }
 
 #[test]
+fn a_key_may_be_repeated_where_it_cannot_hide_a_request() {
+    let task = r#"{"resources": {"cpu_cores": 2, "ram_gb": 1},
+                   "tags": {"cpu_cores": "1", "cpuCores": "1", "name": "a", "name": "b"}}"#;
+    assert_eq!(sizes(&workload(task)), [(2.0, 1024)]);
+}
+
+#[test]
 fn tes_tasks_are_read_alone_or_in_any_kind_of_list() {
     let task = tes(json!({"cpu_cores": 2, "ram_gb": 1.5, "disk_gb": 30, "preemptible": false}));
     let read = workload(&format!("\u{feff}{task:#}"));
