@@ -9,6 +9,7 @@ mod catalog;
 mod docs;
 mod doctor;
 mod fleet;
+mod hooks;
 mod inputs;
 mod manual;
 mod memory;
