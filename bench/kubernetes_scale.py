@@ -30,7 +30,7 @@ API, SERVER = "https://10.77.0.1:6443", "https://10.77.0.1:8443"
 PODS = "/api/v1/namespaces/default/pods"
 FLEET = ["--engine=kubernetes", f"--catalog={CATALOG}", "--set=runner.image_allowance=0GiB"]
 SHAPES = 60
-PATIENCE_SECONDS = 900
+TIMEOUT_SECONDS = 900
 MOST_OVER_PLAN = 0.05
 
 
@@ -48,7 +48,7 @@ def call(url: str, body: object = None) -> Any:
 
 
 def wait_until(is_done: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not is_done():
         if time.monotonic() > deadline:
             return False

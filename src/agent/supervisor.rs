@@ -193,7 +193,7 @@ impl Shared {
 
     fn spawn(&self, connection: &mut Connection) -> io::Result<Child> {
         let settings = self.settings.locked().clone();
-        let errors = if settings.is_lasting {
+        let errors = if settings.is_durable {
             // Whoever reads the caller's standard error must see it end with the caller.
             File::options().append(true).create(true).open(settings.folder.join(LOG_FILE))?.into()
         } else {

@@ -33,7 +33,7 @@ const COLUMNS: [Column; 14] = [
     Column::new("class", Text, ""),
 ];
 
-/// Why a catalog was refused. The message names the place and the remedy, on one or more lines.
+/// Why a catalog was refused. The message names the place and the cure, on one or more lines.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct CatalogError(String);

@@ -62,7 +62,7 @@ pub(super) struct Args {
     #[command(flatten)]
     node: NodeArgs,
 
-    /// Take orders on standard input.
+    /// Take commands on standard input.
     #[arg(long, hide = true, exclusive = true)]
     piped: bool,
 
@@ -78,7 +78,7 @@ pub(super) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "As a node's daemon")]
 struct NodeArgs {
-    /// Take orders from this server. With --cloud, also pass on that cloud's spot notice
+    /// Take commands from this server. With --cloud, also pass on that cloud's spot notice
     #[arg(long, value_name = "URL", conflicts_with = "standalone", value_parser = server_url)]
     server: Option<Url>,
 

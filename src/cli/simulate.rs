@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use super::{TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, output, output::Page};
 use crate::{
     config::{Purpose, Settings},
-    model::{Tally, TaskState},
+    model::{TaskState, Totals},
     plan,
     report::RunReport,
     sim,
@@ -78,9 +78,9 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let scenario = args.scenario(settings)?;
     memory.check(scenario.tasks.len())?;
     let page = args.html.as_deref().map(Page::create).transpose()?;
-    let Replay { summary, events, slowest_step: (took, tally) } = sim::simulate(&scenario)?;
+    let Replay { summary, events, slowest_step: (took, totals) } = sim::simulate(&scenario)?;
     if args.time_steps {
-        let (millis, Tally { waiting, nodes, .. }) = (took.as_secs_f64() * 1e3, tally);
+        let (millis, Totals { waiting, nodes, .. }) = (took.as_secs_f64() * 1e3, totals);
         output::notice(&format!("slowest step: {millis:.1} ms, {waiting} waiting, {nodes} nodes"));
     }
     let report = RunReport {

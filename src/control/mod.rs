@@ -37,5 +37,5 @@ pub(crate) use recover::{Alternative, RuledOut};
 pub(crate) use settings::ControlSettings;
 pub(crate) use state::State;
 pub(crate) use step::{REPORTS_IN_A_STEP, Resize, ResizeError, Resized, step};
-pub(crate) use tasks::Whereabouts;
+pub(crate) use tasks::DirectPhase;
 pub(crate) use view::{NodeView, Progress, Waiters};

@@ -8,7 +8,7 @@ use std::{
     io,
 };
 
-use super::interface::Report;
+use super::interface::FactCallback;
 use crate::{
     model::{Attempt, Fact, NodeId, Outcome},
     protocol::AttemptLog,
@@ -16,7 +16,7 @@ use crate::{
 
 /// `T` is what one engine keeps for an attempt that has not ended.
 pub(super) struct AttemptTable<T> {
-    report: Report,
+    report: FactCallback,
     active: BTreeMap<Attempt, Active<T>>,
     ended: BTreeMap<Attempt, Ended>,
     /// An earlier server's attempts that have been neither started again nor forgotten. It is
@@ -38,7 +38,7 @@ struct Ended {
 }
 
 impl<T> AttemptTable<T> {
-    pub(super) fn new(report: Report) -> Self {
+    pub(super) fn new(report: FactCallback) -> Self {
         Self { report, active: BTreeMap::new(), ended: BTreeMap::new(), inherited: None }
     }
 

@@ -11,7 +11,7 @@ use crate::{
 
 /// Receives the facts that an engine observes. It is called from any thread, and must return at
 /// once.
-pub(crate) type Report = Arc<dyn Fn(Fact) + Send + Sync>;
+pub(crate) type FactCallback = Arc<dyn Fn(Fact) + Send + Sync>;
 
 /// What an attempt does.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub(crate) enum Work {
     Job(Box<Job>),
 }
 
-/// One engine. Its facts go to the [`Report`] that it was made with. Every method is safe to
+/// One engine. Its facts go to the [`FactCallback`] that it was made with. Every method is safe to
 /// repeat, and returns at once unless its comment says that it blocks.
 pub(crate) trait Engine: Send + Sync {
     /// Blocks to prepare a node that the cloud has launched. Returns the node's size if it has

@@ -13,5 +13,5 @@ pub(crate) mod simulated;
 pub(crate) mod slurm;
 
 pub(crate) use crate::protocol::Check;
-pub(crate) use interface::{Engine, EngineError, Report, Work};
+pub(crate) use interface::{Engine, EngineError, FactCallback, Work};
 pub(crate) use scheduler::{DirectTask, Explanation, Key, PendingStatus, Scheduler, Snapshot};

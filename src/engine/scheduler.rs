@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{NodeId, Overhead, Sighting},
+    model::{NodeId, Overhead, SchedulerStatus},
     task::{Kind, Request},
 };
 
@@ -46,7 +46,7 @@ pub(crate) struct DirectTask {
     pub request: Request,
     /// The key that the parts of a multi-node job share. No part starts before all can.
     pub gang: Option<Key>,
-    pub sighting: Sighting,
+    pub scheduler_status: SchedulerStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

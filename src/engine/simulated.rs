@@ -18,7 +18,7 @@ use std::{
 
 use serde_json::json;
 
-use super::{Engine, EngineError, Report, Work, attempt_table::AttemptTable};
+use super::{Engine, EngineError, FactCallback, Work, attempt_table::AttemptTable};
 use crate::{
     catalog::{Catalog, EngineKind},
     host::{Locked, write_atomically},
@@ -37,7 +37,7 @@ pub(crate) struct SimulatedEngine {
     /// The engine whose overhead on a node is assumed.
     kind: EngineKind,
     agent: Arc<dyn Agent>,
-    report: Report,
+    report: FactCallback,
     shared_scratch: Arc<Mutex<BTreeMap<NodeId, ScratchSpec>>>,
     attempts: Arc<Mutex<AttemptTable<()>>>,
 }
@@ -53,7 +53,7 @@ impl SimulatedEngine {
         catalog: Catalog,
         kind: EngineKind,
         agent: Arc<dyn Agent>,
-        report: Report,
+        report: FactCallback,
     ) -> Self {
         tracing::warn!("{FOLDER_VARIABLE} is set: nodes are bought, but no task runs");
         let attempts = Arc::new(Mutex::new(AttemptTable::new(Arc::clone(&report))));

@@ -8,7 +8,7 @@ use std::{
 
 use super::{Link, Refusal};
 use crate::{
-    engine::Report,
+    engine::FactCallback,
     growth::{GrowthSettings, SpaceUpdate},
     host::Locked,
     model::{Fact, Launch, Market, NodeId, Space},
@@ -27,14 +27,14 @@ pub(crate) struct NodeRegistry {
     links: Mutex<BTreeMap<NodeId, Arc<Link>>>,
     /// The growth settings, with a number that changes whenever they do.
     growth: Mutex<(u64, GrowthSettings)>,
-    pub(super) report: Report,
+    pub(super) report: FactCallback,
 }
 
 impl NodeRegistry {
     pub(super) fn open(
         store: Store,
         growth: GrowthSettings,
-        report: Report,
+        report: FactCallback,
     ) -> Result<Self, StoreError> {
         let link = |(node, record)| (node, Arc::new(Link::new(node, record)));
         Ok(Self {

@@ -9,7 +9,7 @@ use crate::{
     cloud,
     cloud::{Cloud, LaunchedCloud, Ownership, PaidCloud},
     config::Settings,
-    engine::Report,
+    engine::FactCallback,
     model::Launch,
     protocol::{Agent, slurm::SlurmNodes, state_folder},
     store::Store,
@@ -29,7 +29,7 @@ impl Gateway {
         settings: &Settings,
         store: &Store,
         state_dir: &Path,
-        report: Report,
+        report: FactCallback,
     ) -> Result<Self, GatewayError> {
         let launched = state_folder::launched(&state_dir.canonicalize()?);
         let boot = BootScripts::new(settings, store.id(), &LaunchedCloud::volumes_in(&launched))

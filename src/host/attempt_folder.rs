@@ -131,11 +131,11 @@ impl AttemptFolder {
 
     /// Records why snugfit is stopping the attempt.
     pub(crate) fn record_stop_reason(&self, reason: &impl Serialize) -> io::Result<()> {
-        self.write(Page::Ending, reason)
+        self.write(Page::StopReason, reason)
     }
 
     pub(crate) fn stop_reason<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
-        self.read(Page::Ending)
+        self.read(Page::StopReason)
     }
 
     /// Records what the agent measured of the attempt, which the agent gives out only once.
@@ -180,7 +180,7 @@ impl AttemptFolder {
     fn file_of(&self, page: Page) -> PathBuf {
         self.path.join(match page {
             Page::Claim => "claim.json",
-            Page::Ending => "ending.json",
+            Page::StopReason => "ending.json",
             Page::Exit => "departure.json",
             Page::Usage => "usage.json",
         })

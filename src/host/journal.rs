@@ -30,7 +30,7 @@ pub(crate) enum Page {
     /// The keeper's process identity, which the keeper writes before it starts the task.
     Claim,
     /// Why snugfit is ending the attempt.
-    Ending,
+    StopReason,
     /// How the task ended, from the keeper.
     Exit,
     /// The attempt's use of resources, as the agent measured it.
@@ -109,8 +109,8 @@ mod tests {
     fn a_value_too_large_for_its_page_changes_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::open_or_create(folder.path()).unwrap();
-        journal.write(Page::Ending, &1).unwrap();
-        assert!(journal.write(Page::Ending, &"x".repeat(PAGE_SIZE)).is_err());
-        assert_eq!(journal.read(Page::Ending).unwrap(), Some(1));
+        journal.write(Page::StopReason, &1).unwrap();
+        assert!(journal.write(Page::StopReason, &"x".repeat(PAGE_SIZE)).is_err());
+        assert_eq!(journal.read(Page::StopReason).unwrap(), Some(1));
     }
 }

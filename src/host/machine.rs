@@ -4,7 +4,7 @@ mod allocation;
 
 use std::{env, fs, io, path::Path, thread};
 
-use self::allocation::Allocation;
+use self::allocation::JobAllocation;
 use super::{at, cgroup::Cgroup, keyed_number, system};
 use crate::units::{Arch, Bytes, Millicores};
 
@@ -26,7 +26,7 @@ pub(crate) fn machine() -> io::Result<Machine> {
         .ok_or_else(|| io::Error::other("/proc/meminfo has no MemTotal"))?;
     let installed = Bytes::new(kib) * 1024;
     let limit = Cgroup::own().ok().and_then(|cgroup| cgroup.effective_memory_limit());
-    let allocation = Allocation::of(|name| env::var(name).ok());
+    let allocation = JobAllocation::of(|name| env::var(name).ok());
     let memory = limit.into_iter().chain(allocation.memory).fold(installed, Bytes::min);
     let cpus = thread::available_parallelism()?.get() as u64;
     Ok(Machine {

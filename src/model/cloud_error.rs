@@ -2,7 +2,7 @@
 
 use crate::units::Millicores;
 
-/// A cloud's refusal, typed by its remedy.
+/// A cloud's refusal, typed by its cure.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum CloudError {
     /// Take the next offer now, and this one later.

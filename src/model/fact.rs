@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Buying, CloudCall, CloudError, NodeId, Overhead, Sighting, Space, TaskId, Usable,
-    VolumeId,
+    Attempt, Buying, CloudCall, CloudError, NodeId, Overhead, SchedulerStatus, Space, TaskId,
+    Usable, VolumeId,
 };
 use crate::{
     task::{Kind, Request},
@@ -23,7 +23,7 @@ pub(crate) enum Fact {
     /// The user wants everything ended: tasks are canceled and every node goes, minimum or not.
     ShutDown,
     /// Where the engine's scheduler has the tasks that were submitted straight to it.
-    Sighted(Vec<(TaskId, Sighting)>),
+    SchedulerStatuses(Vec<(TaskId, SchedulerStatus)>),
     Overhead(Overhead),
     /// It is not in the ledger, so it is told again after a restart.
     Buying(Buying),

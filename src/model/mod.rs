@@ -7,7 +7,7 @@ mod event;
 mod fact;
 mod ids;
 mod node;
-mod sighting;
+mod scheduler_status;
 mod summary;
 
 pub use node::{Market, Usable};
@@ -21,5 +21,5 @@ pub(crate) use event::{Event, EventKind};
 pub(crate) use fact::{Fact, Listing, Measurements, Outcome, Submission};
 pub(crate) use ids::{Attempt, NodeId, NotAnId, ScratchId, Space, TaskId, VolumeId};
 pub(crate) use node::{NodeState, Overhead};
-pub(crate) use sighting::Sighting;
-pub(crate) use summary::{AttemptSummary, NodeSummary, Summary, Tally, TaskState, TaskSummary};
+pub(crate) use scheduler_status::SchedulerStatus;
+pub(crate) use summary::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary, Totals};

@@ -76,7 +76,7 @@ pub(crate) enum TaskState {
 
 /// How many there are of each, for progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tally {
+pub(crate) struct Totals {
     pub waiting: usize,
     pub running: usize,
     pub ended: usize,

@@ -87,7 +87,7 @@ pub(crate) enum NodeDisk {
 
 /// A task's place on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Seat {
+pub(crate) struct Allocation {
     pub takes: Room,
     /// The size of the volume under its own scratch, if it does not share the node's.
     pub own_volume: Option<Bytes>,
@@ -101,14 +101,14 @@ pub(crate) fn own_batch_slots(node_type: &NodeType) -> u64 {
 impl Planner {
     /// What `request` would take of `free` room on a node of `offer`, if it fits.
     ///
-    /// Tasks whose seats on the empty node add up to no more than its room always fit together.
-    pub(crate) fn seat(
+    /// Tasks whose allocations on the empty node add up to no more than its room always fit together.
+    pub(crate) fn allocate(
         &self,
         offer: &Offer,
         disk: NodeDisk,
         free: &Room,
         request: &Request,
-    ) -> Option<Seat> {
+    ) -> Option<Allocation> {
         let cpus =
             if request.is_alone() { request.cpus.max(offer.usable.cpus) } else { request.cpus };
         let gpus = self.gpus_for(offer, request);
@@ -127,17 +127,20 @@ impl Planner {
             && request.disk > Bytes::ZERO
             && self.own_scratches(offer) > 0;
         if !wants_own && request.disk <= free.scratch {
-            return Some(Seat { takes: Room { scratch: request.disk, ..takes }, own_volume: None });
+            return Some(Allocation {
+                takes: Room { scratch: request.disk, ..takes },
+                own_volume: None,
+            });
         }
         let own_volume =
             self.volume_for(request.disk).filter(|_| can_have_own && free.attachments > 0)?;
-        Some(Seat { takes: Room { attachments: 1, ..takes }, own_volume: Some(own_volume) })
+        Some(Allocation { takes: Room { attachments: 1, ..takes }, own_volume: Some(own_volume) })
     }
 
     /// Whether an empty node of `offer` is large enough for `request`.
     pub(crate) fn fits_alone(&self, offer: &Offer, request: &Request) -> bool {
         self.disks(offer)
-            .any(|disk| self.seat(offer, disk, &self.room(offer, disk), request).is_some())
+            .any(|disk| self.allocate(offer, disk, &self.room(offer, disk), request).is_some())
     }
 
     /// The ways in which a node of `offer` can get its shared scratch.

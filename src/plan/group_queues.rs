@@ -62,7 +62,7 @@ impl GroupQueues {
         rest.iter().map(move |&(task, count)| Unplaced { task, count, reason: Arc::clone(&reason) })
     }
 
-    /// Gives the seats on `count` nodes like `quote` to the next tasks of their groups. Nodes
+    /// Gives the places on `count` nodes like `quote` to the next tasks of their groups. Nodes
     /// stay one entry for as long as they hold the same tasks.
     pub(super) fn assign(
         &mut self,
@@ -71,26 +71,26 @@ impl GroupQueues {
         mut count: u64,
         nodes: &mut Vec<Nodes>,
     ) {
-        // A group has two seatings when some of its tasks share the node's scratch and some do not.
-        let mut seatings = quote.seatings.clone();
-        seatings.dedup_by(|second, first| {
+        // A group has two allocations when some of its tasks share the node's scratch and some do not.
+        let mut parts = quote.placed.clone();
+        parts.dedup_by(|second, first| {
             let is_same = first.group == second.group;
             first.count += if is_same { second.count } else { 0 };
             is_same
         });
         let mut placed = Vec::new();
         while count > 0 {
-            let whole = seatings.iter().map(|seating| self.head(seating.group).1 / seating.count);
+            let whole = parts.iter().map(|part| self.head(part.group).1 / part.count);
             let run = whole.fold(count, u64::min).max(1);
-            for seating in &seatings {
-                let slots = Some(seating.seat.takes.slots).filter(|&slots| slots > 0);
-                let mut seats = seating.count;
-                while seats > 0 {
-                    let (task, left) = self.head(seating.group);
-                    let taken = seats.min(left);
-                    self.advance(seating.group, taken * run);
+            for part in &parts {
+                let slots = Some(part.allocation.takes.slots).filter(|&slots| slots > 0);
+                let mut places = part.count;
+                while places > 0 {
+                    let (task, left) = self.head(part.group);
+                    let taken = places.min(left);
+                    self.advance(part.group, taken * run);
                     placed.push(Placed { task, count: taken, slots });
-                    seats -= taken;
+                    places -= taken;
                 }
             }
             placed.sort_unstable_by_key(|placed| placed.task);

@@ -3,7 +3,7 @@
 use super::{Allowance, Limit, NodeCount, Planner, PolicyError};
 
 impl Planner {
-    /// Whether the limits allow every minimum count at once. The error names the remedy.
+    /// Whether the limits allow every minimum count at once. The error names the cure.
     pub(crate) fn check_minimums(&self) -> Result<(), PolicyError> {
         let mut allowance = Allowance::new(self.policy());
         self.pack(&[], &[], &mut allowance);

@@ -18,11 +18,11 @@ pub use policy::{NodeCount, OptIn, Policy, PolicyError, Selector};
 pub use result::{Nodes, Placed, Plan, Unplaced};
 
 pub(crate) use allowance::{Allowance, Limit};
-pub(crate) use fit::{NodeDisk, Room, Seat, own_batch_slots};
+pub(crate) use fit::{Allocation, NodeDisk, Room, own_batch_slots};
 pub(crate) use offer::{Barrier, Offer, OfferId, types_matching};
 pub(crate) use pack::Vacancy;
 pub(crate) use planner::Planner;
-pub(crate) use quote::{Group, Quote, Seating};
+pub(crate) use quote::{Group, GroupAllocation, Quote};
 
 use std::{borrow::Cow, sync::Arc};
 

@@ -28,7 +28,7 @@ pub(crate) struct Offer {
     pub usable: Usable,
     /// The type of this offer's volumes.
     pub volume_type: Arc<VolumeType>,
-    /// Why the policy rules the offer out for every task. Explanations use this to name a remedy.
+    /// Why the policy rules the offer out for every task. Explanations use this to name a cure.
     pub barrier: Option<Barrier>,
     /// True if the policy lists this type or lists none, even if it also excludes the type.
     pub is_listed: bool,

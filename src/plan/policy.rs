@@ -192,7 +192,7 @@ impl FromStr for OptIn {
     }
 }
 
-/// Why a policy is malformed, or cannot be applied to a catalog. The message names the remedy.
+/// Why a policy is malformed, or cannot be applied to a catalog. The message names the cure.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct PolicyError(pub(super) String);

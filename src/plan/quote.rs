@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Allowance, NodeDisk, Offer, OfferId, Planner, Room, Seat};
+use super::{Allocation, Allowance, NodeDisk, Offer, OfferId, Planner, Room};
 use crate::{
     task::Request,
     units::{Bytes, Dollars},
@@ -21,13 +21,13 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Some tasks of one group, each with the same seat.
+/// Some tasks of one group, each with the same allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Seating {
+pub(crate) struct GroupAllocation {
     /// A position in the list of groups that was asked about.
     pub group: usize,
     pub count: u64,
-    pub seat: Seat,
+    pub allocation: Allocation,
 }
 
 /// One node to buy, with its tasks.
@@ -37,9 +37,9 @@ pub(crate) struct Quote {
     pub disk: NodeDisk,
     /// The volume under the node's shared scratch, if it needs one.
     pub volume: Option<Bytes>,
-    /// The room on the node before any task takes its seat.
+    /// The room on the node before any task is placed.
     pub room: Room,
-    pub seatings: Vec<Seating>,
+    pub placed: Vec<GroupAllocation>,
     /// The price of an hour, with every volume.
     pub price: Dollars,
 }
@@ -93,34 +93,34 @@ impl Planner {
         let mut order: Vec<usize> = (0..load.len()).collect();
         order.sort_by_key(|&group| Reverse(load[group].request.disk));
         let load = order.into_iter().map(|group| (group, load[group]));
-        let mut seatings = Vec::with_capacity(load.len());
-        let (volume, price) = self.lay_out(offer, disk, load, |seating| seatings.push(seating))?;
+        let mut placed = Vec::with_capacity(load.len());
+        let (volume, price) = self.lay_out(offer, disk, load, |part| placed.push(part))?;
         let mut room = self.room(offer, disk);
         if disk == NodeDisk::Sized {
             room.scratch = self.policy().engine.scratch_on(volume.unwrap_or_default());
         }
-        Some(Quote { offer: offer.id, disk, volume, room, seatings, price })
+        Some(Quote { offer: offer.id, disk, volume, room, placed, price })
     }
 
-    /// Seats `load` in order on an empty node. Returns the shared volume and the node's price.
+    /// Places `load` in order on an empty node. Returns the shared volume and the node's price.
     fn lay_out<'a>(
         &self,
         offer: &Offer,
         disk: NodeDisk,
         load: impl Iterator<Item = (usize, Group<'a>)>,
-        mut on_seating: impl FnMut(Seating),
+        mut on_placed: impl FnMut(GroupAllocation),
     ) -> Option<(Option<Bytes>, Dollars)> {
         let room = self.room(offer, disk);
         let mut free = room;
         let mut price = offer.price + offer.volume_price(self.swap_volume(offer));
         for (group, Group { request, count: mut left }) in load {
             while left > 0 {
-                let seat = self.seat(offer, disk, &free, request)?;
-                let all_fit = free.holds(&seat.takes, left);
-                let count = if all_fit { left } else { free.times(&seat.takes) };
-                free = free.less(&seat.takes, count);
-                price += offer.volume_price(seat.own_volume) * count;
-                on_seating(Seating { group, count, seat });
+                let allocation = self.allocate(offer, disk, &free, request)?;
+                let all_fit = free.holds(&allocation.takes, left);
+                let count = if all_fit { left } else { free.times(&allocation.takes) };
+                free = free.less(&allocation.takes, count);
+                price += offer.volume_price(allocation.own_volume) * count;
+                on_placed(GroupAllocation { group, count, allocation });
                 left -= count;
             }
         }

@@ -62,11 +62,12 @@ impl Nodes {
     pub(super) fn new(planner: &Planner, quote: &Quote, count: u64, tasks: Vec<Placed>) -> Self {
         let offer = planner.offer(quote.offer);
         let engine = planner.policy().engine;
-        let own_scratches = quote.seatings.iter().filter_map(|seating| {
-            Some(engine.scratch_on(seating.seat.own_volume?) * seating.count)
-        });
+        let own_scratches = quote
+            .placed
+            .iter()
+            .filter_map(|part| Some(engine.scratch_on(part.allocation.own_volume?) * part.count));
         let own_volumes =
-            quote.seatings.iter().map(|one| one.seat.takes.attachments * one.count).sum();
+            quote.placed.iter().map(|one| one.allocation.takes.attachments * one.count).sum();
         Self {
             node_type: Arc::clone(&offer.node_type),
             count,

@@ -101,7 +101,8 @@ pub(crate) struct AgentSettings {
     /// How long the cloud is expected to take to supply a volume, until the agent has timed it.
     pub delivery: Duration,
     /// Whether tasks outlive the caller. If so, the agent watches them until a successor comes.
-    pub is_lasting: bool,
+    #[serde(rename = "is_lasting")]
+    pub is_durable: bool,
 }
 
 /// How the device of a volume is found.

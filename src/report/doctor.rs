@@ -27,7 +27,7 @@ pub(crate) struct Finding {
     subject: String,
     status: Health,
     message: String,
-    /// The remedy, unless the message gives it or nothing is wrong.
+    /// The cure, unless the message gives it or nothing is wrong.
     cure: Option<String>,
 }
 

@@ -40,7 +40,7 @@ pub(super) fn execute(
     };
     let mut command = launcher.command(context, step)?;
     prefer_for_oom_kill(&mut command);
-    let earlier_complaint = reporter
+    let earlier_shortage_message = reporter
         .report
         .shortage_message
         .take()
@@ -74,7 +74,7 @@ pub(super) fn execute(
         report.was_out_of_disk = shortage.is_out_of_disk();
         report.was_out_of_time = is_overdue.get();
     }
-    report.shortage_message = tails.complaint.take().or(earlier_complaint);
+    report.shortage_message = tails.shortage_message.take().or(earlier_shortage_message);
     let shown = exit_code.as_ref().map_or(FAILED.into(), |&code| reported_exit_code(code, report));
     record(reporter, tails, Some(shown));
     // The wall clock may have jumped since the start.
@@ -116,7 +116,7 @@ fn apply_wrapper_status(
         let _ = wrapper.record_failure(tree, exit_code);
         return exit_code;
     }
-    report.shortage_message = wrapper.complaint(tree).or(report.shortage_message.take());
+    report.shortage_message = wrapper.shortage_message(tree).or(report.shortage_message.take());
     report.wrapped_status = wrapper.hidden_failure(tree).filter(|_| exit_code == 0);
     let (Some(status), Some(_)) = (report.wrapped_status, &report.shortage_message) else {
         return exit_code;

@@ -45,7 +45,7 @@ impl Wrapper {
         text.trim().parse().ok().filter(|&status| status != 0)
     }
 
-    pub(super) fn complaint(&self, tree: &Tree) -> Option<ShortageMessage> {
+    pub(super) fn shortage_message(&self, tree: &Tree) -> Option<ShortageMessage> {
         self.stream_files.iter().find_map(|path| {
             let file = tree.find(path).ok()?.read().ok()?;
             ShortageMessage::find(&end_of(&file, ShortageMessage::SEARCHED_BYTES).ok()?)

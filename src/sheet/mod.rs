@@ -214,7 +214,7 @@ impl Layout {
     fn check_shape(&self, record: &Record) -> Result<(), Problem> {
         let (headings, cells) = (&self.header.cells, record.len());
         let separator = || char::from(self.header.separator);
-        let remedy = if self.overflows(record) {
+        let cure = if self.overflows(record) {
             format!("put quotes round any cell that contains `{}`", separator())
         } else if self.bound.iter().any(|&index| index >= cells) {
             format!("add the missing ones, with a `{}` even for an empty cell", separator())
@@ -222,7 +222,7 @@ impl Layout {
             return self.check_unheaded(record);
         };
         let (noun, width) = (if cells == 1 { "cell" } else { "cells" }, headings.len());
-        let message = format!("the row has {cells} {noun} but the header has {width}; {remedy}");
+        let message = format!("the row has {cells} {noun} but the header has {width}; {cure}");
         Err(Problem::on_line(record.line, message))
     }
 

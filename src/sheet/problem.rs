@@ -7,7 +7,7 @@ use crate::units::printable;
 /// This many problems are enough to show a pattern, and few enough to read.
 const MAX_PROBLEMS: usize = 10;
 
-/// One fault in a file, with its remedy.
+/// One fault in a file, with its cure.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Problem {
     /// Such as "line 3, column `cpus`". Empty if the whole file is meant.

@@ -123,11 +123,11 @@ impl<'a> Row<'a> {
         let Some(cell) = cell else { return Ok(None) };
         let plain = self.notation.plain(cell, || is_whole(cell));
         let plain = plain.map_err(|message| self.problem(field, message))?;
-        parse(&plain).map(Some).map_err(|error| self.problem(field, self.with_remedy(field, error)))
+        parse(&plain).map(Some).map_err(|error| self.problem(field, self.with_cure(field, error)))
     }
 
     /// In a sheet, a missing unit can go in the cell or in the heading.
-    fn with_remedy(&self, field: Field, error: ParseError) -> String {
+    fn with_cure(&self, field: Field, error: ParseError) -> String {
         let (Some((text, example_unit)), Some(index)) = (error.missing_unit(), field.index) else {
             return error.to_string();
         };

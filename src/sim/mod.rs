@@ -35,7 +35,7 @@ use self::{
 use crate::{
     control,
     control::{Entry, Ledger, LedgerError, RecordKind, State},
-    model::{Action, Event, Fact, Summary, Tally},
+    model::{Action, Event, Fact, Summary, Totals},
     plan::PolicyError,
 };
 
@@ -61,7 +61,7 @@ pub(crate) struct Replay {
     pub summary: Summary,
     pub events: Vec<Event>,
     /// The real time of the slowest step, with the tasks and nodes that there were after it.
-    pub slowest_step: (Duration, Tally),
+    pub slowest_step: (Duration, Totals),
 }
 
 /// Runs every task to its end and tears the fleet down.
@@ -106,7 +106,7 @@ struct Run<'a> {
     events: Vec<Event>,
     /// The step does not run before this, as it is restarting or its machine sleeps.
     down_until: Duration,
-    slowest_step: (Duration, Tally),
+    slowest_step: (Duration, Totals),
 }
 
 impl<'a> Run<'a> {
@@ -142,7 +142,7 @@ impl<'a> Run<'a> {
         let actions = self.decide(facts);
         let took = started.elapsed();
         if took > self.slowest_step.0 {
-            self.slowest_step = (took, self.state.tally());
+            self.slowest_step = (took, self.state.totals());
         }
         self.act(actions)
     }
@@ -215,8 +215,8 @@ impl<'a> Run<'a> {
     }
 
     fn is_work_done(&self) -> bool {
-        let tally = self.state.tally();
-        tally.waiting + tally.running == 0 && self.workflow.next_submit().is_none()
+        let totals = self.state.totals();
+        totals.waiting + totals.running == 0 && self.workflow.next_submit().is_none()
     }
 
     fn shut_down(&mut self) {
@@ -226,7 +226,7 @@ impl<'a> Run<'a> {
     }
 
     fn is_torn_down(&self) -> bool {
-        let tally = self.state.tally();
-        tally.nodes + tally.volumes == 0
+        let totals = self.state.totals();
+        totals.nodes + totals.volumes == 0
     }
 }

@@ -45,7 +45,7 @@ fn a_task_that_the_step_never_heard_of_is_submitted_again() {
     drop(store);
 
     let store = Store::open(folder.path()).unwrap();
-    assert_eq!(recover(&store).tally().waiting, 1);
+    assert_eq!(recover(&store).totals().waiting, 1);
     assert_eq!(
         store.submissions().after(store.rounds().ledger().unwrap().last_task()).unwrap(),
         [unheard]

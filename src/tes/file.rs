@@ -87,8 +87,8 @@ fn check_keys(task: &Object<'_>) -> Result<(), Invalid> {
     for key in task.keys().filter(|key| key.len() < 20 && !MAIN_KEYS.contains(key)) {
         if is_one_of(key, &AMOUNT_KEYS) || is_one_of(key, &["cpus", "memory", "disk"]) {
             let keys = "`cpu_cores`, `ram_gb` and `disk_gb`";
-            let remedy = format!("requests go in `resources`, as {keys}");
-            return Err(Invalid(format!("unknown key `{key}`; {remedy}")));
+            let cure = format!("requests go in `resources`, as {keys}");
+            return Err(Invalid(format!("unknown key `{key}`; {cure}")));
         }
         let lower = key.to_lowercase();
         let is_near = |known: &&str| strsim::osa_distance(&lower, known) <= 2;

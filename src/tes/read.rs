@@ -195,8 +195,8 @@ impl Reader {
         for key in unknown.keys() {
             let (place, supported) = (format!("{place}.{}", excerpt(key)), MAIN_KEYS.join(", "));
             if is_strict {
-                let remedy = format!("use {supported}, or turn backend_parameters_strict off");
-                return Err(Invalid(format!("{place}: it is not supported; {remedy}")));
+                let cure = format!("use {supported}, or turn backend_parameters_strict off");
+                return Err(Invalid(format!("{place}: it is not supported; {cure}")));
             }
             self.warnings.push(format!("{place} is ignored: supported are {supported}"));
         }

@@ -35,7 +35,7 @@ use limited::{Limited, too_large};
 /// The largest file. It has room for three million rows of a trace with every column.
 const MAX_SIZE: Bytes = Bytes::gib(2);
 
-/// Why a file was refused. The message names the place and the remedy, on one or more lines.
+/// Why a file was refused. The message names the place and the cure, on one or more lines.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct ReadError(String);

@@ -60,7 +60,7 @@ pub(crate) fn serve() -> io::Result<()> {
         move || daemon.watch(lock)
     });
     let outcome = await_tools().and_then(|()| daemon.take_commands(lines, &notices));
-    if daemon.settings().is_lasting && daemon.await_successor() {
+    if daemon.settings().is_durable && daemon.await_successor() {
         // As after a crash, the guard holds the tasks until the successor watches them.
         return outcome;
     }

@@ -42,7 +42,7 @@ impl Worker {
             devices,
             growth: read_json(&state.join(GROWTH)).unwrap_or_default(),
             delivery: CLOUD_DELIVERY,
-            is_lasting: true,
+            is_durable: true,
         };
         let mounts = settings.folder.clone();
         // The server knows the node by its token.

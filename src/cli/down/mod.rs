@@ -127,9 +127,10 @@ fn through_server(args: &Args) -> anyhow::Result<Outcome> {
 
 fn in_place_of_server(service: &Service, is_now: bool) -> anyhow::Result<Outcome> {
     let look = || {
-        let tally = service.inspect(|state, _| state.tally());
+        let totals = service.inspect(|state, _| state.totals());
         let [nodes, volumes, running_tasks, waiting_tasks] =
-            [tally.nodes, tally.volumes, tally.running, tally.waiting].map(|count| count as u64);
+            [totals.nodes, totals.volumes, totals.running, totals.waiting]
+                .map(|count| count as u64);
         Holdings { nodes, volumes, running_tasks, waiting_tasks }
     };
     let before = look();

@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::{
     cli::output,
     engine::local::Streams,
-    model::{Event, EventKind, Tally},
+    model::{Event, EventKind, Totals},
     protocol::JobReport,
     report::printable_lines,
     service::{RunObserver, TaskList},
@@ -45,7 +45,7 @@ enum Style {
     /// A lone command has the terminal to itself.
     EventsOnly,
     Lines {
-        last: Option<(Instant, Tally)>,
+        last: Option<(Instant, Totals)>,
     },
     /// Tasks' output passes through a relay, which keeps it off the bar and disconnects at the end.
     Bar {
@@ -133,8 +133,8 @@ impl RunObserver for Progress<'_> {
         self.events.push(event);
     }
 
-    fn progress(&mut self, tally: Tally) {
-        let Tally { running, waiting, ended, nodes, .. } = tally;
+    fn progress(&mut self, totals: Totals) {
+        let Totals { running, waiting, ended, nodes, .. } = totals;
         let plural = if nodes == 1 { "" } else { "s" };
         let text = || format!("ended, {running} running, {waiting} waiting, {nodes} node{plural}");
         match &mut self.style {
@@ -145,9 +145,9 @@ impl RunObserver for Progress<'_> {
             }
             Style::Lines { last } => {
                 let is_due =
-                    |(at, shown): (Instant, _)| shown != tally && at.elapsed() >= LINE_EVERY;
+                    |(at, shown): (Instant, _)| shown != totals && at.elapsed() >= LINE_EVERY;
                 if running > 0 && last.is_none_or(is_due) {
-                    *last = Some((Instant::now(), tally));
+                    *last = Some((Instant::now(), totals));
                     self.print_line(
                         self.start.elapsed(),
                         &format!("{ended}/{} {}", self.tasks.len(), text()),

@@ -79,7 +79,7 @@ pub(super) fn run(
         })
     };
     let outcome = work();
-    let left = service.inspect(|state, _| state.tally());
+    let left = service.inspect(|state, _| state.totals());
     let is_fleet_left = left.nodes + left.volumes > 0;
     if is_fleet_left {
         let fleet = holdings(left.nodes as u64, left.volumes as u64);

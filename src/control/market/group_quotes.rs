@@ -45,7 +45,7 @@ impl GroupQuotes {
             };
             let offer = planner.offer(quote.offer);
             let room = planner.room(offer, quote.disk);
-            let one = planner.seat(offer, quote.disk, &room, request);
+            let one = planner.allocate(offer, quote.disk, &room, request);
             let holds = one.map_or(0, |one| room.times(&one.takes)).min(LARGEST_GROUP);
             let filled = (holds > least)
                 .then(|| planner.quote(offer, &[Group { request, count: holds }]))

@@ -92,7 +92,7 @@ impl Splitter {
         })
     }
 
-    /// Nothing, once the tasks have all been grouped or a limit forbids the next full node.
+    /// `None` once the tasks have all been grouped or a limit forbids the next full node.
     pub(in crate::control) fn next_group(&mut self, state: &State) -> Option<NextGroup> {
         let queue = state.tasks.queue(self.queue).filter(|_| self.left > 0)?;
         let (grouping, quote) = best_node(state, queue, self.left)?;
@@ -170,7 +170,7 @@ impl Candidate {
         Self { parts: vec![(id, size)], quote, busy, is_due }
     }
 
-    /// Nothing, if a limit forbids the node.
+    /// `None` if a limit forbids the node.
     pub(in crate::control) fn into_purchase(self, state: &State) -> Option<Purchase> {
         let queues = self.parts.iter().map(|&(queue, _)| queue).collect();
         allowance::allows(state, &self.quote)

@@ -3,7 +3,7 @@
 use crate::{
     control::keys::QueueId,
     model::NodeId,
-    plan::{Quote, Seat},
+    plan::{Allocation, Quote},
 };
 
 /// The first `count` tasks of a queue go on a node that exists, each with the same allocation.
@@ -12,7 +12,7 @@ pub(in crate::control) struct Assignment {
     pub queue: QueueId,
     pub count: u64,
     pub node: NodeId,
-    pub seat: Seat,
+    pub allocation: Allocation,
 }
 
 /// Nodes to launch, with the tasks that go on them.

@@ -126,10 +126,10 @@ fn appraise(state: &State, id: QueueId, node_id: NodeId, premium: f64) -> Option
     let (mut free, mut volumes) = (node.vacancy()?, 0.0);
     let mut best: Option<(u64, f64)> = None;
     for count in 1..=queue.len().min(TASKS_APPRAISED) {
-        let Some(seat) = fit_in(state, node, &free, &queue.request) else { break };
-        free = free.less(&seat.takes, 1);
+        let Some(allocation) = fit_in(state, node, &free, &queue.request) else { break };
+        free = free.less(&allocation.takes, 1);
         life = life.max(&until_end);
-        let volume = state.market.offer(node.offer).volume_price(seat.own_volume);
+        let volume = state.market.offer(node.offer).volume_price(allocation.own_volume);
         volumes += volume.as_f64() * run_time.mean();
         let saving = elsewhere * count as f64 - price * (life.mean() - life_before) - volumes;
         if saving >= best.map_or(0.0, |(_, saving)| saving) {

@@ -46,7 +46,8 @@ fn with_more_memory(request: Request, percent: u64) -> Request {
     Request { memory: raised(request.memory, percent), ..request }
 }
 
-/// Nothing for a scratch that growth would be forbidden, which a retry must not buy either.
+/// `None` if the disk would pass the largest size that growth may reach, since a retry must not
+/// get round that bound.
 fn with_more_disk(state: &State, request: &Request, had: Bytes, percent: u64) -> Option<Request> {
     let disk = raised(had, percent);
     let is_allowed =

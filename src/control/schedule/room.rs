@@ -4,7 +4,7 @@ use super::{allowance::dollars_left, decision::Assignment};
 use crate::{
     control::{fleet::Node, keys::QueueId, state::State},
     model::NodeId,
-    plan::{Room, Seat},
+    plan::{Allocation, Room},
     task::Request,
 };
 
@@ -16,8 +16,8 @@ pub(in crate::control) fn assignment(
     most: u64,
 ) -> Option<Assignment> {
     let queue = state.tasks.queue(id).filter(|_| most > 0)?;
-    let (seat, fitting) = fit_on(state, node, &queue.request)?;
-    Some(Assignment { queue: id, count: fitting.min(most).min(queue.len()), node, seat })
+    let (allocation, fitting) = fit_on(state, node, &queue.request)?;
+    Some(Assignment { queue: id, count: fitting.min(most).min(queue.len()), node, allocation })
 }
 
 /// The tightest first.
@@ -26,25 +26,31 @@ pub(super) fn nodes_with_room(state: &State, request: &Request) -> impl Iterator
 }
 
 /// What `request` would be given on a node, and how many like it fit there within the limits.
-pub(super) fn fit_on(state: &State, id: NodeId, request: &Request) -> Option<(Seat, u64)> {
+pub(super) fn fit_on(state: &State, id: NodeId, request: &Request) -> Option<(Allocation, u64)> {
     let node = state.fleet.node(id).filter(|_| !state.tasks.avoids(request, id, state.now()))?;
     let (free, offer) = (node.vacancy()?, state.market.offer(node.offer));
-    let seat = fit_in(state, node, &free, request)?;
-    let price = offer.volume_price(seat.own_volume);
+    let allocation = fit_in(state, node, &free, request)?;
+    let price = offer.volume_price(allocation.own_volume);
     let affordable = dollars_left(state).get().checked_div(price.get()).unwrap_or(u64::MAX);
     let is_admitted = state.market.planner().admits(offer, request);
-    (is_admitted && affordable > 0).then(|| (seat, free.times(&seat.takes).min(affordable)))
+    (is_admitted && affordable > 0)
+        .then(|| (allocation, free.times(&allocation.takes).min(affordable)))
 }
 
 /// What `request` would be given on a node that has this much `free`.
-pub(super) fn fit_in(state: &State, node: &Node, free: &Room, request: &Request) -> Option<Seat> {
+pub(super) fn fit_in(
+    state: &State,
+    node: &Node,
+    free: &Room,
+    request: &Request,
+) -> Option<Allocation> {
     let (planner, offer) = (state.market.planner(), state.market.offer(node.offer));
     if !can_rely_on_growth(state, request) {
-        return planner.seat(offer, node.disk, free, request);
+        return planner.allocate(offer, node.disk, free, request);
     }
     let with_whole_scratch = Room { scratch: node.room.scratch, ..*free };
-    let seat = planner.seat(offer, node.disk, &with_whole_scratch, request)?;
-    Some(Seat { takes: seat.takes.at_most(free), ..seat })
+    let allocation = planner.allocate(offer, node.disk, &with_whole_scratch, request)?;
+    Some(Allocation { takes: allocation.takes.at_most(free), ..allocation })
 }
 
 /// Whether a task may join a node whose scratch is all planned for others. Its scheduler would put

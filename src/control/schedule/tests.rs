@@ -39,7 +39,7 @@ fn a_scatter_fills_the_node_that_is_cheapest_for_each_task_and_the_last_group_st
     let Some(NextGroup::Full(first)) = splitter.next_group(&state) else { panic!("no full node") };
     let (quote, _) = &first.nodes[0];
     assert_eq!(state.market.offer(quote.offer).node_type.name, "m.large");
-    assert_eq!(quote.seatings[0].count, 4);
+    assert_eq!(quote.placed[0].count, 4);
     assert!(matches!(splitter.next_group(&state), Some(NextGroup::Open(_))));
     assert!(splitter.next_group(&state).is_none());
 }

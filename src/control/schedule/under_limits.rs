@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How many queues the planner may choose among for each node. The longest waiting come first, so
-/// this also keeps order.
+/// a later queue cannot jump far ahead.
 pub(in crate::control) const QUEUES_FOR_A_NODE: usize = 32;
 
 /// Whose part of the limits a purchase may use.
@@ -43,7 +43,7 @@ pub(in crate::control) fn blocked_queues(state: &State) -> Vec<QueueId> {
     first.filter(|(_, queue)| queue.is_blocked()).map(|(id, _)| id).collect()
 }
 
-/// How many of `queues` to plan for together, or nothing if no node could be bought for any.
+/// How many of `queues` to plan for together, or `None` if no node could be bought for any.
 pub(in crate::control) fn queues_to_plan(state: &State, queues: &[QueueId]) -> Option<usize> {
     let requests = || groups(state, queues).map(|(_, group)| group.request);
     let (cpus, memory) =
@@ -74,14 +74,14 @@ pub(in crate::control) fn plan_first_band(
     let mut allowance = capped(state, &allowance, band.price_cap);
     let mut packing = state.market.planner().pack(&groups, &vacancies, &mut allowance);
     // An empty node for a minimum could take the very room that was made for these queues.
-    packing.bought.retain(|(quote, _)| !quote.seatings.is_empty());
+    packing.bought.retain(|(quote, _)| !quote.placed.is_empty());
     let mut assignments = Vec::new();
     for (node, filled) in nodes.into_iter().zip(packing.filled) {
         assignments.extend(filled.into_iter().map(|it| Assignment {
             queue: queues[it.group],
             count: it.count,
             node,
-            seat: it.seat,
+            allocation: it.allocation,
         }));
     }
     let purchase = Purchase { nodes: packing.bought, queues };

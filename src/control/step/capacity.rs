@@ -55,12 +55,12 @@ pub(super) fn resize_node(state: &mut State, id: NodeId, usable: Usable) {
         // A task's own volume is settled already, so only its part of the shared scratch counts.
         let request =
             Request { disk: placement.takes.scratch, ..state.tasks[task].request.clone() };
-        let seat =
-            planner.seat(&offer, NodeDisk::Fixed, &Room { attachments: 0, ..free }, &request);
-        let takes = seat.map_or_else(Room::default, |seat| seat.takes);
+        let allocation =
+            planner.allocate(&offer, NodeDisk::Fixed, &Room { attachments: 0, ..free }, &request);
+        let takes = allocation.map_or_else(Room::default, |allocation| allocation.takes);
         free = free.less(&takes, 1);
         state.tasks.set_takes(task, takes);
-        misfits.extend(seat.is_none().then_some(task));
+        misfits.extend(allocation.is_none().then_some(task));
     }
     state.fleet.resize(id, usable, room, free);
     for task in misfits {

@@ -13,9 +13,9 @@ use crate::{
         fleet::NodePhase,
         reason::{Failure, SchedulerReason},
         state::State,
-        tasks::{Placement, Stage, Whereabouts},
+        tasks::{DirectPhase, Placement, Stage},
     },
-    model::{EventKind, Measurements, NodeId, Outcome, Sighting, TaskId, TaskState},
+    model::{EventKind, Measurements, NodeId, Outcome, SchedulerStatus, TaskId, TaskState},
     plan::Room,
     task::Request,
     units::Elapsed,
@@ -26,29 +26,29 @@ const MOST_PASSED_OVER: u32 = 2;
 /// How long the existing nodes are not counted on for a request that was passed over.
 const AVOID_FOR: Duration = Duration::from_mins(5);
 
-pub(super) fn on_sighted(state: &mut State, sightings: Vec<(TaskId, Sighting)>) {
+pub(super) fn on_statuses(state: &mut State, statuses: Vec<(TaskId, SchedulerStatus)>) {
     // All the tasks that leave a node do so first, or a swap of two would displace a third.
     let mut arrivals = Vec::new();
-    for (task, sighting) in sightings {
-        let Some(whereabouts) = state.whereabouts(task) else { continue };
-        match (sighting, whereabouts) {
-            (Sighting::Pending(reason), _) => {
-                on_pending(state, task, whereabouts, reason.as_deref())
+    for (task, scheduler_status) in statuses {
+        let Some(direct_phase) = state.direct_phase(task) else { continue };
+        match (scheduler_status, direct_phase) {
+            (SchedulerStatus::Pending(reason), _) => {
+                on_pending(state, task, direct_phase, reason.as_deref())
             }
-            (Sighting::Deferred, Whereabouts::Reserved(_)) => {
+            (SchedulerStatus::Deferred, DirectPhase::Reserved(_)) => {
                 state.tasks.await_scheduler(task, state.now());
             }
-            (Sighting::Deferred, _) => on_pending(state, task, whereabouts, None),
-            (Sighting::Unservable(reason), _) => {
+            (SchedulerStatus::Deferred, _) => on_pending(state, task, direct_phase, None),
+            (SchedulerStatus::Unservable(reason), _) => {
                 take_back(state, task);
                 end_as_unfit(state, task, &reason);
             }
-            (Sighting::On(node), _) => {
-                arrivals.extend(on_placed(state, task, whereabouts, node).then_some((task, node)));
+            (SchedulerStatus::On(node), _) => {
+                arrivals.extend(on_placed(state, task, direct_phase, node).then_some((task, node)));
             }
-            (Sighting::Elsewhere, _) => on_elsewhere(state, task),
-            (Sighting::Over(status, ran_for), _) => {
-                on_over(state, task, whereabouts, status, ran_for)
+            (SchedulerStatus::Elsewhere, _) => on_elsewhere(state, task),
+            (SchedulerStatus::Over(status, ran_for), _) => {
+                on_over(state, task, direct_phase, status, ran_for)
             }
         }
     }
@@ -68,12 +68,12 @@ pub(super) fn extend_boot_deadlines(state: &mut State) {
     }
 }
 
-fn on_pending(state: &mut State, task: TaskId, whereabouts: Whereabouts, reason: Option<&str>) {
-    match (whereabouts, state.tasks.placement(task)) {
-        (Whereabouts::Running { is_canceled: true }, _) => {
-            on_over(state, task, whereabouts, None, None)
+fn on_pending(state: &mut State, task: TaskId, direct_phase: DirectPhase, reason: Option<&str>) {
+    match (direct_phase, state.tasks.placement(task)) {
+        (DirectPhase::Running { is_canceled: true }, _) => {
+            on_over(state, task, direct_phase, None, None)
         }
-        (Whereabouts::Unseen | Whereabouts::Running { .. }, _) => {
+        (DirectPhase::Unseen | DirectPhase::Running { .. }, _) => {
             take_back(state, task);
             state.tasks.enqueue(task, state.now());
         }
@@ -106,11 +106,11 @@ fn on_passed_over(state: &mut State, task: TaskId, node: NodeId, reason: Option<
 }
 
 /// Says whether the task has yet to be recorded on the node where it was seen.
-fn on_placed(state: &mut State, task: TaskId, whereabouts: Whereabouts, node: NodeId) -> bool {
+fn on_placed(state: &mut State, task: TaskId, direct_phase: DirectPhase, node: NodeId) -> bool {
     let is_there = state.tasks.placement(task).is_some_and(|placement| placement.node == node);
     match state.fleet.node(node).map(|node| node.phase) {
         None => on_elsewhere(state, task),
-        _ if is_there && matches!(whereabouts, Whereabouts::Running { .. }) => {}
+        _ if is_there && matches!(direct_phase, DirectPhase::Running { .. }) => {}
         Some(NodePhase::Joined | NodePhase::Closed) => {
             take_back(state, task);
             return true;
@@ -131,11 +131,11 @@ fn on_elsewhere(state: &mut State, task: TaskId) {
 fn on_over(
     state: &mut State,
     task: TaskId,
-    whereabouts: Whereabouts,
+    direct_phase: DirectPhase,
     status: Option<i32>,
     ran_for: Option<Duration>,
 ) {
-    if let Whereabouts::Running { .. } = whereabouts {
+    if let DirectPhase::Running { .. } = direct_phase {
         let outcome = status.map_or(Outcome::Canceled, Outcome::Exited);
         return attempts::on_ended(
             state,
@@ -155,7 +155,7 @@ fn on_over(
 
 /// Takes a task out of its queue or off its node.
 fn take_back(state: &mut State, task: TaskId) {
-    if state.whereabouts(task).is_some_and(|it| it != Whereabouts::Unseen) {
+    if state.direct_phase(task).is_some_and(|it| it != DirectPhase::Unseen) {
         vacate(state, task, false, Measurements::default());
         state.tasks.mark_unseen(task);
     }

@@ -79,7 +79,7 @@ fn take_in(state: &mut State, fact: Fact) {
                 close_all_nodes(state);
             }
         }
-        Fact::Sighted(sightings) => direct::on_sighted(state, sightings),
+        Fact::SchedulerStatuses(statuses) => direct::on_statuses(state, statuses),
         Fact::Overhead(overhead) => capacity::on_overhead(state, overhead),
         Fact::Replied { call, result } => replies::on_reply(state, &call, &result),
         Fact::Listed(listing) => nodes::on_listed(state, &listing),

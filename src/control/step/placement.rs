@@ -11,14 +11,14 @@ use crate::{
     plan::Room,
 };
 
-pub(super) fn assign(state: &mut State, Assignment { queue, count, node, seat }: Assignment) {
+pub(super) fn assign(state: &mut State, Assignment { queue, count, node, allocation }: Assignment) {
     let Some((offer, phase)) = state.fleet.node(node).map(|it| (it.offer, it.phase)) else {
         return;
     };
-    let (takes, stage) = (Room { attachments: 0, ..seat.takes }, Stage::AwaitingNode);
+    let (takes, stage) = (Room { attachments: 0, ..allocation.takes }, Stage::AwaitingNode);
     let placement = Placement { node, takes, own_scratch: None, stage, is_canceled: false };
     for task in state.tasks.place_from_queue(queue, count, placement, state.now()) {
-        if let Some(size) = seat.own_volume {
+        if let Some(size) = allocation.own_volume {
             let scratch = state.fleet.plan_own_scratch(node, state.market.offer(offer), size);
             state.tasks.set_own_scratch(task, scratch);
         }

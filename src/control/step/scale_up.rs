@@ -41,9 +41,12 @@ pub(super) fn purchase(state: &mut State, purchase: &Purchase, work: &mut WorkLe
             let swap = state.market.planner().swap_volume(offer);
             let zone = state.market.shortages().zone_for(offer.id, &state.settings.zones);
             let node = state.fleet.launch(quote, offer, swap, zone, &mut state.effects);
-            for it in &quote.seatings {
+            for it in &quote.placed {
                 let queue = purchase.queues[it.group];
-                assign(state, Assignment { queue, count: it.count, node, seat: it.seat });
+                assign(
+                    state,
+                    Assignment { queue, count: it.count, node, allocation: it.allocation },
+                );
             }
         }
     }

@@ -45,5 +45,5 @@ fn a_start_that_is_always_deferred_ends_its_task_with_the_reason_and_leaves_no_n
     let (end, reason) = state.status(task).unwrap();
     assert_eq!(end, TaskState::Failed);
     assert_eq!(&*reason.unwrap(), "could not be started in 10 tries: no thread, for 10m");
-    assert_eq!(state.tally().nodes, 0);
+    assert_eq!(state.totals().nodes, 0);
 }

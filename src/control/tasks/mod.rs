@@ -10,6 +10,6 @@ mod state;
 mod tests;
 
 pub(super) use queue::{Position, Queue};
-pub(crate) use records::Whereabouts;
+pub(crate) use records::DirectPhase;
 pub(super) use records::{Placement, Stage, TaskPhase, TaskRecords};
 pub(super) use state::Tasks;

@@ -131,7 +131,7 @@ impl Queues {
         });
     }
 
-    /// Nothing, once the queue's last task has left.
+    /// `None` once the queue's last task has left.
     pub(super) fn get(&self, id: QueueId) -> Option<&Queue> {
         self.by_id.get(&id)
     }

@@ -77,15 +77,15 @@ impl TaskRecord {
         Request { disk: self.default_disk.unwrap_or(self.request.disk), ..self.request.clone() }
     }
 
-    /// Nothing, once the task has ended.
-    pub(in crate::control) fn whereabouts(&self) -> Option<Whereabouts> {
+    /// `None` once the task has ended.
+    pub(in crate::control) fn direct_phase(&self) -> Option<DirectPhase> {
         Some(match self.phase {
-            TaskPhase::Unseen => Whereabouts::Unseen,
-            TaskPhase::Waiting => Whereabouts::Queued,
+            TaskPhase::Unseen => DirectPhase::Unseen,
+            TaskPhase::Waiting => DirectPhase::Queued,
             TaskPhase::Placed(Placement { stage, node, is_canceled, .. }) => match stage {
-                Stage::AwaitingNode | Stage::AwaitingVolume => Whereabouts::Booting,
-                Stage::Reserved { .. } => Whereabouts::Reserved(node),
-                Stage::Starting | Stage::Running { .. } => Whereabouts::Running { is_canceled },
+                Stage::AwaitingNode | Stage::AwaitingVolume => DirectPhase::Booting,
+                Stage::Reserved { .. } => DirectPhase::Reserved(node),
+                Stage::Starting | Stage::Running { .. } => DirectPhase::Running { is_canceled },
             },
             TaskPhase::Ended { .. } => return None,
         })
@@ -140,7 +140,7 @@ impl Stage {
 
 /// Where the plan has a direct task that has not ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Whereabouts {
+pub(crate) enum DirectPhase {
     Unseen,
     Queued,
     Booting,

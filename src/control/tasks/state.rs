@@ -272,7 +272,7 @@ impl Tasks {
         }
     }
 
-    /// Nothing, once the queue's last task has left.
+    /// `None` once the queue's last task has left.
     pub(in crate::control) fn queue(&self, id: QueueId) -> Option<&Queue> {
         self.queues.get(id)
     }

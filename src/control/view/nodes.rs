@@ -25,7 +25,7 @@ pub(crate) struct NodeView {
     pub scratch: Bytes,
     pub swap: Bytes,
     pub volumes: usize,
-    pub troubles: Vec<String>,
+    pub growth_failures: Vec<String>,
     /// The machine with its volumes.
     pub hourly_cost: Dollars,
 }
@@ -105,7 +105,11 @@ fn view(state: &State, node: &Node, now: Duration) -> NodeView {
         scratch: scratches.into_iter().map(usable).sum(),
         swap: fleet.volumes_in_use(id, Space::Swap),
         volumes: node.volumes.len(),
-        troubles: node.growth_failures.iter().map(|(&space, it)| it.describe(id, space)).collect(),
+        growth_failures: node
+            .growth_failures
+            .iter()
+            .map(|(&space, it)| it.describe(id, space))
+            .collect(),
         hourly_cost: fleet.present_price(node),
     }
 }

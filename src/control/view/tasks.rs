@@ -9,9 +9,9 @@ use crate::{
         reason::WaitReason,
         schedule::retry::retries_ahead,
         state::State,
-        tasks::{Placement, Position, Stage, TaskPhase, Whereabouts},
+        tasks::{DirectPhase, Placement, Position, Stage, TaskPhase},
     },
-    model::{Attempt, Space, Tally, TaskId, TaskState},
+    model::{Attempt, Space, TaskId, TaskState, Totals},
     units::{Bytes, Elapsed},
 };
 
@@ -33,8 +33,8 @@ impl Waiters {
 }
 
 impl State {
-    pub(crate) fn tally(&self) -> Tally {
-        Tally {
+    pub(crate) fn totals(&self) -> Totals {
+        Totals {
             waiting: self.tasks.waiting(),
             running: self.tasks.running(),
             ended: self.tasks.ended(),
@@ -47,9 +47,9 @@ impl State {
         task <= self.tasks.last_id()
     }
 
-    /// Nothing for a task that has ended, or has not been submitted.
-    pub(crate) fn whereabouts(&self, task: TaskId) -> Option<Whereabouts> {
-        self.tasks.get(task)?.whereabouts()
+    /// `None` for a task that has ended, or has not been submitted.
+    pub(crate) fn direct_phase(&self, task: TaskId) -> Option<DirectPhase> {
+        self.tasks.get(task)?.direct_phase()
     }
 
     /// The attempt at a task that the engine has been asked for and has not reported the end of.
@@ -74,7 +74,7 @@ impl State {
         retries_ahead(self, task)
     }
 
-    /// Why a task has not started. Nothing for one that runs or has ended.
+    /// Why a task has not started. `None` for one that runs or has ended.
     pub(crate) fn wait_reason(&self, task: TaskId) -> Option<WaitReason> {
         let record = self.tasks.get(task)?;
         match record.phase {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cloud::{Fault, Ownership},
-    engine::Report,
+    engine::FactCallback,
 };
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl AzureBatch {
         mut setup: Setup,
         store_id: &str,
         file: PathBuf,
-        report: Report,
+        report: FactCallback,
     ) -> Result<Self, Fault> {
         setup.ownership =
             Ownership { store_id: store_id.to_owned(), ignores_foreign: true, ..setup.ownership };

@@ -1,4 +1,4 @@
-//! Batch's errors, typed by remedy. Unlike Resource Manager's, they are not wrapped in an `error`.
+//! Batch's errors, typed by cure. Unlike Resource Manager's, they are not wrapped in an `error`.
 
 use std::fmt;
 
@@ -129,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn a_resizes_error_is_typed_by_its_remedy() {
+    fn a_resizes_error_is_typed_by_its_cure() {
         for code in ["AllocationFailed", "AllocationTimedout", "AccountVMSeriesCoreQuotaReached"] {
             assert!(matches!(typed(code, None), CloudError::Capacity(_)), "{code}");
         }

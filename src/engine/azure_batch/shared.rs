@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex};
 
 use super::{api::Api, settings::Setup, state::State, users_pool::UsersPool};
 use crate::{
-    engine::Report,
+    engine::FactCallback,
     host::Locked,
     model::{Attempt, Outcome},
     protocol::{AttemptLog, JobReport},
@@ -14,7 +14,7 @@ pub(super) struct Shared {
     pub setup: Setup,
     pub api: Api,
     pub users_pool: Option<UsersPool>,
-    pub report: Report,
+    pub report: FactCallback,
     pub state: Mutex<State>,
     /// Notified when the state needs a round, and when a round is over.
     pub changed: Condvar,

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::model::Task;
 use crate::{
-    engine::{Report, attempt_table::AttemptTable},
+    engine::{FactCallback, attempt_table::AttemptTable},
     host::at,
     model::{CloudError, Market, NodeId, Usable},
     protocol::JobReport,
@@ -120,7 +120,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn open(file: PathBuf, report: Report) -> io::Result<Self> {
+    pub(super) fn open(file: PathBuf, report: FactCallback) -> io::Result<Self> {
         let leases = match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),

@@ -12,7 +12,7 @@ use super::{
     watch,
 };
 use crate::{
-    engine::{Engine, EngineError, Explanation, Key, Report, Scheduler, Snapshot, Work},
+    engine::{Engine, EngineError, Explanation, FactCallback, Key, Scheduler, Snapshot, Work},
     host::Locked,
     model::{Attempt, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{Agent, AttemptLog},
@@ -26,7 +26,7 @@ impl KubernetesEngine {
     pub(crate) fn open(
         setup: Setup,
         agent: Arc<dyn Agent>,
-        report: Report,
+        report: FactCallback,
     ) -> Result<Self, EngineError> {
         let cluster = Cluster::connect(setup.settings.context.as_deref())?;
         let config = EngineConfig::new(setup, cluster.client.default_namespace());

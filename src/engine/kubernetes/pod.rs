@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     engine::{DirectTask, Key},
-    model::{NodeId, Sighting},
+    model::{NodeId, SchedulerStatus},
     task::{Direct, Feature, Request},
     units::{Bytes, Millicores},
 };
@@ -105,19 +105,20 @@ impl SeenPod {
     /// on no such node and that the scheduler has not given up on.
     pub(super) fn as_task(&self, node: Option<NodeId>) -> Option<DirectTask> {
         let Role::Other(submitted) = &self.role else { return None };
-        let sighting = match (self.end, node, &submitted.obstacle) {
-            (Some(status), Some(_), _) => Sighting::Over(Some(status), self.ran_for),
-            (None, Some(node), _) => Sighting::On(node),
+        let scheduler_status = match (self.end, node, &submitted.obstacle) {
+            (Some(status), Some(_), _) => SchedulerStatus::Over(Some(status), self.ran_for),
+            (None, Some(node), _) => SchedulerStatus::On(node),
             _ if !submitted.is_served || self.end.is_some() || self.deadline.is_some() => {
                 return None;
             }
-            _ if self.node.is_some() => Sighting::Elsewhere,
-            (.., Some(obstacle)) => {
-                self.unschedulable.as_ref().map(|_| Sighting::Unservable(obstacle.clone()))?
-            }
-            _ => Sighting::Pending(Some(self.unschedulable.clone()?)),
+            _ if self.node.is_some() => SchedulerStatus::Elsewhere,
+            (.., Some(obstacle)) => self
+                .unschedulable
+                .as_ref()
+                .map(|_| SchedulerStatus::Unservable(obstacle.clone()))?,
+            _ => SchedulerStatus::Pending(Some(self.unschedulable.clone()?)),
         };
-        Some(DirectTask { sighting, ..submitted.task.clone() })
+        Some(DirectTask { scheduler_status, ..submitted.task.clone() })
     }
 }
 
@@ -154,7 +155,7 @@ impl Submitted {
             workflow: origin::workflow(pod),
             request,
             gang: None,
-            sighting: Sighting::Elsewhere,
+            scheduler_status: SchedulerStatus::Elsewhere,
         };
         let tolerations = spec.tolerations.clone().unwrap_or_default();
         Self { is_served, tolerations, task, obstacle: obstacle.map(Into::into) }

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     engine::{Explanation, Key, PendingStatus, Snapshot},
     host::Locked,
-    model::{NodeId, Sighting},
+    model::{NodeId, SchedulerStatus},
 };
 
 /// The API server keeps an Event for an hour.
@@ -36,9 +36,9 @@ impl Shared {
         let snapshot = self.snapshot.locked();
         let mut work = snapshot.is_fresh().then(|| snapshot.direct_work(&self.config))?;
         if self.state.locked().lag.is_behind(Instant::now()) {
-            let sightings = work.tasks.iter_mut().map(|task| &mut task.sighting);
-            let pending = sightings.filter(|it| matches!(it, Sighting::Pending(_)));
-            pending.for_each(|sighting| *sighting = Sighting::Deferred);
+            let statuses = work.tasks.iter_mut().map(|task| &mut task.scheduler_status);
+            let pending = statuses.filter(|it| matches!(it, SchedulerStatus::Pending(_)));
+            pending.for_each(|scheduler_status| *scheduler_status = SchedulerStatus::Deferred);
         }
         Some(work)
     }

@@ -13,7 +13,7 @@ use super::{
     cluster::Cluster, config::EngineConfig, handle::Handle, lag::Lag, snapshot::ClusterSnapshot,
 };
 use crate::{
-    engine::{Explanation, Key, Report, attempt_table::AttemptTable},
+    engine::{Explanation, FactCallback, Key, attempt_table::AttemptTable},
     model::{NodeId, Usable},
     protocol::Agent,
     units::Gpus,
@@ -28,7 +28,7 @@ pub(super) struct Shared {
     pub config: EngineConfig,
     pub cluster: Cluster,
     pub agent: Arc<dyn Agent>,
-    pub report: Report,
+    pub report: FactCallback,
     /// This is locked before `state`.
     pub snapshot: Mutex<ClusterSnapshot>,
     pub state: Mutex<State>,
@@ -94,7 +94,7 @@ impl Shared {
         config: EngineConfig,
         cluster: Cluster,
         agent: Arc<dyn Agent>,
-        report: Report,
+        report: FactCallback,
     ) -> Self {
         let (nodes, steering, lag, snapshot, outbox) = Default::default();
         let attempts = AttemptTable::new(Arc::clone(&report));

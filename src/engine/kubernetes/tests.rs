@@ -19,7 +19,9 @@ use super::{
 use crate::{
     catalog::{Catalog, Provider},
     engine::DirectTask,
-    model::{Attempt, Launch, Market, NodeId, Outcome, Sighting, Start, TaskId, TaskScratch},
+    model::{
+        Attempt, Launch, Market, NodeId, Outcome, SchedulerStatus, Start, TaskId, TaskScratch,
+    },
     protocol::{Job, JobReport, RunnerSettings, Usage},
     task::Request,
     units::{Arch, Bytes, Gpus, Millicores},
@@ -143,8 +145,8 @@ fn what_no_new_node_would_cure_is_said_and_not_bought_for() {
     let mut config = config();
     let company =
         json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
-    let obstacle = |spec, config: &EngineConfig| match pending(spec, config).sighting {
-        Sighting::Unservable(reason) => reason.to_string(),
+    let obstacle = |spec, config: &EngineConfig| match pending(spec, config).scheduler_status {
+        SchedulerStatus::Unservable(reason) => reason.to_string(),
         other => format!("{other:?}"),
     };
     for (spec, part) in [
@@ -182,17 +184,17 @@ fn a_pod_with_a_host_port_gets_a_node_to_itself() {
 #[test]
 fn nothing_is_bought_for_a_pod_until_the_scheduler_has_given_up_on_it() {
     let config = config();
-    let sighting = |status: Value| {
+    let scheduler_status = |status: Value| {
         let pod = json!({"metadata": {"name": "p"}, "spec": {"containers": []}, "status": status});
-        SeenPod::new(read(pod), &config).as_task(None).map(|task| task.sighting)
+        SeenPod::new(read(pod), &config).as_task(None).map(|task| task.scheduler_status)
     };
     let mut preempting = refused_by_scheduler("no room");
     preempting["nominatedNodeName"] = json!("a");
     let gated = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}]});
-    assert_eq!([json!({}), gated, preempting].map(sighting), [None, None, None]);
+    assert_eq!([json!({}), gated, preempting].map(scheduler_status), [None, None, None]);
     let unbound =
-        sighting(refused_by_scheduler("pod has unbound immediate PersistentVolumeClaims"));
-    assert!(matches!(unbound, Some(Sighting::Unservable(_))));
+        scheduler_status(refused_by_scheduler("pod has unbound immediate PersistentVolumeClaims"));
+    assert!(matches!(unbound, Some(SchedulerStatus::Unservable(_))));
 }
 
 #[test]

@@ -18,7 +18,9 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, EngineKind},
-    engine::{Engine, EngineError, Report, Work, attempt_table::AttemptTable, outcome::StopReason},
+    engine::{
+        Engine, EngineError, FactCallback, Work, attempt_table::AttemptTable, outcome::StopReason,
+    },
     host::{Locked, attempt_folder::AttemptFolder, headroom, process, process::ProcessTable},
     model::{Attempt, Fact, Launch, NodeId, Start, Usable},
     protocol::{Agent, AttemptLog, node_folder},
@@ -33,7 +35,7 @@ impl LocalEngine {
         streams: Streams,
         catalog: Catalog,
         agent: Arc<dyn Agent>,
-        report: Report,
+        report: FactCallback,
     ) -> std::io::Result<Self> {
         let (nodes, notes_shown, changed, is_short_of_room) = Default::default();
         let attempts = AttemptTable::new(Arc::clone(&report));

@@ -105,9 +105,9 @@ fn written(shared: &Shared) -> BTreeMap<Attempt, Bytes> {
     let state = shared.state.locked();
     let handles: Vec<_> = state.attempts.active().map(|(id, _, it)| (id, Arc::clone(it))).collect();
     drop(state);
-    let family = ProcessTable::snapshot();
+    let processes = ProcessTable::snapshot();
     let total = |keeper| {
-        family.tree(keeper).into_iter().map(|one| Bytes::new(io_counter(one, counter))).sum()
+        processes.tree(keeper).into_iter().map(|one| Bytes::new(io_counter(one, counter))).sum()
     };
     handles.into_iter().filter_map(|(id, it)| Some((id, total(it.keeper()?.id()?)))).collect()
 }

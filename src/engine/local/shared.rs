@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    engine::{Report, attempt_table::AttemptTable},
+    engine::{FactCallback, attempt_table::AttemptTable},
     model::NodeId,
     protocol::Agent,
     units::Bytes,
@@ -24,7 +24,7 @@ pub(super) struct Shared {
     pub streams: Streams,
     pub catalog: Catalog,
     pub agent: Arc<dyn Agent>,
-    pub report: Report,
+    pub report: FactCallback,
     /// The free space on the host's own disk when the engine was made.
     pub free_at_start: Bytes,
     /// Whether that disk is so full that tasks that write to it are stopped.

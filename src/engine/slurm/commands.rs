@@ -161,8 +161,8 @@ fn run_within(
     let output = child.wait_with_output()?;
     drop(to_timer);
     if timer.join().unwrap_or(false) {
-        let complaint = format!("{program} did not answer within {}", Elapsed(limit));
-        return Err(io::Error::new(io::ErrorKind::TimedOut, complaint));
+        let message = format!("{program} did not answer within {}", Elapsed(limit));
+        return Err(io::Error::new(io::ErrorKind::TimedOut, message));
     }
     tool::stdout_or_error(program, &output)
 }

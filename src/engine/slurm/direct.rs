@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::DirectTask,
-    model::{Market, Sighting},
+    model::{Market, SchedulerStatus},
     task::{Direct, Feature, Request, Rule},
     units::{Arch, Bytes, Gpus, Millicores},
 };
@@ -42,19 +42,24 @@ impl Reader {
         for job in jobs.iter().filter(|job| self.concerns(job)) {
             let Origin { name, kind, workflow } = Origin::of(job);
             let asked = self.request(job, &kind);
-            let sightings = self.sightings(job, asked.as_ref().err());
+            let statuses = self.statuses(job, asked.as_ref().err());
             let request = asked.unwrap_or_else(|_| self.amounts(job, &kind, Vec::new()));
             let running = running.get(job.array.as_str()).copied().unwrap_or(0);
-            for id in ids(job, running, MOST_TASKS_OF_AN_ARRAY / sightings.len().max(1)) {
-                let parts = sightings.iter().enumerate().map(|(part, sighting)| DirectTask {
-                    key: if part == 0 { id.as_str().into() } else { format!("{id}/{part}").into() },
-                    name: name.clone(),
-                    kind: kind.as_str().into(),
-                    workflow: workflow.clone(),
-                    request: request.clone(),
-                    gang: (job.nodes > 1).then(|| id.as_str().into()),
-                    sighting: sighting.clone(),
-                });
+            for id in ids(job, running, MOST_TASKS_OF_AN_ARRAY / statuses.len().max(1)) {
+                let parts =
+                    statuses.iter().enumerate().map(|(part, scheduler_status)| DirectTask {
+                        key: if part == 0 {
+                            id.as_str().into()
+                        } else {
+                            format!("{id}/{part}").into()
+                        },
+                        name: name.clone(),
+                        kind: kind.as_str().into(),
+                        workflow: workflow.clone(),
+                        request: request.clone(),
+                        gang: (job.nodes > 1).then(|| id.as_str().into()),
+                        scheduler_status: scheduler_status.clone(),
+                    });
                 tasks.extend(parts);
             }
         }
@@ -69,23 +74,26 @@ impl Reader {
         !self.names.is_own_job(job) && (job.phase() != Phase::Pending || needs_nodes)
     }
 
-    /// One sighting for each of the job's nodes.
-    fn sightings(&self, job: &JobRow, fault: Option<&String>) -> Vec<Sighting> {
-        let on =
-            |name: String| self.names.node_called(&name).map_or(Sighting::Elsewhere, Sighting::On);
-        let sighting = match (job.phase(), fault) {
+    /// One status for each of the job's nodes.
+    fn statuses(&self, job: &JobRow, fault: Option<&String>) -> Vec<SchedulerStatus> {
+        let on = |name: String| {
+            self.names.node_called(&name).map_or(SchedulerStatus::Elsewhere, SchedulerStatus::On)
+        };
+        let scheduler_status = match (job.phase(), fault) {
             (Phase::Placed, _) => return hosts(&job.node_list).into_iter().map(on).collect(),
             (Phase::Pending, Some(fault)) => {
-                return vec![Sighting::Unservable(fault.as_str().into())];
+                return vec![SchedulerStatus::Unservable(fault.as_str().into())];
             }
-            (Phase::Pending, None) => Sighting::Pending(Some(job.reason.as_str().into())),
-            (Phase::Over, _) if job.state == "COMPLETED" => Sighting::Over(Some(0), job.ran_for),
-            (Phase::Over, _) => Sighting::Over(
+            (Phase::Pending, None) => SchedulerStatus::Pending(Some(job.reason.as_str().into())),
+            (Phase::Over, _) if job.state == "COMPLETED" => {
+                SchedulerStatus::Over(Some(0), job.ran_for)
+            }
+            (Phase::Over, _) => SchedulerStatus::Over(
                 Some(job.status()).filter(|&it| it != 0 && job.state != "CANCELLED"),
                 job.ran_for,
             ),
         };
-        vec![sighting; job.nodes.min(MOST_NODES_OF_A_JOB) as usize]
+        vec![scheduler_status; job.nodes.min(MOST_NODES_OF_A_JOB) as usize]
     }
 
     /// What the job needs of each node, or why no node of snugfit's would do.
@@ -317,7 +325,7 @@ mod tests {
         let running = [("ArrayTaskID", "1"), ("State", "RUNNING"), ("NodeList", "snugfit-abc-n4")];
         let tasks = read(&[job(&[("ArrayTaskID", "3-9:2,20%3")]), job(&running)]);
         assert_eq!(keys(&tasks), ["7_3", "7_5", "7_1"]);
-        assert_eq!(tasks[2].sighting, Sighting::On(NodeId(4)));
+        assert_eq!(tasks[2].scheduler_status, SchedulerStatus::On(NodeId(4)));
         assert_eq!(read(&[job(&[("ArrayTaskID", "0-3999999")])]).len(), MOST_TASKS_OF_AN_ARRAY);
         let wide = job(&[("ArrayTaskID", "0-999"), ("NumNodes", "1000")]);
         assert_eq!(read(&[wide]).len(), MOST_TASKS_OF_AN_ARRAY);
@@ -327,7 +335,11 @@ mod tests {
     fn a_failure_is_read_in_both_notations() {
         for (code, status) in [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137)] {
             let tasks = read(&[job(&[("State", "FAILED"), ("exit_code", code)])]);
-            assert_eq!(tasks[0].sighting, Sighting::Over(Some(status), None), "{code}");
+            assert_eq!(
+                tasks[0].scheduler_status,
+                SchedulerStatus::Over(Some(status), None),
+                "{code}"
+            );
         }
     }
 
@@ -356,8 +368,11 @@ mod tests {
         for (field, text) in
             [("Feature", "infiniband"), ("Feature", "[spot*2]"), ("tres-per-node", "gres:fpga:1")]
         {
-            let sighting = task(field, text).sighting;
-            assert!(matches!(sighting, Sighting::Unservable(why) if why.contains(text)), "{text}");
+            let scheduler_status = task(field, text).scheduler_status;
+            assert!(
+                matches!(scheduler_status, SchedulerStatus::Unservable(why) if why.contains(text)),
+                "{text}"
+            );
         }
     }
 
@@ -365,8 +380,8 @@ mod tests {
     fn a_running_job_is_on_each_node_of_its_list() {
         let running =
             job(&[("State", "RUNNING"), ("NodeList", "rack[01-02],snugfit-abc-n[3,10-11]")]);
-        let seen: Vec<_> = read(&[running]).into_iter().map(|task| task.sighting).collect();
-        assert_eq!(seen[1..3], [Sighting::Elsewhere, Sighting::On(NodeId(3))]);
-        assert_eq!(seen[4], Sighting::On(NodeId(11)));
+        let seen: Vec<_> = read(&[running]).into_iter().map(|task| task.scheduler_status).collect();
+        assert_eq!(seen[1..3], [SchedulerStatus::Elsewhere, SchedulerStatus::On(NodeId(3))]);
+        assert_eq!(seen[4], SchedulerStatus::On(NodeId(11)));
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, EngineKind},
-    engine::{Engine, EngineError, Explanation, Key, Report, Scheduler, Snapshot, Work},
+    engine::{Engine, EngineError, Explanation, FactCallback, Key, Scheduler, Snapshot, Work},
     host::Locked,
     model::{Attempt, Backing, Fact, Launch, NodeId, Outcome, Start, Usable},
     protocol::{
@@ -47,7 +47,7 @@ impl SlurmEngine {
         setup: Setup,
         agent: Arc<dyn Agent>,
         slurm_nodes: Arc<dyn SlurmNodes>,
-        report: Report,
+        report: FactCallback,
     ) -> io::Result<Self> {
         let Setup { store_id, partitions, catalog, defaults, placement_deadline } = setup;
         let reader = Reader {

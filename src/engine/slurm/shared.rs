@@ -9,7 +9,7 @@ use std::{
 use super::{direct::Reader, snapshot::ClusterSnapshot};
 use crate::{
     catalog::Catalog,
-    engine::{Report, attempt_table::AttemptTable},
+    engine::{FactCallback, attempt_table::AttemptTable},
     host::Locked,
     model::{Attempt, NodeId, Outcome},
     protocol::{Agent, AttemptLog, slurm::SlurmNodes},
@@ -22,7 +22,7 @@ pub(super) struct Shared {
     pub placement_deadline: Duration,
     pub agent: Arc<dyn Agent>,
     pub slurm_nodes: Arc<dyn SlurmNodes>,
-    pub report: Report,
+    pub report: FactCallback,
     pub state: Mutex<State>,
     /// Notified with each new snapshot.
     pub changed: Condvar,
@@ -66,7 +66,7 @@ impl ActiveAttempt {
 }
 
 impl State {
-    pub(super) fn new(report: Report) -> Self {
+    pub(super) fn new(report: FactCallback) -> Self {
         let (nodes, closing, released, explanations, withdrawals, abandoned) = Default::default();
         let (snapshot, attempts) = (None, AttemptTable::new(report));
         Self { snapshot, nodes, closing, released, attempts, explanations, withdrawals, abandoned }

@@ -45,7 +45,7 @@ call() {
         ${trust[@]+"${trust[@]}"} "${@:2}" --url "$SNUGFIT_SERVER_URL/nodes/v1/$1"
 }
 trap 'status=$?; [ $status = 0 ] || call failure -d "$step failed with status $status"' EXIT
-patiently() {
+retry() {
     until "$@"; do
         [ "$SECONDS" -lt "$deadline" ] || return
         sleep 1
@@ -61,7 +61,7 @@ step=node.setup_script
 [ -z "$setup" ] || run setup "$setup"
 
 step='the download of snugfit'
-patiently call "binary/$(uname -m)" -o $home/download
+retry call "binary/$(uname -m)" -o $home/download
 chmod 755 $home/download
 mv $home/download $home/snugfit
 step='running snugfit on this image'
@@ -72,7 +72,7 @@ agent+=(--server "$SNUGFIT_SERVER_URL" --state-dir "$state" --scratch-dir "$home
 [ ! -e $home/agent.toml ] || agent+=(--config "$home/agent.toml")
 printf '#!/bin/bash\nexec %s agent%s\n' $home/snugfit "$(printf ' %q' "${agent[@]}")" > $home/agent
 daemon agent
-patiently test -e $state/ready
+retry test -e $state/ready
 
 step="moving the containers' folders to the scratch"
 SNUGFIT_SCRATCH=$(cat $state/ready)

@@ -248,8 +248,8 @@ impl Reaper {
     /// Each child that dies leaves its own children to the keeper, for the next round.
     fn kill_all(&mut self) {
         while self.collect() {
-            let family = ProcessTable::snapshot();
-            let children = family.children(getpid()).iter();
+            let processes = ProcessTable::snapshot();
+            let children = processes.children(getpid()).iter();
             let killed = children.filter(|&&child| kill_process(child, Signal::KILL).is_ok());
             // A child that has become another user cannot be killed, and is not waited for.
             if killed.count() == 0 || self.wait(WaitOptions::empty()).is_err() {

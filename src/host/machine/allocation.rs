@@ -5,7 +5,7 @@ use crate::units::Bytes;
 
 /// The job's grant on this machine. A field is `None` where no variable states it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Allocation {
+pub(super) struct JobAllocation {
     pub cpus: Option<u64>,
     pub memory: Option<Bytes>,
 }
@@ -19,7 +19,7 @@ const CPU_VARIABLES: [(&str, &str); 4] = [
     ("SGE_TASK_ID", "NSLOTS"),
 ];
 
-impl Allocation {
+impl JobAllocation {
     /// `variable` looks up an environment variable.
     pub(super) fn of(variable: impl Fn(&str) -> Option<String>) -> Self {
         // Slurm gives a value for each node, as in `4(x2),2`, and a batch script runs on the first.
@@ -58,7 +58,7 @@ mod tests {
         let value = |name: &str| {
             variables.split(' ').find_map(|one| Some(one.strip_prefix(&format!("{name}="))?.into()))
         };
-        let Allocation { cpus, memory } = Allocation::of(value);
+        let JobAllocation { cpus, memory } = JobAllocation::of(value);
         (cpus, memory.map(|memory| memory.get() >> 20))
     }
 

@@ -12,7 +12,7 @@ use crate::{
 /// Rows in the table of nearest types, unless more are needed to show each side of a combination.
 const NEAREST: usize = 3;
 
-/// Why no permitted node type can run a task. It displays as the full explanation, with remedies.
+/// Why no permitted node type can run a task. It displays as the full explanation, with cures.
 ///
 /// Two are equal if they give the same cause for the same request.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use crate::{
     units::Dollars,
 };
 
-/// Why a task that would fit gets no node now. It displays as a sentence, with the remedy.
+/// Why a task that would fit gets no node now. It displays as a sentence, with the cure.
 ///
 /// A reason holds a limit but not what is left of it, so it stays equal until the limit changes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -65,7 +65,7 @@ impl<'a> Bins<'a> {
             let beats = |better: (&Room, &Bin<'_>), worse: (&Room, &Bin<'_>)| {
                 better.1.price <= worse.1.price
                     && better.0.holds(worse.0, 1)
-                    && needs.seats_alike(better.1, worse.1)
+                    && needs.allocates_alike(better.1, worse.1)
                     && bins.is_as_open(better.1, worse.1)
             };
             if !kept.iter().rev().any(|(room, other)| beats((room, other), (&useful, &bin))) {
@@ -193,8 +193,8 @@ impl Needs {
         bin.room.at_most(&most)
     }
 
-    /// Whether tasks take their seats in the same way on both, so that more room is never worse.
-    fn seats_alike(&self, one: &Bin<'_>, other: &Bin<'_>) -> bool {
+    /// Whether tasks are allocated in the same way on both, so that more room is never worse.
+    fn allocates_alike(&self, one: &Bin<'_>, other: &Bin<'_>) -> bool {
         let gives_own = |bin: &Bin<'_>| {
             self.dedicated > 0 && bin.disk == NodeDisk::Sized && bin.room.attachments > 0
         };

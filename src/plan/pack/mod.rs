@@ -1,6 +1,6 @@
 //! Packing many tasks onto the cheapest set of nodes. docs/internals/planner.md has the method.
 //!
-//! The search may be approximate, but what it buys never is: every node is seated and priced by
+//! The search may be approximate, but what it buys never is: every node is filled and priced by
 //! the fit function, and counted against the limits in whole numbers.
 
 mod balance;
@@ -35,13 +35,13 @@ use self::{
     purchase::Purchase,
     shape::Shape,
 };
-use super::{Allowance, Group, Planner, Quote, Seating};
+use super::{Allowance, Group, GroupAllocation, Planner, Quote};
 
 /// Where every task goes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Packing {
     /// For each vacancy, the tasks that take it.
-    pub filled: Vec<Vec<Seating>>,
+    pub filled: Vec<Vec<GroupAllocation>>,
     /// Nodes to buy, each with the number of identical ones. Those for a minimum count may be empty.
     pub bought: Vec<(Quote, u64)>,
     /// For each group, the tasks for which the allowance leaves no place.
@@ -74,8 +74,8 @@ impl Planner {
         let problem = Problem { bins: &bins, shapes: &shapes };
 
         vacancies::fill(problem, vacancies, &mut demand, allowance, &mut packing.filled);
-        for seating in packing.filled.iter().flatten() {
-            packing.left_over[seating.group] -= seating.count;
+        for part in packing.filled.iter().flatten() {
+            packing.left_over[part.group] -= part.count;
         }
 
         let balance = Balance::new(allowance);
@@ -85,8 +85,8 @@ impl Planner {
         for (node, count) in solve(Purchase::new(problem, demand, balance)).into_nodes() {
             let Some(quote) = problem.quote(&node) else { continue };
             allowance.take_nodes(self.offer(quote.offer), quote.price, count);
-            for seating in &quote.seatings {
-                packing.left_over[seating.group] -= seating.count * count;
+            for part in &quote.placed {
+                packing.left_over[part.group] -= part.count * count;
             }
             packing.bought.push((quote, count));
         }
@@ -103,7 +103,7 @@ impl Planner {
                 group,
             })
             .collect();
-        shapes.sort_unstable_by(Shape::seating_order);
+        shapes.sort_unstable_by(Shape::placement_order);
         let terms = self.number_terms(&shapes);
         shapes.iter_mut().zip(terms).for_each(|(shape, terms)| shape.terms = terms);
         shapes

@@ -6,7 +6,7 @@ use super::{
     problem::{Load, Problem},
 };
 use crate::{
-    plan::{NodeDisk, Offer, Planner, Seat},
+    plan::{Allocation, NodeDisk, Offer, Planner},
     units::Bytes,
 };
 
@@ -25,9 +25,9 @@ impl Pricer {
         let volume_price = volume_price(problem, bin);
         let (items, rows) = (demand.iter().enumerate())
             .filter_map(|(row, &(shape, count))| {
-                let seat = problem.footprint(bin, shape)?;
-                let volume = volume_price(&seat);
-                Some((Item::new(shape, &seat.takes, &bin.room, count, 0.0), (row, volume)))
+                let allocation = problem.footprint(bin, shape)?;
+                let volume = volume_price(&allocation);
+                Some((Item::new(shape, &allocation.takes, &bin.room, count, 0.0), (row, volume)))
             })
             .unzip();
         Self { bin: position, items, rows, knapsack: Knapsack::default() }
@@ -55,15 +55,16 @@ impl Pricer {
     }
 }
 
-/// What a seat adds to the price of `bin`, in dollars, if a shared volume has nothing to spare.
+/// What an allocation adds to the price of `bin`, in dollars, if a shared volume has nothing to spare.
 pub(super) fn volume_price<'a>(
     problem: Problem<'_>,
     bin: &Bin<'a>,
-) -> impl Fn(&Seat) -> f64 + use<'a> {
+) -> impl Fn(&Allocation) -> f64 + use<'a> {
     let (planner, offer) = (problem.bins.planner, bin.offer);
     let rate = if bin.disk == NodeDisk::Sized { scratch_rate(planner, offer) } else { 0.0 };
-    move |seat| {
-        offer.volume_price(seat.own_volume).as_f64() + rate * seat.takes.scratch.get() as f64
+    move |allocation| {
+        offer.volume_price(allocation.own_volume).as_f64()
+            + rate * allocation.takes.scratch.get() as f64
     }
 }
 

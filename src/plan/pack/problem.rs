@@ -6,7 +6,7 @@ use super::{
     shape::Shape,
 };
 use crate::{
-    plan::{Group, Quote, Seat},
+    plan::{Allocation, Group, Quote},
     units::{Bytes, Dollars, Millicores},
 };
 
@@ -53,7 +53,7 @@ pub(super) struct Node {
     pub price: Dollars,
 }
 
-/// The shapes to pack, in seating order, and the bins to pack them in.
+/// The shapes to pack, in placement order, and the bins to pack them in.
 #[derive(Clone, Copy)]
 pub(super) struct Problem<'a> {
     pub bins: &'a Bins<'a>,
@@ -65,11 +65,11 @@ impl<'a> Problem<'a> {
         &self.bins.all()[bin]
     }
 
-    /// The seat of `shape` on the empty `bin`, if it may go there. Such seats simply add up.
-    pub(super) fn footprint(self, bin: &Bin<'_>, shape: usize) -> Option<Seat> {
+    /// The allocation of `shape` on the empty `bin`, if it may go there. Such allocations simply add up.
+    pub(super) fn footprint(self, bin: &Bin<'_>, shape: usize) -> Option<Allocation> {
         let Shape { request, terms, .. } = &self.shapes[shape];
-        let seat = self.bins.planner.seat(bin.offer, bin.disk, &bin.room, request);
-        seat.filter(|_| self.bins.admits(bin.offer, *terms))
+        let allocation = self.bins.planner.allocate(bin.offer, bin.disk, &bin.room, request);
+        allocation.filter(|_| self.bins.admits(bin.offer, *terms))
     }
 
     /// The cpus and memory of `load`, which are the same on every bin.
@@ -133,8 +133,8 @@ impl<'a> Problem<'a> {
     pub(super) fn quote(self, node: &Node) -> Option<Quote> {
         let groups: Vec<Group<'_>> = self.groups(&node.load).collect();
         let mut quote = self.bins.planner.quote(self.bin(node.bin).offer, &groups)?;
-        for seating in &mut quote.seatings {
-            seating.group = self.shapes[node.load[seating.group].0].group;
+        for part in &mut quote.placed {
+            part.group = self.shapes[node.load[part.group].0].group;
         }
         Some(quote)
     }

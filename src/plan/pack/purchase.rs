@@ -156,7 +156,7 @@ impl<'a> Purchase<'a> {
     fn fill_spare_room(&mut self) -> bool {
         let problem = self.problem;
         let before = self.nodes.len();
-        // The smallest shapes come last in seating order. They go first here, since more of them fit.
+        // The smallest shapes come last in placement order. They go first here, since more of them fit.
         let mut shape_index =
             ShapeIndex::new(problem, self.left.iter().rev().map(|&(shape, _)| shape));
         let mut index = 0;

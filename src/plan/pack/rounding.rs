@@ -83,9 +83,10 @@ fn repair(purchase: &Purchase<'_>, node: &Node, values: &[f64]) -> Option<Node> 
     let volume_price = volume_price(problem, bin);
     let item = |(&(shape, left), value): (&(usize, u64), &f64)| {
         let spare = left - position(&load, shape).map_or(0, |position| load[position].1);
-        let seat =
-            problem.footprint(bin, shape).filter(|seat| spare > 0 && free.holds(&seat.takes, 1))?;
-        Some(Item::new(shape, &seat.takes, &free, spare, value - volume_price(&seat)))
+        let allocation = problem
+            .footprint(bin, shape)
+            .filter(|allocation| spare > 0 && free.holds(&allocation.takes, 1))?;
+        Some(Item::new(shape, &allocation.takes, &free, spare, value - volume_price(&allocation)))
     };
     let items: Vec<Item> = purchase.left.iter().zip(values).filter_map(item).collect();
     load.extend(Knapsack::default().best(&items, 0.0, SEARCH_STEPS).unwrap_or_default());

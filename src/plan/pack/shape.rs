@@ -15,8 +15,8 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// Largest disk first, as quotes seat them, so that a load can be priced without sorting it.
-    pub(super) fn seating_order(&self, other: &Self) -> Ordering {
+    /// Largest disk first, as quotes place them, so that a load can be priced without sorting it.
+    pub(super) fn placement_order(&self, other: &Self) -> Ordering {
         let (ours, theirs) = (&self.request, &other.request);
         theirs
             .disk

@@ -40,10 +40,9 @@ fn pack(tasks: &[(Request, u64)], vacancies: &[Vacancy], allowance: &mut Allowan
 }
 
 /// How many tasks of `group` each vacancy took.
-fn seated(packing: &Packing, group: usize) -> Vec<u64> {
-    let seatings =
-        packing.filled.iter().map(|all| all.iter().filter(|seating| seating.group == group));
-    seatings.map(|seatings| seatings.map(|seating| seating.count).sum()).collect()
+fn counts_of(packing: &Packing, group: usize) -> Vec<u64> {
+    let placed = packing.filled.iter().map(|all| all.iter().filter(|part| part.group == group));
+    placed.map(|placed| placed.map(|part| part.count).sum()).collect()
 }
 
 fn bought(packing: &Packing, offer: OfferId) -> u64 {
@@ -54,7 +53,7 @@ fn bought(packing: &Packing, offer: OfferId) -> u64 {
 fn vacancies_are_filled_before_anything_is_bought() {
     let vacancies = [vacancy(3, 64), vacancy(16, 2)];
     let packing = pack(&[(request(1, 1, 0), 9)], &vacancies, &mut Allowance::default());
-    assert_eq!(seated(&packing, 0), [3, 2]);
+    assert_eq!(counts_of(&packing, 0), [3, 2]);
     assert_eq!((bought(&packing, SMALL), packing.left_over), (1, vec![0]));
 }
 
@@ -63,7 +62,7 @@ fn a_large_task_keeps_the_only_vacancy_that_it_fits() {
     let tasks = [(request(1, 1, 0), 4), (request(4, 1, 0), 1)];
     let vacancies = [vacancy(4, 8), vacancy(2, 8), vacancy(2, 8)];
     let packing = pack(&tasks, &vacancies, &mut Allowance::default());
-    assert_eq!(seated(&packing, 1), [1, 0, 0]);
+    assert_eq!(counts_of(&packing, 1), [1, 0, 0]);
     assert!(packing.bought.is_empty());
 }
 
@@ -71,14 +70,14 @@ fn a_large_task_keeps_the_only_vacancy_that_it_fits() {
 fn a_vacancy_takes_the_tasks_that_save_most_and_not_simply_the_largest() {
     let tasks = [(request(7, 1, 0), 1), (request(5, 1, 0), 2)];
     let packing = pack(&tasks, &[vacancy(10, 64)], &mut Allowance::default());
-    assert_eq!((seated(&packing, 0), seated(&packing, 1)), (vec![0], vec![2]));
+    assert_eq!((counts_of(&packing, 0), counts_of(&packing, 1)), (vec![0], vec![2]));
 }
 
 #[test]
 fn a_task_stays_off_a_vacancy_that_does_not_admit_it() {
     let arm = Request { arch: Some(Arch::Arm64), ..request(1, 1, 0) };
     let packing = pack(&[(arm, 1)], &[vacancy(16, 64)], &mut Allowance::default());
-    assert_eq!((seated(&packing, 0), packing.left_over), (vec![0], vec![1]));
+    assert_eq!((counts_of(&packing, 0), packing.left_over), (vec![0], vec![1]));
 }
 
 #[test]
@@ -87,7 +86,7 @@ fn volumes_on_a_vacancy_draw_on_the_dollar_limit() {
     let mut allowance = Allowance::default();
     allowance.add(Limit::HourlyCost(Dollars::new(50_000)));
     let packing = pack(&[(request(1, 1, 200), 4)], &[vacancy(16, 64)], &mut allowance);
-    assert_eq!((seated(&packing, 0), packing.left_over), (vec![2], vec![2]));
+    assert_eq!((counts_of(&packing, 0), packing.left_over), (vec![2], vec![2]));
     assert!(allowance.dollars_left() < Dollars::new(5_000));
 }
 
@@ -123,19 +122,19 @@ fn no_vacancy_is_overfilled_and_no_task_is_passed_over_that_still_fits_one() {
         allowance.add(Limit::Nodes(0));
         let packing = pack(&tasks, &vacancies, &mut allowance);
 
-        for (vacancy, seatings) in vacancies.iter_mut().zip(&packing.filled) {
-            for seating in seatings {
-                assert!(vacancy.free.times(&seating.seat.takes) >= seating.count);
-                vacancy.free = vacancy.free.less(&seating.seat.takes, seating.count);
+        for (vacancy, placed) in vacancies.iter_mut().zip(&packing.filled) {
+            for part in placed {
+                assert!(vacancy.free.times(&part.allocation.takes) >= part.count);
+                vacancy.free = vacancy.free.less(&part.allocation.takes, part.count);
             }
         }
         for (group, (request, count)) in tasks.iter().enumerate() {
             let left = packing.left_over[group];
-            assert_eq!(seated(&packing, group).iter().sum::<u64>() + left, *count);
-            let has_seat = |v: &Vacancy| {
-                planner.seat(planner.offer(v.offer), v.disk, &v.free, request).is_some()
+            assert_eq!(counts_of(&packing, group).iter().sum::<u64>() + left, *count);
+            let has_room = |v: &Vacancy| {
+                planner.allocate(planner.offer(v.offer), v.disk, &v.free, request).is_some()
             };
-            assert!(left == 0 || !vacancies.iter().any(has_seat), "seed {seed}");
+            assert!(left == 0 || !vacancies.iter().any(has_room), "seed {seed}");
         }
     }
 }

@@ -6,14 +6,14 @@ use super::{
     shape_index::ShapeIndex,
 };
 use crate::{
-    plan::{Allowance, NodeDisk, OfferId, Room, Seat, Seating},
+    plan::{Allocation, Allowance, GroupAllocation, NodeDisk, OfferId, Room},
     units::Dollars,
 };
 
 /// How many of the most valuable shapes compete for a vacancy at a time.
 const CANDIDATES: usize = 24;
 const SEARCH_STEPS: usize = 200;
-/// The least value of a seat in dollars, so that seats have a value even where nodes are free.
+/// The least value of an allocation in dollars, so that allocations have a value even where nodes are free.
 const LEAST_VALUE: f64 = 1e-6;
 
 /// Free room on a node that is running or starting, and so is paid for anyway.
@@ -24,13 +24,13 @@ pub(crate) struct Vacancy {
     pub free: Room,
 }
 
-/// Seats tasks of `demand`, which lists every shape, until none fits any vacancy.
+/// Places tasks of `demand`, which lists every shape, until none fits any vacancy.
 pub(super) fn fill(
     problem: Problem<'_>,
     vacancies: &[Vacancy],
     demand: &mut Load,
     allowance: &mut Allowance,
-    filled: &mut [Vec<Seating>],
+    filled: &mut [Vec<GroupAllocation>],
 ) {
     if vacancies.is_empty() {
         return;
@@ -51,7 +51,7 @@ pub(super) fn fill(
     demand.retain(|&(_, count)| count > 0);
 }
 
-/// What a seat saves each shape, in dollars: its share of the cheapest node that it fits. A task
+/// What an allocation saves each shape, in dollars: its share of the cheapest node that it fits. A task
 /// for which no node can be bought outweighs every task for which one can.
 fn values(problem: Problem<'_>) -> Vec<f64> {
     let share = |shape| {
@@ -75,53 +75,59 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
-    /// Seats the best choice among the leading candidates. Says if there was a candidate.
-    fn fill_once(&mut self, vacancy: &mut Vacancy, seatings: &mut Vec<Seating>) -> bool {
+    /// Places the best choice among the leading candidates. Says whether there was a candidate.
+    fn fill_once(&mut self, vacancy: &mut Vacancy, placed: &mut Vec<GroupAllocation>) -> bool {
         let candidates = self.candidates(vacancy);
         let Some(&(first, _)) = candidates.first() else { return false };
         let offer = self.problem.bins.planner.offer(vacancy.offer);
-        let item = |&(shape, seat): &(usize, Seat)| {
-            let volume = offer.volume_price(seat.own_volume);
+        let item = |&(shape, allocation): &(usize, Allocation)| {
+            let volume = offer.volume_price(allocation.own_volume);
             let saving = (self.values[shape] - volume.as_f64()).max(LEAST_VALUE / 1e3);
-            Item::new(shape, &seat.takes, &vacancy.free, self.demand[shape].1, saving)
+            Item::new(shape, &allocation.takes, &vacancy.free, self.demand[shape].1, saving)
         };
         let items: Vec<Item> = candidates.iter().map(item).collect();
         // The fallback makes sure of progress whatever the search finds.
         let choice = Knapsack::default().best(&items, 0.0, SEARCH_STEPS);
         for (shape, wanted) in choice.unwrap_or_else(|| vec![(first, 1)]) {
             let budget = self.allowance.dollars_left();
-            let Some((seat, most)) = seat(self.problem, vacancy, shape, budget) else { continue };
+            let Some((allocation, most)) = allocate(self.problem, vacancy, shape, budget) else {
+                continue;
+            };
             let count = wanted.min(most).min(self.demand[shape].1);
-            let volume = offer.volume_price(seat.own_volume);
+            let volume = offer.volume_price(allocation.own_volume);
             self.allowance.take_dollars(volume * count);
             self.demand[shape].1 -= count;
-            vacancy.free = vacancy.free.less(&seat.takes, count);
-            seatings.push(Seating { group: self.problem.shapes[shape].group, count, seat });
+            vacancy.free = vacancy.free.less(&allocation.takes, count);
+            placed.push(GroupAllocation {
+                group: self.problem.shapes[shape].group,
+                count,
+                allocation,
+            });
         }
         true
     }
 
-    fn candidates(&mut self, vacancy: &Vacancy) -> Vec<(usize, Seat)> {
+    fn candidates(&mut self, vacancy: &Vacancy) -> Vec<(usize, Allocation)> {
         let budget = self.allowance.dollars_left();
         let mut search = self.shape_index.search(vacancy.free.cpus, vacancy.free.memory);
         std::iter::from_fn(|| search.next(|shape| self.demand[shape].1 > 0))
-            .filter_map(|shape| Some((shape, seat(self.problem, vacancy, shape, budget)?.0)))
+            .filter_map(|shape| Some((shape, allocate(self.problem, vacancy, shape, budget)?.0)))
             .take(CANDIDATES)
             .collect()
     }
 }
 
-/// The seat that `shape` would get, and how many such seats there is room and money for.
-fn seat(
+/// The allocation that `shape` would get, and for how many such tasks there is room and money.
+fn allocate(
     problem: Problem<'_>,
     vacancy: &Vacancy,
     shape: usize,
     budget: Dollars,
-) -> Option<(Seat, u64)> {
+) -> Option<(Allocation, u64)> {
     let (planner, shape) = (problem.bins.planner, &problem.shapes[shape]);
     let offer = planner.offer(vacancy.offer);
-    let seat = planner.seat(offer, vacancy.disk, &vacancy.free, &shape.request)?;
-    let affordable = budget.get().checked_div(offer.volume_price(seat.own_volume).get());
-    let most = vacancy.free.times(&seat.takes).min(affordable.unwrap_or(u64::MAX));
-    (most > 0 && problem.bins.admits(offer, shape.terms)).then_some((seat, most))
+    let allocation = planner.allocate(offer, vacancy.disk, &vacancy.free, &shape.request)?;
+    let affordable = budget.get().checked_div(offer.volume_price(allocation.own_volume).get());
+    let most = vacancy.free.times(&allocation.takes).min(affordable.unwrap_or(u64::MAX));
+    (most > 0 && problem.bins.admits(offer, shape.terms)).then_some((allocation, most))
 }

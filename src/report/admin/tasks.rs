@@ -74,7 +74,7 @@ pub(crate) fn write_tasks(out: &mut impl Write, page: &TaskPage, width: Width) -
     write!(out, "{}{dropped}", table(columns))
 }
 
-/// A reason starts with what is wrong and ends with the remedy, which `snugfit why` has room for.
+/// A reason starts with what is wrong and ends with the cure, which `snugfit why` has room for.
 fn beginning(reason: &str, width: usize) -> String {
     let reason = printable(reason);
     match reason.chars().count() > width {

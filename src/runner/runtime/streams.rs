@@ -35,7 +35,7 @@ pub(in crate::runner) struct Tails {
     pub stdout: String,
     pub stderr: String,
     /// The output is searched for this only once the command has ended.
-    pub complaint: Option<ShortageMessage>,
+    pub shortage_message: Option<ShortageMessage>,
 }
 
 pub(in crate::runner) struct Streams {
@@ -81,7 +81,8 @@ impl Streams {
         let mut child = command.stdin(input).stdout(out).stderr(err).spawn()?;
         // The command holds the pipes' write ends open.
         drop(command);
-        let tails = || Tails { stdout: stdout.text(), stderr: stderr.text(), complaint: None };
+        let tails =
+            || Tails { stdout: stdout.text(), stderr: stderr.text(), shortage_message: None };
         let (mut reported, mut reported_at) = (Tails::default(), Instant::now());
         wait_until(Duration::MAX, || {
             if reported_at.elapsed() >= PROGRESS_INTERVAL {
@@ -102,10 +103,10 @@ impl Streams {
         let status = shell_status(child.wait()?);
         let is_drained = || stdout.is_drained() && stderr.is_drained();
         wait_until(DRAIN_TIMEOUT, || is_drained() || stop::status().is_some());
-        let complaint = [&stderr, &stdout]
+        let shortage_message = [&stderr, &stdout]
             .into_iter()
             .find_map(|tail| ShortageMessage::find(&tail.last(ShortageMessage::SEARCHED_BYTES)));
-        Ok((status, Tails { complaint, ..tails() }))
+        Ok((status, Tails { shortage_message, ..tails() }))
     }
 }
 

@@ -19,9 +19,9 @@ pub(super) async fn overview(State(app): State<App>) -> Reply<Overview> {
 }
 
 pub(in crate::server) fn read_overview(service: &Service) -> Result<Overview, ApiError> {
-    let (now, tally, (room, free), bills, hourly_cost, buying) = service.inspect(|state, now| {
+    let (now, totals, (room, free), bills, hourly_cost, buying) = service.inspect(|state, now| {
         let (bills, buying) = (state.open_bills(now), state.present_buying());
-        (now, state.tally(), state.rooms(), bills, state.hourly_cost(), buying)
+        (now, state.totals(), state.rooms(), bills, state.hourly_cost(), buying)
     });
     // A node may have moved to the store since its bill was read, and must not count twice.
     let counted: Vec<_> = bills.iter().map(|bill| bill.id).collect();
@@ -36,10 +36,10 @@ pub(in crate::server) fn read_overview(service: &Service) -> Result<Overview, Ap
         free: settings.catalog.is_this_machine(),
         tasks: service.store().tasks().count_by_state()?,
         hidden_failures: service.store().tasks().count_hidden_failures()?,
-        running_tasks: tally.running as u64,
-        waiting_tasks: tally.waiting as u64,
-        nodes: tally.nodes as u64,
-        volumes: tally.volumes as u64,
+        running_tasks: totals.running as u64,
+        waiting_tasks: totals.waiting as u64,
+        nodes: totals.nodes as u64,
+        volumes: totals.volumes as u64,
         usable: resources(room),
         reserved: resources(room.less(&free, 1)),
         hourly_cost: Money(hourly_cost),
@@ -82,7 +82,7 @@ fn describe(view: NodeView, store: &Store) -> Node {
         scratch_bytes: view.scratch,
         swap_bytes: view.swap,
         volumes: view.volumes as u64,
-        troubles: view.troubles,
+        troubles: view.growth_failures,
         hourly_cost: Money(view.hourly_cost),
         cost: Money(summary.machine_cost + summary.disk_cost),
         launched_at: dates::of_open(summary.launched_at, store),

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{engine::Report, model::Fact};
+use crate::{engine::FactCallback, model::Fact};
 
 pub(super) enum Message {
     Fact(Fact),
@@ -49,7 +49,7 @@ impl FactSender {
     }
 
     /// The callback by which engines and agents send their facts.
-    pub(crate) fn reporter(&self) -> Report {
+    pub(crate) fn reporter(&self) -> FactCallback {
         let sender = self.clone();
         Arc::new(move |fact| sender.send(fact))
     }

@@ -68,7 +68,7 @@ impl Rig {
 impl ActionExecutor for Rig {
     fn execute(&self, action: Action, _now: Duration) {
         if let Action::Call(CloudCall::Launch(_)) = action {
-            self.launches.borrow_mut().push(recover(&self.store).tally().nodes);
+            self.launches.borrow_mut().push(recover(&self.store).totals().nodes);
         }
     }
 }
@@ -143,7 +143,7 @@ fn once_the_store_recovers_the_round_is_executed_and_the_facts_that_waited_get_t
         reviews > 2
     });
     assert_eq!(rig.launches.borrow().first(), Some(&1));
-    assert_eq!((rig.state.store_failure(), recover(&rig.store).tally().waiting), (None, 2));
+    assert_eq!((rig.state.store_failure(), recover(&rig.store).totals().waiting), (None, 2));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::{iter, iter::Peekable, ops::ControlFlow, time::Duration};
 
-use crate::model::{Fact, Submission, Tally};
+use crate::model::{Fact, Submission, Totals};
 
 /// How long a run that has shut down keeps trying to delete its nodes and volumes.
 const TEARDOWN_TIMEOUT: Duration = Duration::from_mins(5);
@@ -69,12 +69,12 @@ impl<'a> Lifecycle<'a> {
         facts
     }
 
-    /// Takes the tally after a step, and breaks once the run is over.
-    pub(super) fn review(&mut self, tally: Tally, now: Duration) -> ControlFlow<()> {
+    /// Takes the totals after a step, and breaks once the run is over.
+    pub(super) fn review(&mut self, totals: Totals, now: Duration) -> ControlFlow<()> {
         match self.phase {
             Phase::Submitting => {}
-            Phase::AllSubmitted => self.is_stopping |= tally.waiting + tally.running == 0,
-            Phase::ShuttingDown { .. } if tally.nodes + tally.volumes + tally.running == 0 => {
+            Phase::AllSubmitted => self.is_stopping |= totals.waiting + totals.running == 0,
+            Phase::ShuttingDown { .. } if totals.nodes + totals.volumes + totals.running == 0 => {
                 return ControlFlow::Break(());
             }
             Phase::ShuttingDown { .. } => {}
@@ -124,8 +124,8 @@ mod tests {
         units::{Bytes, Millicores},
     };
 
-    const EMPTY: Tally = Tally { waiting: 0, running: 0, ended: 0, nodes: 0, volumes: 0 };
-    const ONE_NODE: Tally = Tally { nodes: 1, ..EMPTY };
+    const EMPTY: Totals = Totals { waiting: 0, running: 0, ended: 0, nodes: 0, volumes: 0 };
+    const ONE_NODE: Totals = Totals { nodes: 1, ..EMPTY };
 
     fn at(second: u64) -> Duration {
         Duration::from_secs(second)
@@ -152,7 +152,7 @@ mod tests {
         assert!(run.review(EMPTY, at(5)).is_continue() && !run.is_waiting_for_tasks());
         assert_eq!((due(&mut run, 9), run.wake_at()), ((vec![], vec![]), Some(at(10))));
         assert_eq!(due(&mut run, 10), (vec![10], vec![Fact::AllSubmitted]));
-        for busy in [Tally { waiting: 1, ..EMPTY }, Tally { running: 1, ..ONE_NODE }] {
+        for busy in [Totals { waiting: 1, ..EMPTY }, Totals { running: 1, ..ONE_NODE }] {
             assert!(run.review(busy, at(11)).is_continue() && run.is_waiting_for_tasks());
             assert_eq!((due(&mut run, 11), run.wake_at()), ((vec![], vec![]), None));
         }
@@ -160,7 +160,7 @@ mod tests {
         assert!(run.review(ONE_NODE, at(20)).is_continue());
         assert_eq!(run.wake_at(), Some(Duration::ZERO));
         assert_eq!(due(&mut run, 20), (vec![], vec![Fact::ShutDown]));
-        for left in [ONE_NODE, Tally { volumes: 1, ..EMPTY }, Tally { running: 1, ..EMPTY }] {
+        for left in [ONE_NODE, Totals { volumes: 1, ..EMPTY }, Totals { running: 1, ..EMPTY }] {
             assert!(run.review(left, at(21)).is_continue());
             assert_eq!(due(&mut run, 21), (vec![], vec![]));
         }

@@ -94,16 +94,16 @@ impl Mode for LocalMode<'_> {
 
     fn review(&mut self, now: Duration) -> ControlFlow<()> {
         let state = self.state.lock();
-        let (tally, is_deciding) = (state.tally(), state.wake_at().is_some_and(|at| at <= now));
+        let (totals, is_deciding) = (state.totals(), state.wake_at().is_some_and(|at| at <= now));
         drop(state);
-        self.observer.progress(tally);
+        self.observer.progress(totals);
         // Capacity on this machine never frees up by itself, so such tasks would wait for ever.
-        let is_stuck = tally.waiting > 0 && self.outstanding.is_empty() && !is_deciding;
+        let is_stuck = totals.waiting > 0 && self.outstanding.is_empty() && !is_deciding;
         if is_stuck && self.lifecycle.is_waiting_for_tasks() {
             self.observer
                 .notice("no node can be had for the tasks that wait, so they are canceled");
             self.lifecycle.stop();
         }
-        self.lifecycle.review(tally, now)
+        self.lifecycle.review(totals, now)
     }
 }

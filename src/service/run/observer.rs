@@ -1,13 +1,13 @@
 //! Showing a run to the user.
 
 use crate::{
-    model::{Event, Tally},
+    model::{Event, Totals},
     protocol::JobReport,
 };
 
 pub(crate) trait RunObserver {
     fn event(&mut self, event: Event);
-    fn progress(&mut self, tally: Tally);
+    fn progress(&mut self, totals: Totals);
     /// Takes the output of a task on another machine, once the task has ended.
     fn output(&mut self, report: JobReport);
     fn notice(&mut self, message: &str);
@@ -16,7 +16,7 @@ pub(crate) trait RunObserver {
 /// A call to a [`RunObserver`] on another thread.
 pub(super) enum Update {
     Event(Event),
-    Progress(Tally),
+    Progress(Totals),
     Output(Box<JobReport>),
     Notice(&'static str),
 }
@@ -25,7 +25,7 @@ impl Update {
     pub(super) fn show(self, observer: &mut dyn RunObserver) {
         match self {
             Self::Event(event) => observer.event(event),
-            Self::Progress(tally) => observer.progress(tally),
+            Self::Progress(totals) => observer.progress(totals),
             Self::Output(report) => observer.output(*report),
             Self::Notice(message) => observer.notice(message),
         }

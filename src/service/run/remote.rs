@@ -189,9 +189,9 @@ impl Mode for RemoteMode<'_> {
 
     fn review(&mut self, _now: Duration) -> ControlFlow<()> {
         self.check_receipt();
-        let tally = self.shared.state.lock().tally();
-        self.show(Update::Progress(self.results.with_ended(tally)));
-        self.lifecycle.review(tally, self.began.elapsed())
+        let totals = self.shared.state.lock().totals();
+        self.show(Update::Progress(self.results.with_ended(totals)));
+        self.lifecycle.review(totals, self.began.elapsed())
     }
 
     /// A task that has ended or a node that has gone counts only once it is recorded.

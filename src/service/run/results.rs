@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, iter, time::Duration};
 
-use crate::model::{Event, NodeSummary, Summary, Tally, TaskId, TaskSummary};
+use crate::model::{Event, NodeSummary, Summary, TaskId, TaskSummary, Totals};
 
 pub(super) struct Results {
     /// The run's start, in the store's time.
@@ -34,8 +34,8 @@ impl Results {
     }
 
     /// Adds the count of the tasks that have ended, which the state does not keep.
-    pub(super) fn with_ended(&self, tally: Tally) -> Tally {
-        Tally { ended: self.ids.len().saturating_sub(tally.waiting + tally.running), ..tally }
+    pub(super) fn with_ended(&self, totals: Totals) -> Totals {
+        Totals { ended: self.ids.len().saturating_sub(totals.waiting + totals.running), ..totals }
     }
 
     pub(super) fn add(&mut self, tasks: Vec<TaskSummary>, nodes: Vec<NodeSummary>) {

@@ -72,7 +72,7 @@ impl Service {
     /// Ends the loop. Running tasks carry on; with none, nothing is left on this machine.
     pub(crate) fn stop(&self) {
         let Shared { options, backend, sender, state, .. } = &*self.shared;
-        let has_fleet = |state: &State| state.tally().nodes + state.tally().volumes > 0;
+        let has_fleet = |state: &State| state.totals().nodes + state.totals().volumes > 0;
         if backend.is_this_machine() && state.lock().is_winding_down() {
             // This is not stored, so the next start buys again.
             sender.send(Fact::Buying(Buying::Down));
@@ -88,7 +88,7 @@ impl Service {
         if !has_fleet(&state) {
             backend.close();
         } else if !options.is_dry_run {
-            let (tasks, nodes) = (state.attempts_under_way().len(), state.tally().nodes);
+            let (tasks, nodes) = (state.attempts_under_way().len(), state.totals().nodes);
             tracing::warn!(
                 tasks,
                 nodes,

@@ -6,7 +6,7 @@ use super::{intake::Intake, preferences};
 use crate::{
     config::Settings,
     control::State,
-    engine::Report,
+    engine::FactCallback,
     host::Locked,
     model::Fact,
     service::{
@@ -36,7 +36,7 @@ impl Shared {
             &ServiceOptions,
             &Store,
             &Settings,
-            Report,
+            FactCallback,
         ) -> Result<Backend, ServiceError>,
     ) -> Result<Self, ServiceError> {
         let open = if options.is_dry_run { Store::open_for_dry_run } else { Store::open };

@@ -9,7 +9,7 @@ use crate::{
     config::Settings,
     control::{ControlSettings, State},
     engine::{
-        Report,
+        FactCallback,
         azure_batch::{AzureBatch, NoAgent, UsersPool},
         local::Streams,
     },
@@ -33,7 +33,7 @@ impl Backend {
         options: &ServiceOptions,
         store: &Store,
         settings: &Settings,
-        report: Report,
+        report: FactCallback,
     ) -> Result<Self, ServiceError> {
         if options.is_dry_run {
             return Ok(Self::DryRun);
@@ -130,7 +130,7 @@ impl Backend {
 
     /// Gives the engine the attempts and nodes that an earlier server left. Call this before the
     /// first round.
-    pub(crate) fn resume(&self, state: &State, report: &Report) {
+    pub(crate) fn resume(&self, state: &State, report: &FactCallback) {
         let Some(Adapters { engine, .. }) = self.adapters() else { return };
         engine.forget_all_but(&state.attempts_under_way());
         for launch in state.launches() {

@@ -15,7 +15,7 @@ use crate::{
     catalog::Catalog,
     cloud::{LocalCloud, LocalCloudSettings, LocalHardware},
     engine::{
-        Report,
+        FactCallback,
         local::{LocalEngine, LocalSetup, Streams},
     },
     growth::GrowthSettings,
@@ -32,7 +32,7 @@ pub(crate) struct LocalHost {
     folder: RunFolder,
     capabilities: Capabilities,
     /// Whether its tasks outlive this process.
-    is_lasting: bool,
+    is_durable: bool,
 }
 
 /// What tasks can be given here. Each error says why that is not available.
@@ -62,7 +62,7 @@ impl LocalHost {
         let own = own_cgroup(&settings);
         let folder = RunFolder::create(&host_folder, own.as_ref().ok())?;
         let capabilities = Capabilities::probe(&settings, own, &folder);
-        let local_host = Self { settings, host_folder, folder, capabilities, is_lasting: false };
+        let local_host = Self { settings, host_folder, folder, capabilities, is_durable: false };
         local_host.limitations().inspect(|line| notice(line));
         Ok(local_host)
     }
@@ -96,7 +96,7 @@ impl LocalHost {
                     folder.save_host(&saved).map(|()| saved.capabilities)?
                 }
             };
-        let local_host = Self { settings, host_folder, folder, capabilities, is_lasting: true };
+        let local_host = Self { settings, host_folder, folder, capabilities, is_durable: true };
         local_host.limitations().inspect(|line| notice(line));
         Ok(local_host)
     }
@@ -121,11 +121,11 @@ impl LocalHost {
         catalog: &Catalog,
         growth: GrowthSettings,
         streams: Streams,
-        report: Report,
+        report: FactCallback,
     ) -> io::Result<Adapters> {
         let (cgroup, volumes) =
             (self.capabilities.cgroup.clone().ok(), self.capabilities.volumes.clone().ok());
-        let (cloud_state, is_lasting) = (self.folder.nodes(), self.is_lasting);
+        let (cloud_state, is_durable) = (self.folder.nodes(), self.is_durable);
         let memory = host::machine()?.memory;
         let pass_on = Arc::clone(&report);
         let agent = AgentSettings {
@@ -133,7 +133,7 @@ impl LocalHost {
             devices: volumes.clone().map_or(Devices::None, Devices::LoopFiles),
             growth,
             delivery: self.settings.disk_delay,
-            is_lasting,
+            is_durable,
         };
         let agent = agent::start(agent, move |fact| pass_on(fact)).map_err(io::Error::other)?;
         let setup = LocalSetup {
@@ -144,7 +144,7 @@ impl LocalHost {
             has_volumes: volumes.is_some(),
             attempts: self.folder.attempts(),
             cloud_state: cloud_state.clone(),
-            is_durable: is_lasting,
+            is_durable,
         };
         let engine = LocalEngine::new(setup, streams, catalog.clone(), Arc::clone(&agent), report)?;
         let hardware = LocalHardware {
@@ -152,7 +152,7 @@ impl LocalHost {
             cgroup,
             volumes,
             state_folder: cloud_state,
-            waits_for_space: is_lasting,
+            waits_for_space: is_durable,
         };
         let cloud = LocalCloud::new(self.settings.clone(), hardware, catalog.clone());
         Ok(Adapters { cloud: Box::new(cloud), engine: Box::new(engine), agent })
@@ -183,7 +183,7 @@ impl LocalHost {
         };
         if headroom::is_in_memory(&self.host_folder) {
             let folder = self.host_folder.display();
-            let setting = if self.is_lasting { "--state-dir" } else { "TMPDIR" };
+            let setting = if self.is_durable { "--state-dir" } else { "TMPDIR" };
             parts.push(format!(
                 "scratch takes memory, as {folder} does; set {setting} to use a disk"
             ));

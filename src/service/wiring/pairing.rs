@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crate::{
     catalog::{EngineKind, NodeSource},
     config::{CloudKind, Settings},
-    engine::{Engine, Report, kubernetes, kubernetes::KubernetesEngine, slurm, slurm::SlurmEngine},
+    engine::{
+        Engine, FactCallback, kubernetes, kubernetes::KubernetesEngine, slurm, slurm::SlurmEngine,
+    },
     gateway::Gateway,
     runner,
     service::ServiceError,
@@ -49,7 +51,7 @@ pub(super) fn engine_of(
     gateway: &Gateway,
     settings: &Settings,
     store_id: &str,
-    report: Report,
+    report: FactCallback,
 ) -> Result<Box<dyn Engine>, ServiceError> {
     match settings.policy.engine {
         EngineKind::Kubernetes => {
@@ -70,7 +72,7 @@ fn slurm(
     gateway: &Gateway,
     settings: &Settings,
     store_id: &str,
-    report: Report,
+    report: FactCallback,
 ) -> Result<Box<dyn Engine>, ServiceError> {
     if settings.node.join_script.is_none() {
         return Err(ServiceError::Invalid(format!(

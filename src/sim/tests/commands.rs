@@ -54,7 +54,7 @@ fn a_pause_buys_nothing_and_says_so_until_it_is_lifted() {
     let mut run = start(&scenario);
     tell(&mut run, [Fact::Buying(Buying::Paused)]);
     run_until(&mut run, minutes(30));
-    assert_eq!(run.state.tally().nodes, 0);
+    assert_eq!(run.state.totals().nodes, 0);
     assert!(run.state.status(FIRST).unwrap().1.unwrap().contains("snugfit resume"));
     tell(&mut run, [Fact::Buying(Buying::On)]);
     run_until(&mut run, minutes(45));
@@ -83,7 +83,7 @@ fn a_raised_limit_starts_what_waited() {
         .reconfigure(&scenario.catalog, &Policy::default(), scenario.settings.clone())
         .unwrap();
     run_until(&mut run, minutes(10));
-    assert_eq!(run.state.tally().running, 2);
+    assert_eq!(run.state.totals().running, 2);
 }
 
 #[test]
@@ -108,9 +108,9 @@ fn either_move_adds_all_that_was_asked_even_with_growth_off() {
     run_until(&mut run, minutes(5));
     let gib = |resized: Resized| resized.scratch.get() / Bytes::gib(1).get();
     assert!((150..153).contains(&gib(resize(&mut run, Resize::Grow(Bytes::gib(50))).unwrap())));
-    assert_eq!(run.state.tally().volumes, 1);
+    assert_eq!(run.state.totals().volumes, 1);
     assert!((170..174).contains(&gib(resize(&mut run, Resize::Attach(Bytes::gib(20))).unwrap())));
-    assert_eq!(run.state.tally().volumes, 2);
+    assert_eq!(run.state.totals().volumes, 2);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_resize_is_refused_whole_by_the_cloud_or_a_bound() {
     ] {
         assert_eq!(resize(&mut run, asked), Err(refusal.into()));
     }
-    assert_eq!(run.state.tally().volumes, 1);
+    assert_eq!(run.state.totals().volumes, 1);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn what_has_ended_is_handed_over_once_with_the_whole_bill() {
     complete.sort_unstable();
     assert_eq!(complete, [1, 2, 3, 4, 5, 6]);
     assert_eq!(bill(&nodes), bill(&whole.state.summary(whole.now()).nodes));
-    assert_eq!(run.state.tally(), crate::model::Tally::default());
+    assert_eq!(run.state.totals(), crate::model::Totals::default());
 }
 
 #[test]
@@ -220,7 +220,7 @@ fn a_running_task_that_must_run_again_under_a_slip_waits_until_it_is_mended() {
         let attempt = run.state.attempt_at(FIRST).unwrap();
         tell(&mut run, [Fact::Ended { attempt, outcome, measured: Default::default() }]);
         run_until(&mut run, minutes(60));
-        assert_eq!((state_of(&run, 1), run.state.tally().nodes), (TaskState::Waiting, 0));
+        assert_eq!((state_of(&run, 1), run.state.totals().nodes), (TaskState::Waiting, 0));
         assert!(run.state.waits()[0].reason.starts_with("waiting for the settings to allow it"));
 
         let Scenario { catalog, policy, settings, .. } = &scenario;

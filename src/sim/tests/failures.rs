@@ -1,4 +1,4 @@
-//! Each way in which a cloud fails, with its remedy.
+//! Each way in which a cloud fails, with its cure.
 
 use super::*;
 use crate::{

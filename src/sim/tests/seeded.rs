@@ -201,7 +201,7 @@ fn the_invariants_hold_at_every_step_under_faults() {
     let (seen, failed) = (seen.into_inner().unwrap(), failed.into_inner().unwrap());
     assert!(failed.is_empty(), "these seeds failed: {failed:?}; SNUGFIT_SEEDS=7..8 replays seed 7");
     use EventKind::*;
-    let remedies = [
+    let cures = [
         NodeLost,
         NodeInterrupted,
         LaunchFailed,
@@ -214,7 +214,7 @@ fn the_invariants_hold_at_every_step_under_faults() {
         DiskAttached,
         GrowthFailed,
     ];
-    let unseen: Vec<_> = remedies.into_iter().filter(|kind| !seen.contains(kind)).collect();
+    let unseen: Vec<_> = cures.into_iter().filter(|kind| !seen.contains(kind)).collect();
     assert!(unseen.is_empty() || seeds().count() < 100, "the scenarios never led to {unseen:?}");
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn a_launch_cut_off_by_a_crash_is_finished_by_its_repeat(rig: &mut Ri
 }
 
 /// The step forgets a launch that is refused outright, so the adapter must clean up after it.
-pub(crate) fn refused_launches_are_typed_by_remedy_and_leave_nothing(rig: &mut Rig) {
+pub(crate) fn refused_launches_are_typed_by_cure_and_leave_nothing(rig: &mut Rig) {
     for (refusal, node) in ["capacity", "quota", "invalid"].into_iter().zip(1..) {
         rig.mock().inject("launch", refusal, 100);
         let answer = rig.adapter.ask(&rig.launch_with_volumes(node));

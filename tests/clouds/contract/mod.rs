@@ -86,7 +86,7 @@ macro_rules! paid_suite {
         crate::contract::tests! { #[$attribute] $rig, faults:
             lost_replies_change_nothing_twice
             a_launch_cut_off_by_a_crash_is_finished_by_its_repeat
-            refused_launches_are_typed_by_remedy_and_leave_nothing
+            refused_launches_are_typed_by_cure_and_leave_nothing
             throttling_and_server_errors_are_retried
             endless_throttling_is_reported_as_such
             bad_credentials_rule_out_no_type_and_lose_no_node

@@ -61,8 +61,8 @@ fn ask(command: &[&str]) -> io::Result<String> {
 
 /// A `slurmstepd` outlives its step for as long as the controller is away, but its children do not.
 fn is_a_step_running() -> bool {
-    let family = ProcessTable::snapshot();
-    process::all().filter(|&process| !family.children(process).is_empty()).any(|process| {
+    let processes = ProcessTable::snapshot();
+    process::all().filter(|&process| !processes.children(process).is_empty()).any(|process| {
         let title = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
         let title = String::from_utf8_lossy(&title);
         title.starts_with("slurmstepd: [") && !title.contains(".extern")

@@ -23,7 +23,7 @@ use crate::{
 ///
 /// A job that was submitted twice, because the first reply was lost, finds the attempt claimed.
 pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
-    let missing = || at(folder)(io::Error::other("no task is lodged here"));
+    let missing = || at(folder)(io::Error::other("no task has been prepared here"));
     let records = AttemptFolder::with_files(folder.to_owned());
     let setup = TaskSetup::read(&records).ok_or_else(missing)?;
     let was_signaled = Arc::new(AtomicBool::new(false));

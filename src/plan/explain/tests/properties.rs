@@ -1,4 +1,4 @@
-//! Random requests under random policies: each reason is right, and every remedy works when followed.
+//! Random requests under random policies: each reason is right, and every cure works when followed.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +10,8 @@ use crate::{
     plan::{
         Allowance, Group, Offer, OptIn, Planner, Policy,
         explain::{
+            cure::{Cure, Step},
             need::Need,
-            remedy::{Remedy, Step},
         },
     },
     task::Request,
@@ -84,31 +84,31 @@ fn take_step(step: Step, offer: &Offer, policy: &mut Policy, request: &mut Reque
     }
 }
 
-/// Applies a remedy as a user would, reading any smaller size from its text.
-fn follow(remedy: &Remedy<'_>, policy: &mut Policy, request: &mut Request) -> &'static str {
-    match remedy {
-        Remedy::WrongUnit(mistakes) => {
+/// Applies a cure as a user would, reading any smaller size from its text.
+fn follow(cure: &Cure<'_>, policy: &mut Policy, request: &mut Request) -> &'static str {
+    match cure {
+        Cure::WrongUnit(mistakes) => {
             mistakes.iter().for_each(|mistake| mistake.need.set(request, mistake.meant));
             "unit"
         }
-        Remedy::NodeStorage(size) => {
+        Cure::NodeStorage(size) => {
             policy.node_storage = Some(*size);
             "storage"
         }
-        Remedy::Permit { offer, steps } => {
+        Cure::Permit { offer, steps } => {
             steps.iter().for_each(|&step| take_step(step, offer, policy, request));
             "permit"
         }
-        Remedy::GpuModel(models) => {
+        Cure::GpuModel(models) => {
             request.gpu_model = models.first().map(|&model| model.into());
             "model"
         }
-        Remedy::Arch(arch) => {
+        Cure::Arch(arch) => {
             request.arch = Some(*arch);
             "arch"
         }
-        Remedy::Smaller { amounts, .. } => {
-            let text = remedy.to_string();
+        Cure::Smaller { amounts, .. } => {
+            let text = cure.to_string();
             let size_before = |noun| {
                 let words: Vec<&str> = text.split_once(noun).unwrap().0.rsplitn(3, ' ').collect();
                 format!("{} {}", words[1], words[0]).parse().unwrap()
@@ -126,8 +126,8 @@ fn follow(remedy: &Remedy<'_>, policy: &mut Policy, request: &mut Request) -> &'
 }
 
 #[test]
-fn a_task_is_unfit_exactly_when_no_offer_takes_it_and_every_remedy_works() {
-    let (mut remedies_seen, mut codes_seen) = (BTreeSet::new(), BTreeSet::new());
+fn a_task_is_unfit_exactly_when_no_offer_takes_it_and_every_cure_works() {
+    let (mut cures_seen, mut codes_seen) = (BTreeSet::new(), BTreeSet::new());
     for seed in 0..CASES {
         let (policy, request) = random_case(seed);
         let original = planner(&policy);
@@ -137,13 +137,13 @@ fn a_task_is_unfit_exactly_when_no_offer_takes_it_and_every_remedy_works() {
         codes_seen.insert(unfit.code());
         let text = unfit.to_string();
         assert!(!text.contains("(0 short)") && !text.contains("(0 MiB short)"), "{text}");
-        for remedy in unfit.remedies(&unfit.nearest()) {
+        for cure in unfit.cures(&unfit.nearest()) {
             let (mut policy, mut request) = (policy.clone(), request.clone());
-            remedies_seen.insert(follow(&remedy, &mut policy, &mut request));
-            assert!(fits(&planner(&policy), &request), "seed {seed}: {remedy}\n{text}");
+            cures_seen.insert(follow(&cure, &mut policy, &mut request));
+            assert!(fits(&planner(&policy), &request), "seed {seed}: {cure}\n{text}");
         }
     }
-    assert_eq!((remedies_seen.len(), codes_seen.len()), (6, 6));
+    assert_eq!((cures_seen.len(), codes_seen.len()), (6, 6));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The explanation of an unfit task: a headline, the table, notes and remedies.
+//! The explanation of an unfit task: a headline, the table, notes and cures.
 
 use std::fmt;
 
@@ -9,8 +9,8 @@ use super::{
 use crate::{
     plan::explain::{
         Unfit,
+        cure::Cure,
         need::{Candidate, Need, Needs},
-        remedy::Remedy,
         unfit::Cause,
     },
     units::{Bytes, listed},
@@ -28,21 +28,20 @@ impl fmt::Display for Unfit {
             let sizes_disks = self.offer_index.planner.fixed_volume().is_none();
             table::write(f, &self.request, &nearest, sizes_disks)?;
         }
-        let remedies = self.remedies(&nearest);
-        let notes =
-            [self.memory_note(&nearest), self.disk_note(&nearest), self.gpu_note(&remedies)];
-        if !remedies.is_empty() || notes.iter().any(Option::is_some) {
+        let cures = self.cures(&nearest);
+        let notes = [self.memory_note(&nearest), self.disk_note(&nearest), self.gpu_note(&cures)];
+        if !cures.is_empty() || notes.iter().any(Option::is_some) {
             f.write_str("\n")?;
         }
         for note in notes.into_iter().flatten() {
             write!(f, "\n{note}")?;
         }
-        match remedies.len() {
+        match cures.len() {
             0 => {}
             1 => f.write_str("\nTo run it:")?,
             _ => f.write_str("\nTo run it, do one of these:")?,
         }
-        remedies.iter().try_for_each(|remedy| write!(f, "\n  - {remedy}"))
+        cures.iter().try_for_each(|cure| write!(f, "\n  - {cure}"))
     }
 }
 
@@ -175,11 +174,11 @@ impl Unfit {
         })
     }
 
-    /// The models on offer, if the one asked for is not and no remedy lists them.
-    fn gpu_note(&self, remedies: &[Remedy<'_>]) -> Option<String> {
+    /// The models on offer, if the one asked for is not and no cure lists them.
+    fn gpu_note(&self, cures: &[Cure<'_>]) -> Option<String> {
         self.request.gpu_model.as_ref()?;
         let models = self.gpu_models();
-        let is_listed = remedies.iter().any(|remedy| matches!(remedy, Remedy::GpuModel(_)));
+        let is_listed = cures.iter().any(|cure| matches!(cure, Cure::GpuModel(_)));
         (self.most(Need::Gpus) == 0 && !is_listed && !models.is_empty())
             .then(|| format!("GPU models on offer: {}.", listed(models, "and")))
     }

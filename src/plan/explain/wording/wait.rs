@@ -12,7 +12,7 @@ use crate::{
     units::Dollars,
 };
 
-const QUOTA_REMEDY: &str = "ask the cloud to raise it";
+const QUOTA_CURE: &str = "ask the cloud to raise it";
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,7 +67,7 @@ impl Wait {
             Limit::Quota { market, cpus } => {
                 write!(
                     f,
-                    "another node would pass the cloud's quota of {cpus} {market} cpus; {QUOTA_REMEDY}"
+                    "another node would pass the cloud's quota of {cpus} {market} cpus; {QUOTA_CURE}"
                 )
             }
         }
@@ -104,7 +104,7 @@ impl Wait {
             ),
             Limit::Quota { market, cpus } => write!(
                 f,
-                "the cloud's quota of {cpus} {market} cpus is too low for even one node: {name} has {}; {QUOTA_REMEDY}",
+                "the cloud's quota of {cpus} {market} cpus is too low for even one node: {name} has {}; {QUOTA_CURE}",
                 node_type.cpus
             ),
         }

@@ -32,7 +32,7 @@ pub(super) struct Class {
 
 impl Class {
     pub(super) fn new(mut members: Vec<Member>) -> Self {
-        // Neighbours in seating order are alike, and a window should hold a fair sample.
+        // Neighbours in placement order are alike, and a window should hold a fair sample.
         for last in 1..members.len() {
             let other = pseudo_random(members[last].shape) >> 32;
             members.swap(last, other as usize % (last + 1));
@@ -84,8 +84,12 @@ pub(super) fn assign(
 ) -> Assignment {
     let mut node = PartialNode::new(real, real.bin(template.bin));
     let place = |&(class, count): &(usize, u64)| {
-        let seat = Problem { shapes: means, ..real }.footprint(node.bin, class);
-        (class, count, node.shares(&seat.map(|seat| seat.takes).unwrap_or_default()))
+        let allocation = Problem { shapes: means, ..real }.footprint(node.bin, class);
+        (
+            class,
+            count,
+            node.shares(&allocation.map(|allocation| allocation.takes).unwrap_or_default()),
+        )
     };
     let mut places: Vec<(usize, u64, Shares)> = template.load.iter().map(place).collect();
     // Large tasks differ most from their means, and the small ones can then make up for it.
@@ -149,16 +153,16 @@ impl<'a> PartialNode<'a> {
                 if class.cursor + 1 < class.members.len() { class.cursor + 1 } else { 0 };
             let member = &class.members[class.cursor];
             let request = &member.request(like);
-            let seat =
-                self.real.bins.planner.seat(self.bin.offer, self.bin.disk, &self.free, request);
-            let Some(seat) = seat.filter(|_| member.count > 0) else { continue };
-            let takes = self.shares(&seat.takes);
+            let allocation =
+                self.real.bins.planner.allocate(self.bin.offer, self.bin.disk, &self.free, request);
+            let Some(allocation) = allocation.filter(|_| member.count > 0) else { continue };
+            let takes = self.shares(&allocation.takes);
             let slack: Shares = std::array::from_fn(|i| self.slack[i] + mean[i] - takes[i]);
             let overuse: f64 = slack.iter().map(|slack| (-slack).max(0.0)).sum();
             let [cpus, memory, ..] = slack;
             let misfit = OVERUSE_PENALTY * overuse + cpus + memory;
             if best.is_none_or(|best| misfit < best.0) {
-                best = Some((misfit, class.cursor, seat.takes));
+                best = Some((misfit, class.cursor, allocation.takes));
             }
         }
         best.map(|(_, member, takes)| (member, takes))

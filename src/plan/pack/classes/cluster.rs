@@ -21,7 +21,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// A request that gets the same seat. All but its size comes from `like`, which is of its class.
+    /// A request that gets the same allocation. All but its size comes from `like`, which is of its class.
     pub(super) fn request(&self, like: &Request) -> Request {
         request_for(self.amounts, like)
     }

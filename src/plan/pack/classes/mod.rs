@@ -41,7 +41,7 @@ impl<'a> Classes<'a> {
         let with_mean = |members: Vec<Member>| (cluster::mean(real, &members), Class::new(members));
         let mut classes: Vec<_> =
             cluster::cluster(real, demand).into_iter().map(with_mean).collect();
-        classes.sort_by(|one, other| one.0.seating_order(&other.0));
+        classes.sort_by(|one, other| one.0.placement_order(&other.0));
         let (means, classes) = classes.into_iter().unzip();
         Self { real, means, classes }
     }

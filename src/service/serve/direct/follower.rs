@@ -83,8 +83,8 @@ impl Follower<'_> {
         tracker.add(&new, &tasks);
 
         let updates = tracker.compare(snapshot, &view);
-        if !updates.sightings.is_empty() {
-            sender.send(Fact::Sighted(updates.sightings));
+        if !updates.statuses.is_empty() {
+            sender.send(Fact::SchedulerStatuses(updates.statuses));
         }
         updates.explanations.iter().for_each(|(key, it)| self.scheduler.explain(key, it));
         updates.steering.iter().for_each(|(node, keys)| self.scheduler.steer(*node, keys));

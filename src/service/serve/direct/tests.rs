@@ -10,7 +10,7 @@ use crate::{
     control,
     control::{ControlSettings, State},
     engine::{DirectTask, Explanation, Key, PendingStatus, Snapshot},
-    model::{Action, CloudCall, Fact, Launch, NodeId, Overhead, Sighting, TaskId},
+    model::{Action, CloudCall, Fact, Launch, NodeId, Overhead, SchedulerStatus, TaskId},
     plan::Policy,
     service::serve::intake::row,
     store::{Round, Store, TesFilter},
@@ -88,12 +88,13 @@ impl Cluster {
             workflow: None,
             request: Request { direct: Some(Arc::new(direct)), ..request },
             gang: None,
-            sighting: Sighting::Pending(Some("it has a taint".into())),
+            scheduler_status: SchedulerStatus::Pending(Some("it has a taint".into())),
         })
     }
 
-    fn see(&mut self, key: &str, sighting: Sighting) {
-        self.snapshot.tasks.iter_mut().find(|it| &*it.key == key).unwrap().sighting = sighting;
+    fn see(&mut self, key: &str, scheduler_status: SchedulerStatus) {
+        self.snapshot.tasks.iter_mut().find(|it| &*it.key == key).unwrap().scheduler_status =
+            scheduler_status;
     }
 
     fn run(&mut self, seconds: u64) {
@@ -113,7 +114,7 @@ impl Cluster {
         self.tracker.add(&new, &stored.iter().map(|it| it.task).collect::<Vec<_>>());
         self.facts.extend(stored.into_iter().map(Fact::Submitted));
         let updates = self.tracker.compare(&self.snapshot, &view);
-        self.facts.push(Fact::Sighted(updates.sightings));
+        self.facts.push(Fact::SchedulerStatuses(updates.statuses));
         self.explanations.extend(updates.explanations);
         self.steering.extend(updates.steering);
         self.withdrawn.extend(updates.withdrawals);
@@ -137,8 +138,11 @@ impl Cluster {
                     self.facts.push(Fact::Replied { call, result: Ok(()) });
                 }
                 Action::Close(node) => {
-                    let is_empty =
-                        self.snapshot.tasks.iter().all(|it| it.sighting != Sighting::On(node));
+                    let is_empty = self
+                        .snapshot
+                        .tasks
+                        .iter()
+                        .all(|it| it.scheduler_status != SchedulerStatus::On(node));
                     self.facts.push(Fact::Closed { node, is_empty });
                 }
                 Action::Start(_) | Action::Cancel(_) => panic!("the engine was told {action:?}"),
@@ -152,7 +156,7 @@ impl Cluster {
 
     fn follow_steering(&mut self) {
         for (node, keys) in self.steering.clone() {
-            keys.iter().for_each(|key| self.see(key, Sighting::On(node)));
+            keys.iter().for_each(|key| self.see(key, SchedulerStatus::On(node)));
         }
     }
 
@@ -214,8 +218,8 @@ fn a_pending_task_gets_a_node_with_its_disk_which_goes_when_it_has_ended() {
 
     cluster.follow_steering();
     cluster.run(600);
-    assert_eq!((cluster.state.tally().running, cluster.deleted.len()), (1, 0));
-    cluster.see("a", Sighting::Over(Some(0), None));
+    assert_eq!((cluster.state.totals().running, cluster.deleted.len()), (1, 0));
+    cluster.see("a", SchedulerStatus::Over(Some(0), None));
     cluster.run(120);
     assert_eq!((cluster.launches.len(), cluster.deleted.len()), (1, 1));
     assert_eq!(cluster.store.tasks().by_ids(&[TaskId(1)]).unwrap()[0].exit_code, Some(0));
@@ -232,12 +236,12 @@ fn tasks_that_the_scheduler_swaps_need_no_further_node() {
     cluster.run(BOOT + 3);
     let [(first, ours), (second, theirs)] =
         cluster.steering.clone().into_iter().collect::<Vec<_>>().try_into().unwrap();
-    cluster.see(&ours[0], Sighting::On(second));
+    cluster.see(&ours[0], SchedulerStatus::On(second));
     cluster.run(3);
     assert_eq!(cluster.steering[&first], theirs);
-    cluster.see(&theirs[0], Sighting::On(first));
+    cluster.see(&theirs[0], SchedulerStatus::On(first));
     cluster.run(600);
-    assert_eq!((cluster.launches.len(), cluster.state.tally().running), (2, 2));
+    assert_eq!((cluster.launches.len(), cluster.state.totals().running), (2, 2));
 }
 
 #[test]
@@ -255,9 +259,9 @@ fn what_can_never_be_served_is_explained_once_and_buys_nothing() {
     let mut cluster = Cluster::new();
     cluster.submit("huge", 64, Direct::default());
     cluster.submit("picky", 8, of_type("small"));
-    cluster.submit("odd", 1, Direct::default()).sighting =
-        Sighting::Unservable("no such label".into());
-    cluster.submit("theirs", 1, Direct::default()).sighting = Sighting::Elsewhere;
+    cluster.submit("odd", 1, Direct::default()).scheduler_status =
+        SchedulerStatus::Unservable("no such label".into());
+    cluster.submit("theirs", 1, Direct::default()).scheduler_status = SchedulerStatus::Elsewhere;
     cluster.run(60);
     assert_eq!(cluster.types(), [""; 0]);
     let [huge, picky, odd] = cluster.refusals().try_into().unwrap();
@@ -265,7 +269,7 @@ fn what_can_never_be_served_is_explained_once_and_buys_nothing() {
     assert!(picky.contains("it demands node type small"), "{picky}");
     assert_eq!(odd, "no such label");
 
-    cluster.see("odd", Sighting::Pending(None));
+    cluster.see("odd", SchedulerStatus::Pending(None));
     cluster.run(3);
     assert_eq!(cluster.types(), ["small"]);
 }
@@ -328,12 +332,12 @@ fn a_node_that_got_its_task_while_there_was_no_server_outlives_its_boot_deadline
     let mut cluster = Cluster::new();
     cluster.submit("a", 4, Direct::default());
     cluster.run(5);
-    cluster.see("a", Sighting::On(cluster.launches[0].1.node));
+    cluster.see("a", SchedulerStatus::On(cluster.launches[0].1.node));
     cluster.now += Duration::from_hours(1);
     cluster.launches[0].0 = cluster.now.as_secs() + 3;
     cluster.restart();
     cluster.run(600);
-    assert_eq!((cluster.state.tally().running, cluster.deleted.len()), (1, 0));
+    assert_eq!((cluster.state.totals().running, cluster.deleted.len()), (1, 0));
 }
 
 #[test]
@@ -347,8 +351,8 @@ fn a_canceled_task_is_withdrawn_and_keeps_its_node_until_it_has_gone() {
     cluster.facts.extend([1, 2].map(|task| Fact::Canceled(TaskId(task))));
     cluster.run(300);
     assert!(["a", "b"].iter().all(|key| cluster.withdrawn.contains(&Key::from(*key))));
-    assert_eq!((cluster.launches.len(), cluster.state.tally().nodes), (2, 1));
+    assert_eq!((cluster.launches.len(), cluster.state.totals().nodes), (2, 1));
     cluster.snapshot.tasks.clear();
     cluster.run(60);
-    assert_eq!(cluster.state.tally().nodes, 0);
+    assert_eq!(cluster.state.totals().nodes, 0);
 }

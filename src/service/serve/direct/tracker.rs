@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    control::{State, Whereabouts},
+    control::{DirectPhase, State},
     engine::{DirectTask, Explanation, Key, PendingStatus, Snapshot},
-    model::{NodeId, Sighting, TaskId},
+    model::{NodeId, SchedulerStatus, TaskId},
     store::SelectedTask,
     task::Request,
     tes,
@@ -40,7 +40,7 @@ enum End {
 
 /// What the step knows of the tracked tasks.
 pub(super) struct View {
-    tasks: FxHashMap<TaskId, (Whereabouts, Option<Arc<str>>)>,
+    tasks: FxHashMap<TaskId, (DirectPhase, Option<Arc<str>>)>,
     /// The tasks that have ended, and whose outcome the tracker has yet to read from the store.
     pub ended: Vec<TaskId>,
     ready_nodes: Vec<NodeId>,
@@ -48,7 +48,7 @@ pub(super) struct View {
 
 #[derive(Debug, Default)]
 pub(super) struct Updates {
-    pub sightings: Vec<(TaskId, Sighting)>,
+    pub statuses: Vec<(TaskId, SchedulerStatus)>,
     pub explanations: Vec<(Key, Explanation)>,
     pub steering: Vec<(NodeId, Vec<Key>)>,
     pub withdrawals: Vec<Key>,
@@ -61,14 +61,18 @@ impl Entry {
 
     /// Whether the key needs a task other than this one.
     fn is_outdated_by(&self, seen: &DirectTask) -> bool {
-        match (&self.end, &seen.sighting) {
+        match (&self.end, &seen.scheduler_status) {
             (Some(End::Canceled), _) => false,
             // An engine may round up what it has granted.
-            (_, sighting) if is_pending(sighting) && self.request != seen.request => true,
-            (Some(End::Refused(_)), Sighting::On(_)) => true,
-            (Some(End::Left), Sighting::On(_)) => self.was_pending,
-            (Some(End::Left), sighting) => is_pending(sighting),
-            (Some(End::Refused(_)), Sighting::Pending(_) | Sighting::Deferred) => {
+            (_, scheduler_status)
+                if is_pending(scheduler_status) && self.request != seen.request =>
+            {
+                true
+            }
+            (Some(End::Refused(_)), SchedulerStatus::On(_)) => true,
+            (Some(End::Left), SchedulerStatus::On(_)) => self.was_pending,
+            (Some(End::Left), scheduler_status) => is_pending(scheduler_status),
+            (Some(End::Refused(_)), SchedulerStatus::Pending(_) | SchedulerStatus::Deferred) => {
                 self.was_unservable
             }
             _ => false,
@@ -101,7 +105,7 @@ impl Tracker {
         let ready_nodes = state.ready_nodes().collect();
         let mut view = View { tasks: FxHashMap::default(), ended: Vec::new(), ready_nodes };
         for Entry { task, .. } in self.entries.values().filter(|entry| entry.end.is_none()) {
-            match state.whereabouts(*task) {
+            match state.direct_phase(*task) {
                 Some(at) => drop(view.tasks.insert(*task, (at, state.present_reason(*task)))),
                 None if state.has_heard_of(*task) => view.ended.push(*task),
                 None => {}
@@ -126,7 +130,7 @@ impl Tracker {
     /// The keys that need a task. Work that has ended, or runs on other nodes, needs none.
     pub(super) fn new_tasks<'a>(&self, snapshot: &'a Snapshot) -> Vec<&'a DirectTask> {
         let is_new = |seen: &&DirectTask| {
-            !matches!(seen.sighting, Sighting::Elsewhere | Sighting::Over(..))
+            !matches!(seen.scheduler_status, SchedulerStatus::Elsewhere | SchedulerStatus::Over(..))
                 && self.entries.get(&seen.key).is_none_or(|entry| entry.is_outdated_by(seen))
         };
         snapshot.tasks.iter().filter(is_new).collect()
@@ -144,32 +148,36 @@ impl Tracker {
         self.departed.extend(gone.filter(|(_, entry)| entry.end.is_none()).map(|(_, it)| it.task));
         let mut updates = Updates::default();
         updates
-            .sightings
-            .extend(self.departed.drain(..).map(|task| (task, Sighting::Over(None, None))));
+            .statuses
+            .extend(self.departed.drain(..).map(|task| (task, SchedulerStatus::Over(None, None))));
 
         let booting_gangs = self.booting_gangs(snapshot, view);
         let mut steering: BTreeMap<_, _> =
             view.ready_nodes.iter().map(|&id| (id, Vec::new())).collect();
         for seen in &snapshot.tasks {
             let Some(entry) = self.entries.get_mut(&seen.key) else { continue };
-            entry.was_pending = is_pending(&seen.sighting);
-            entry.was_unservable |= matches!(seen.sighting, Sighting::Unservable(_));
+            entry.was_pending = is_pending(&seen.scheduler_status);
+            entry.was_unservable |= matches!(seen.scheduler_status, SchedulerStatus::Unservable(_));
             let (at, reason) = view.tasks.get(&entry.task).cloned().unzip();
             if entry.end.is_none() {
-                let is_deferred = matches!(seen.sighting, Sighting::Pending(_))
+                let is_deferred = matches!(seen.scheduler_status, SchedulerStatus::Pending(_))
                     && seen.gang.as_ref().is_some_and(|gang| booting_gangs.contains(gang));
-                let sighting = if is_deferred { Sighting::Deferred } else { seen.sighting.clone() };
-                updates.sightings.push((entry.task, sighting));
+                let scheduler_status = if is_deferred {
+                    SchedulerStatus::Deferred
+                } else {
+                    seen.scheduler_status.clone()
+                };
+                updates.statuses.push((entry.task, scheduler_status));
             }
             let is_canceled = matches!(entry.end, Some(End::Canceled))
-                || at == Some(Whereabouts::Running { is_canceled: true });
-            if is_canceled && !matches!(seen.sighting, Sighting::Over(..)) {
+                || at == Some(DirectPhase::Running { is_canceled: true });
+            if is_canceled && !matches!(seen.scheduler_status, SchedulerStatus::Over(..)) {
                 updates.withdrawals.push(Arc::clone(&seen.key));
             }
             if !entry.was_pending {
                 continue;
             }
-            if let Some(Whereabouts::Reserved(node)) = at {
+            if let Some(DirectPhase::Reserved(node)) = at {
                 steering.entry(node).or_default().push(Arc::clone(&seen.key));
             }
             let explanation = explanation(entry.end.as_ref(), at, reason.flatten());
@@ -188,25 +196,28 @@ impl Tracker {
     fn booting_gangs<'a>(&self, snapshot: &'a Snapshot, view: &View) -> FxHashSet<&'a Key> {
         let is_booting = |seen: &&DirectTask| {
             let at = self.entries.get(&seen.key).and_then(|entry| view.tasks.get(&entry.task));
-            matches!(at, Some((Whereabouts::Booting, _)))
+            matches!(at, Some((DirectPhase::Booting, _)))
         };
         snapshot.tasks.iter().filter(is_booting).filter_map(|seen| seen.gang.as_ref()).collect()
     }
 }
 
-fn is_pending(sighting: &Sighting) -> bool {
-    matches!(sighting, Sighting::Pending(_) | Sighting::Deferred | Sighting::Unservable(_))
+fn is_pending(scheduler_status: &SchedulerStatus) -> bool {
+    matches!(
+        scheduler_status,
+        SchedulerStatus::Pending(_) | SchedulerStatus::Deferred | SchedulerStatus::Unservable(_)
+    )
 }
 
 fn explanation(
     end: Option<&End>,
-    at: Option<Whereabouts>,
+    at: Option<DirectPhase>,
     reason: Option<Arc<str>>,
 ) -> Option<Explanation> {
     let (status, text) = match (end, at) {
         (Some(End::Refused(reason)), _) => (PendingStatus::Refused, Arc::clone(reason)),
-        (None, Some(Whereabouts::Queued)) => (PendingStatus::Waiting, reason?),
-        (None, Some(Whereabouts::Booting)) => (PendingStatus::Coming, reason?),
+        (None, Some(DirectPhase::Queued)) => (PendingStatus::Waiting, reason?),
+        (None, Some(DirectPhase::Booting)) => (PendingStatus::Coming, reason?),
         _ => return None,
     };
     Some(Explanation { status, text })

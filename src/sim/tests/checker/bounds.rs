@@ -71,7 +71,7 @@ impl Checker<'_> {
             "the fleet costs ${dollars}"
         );
 
-        let recorded = run.state.tally();
+        let recorded = run.state.totals();
         require!(4, recorded.nodes >= ours.len(), "{} nodes exist, but {recorded:?}", ours.len());
         require!(
             4,

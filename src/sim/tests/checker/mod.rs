@@ -159,7 +159,7 @@ impl<'a> Checker<'a> {
         run: &Run<'_>,
         actions: &[Action],
     ) -> Result<(), Violation> {
-        require!(7, run.now() < LONGEST_RUN, "the work never ends: {:?}", run.state.tally());
+        require!(7, run.now() < LONGEST_RUN, "the work never ends: {:?}", run.state.totals());
         self.steps = (run.now(), if self.steps.0 == run.now() { self.steps.1 + 1 } else { 1 });
         require!(7, self.steps.1 < MOST_STEPS_AT_ONE_TIME, "the step never lets time pass");
         actions.iter().try_for_each(|action| self.check_action(run, action))?;

@@ -50,17 +50,17 @@ impl Checker<'_> {
     }
 
     pub(super) fn check_waits(&mut self, run: &Run<'_>) -> Result<(), Violation> {
-        let tally = run.state.tally();
+        let totals = run.state.totals();
         let was_launchable = std::mem::take(&mut self.launchable_since);
-        if std::mem::replace(&mut self.reasons_read, tally.ended) == tally.ended
-            && tally.waiting == 0
+        if std::mem::replace(&mut self.reasons_read, totals.ended) == totals.ended
+            && totals.waiting == 0
         {
             return Ok(());
         }
         let summary = &run.state.summary(run.time());
         require!(
             6,
-            summary.tasks.len() == tally.waiting + tally.running + tally.ended,
+            summary.tasks.len() == totals.waiting + totals.running + totals.ended,
             "a task has no status"
         );
         let mut fleet = None;
@@ -197,7 +197,7 @@ impl Checker<'_> {
         };
         let machines: f64 =
             nodes().map(|node| machine_dollars(type_of(&node.node_type), node.market)).sum();
-        let volumes = run.state.tally().volumes as f64;
+        let volumes = run.state.totals().volumes as f64;
         let is_queued = |task: &&TaskSummary| {
             task.state == TaskState::Waiting
                 && self.reason(run, task.id).as_ref().and_then(place_of).is_none()

@@ -6,7 +6,7 @@ use super::NodeId;
 
 /// Where an engine's scheduler has a task. The same is told again and again.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Sighting {
+pub(crate) enum SchedulerStatus {
     /// With the scheduler's own reason, if it gives one.
     Pending(Option<Arc<str>>),
     /// Pending, and rightly so even beside its node, as while the rest of its gang's nodes boot.

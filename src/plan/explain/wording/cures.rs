@@ -1,4 +1,4 @@
-//! Each remedy as an instruction.
+//! Each cure as an instruction.
 
 use std::fmt;
 
@@ -7,14 +7,14 @@ use crate::{
     plan::{
         Offer,
         explain::{
+            cure::{Cure, Step, UnitMistake},
             need::Need,
-            remedy::{Remedy, Step, UnitMistake},
         },
     },
     units::{Bytes, listed},
 };
 
-impl fmt::Display for Remedy<'_> {
+impl fmt::Display for Cure<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::WrongUnit(mistakes) => {

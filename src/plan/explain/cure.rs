@@ -1,4 +1,4 @@
-//! What would let an unfit task run. Each remedy suffices alone, as checked by the fit function.
+//! What would let an unfit task run. Each cure suffices alone, as checked by the fit function.
 
 use std::collections::BTreeSet;
 
@@ -14,11 +14,11 @@ use crate::{
     units::{Arch, Bytes, Gpus, Millicores},
 };
 
-/// The most remedies of one kind. Users do not read a longer list.
+/// The most cures of one kind. Users do not read a longer list.
 const MOST_OF_A_KIND: usize = 2;
 
 #[derive(Clone, Debug)]
-pub(super) enum Remedy<'a> {
+pub(super) enum Cure<'a> {
     /// The request as it was probably meant.
     WrongUnit(Vec<UnitMistake>),
     /// A larger fixed disk.
@@ -61,16 +61,16 @@ pub(super) enum Step {
 }
 
 impl Unfit {
-    /// The remedies, with the most likely first.
-    pub(super) fn remedies<'a>(&'a self, nearest: &[Candidate<'a>]) -> Vec<Remedy<'a>> {
-        let mut remedies = Vec::new();
-        remedies.extend(self.wrong_unit());
-        remedies.extend(self.node_storage());
-        remedies.extend(self.permissions());
-        remedies.extend(self.other_gpu_model());
-        remedies.extend(self.other_arch());
-        remedies.extend(self.smaller_requests(nearest));
-        remedies
+    /// The cures, with the most likely first.
+    pub(super) fn cures<'a>(&'a self, nearest: &[Candidate<'a>]) -> Vec<Cure<'a>> {
+        let mut cures = Vec::new();
+        cures.extend(self.wrong_unit());
+        cures.extend(self.node_storage());
+        cures.extend(self.permissions());
+        cures.extend(self.other_gpu_model());
+        cures.extend(self.other_arch());
+        cures.extend(self.smaller_requests(nearest));
+        cures
     }
 
     fn fits_with(&self, amounts: impl IntoIterator<Item = (Need, u64)>) -> bool {
@@ -79,12 +79,12 @@ impl Unfit {
         self.offer_index.fits(&request)
     }
 
-    fn wrong_unit(&self) -> Option<Remedy<'_>> {
+    fn wrong_unit(&self) -> Option<Cure<'_>> {
         let mistakes: Vec<UnitMistake> =
             Need::ALL.into_iter().filter_map(|need| self.mistake_in(need)).collect();
         let fits = !mistakes.is_empty()
             && self.fits_with(mistakes.iter().map(|mistake| (mistake.need, mistake.meant)));
-        fits.then_some(Remedy::WrongUnit(mistakes))
+        fits.then_some(Cure::WrongUnit(mistakes))
     }
 
     fn mistake_in(&self, need: Need) -> Option<UnitMistake> {
@@ -112,7 +112,7 @@ impl Unfit {
         mistakes.filter(|_| is_far_off).find(|mistake| mistake.meant <= most)
     }
 
-    fn node_storage(&self) -> Option<Remedy<'_>> {
+    fn node_storage(&self) -> Option<Cure<'_>> {
         let planner = &self.offer_index.planner;
         let policy = planner.policy();
         policy.node_storage?;
@@ -125,11 +125,11 @@ impl Unfit {
         let larger = Planner::new(&volumes, &larger).ok()?;
         let fits =
             |offer| larger.fits_alone(offer, &self.request) && planner.suits(offer, &self.request);
-        planner.offers().iter().any(fits).then_some(Remedy::NodeStorage(size))
+        planner.offers().iter().any(fits).then_some(Cure::NodeStorage(size))
     }
 
     /// For each way of widening the policy, the cheapest type that it would add and that fits.
-    fn permissions(&self) -> Vec<Remedy<'_>> {
+    fn permissions(&self) -> Vec<Cure<'_>> {
         let planner = &self.offer_index.planner;
         let would_do = |offer: &&Offer| {
             planner.fits_alone(offer, &self.request)
@@ -155,10 +155,7 @@ impl Unfit {
         // The types that the user listed are the ones that they want.
         ways.sort_by_key(|(offer, _)| !offer.is_listed);
         let simplest = ways.into_iter().filter(|(_, steps)| Some(steps.len()) == fewest);
-        simplest
-            .take(MOST_OF_A_KIND)
-            .map(|(offer, steps)| Remedy::Permit { offer, steps })
-            .collect()
+        simplest.take(MOST_OF_A_KIND).map(|(offer, steps)| Cure::Permit { offer, steps }).collect()
     }
 
     /// The steps that would permit `offer`. A spot offer gets none if the same type on demand is
@@ -193,30 +190,30 @@ impl Unfit {
         with_gpus.filter_map(|one| one.offer.node_type.gpu_model.as_deref()).collect()
     }
 
-    fn other_gpu_model(&self) -> Option<Remedy<'_>> {
+    fn other_gpu_model(&self) -> Option<Cure<'_>> {
         self.request.gpu_model.as_ref()?;
         let mut models = self.gpu_models();
         models.retain(|&model| {
             self.offer_index
                 .fits(&Request { gpu_model: Some(model.into()), ..self.request.clone() })
         });
-        (!models.is_empty()).then_some(Remedy::GpuModel(models))
+        (!models.is_empty()).then_some(Cure::GpuModel(models))
     }
 
-    fn other_arch(&self) -> Option<Remedy<'_>> {
+    fn other_arch(&self) -> Option<Cure<'_>> {
         let other = match self.request.arch? {
             Arch::X86_64 => Arch::Arm64,
             Arch::Arm64 => Arch::X86_64,
         };
         self.offer_index
             .fits(&Request { arch: Some(other), ..self.request.clone() })
-            .then_some(Remedy::Arch(other))
+            .then_some(Cure::Arch(other))
     }
 
-    /// One remedy for each set of resources that one of the nearest types is short of.
-    fn smaller_requests<'a>(&self, nearest: &[Candidate<'a>]) -> Vec<Remedy<'a>> {
+    /// One cure for each set of resources that one of the nearest types is short of.
+    fn smaller_requests<'a>(&self, nearest: &[Candidate<'a>]) -> Vec<Cure<'a>> {
         let mut tried = Vec::new();
-        let mut remedies = Vec::new();
+        let mut cures = Vec::new();
         for candidate in nearest {
             let lacks = candidate.lacks();
             let amounts: Vec<(Need, u64)> =
@@ -226,11 +223,11 @@ impl Unfit {
                 && self.fits_with(amounts.iter().copied())
             {
                 tried.push(lacks);
-                remedies.push(Remedy::Smaller { offer: candidate.offer, amounts });
+                cures.push(Cure::Smaller { offer: candidate.offer, amounts });
             }
         }
-        remedies.truncate(MOST_OF_A_KIND);
-        remedies
+        cures.truncate(MOST_OF_A_KIND);
+        cures
     }
 }
 
