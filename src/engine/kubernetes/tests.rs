@@ -393,7 +393,7 @@ fn a_failed_pod_shows_its_exit_status_and_how_long_it_ran() {
         "containerStatuses": [{"state": ended}],
     }});
     let task = SeenPod::new(read(pod), &config()).as_task(Some(NodeId(1))).unwrap();
-    assert_eq!(task.sighting, Sighting::Over(Some(3), Some(Duration::from_mins(1))));
+    assert_eq!(task.scheduler_status, SchedulerStatus::Over(Some(3), Some(Duration::from_mins(1))));
 }
 
 #[test]
