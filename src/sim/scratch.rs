@@ -171,8 +171,7 @@ impl<'a> Scratch<'a> {
         self.count_progress(now);
         let size = |writer: &Writer| (writer.attempt, writer.written().unwrap_or_default());
         let sizes: Vec<_> = self.writers.iter().map(size).collect();
-        let capacity = self.capacity();
-        let used: Bytes = sizes.iter().map(|&(_, size)| size).sum();
+        let (capacity, used) = (self.capacity(), self.used());
         let reading = Reading { capacity, used, free: capacity - used, ..Reading::default() };
 
         let mut has_hold_changed = false;
@@ -206,6 +205,10 @@ impl<'a> Scratch<'a> {
         Vec::new()
     }
 
+    fn used(&self) -> Bytes {
+        self.writers.iter().filter_map(Writer::written).sum()
+    }
+
     fn capacity(&self) -> Bytes {
         self.local_disk + self.scenario.policy.engine.scratch_on(self.volumes)
     }
@@ -233,6 +236,11 @@ impl<'a> Scratch<'a> {
             let size = self.local_disk + self.volumes;
             let mut watcher = ScratchWatcher::new(id, size, Bytes::ZERO, VOLUME_TIME);
             self.writers.iter().for_each(|writer| watcher.enter(writer.as_user()));
+            let begun = self.writers.iter().filter(|it| it.written() > Some(Bytes::ZERO));
+            let rate: f64 = begun.map(|writer| writer.rate).sum();
+            if let Some(elapsed) = time_to_write(self.used(), rate) {
+                watcher.assume_rate(Bytes::new(rate as u64), elapsed);
+            }
             self.watcher = Some(Box::new(watcher));
         }
     }
@@ -254,6 +262,11 @@ impl<'a> Scratch<'a> {
         outcome: impl Fn(Outcome, Option<String>) -> Outcome,
     ) -> Vec<Ended> {
         self.count_progress(now);
+        // The next look comes after the deletion, which would hide the neighbours' writes.
+        let used = self.watcher.is_some().then(|| self.used());
+        if let Some((watcher, used)) = self.watcher.as_mut().zip(used) {
+            watcher.note_use(used, now);
+        }
         let (watcher, settings) = (&mut self.watcher, &self.scenario.settings.growth);
         let end = |writer: Writer| {
             let cause = match watcher.as_mut() {

@@ -296,6 +296,16 @@ impl ScratchWatcher {
         self.measured(sizes, now);
     }
 
+    /// Keeps the fill rate right for a caller that skips rounds, before files are deleted.
+    pub(crate) fn note_use(&mut self, used: Bytes, now: Duration) {
+        self.space.measure_rate(used, now);
+    }
+
+    /// Gives the fill rate to a watcher that was made after the writing began.
+    pub(crate) fn assume_rate(&mut self, per_second: Bytes, elapsed: Duration) {
+        self.space.assume_rate(per_second, elapsed);
+    }
+
     /// How soon after a round another could have any effect, if nothing is supplied or refused, no
     /// task enters or leaves, and the tasks that are not stopped write at these `rates`, in bytes a
     /// second. A caller that knows the rates, and calls [`Self::set_sizes`], can skip the rounds in
@@ -319,7 +329,11 @@ impl ScratchWatcher {
                 beyond_requests += rate;
             }
             if share.excess().is_none() {
-                let allowed = share.asked + TOLERANCE + Bytes::new(1) - share.used;
+                // A task begins to use unreserved room at its request, before it counts as beyond.
+                let allowed = match share.unused() {
+                    Bytes::ZERO => share.asked + TOLERANCE + Bytes::new(1) - share.used,
+                    unused => unused,
+                };
                 to_excess = to_excess.into_iter().chain(time_to_write(allowed, rate)).min();
             }
         }

@@ -186,6 +186,12 @@ impl SpaceWatcher {
         }
     }
 
+    /// Starts from writes that have gone on at `per_second` for this long without being looked at.
+    pub(super) fn assume_rate(&mut self, per_second: Bytes, elapsed: Duration) {
+        let written = scaled(per_second, elapsed.as_secs_f64());
+        self.rate = FillRate::default().after((Bytes::ZERO, written), elapsed, self.delivery);
+    }
+
     /// Takes the place of a look at a space that could not be read. Its tasks are not held.
     pub(crate) fn read_failed(&mut self, now: Duration) {
         self.finish_look(false, RETRY_PAUSE, now);
@@ -302,7 +308,7 @@ impl SpaceWatcher {
     }
 
     /// Held tasks write nothing, but will resume as fast as before, so their rate is kept.
-    fn measure_rate(&mut self, used: Bytes, now: Duration) {
+    pub(super) fn measure_rate(&mut self, used: Bytes, now: Duration) {
         if let Some((then, before)) = self.last.replace((now, used))
             && !matches!(self.hold, Hold::Since(_))
         {

@@ -220,3 +220,15 @@ fn room_that_is_reserved_grows_a_scratch_and_holds_only_tasks_beyond_their_reque
     assert_eq!(look(2000), (true, true, true));
     assert_eq!(look(2100), (true, true, false));
 }
+
+#[test]
+fn a_watcher_that_is_told_of_a_fast_writer_asks_at_its_first_look() {
+    let asks = |per_second| {
+        let mut watcher = SpaceWatcher::new(Space::Scratch(ScratchId(1)), Duration::from_secs(10));
+        watcher.assume_rate(per_second, Duration::from_secs(60));
+        let (capacity, used) = (Bytes::gib(100), Bytes::gib(70));
+        let reading = Reading { capacity, used, free: capacity - used, ..Reading::default() };
+        watcher.look(&reading, &GrowthSettings::default(), Duration::from_secs(60)).ask
+    };
+    assert_eq!([Bytes::mib(1), Bytes::gib(5)].map(asks), [false, true]);
+}
