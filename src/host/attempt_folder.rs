@@ -67,17 +67,9 @@ impl AttemptFolder {
         Self { path, format: Format::Files }
     }
 
-    /// The name of an attempt's folder, such as `t7-1`.
-    pub(crate) fn name(attempt: Attempt) -> String {
-        format!("{}-{}", attempt.task, attempt.number)
-    }
-
     /// The attempts that have a folder in `parent`.
     pub(crate) fn list(parent: &Path) -> Vec<Attempt> {
-        let parse = |name: String| {
-            let (task, number) = name.split_once('-')?;
-            Some(Attempt { task: task.parse().ok()?, number: number.parse().ok()? })
-        };
+        let parse = |name: String| Attempt::from_name(&name);
         folder::ids_in(parent).into_iter().filter_map(parse).collect()
     }
 
@@ -328,7 +320,7 @@ mod tests {
     fn folders_are_listed_by_attempt_and_text_is_cut_between_characters() {
         let (temp, attempt) =
             (tempfile::tempdir().unwrap(), Attempt { task: TaskId(7), number: 2 });
-        let folder = AttemptFolder::with_files(temp.path().join(AttemptFolder::name(attempt)));
+        let folder = AttemptFolder::with_files(temp.path().join(attempt.name()));
         folder.create().unwrap();
         fs::create_dir(temp.path().join("lost-found")).unwrap();
         assert_eq!(AttemptFolder::list(temp.path()), [attempt]);

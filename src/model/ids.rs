@@ -57,6 +57,18 @@ pub(crate) struct Attempt {
     pub number: u32,
 }
 
+impl Attempt {
+    /// The attempt's part in the names of folders and jobs, such as `t7-1`.
+    pub(crate) fn name(self) -> String {
+        format!("{}-{}", self.task, self.number)
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        let (task, number) = name.split_once('-')?;
+        Some(Self { task: task.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
 /// Something on a node that is made of volumes and can grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Space {

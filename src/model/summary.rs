@@ -83,3 +83,10 @@ pub(crate) struct Totals {
     pub nodes: usize,
     pub volumes: usize,
 }
+
+impl Totals {
+    /// Whether any node or volume is left, and so may bill.
+    pub(crate) fn has_fleet(self) -> bool {
+        self.nodes + self.volumes > 0
+    }
+}

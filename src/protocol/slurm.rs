@@ -99,12 +99,8 @@ pub(crate) struct RunnerExit {
     pub oom_kills: u64,
 }
 
-pub(crate) fn attempt_name(attempt: Attempt) -> String {
-    format!("{}-{}", attempt.task, attempt.number)
-}
-
 pub(crate) fn attempt_folder(attempt: Attempt) -> PathBuf {
-    Path::new(ATTEMPTS).join(attempt_name(attempt))
+    Path::new(ATTEMPTS).join(attempt.name())
 }
 
 #[cfg(test)]

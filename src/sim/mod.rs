@@ -226,7 +226,6 @@ impl<'a> Run<'a> {
     }
 
     fn is_torn_down(&self) -> bool {
-        let totals = self.state.totals();
-        totals.nodes + totals.volumes == 0
+        !self.state.totals().has_fleet()
     }
 }

@@ -80,7 +80,7 @@ pub(super) fn run(
     };
     let outcome = work();
     let left = service.inspect(|state, _| state.totals());
-    let is_fleet_left = left.nodes + left.volumes > 0;
+    let is_fleet_left = left.has_fleet();
     if is_fleet_left {
         let fleet = holdings(left.nodes as u64, left.volumes as u64);
         output::error(&anyhow::anyhow!("{fleet} may still bill; run {}", down(&state_dir)));

@@ -203,13 +203,12 @@ impl Document for Task {
 
 impl Task {
     /// An attempt always gets the same id, so Batch accepts it only once.
-    pub(super) fn id_of(Attempt { task, number }: Attempt) -> String {
-        format!("{task}-{number}")
+    pub(super) fn id_of(attempt: Attempt) -> String {
+        attempt.name()
     }
 
     pub(super) fn attempt(&self) -> Option<Attempt> {
-        let (task, number) = self.id.split_once('-')?;
-        Some(Attempt { task: task.parse().ok()?, number: number.parse().ok()? })
+        Attempt::from_name(&self.id)
     }
 
     /// A task can start and be queued again between two rounds.

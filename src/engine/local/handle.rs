@@ -29,7 +29,7 @@ struct State {
 
 impl Handle {
     pub(super) fn new(start: &Start, setup: &LocalSetup) -> Self {
-        let (node, name) = (start.node.to_string(), AttemptFolder::name(start.attempt));
+        let (node, name) = (start.node.to_string(), start.attempt.name());
         let cgroup = setup.cgroup.as_ref().map(|run| run.child(&node).child(&name));
         Self { cgroup, folder: setup.folder_of(start.attempt), state: Mutex::default() }
     }

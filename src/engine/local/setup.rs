@@ -33,7 +33,7 @@ pub(crate) struct LocalSetup {
 
 impl LocalSetup {
     pub(super) fn folder_of(&self, attempt: Attempt) -> AttemptFolder {
-        AttemptFolder::with_journal(self.attempts.join(AttemptFolder::name(attempt)))
+        AttemptFolder::with_journal(self.attempts.join(attempt.name()))
     }
 }
 

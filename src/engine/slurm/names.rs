@@ -2,10 +2,7 @@
 //! server's.
 
 use super::rows::JobRow;
-use crate::{
-    model::{Attempt, NodeId},
-    protocol::slurm,
-};
+use crate::model::{Attempt, NodeId};
 
 /// The feature of every node that snugfit starts.
 pub(super) const FEATURE: &str = "snugfit";
@@ -31,7 +28,7 @@ impl Names {
     }
 
     pub(super) fn job(&self, attempt: Attempt) -> String {
-        format!("{}{}", self.prefix, slurm::attempt_name(attempt))
+        format!("{}{}", self.prefix, attempt.name())
     }
 
     pub(super) fn is_own_job(&self, job: &JobRow) -> bool {

@@ -74,7 +74,7 @@ impl<'a> Lifecycle<'a> {
         match self.phase {
             Phase::Submitting => {}
             Phase::AllSubmitted => self.is_stopping |= totals.waiting + totals.running == 0,
-            Phase::ShuttingDown { .. } if totals.nodes + totals.volumes + totals.running == 0 => {
+            Phase::ShuttingDown { .. } if !totals.has_fleet() && totals.running == 0 => {
                 return ControlFlow::Break(());
             }
             Phase::ShuttingDown { .. } => {}

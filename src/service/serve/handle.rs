@@ -72,7 +72,7 @@ impl Service {
     /// Ends the loop. Running tasks carry on; with none, nothing is left on this machine.
     pub(crate) fn stop(&self) {
         let Shared { options, backend, sender, state, .. } = &*self.shared;
-        let has_fleet = |state: &State| state.totals().nodes + state.totals().volumes > 0;
+        let has_fleet = |state: &State| state.totals().has_fleet();
         if backend.is_this_machine() && state.lock().is_winding_down() {
             // This is not stored, so the next start buys again.
             sender.send(Fact::Buying(Buying::Down));

@@ -73,7 +73,7 @@ pub(super) fn prepare(
     }
     let (scratch, mount) = mount.unzip();
     // Other users may write to a new scratch, so they must not be able to predict the name.
-    let name = format!("{}-{:08x}", slurm::attempt_name(attempt), Uuid::new_v4().as_fields().0);
+    let name = format!("{}-{:08x}", attempt.name(), Uuid::new_v4().as_fields().0);
     let temp = mount.unwrap_or(slurm::TMP.into()).join(name);
     let setup = TaskSetup { attempt, scratch, temp, disk: job.request.disk };
     fs::create_dir_all(slurm::ATTEMPTS)?;

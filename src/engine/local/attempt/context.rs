@@ -19,10 +19,7 @@ use crate::{
             shared::{NodeSetup, Shared},
         },
     },
-    host::{
-        Locked, attempt_folder::AttemptFolder, cgroup::Cgroup, cpus, folder, gpus, keeper,
-        keeper::Mode,
-    },
+    host::{Locked, cgroup::Cgroup, cpus, folder, gpus, keeper, keeper::Mode},
     model::{Start, TaskScratch},
     protocol::{CgroupFolders, Job, RunningTask, ScratchAllocation},
     task::Request,
@@ -114,7 +111,7 @@ impl AttemptContext<'_> {
     }
 
     fn temp_in(&self, scratch: &Path) -> PathBuf {
-        scratch.join(AttemptFolder::name(self.start.attempt))
+        scratch.join(self.start.attempt.name())
     }
 
     pub(super) fn enter(&self) -> io::Result<()> {
@@ -130,7 +127,7 @@ impl AttemptContext<'_> {
         });
         let allocation = Some(ScratchAllocation {
             disk: self.start.request.disk,
-            folder: AttemptFolder::name(attempt).into(),
+            folder: attempt.name().into(),
             has_runner: matches!(self.work, Work::Job(_)),
         });
         let task = RunningTask { attempt, node, scratch, cgroup, allocation };

@@ -10,7 +10,7 @@ use super::context::AttemptContext;
 use crate::{
     engine::local::{files, reserve},
     host::{
-        attempt_folder::{AttemptFolder, Progress},
+        attempt_folder::Progress,
         file, headroom,
         keeper::{Exit, Mode},
         process,
@@ -98,6 +98,6 @@ impl AttemptContext<'_> {
     }
 
     fn mark(&self) -> String {
-        format!("{}/{}", self.shared.setup.run_id, AttemptFolder::name(self.start.attempt))
+        format!("{}/{}", self.shared.setup.run_id, self.start.attempt.name())
     }
 }
