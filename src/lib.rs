@@ -18,6 +18,9 @@
 //! # Ok::<(), snugfit::plan::PolicyError>(())
 //! ```
 
+// Shared code has parts that only the clouds or the Kubernetes engine call.
+#![cfg_attr(not(all(feature = "clouds", feature = "kubernetes")), allow(unused))]
+
 pub mod catalog;
 pub mod plan;
 pub mod task;

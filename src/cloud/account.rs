@@ -2,42 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{
-    AwsSettings, AzureSettings, BootScript, GcpSettings, Guest, Ownership, PaidCloud, aws, azure,
-    gcp,
-};
-use crate::{
-    catalog::{Catalog, Provider},
-    model::CloudError,
-    units::Bytes,
-};
-
-/// The settings of the chosen cloud. Any may be missing: `plan` and `simulate` need none, so each
-/// is checked by the call that uses it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum AccountSettings {
-    Aws(Box<AwsSettings>),
-    Gcp(Box<GcpSettings>),
-    Azure(Box<AzureSettings>),
-}
-
-impl AccountSettings {
-    pub(crate) fn provider(&self) -> Provider {
-        match self {
-            Self::Aws(_) => Provider::Aws,
-            Self::Gcp(_) => Provider::Gcp,
-            Self::Azure(_) => Provider::Azure,
-        }
-    }
-
-    pub(crate) fn boot_disk(&self) -> Bytes {
-        match self {
-            Self::Aws(settings) => settings.boot_disk(),
-            Self::Gcp(settings) => settings.boot_disk,
-            Self::Azure(settings) => settings.boot_disk,
-        }
-    }
-}
+use super::{AccountSettings, AzureSettings, BootScript, Fault, Guest, Ownership, PaidCloud};
+#[cfg(feature = "clouds")]
+use super::{aws, azure, gcp};
+use crate::{catalog::Catalog, model::CloudError, rest::Signer};
 
 /// Opens the adapter, without calling the cloud. Its volumes will be of the catalog's volume type.
 pub(crate) fn open(
@@ -47,10 +15,13 @@ pub(crate) fn open(
     boot: BootScript,
 ) -> Result<Box<dyn PaidCloud>, CloudError> {
     check_seller(account, catalog)?;
-    match account {
-        AccountSettings::Aws(settings) => aws::open(settings, catalog, ownership, boot),
-        AccountSettings::Gcp(settings) => gcp::open(settings, catalog, ownership, boot),
-        AccountSettings::Azure(settings) => azure::open(settings, catalog, ownership, boot),
+    cfg_select! {
+        feature = "clouds" => match account {
+            AccountSettings::Aws(settings) => aws::open(settings, catalog, ownership, boot),
+            AccountSettings::Gcp(settings) => gcp::open(settings, catalog, ownership, boot),
+            AccountSettings::Azure(settings) => azure::open(settings, catalog, ownership, boot),
+        },
+        _ => Err(CloudError::Denied(not_built().to_string())),
     }
 }
 
@@ -71,11 +42,30 @@ pub(crate) fn guest(
     ownership: Ownership,
 ) -> Result<Box<dyn Guest>, CloudError> {
     check_seller(account, catalog)?;
-    match account {
-        AccountSettings::Aws(settings) => aws::guest(settings, catalog, ownership),
-        AccountSettings::Gcp(settings) => gcp::guest(settings, catalog, ownership),
-        AccountSettings::Azure(settings) => azure::guest(settings, catalog, ownership),
+    cfg_select! {
+        feature = "clouds" => match account {
+            AccountSettings::Aws(settings) => aws::guest(settings, catalog, ownership),
+            AccountSettings::Gcp(settings) => gcp::guest(settings, catalog, ownership),
+            AccountSettings::Azure(settings) => azure::guest(settings, catalog, ownership),
+        },
+        _ => Err(CloudError::Denied(not_built().to_string())),
     }
+}
+
+/// A signer for one of Azure's services other than Resource Manager.
+pub(crate) fn azure_signer(
+    settings: &AzureSettings,
+    scope: &str,
+) -> Result<Box<dyn Signer>, Fault> {
+    cfg_select! {
+        feature = "clouds" => Ok(azure::signer(settings, scope)),
+        _ => Err(not_built()),
+    }
+}
+
+/// The refusal of a build without the feature `clouds`.
+pub(crate) fn not_built() -> Fault {
+    Fault::new("this snugfit was built without clouds", "rebuild it with `--features clouds`")
 }
 
 fn check_seller(account: &AccountSettings, catalog: &Catalog) -> Result<(), CloudError> {

@@ -1,21 +1,28 @@
 //! Where nodes and volumes come from.
 
 mod account;
+#[cfg(feature = "clouds")]
 mod aws;
+#[cfg(feature = "clouds")]
 mod azure;
 mod calls;
+#[cfg(feature = "clouds")]
 mod gcp;
 mod local;
 mod paid;
+mod settings;
 mod sweep;
 
 pub(crate) use crate::protocol::{Check, Fault};
-pub(crate) use account::{AccountSettings, guest, open, open_without_boot_script};
-pub(crate) use aws::AwsSettings;
-pub(crate) use azure::{AzureReference, AzureSettings};
-pub(crate) use gcp::GcpSettings;
+pub(crate) use account::{azure_signer, guest, not_built, open, open_without_boot_script};
 pub(crate) use local::{LaunchedCloud, LocalCloud, LocalCloudSettings, LocalHardware};
 pub(crate) use paid::{BootScript, Guest, Ownership, PaidCloud, Prices};
+pub(crate) use settings::{
+    AccountSettings,
+    aws::AwsSettings,
+    azure::{AzureSettings, Reference as AzureReference},
+    gcp::GcpSettings,
+};
 pub(crate) use sweep::{Owned, Swept, sweep};
 
 use crate::model::{CloudCall, CloudError, NodeId, VolumeId};

@@ -9,7 +9,7 @@ use super::{CloudKind, ConfigError, NodeSettings, PriceCache, Purpose, Source, c
 use crate::{
     cloud::{AwsSettings, AzureSettings, GcpSettings, LocalCloudSettings},
     control::ControlSettings,
-    engine::{azure_batch::BatchSettings, kubernetes::KubernetesSettings},
+    engine::{azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings},
     plan::Policy,
     protocol::RunnerSettings,
     workload::TaskDefaults,

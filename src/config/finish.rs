@@ -6,7 +6,7 @@ use super::{CloudKind, ConfigError, Purpose, Settings, counts, draft::Draft};
 use crate::{
     catalog::{EngineKind, Provider},
     cloud::AccountSettings,
-    engine::kubernetes::KubernetesSettings,
+    engine::kubernetes_settings::Selector,
     units::{Bytes, Dollars},
 };
 
@@ -132,7 +132,7 @@ impl Draft {
         if self.policy.engine != EngineKind::Kubernetes {
             return Ok(());
         }
-        let selector = self.selector.as_deref().map(KubernetesSettings::read_selector).transpose();
+        let selector = self.selector.as_deref().map(str::parse::<Selector>).transpose();
         let selector = selector.map_err(|fault| self.refuse("engine.selector", fault))?;
         self.kubernetes.selector = selector.unwrap_or_default();
         if self.cluster.trim_matches(['-', '_']) != self.cluster {

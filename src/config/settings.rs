@@ -7,7 +7,7 @@ use crate::{
     catalog::{Catalog, EngineKind, Provider},
     cloud::{AccountSettings, LocalCloudSettings, Ownership},
     control::ControlSettings,
-    engine::{azure_batch, azure_batch::BatchSettings, kubernetes::KubernetesSettings},
+    engine::{azure_batch, azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings},
     plan::Policy,
     protocol::RunnerSettings,
     workload::TaskDefaults,

@@ -11,7 +11,7 @@ use super::{
         paths, positive, runtime, switch, task_rules, text, threshold, throughput, whole,
     },
 };
-use crate::{cloud::AzureReference, engine::kubernetes::KubernetesSettings};
+use crate::{cloud::AzureReference, engine::kubernetes_settings::KubernetesSettings};
 
 pub(super) struct Setting {
     pub key: &'static str,

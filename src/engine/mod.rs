@@ -3,7 +3,9 @@
 mod attempt_table;
 pub(crate) mod azure_batch;
 mod interface;
+#[cfg(feature = "kubernetes")]
 pub(crate) mod kubernetes;
+pub(crate) mod kubernetes_settings;
 pub(crate) mod local;
 mod outcome;
 mod retry;

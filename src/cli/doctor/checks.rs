@@ -12,6 +12,7 @@ use crate::{
         Finding,
         Health::{Failed, Ok as Fine, Warning},
     },
+    service::check_built,
 };
 
 /// Fails only for settings with which there is nothing to try.
@@ -21,6 +22,10 @@ pub(crate) fn examine(settings: &Settings, state_dir: &Path) -> Result<Vec<Findi
     let mut findings = vec![summary(settings, &planner)];
     findings.extend(settings.notices.iter().map(|it| Finding::new(Warning, "settings", it)));
     findings.extend(spot(settings, &planner));
+    if let Err(refusal) = check_built(settings) {
+        findings.push(Finding::new(Failed, "build", refusal));
+        return Ok(findings);
+    }
     findings.extend(engine::examine(settings, &planner));
     findings.push(machine::state_folder(state_dir));
     findings.extend(match &settings.account {

@@ -4,7 +4,7 @@ use super::finding::of_check;
 use crate::{
     catalog::EngineKind,
     config::Settings,
-    engine::{Check, kubernetes, slurm, slurm::Largest},
+    engine::{Check, slurm, slurm::Largest},
     plan::{OptIn, Planner},
     report::{Finding, Health},
     service::check_pair,
@@ -23,9 +23,10 @@ pub(super) fn examine(settings: &Settings, planner: &Planner) -> Vec<Finding> {
 /// with the account.
 fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
     match settings.policy.engine {
-        EngineKind::Local | EngineKind::AzureBatch => Vec::new(),
-        EngineKind::Kubernetes => kubernetes::examine(&settings.kubernetes),
+        #[cfg(feature = "kubernetes")]
+        EngineKind::Kubernetes => crate::engine::kubernetes::examine(&settings.kubernetes),
         EngineKind::Slurm => slurm::checks(largest(planner)),
+        _ => Vec::new(),
     }
 }
 

@@ -12,12 +12,11 @@ use super::{
     query::Query,
     replies::Subnet,
     service::STS,
-    settings::ImageSetting,
     tags::volume_id,
 };
 use crate::{
     catalog::{Class, NodeType},
-    cloud::{Check, Fault},
+    cloud::{Check, Fault, settings::aws::ImageSetting},
     model::{CloudError, Launch, Market, NodeId, VolumeId, VolumeSpec},
     rest::Deadline,
     units::{Bytes, Gpus},

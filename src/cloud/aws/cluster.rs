@@ -13,11 +13,10 @@ use super::{
     rate_limiter::RateLimiter,
     replies::{Image, Subnet},
     service::{Api, Service},
-    settings::AwsSettings,
 };
 use crate::{
     catalog::Catalog,
-    cloud::BootScript,
+    cloud::{BootScript, settings::aws::AwsSettings},
     model::{CloudError, NodeId},
     rest::Deadline,
 };

@@ -19,8 +19,8 @@ use aws_sigv4::{
     sign::v4,
 };
 
-use super::AwsSettings;
 use crate::{
+    cloud::settings::aws::AwsSettings,
     host::Locked,
     rest::{Deadline, MetadataEndpoint, Request, Signer},
 };

@@ -12,19 +12,20 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::{
-    AwsSettings,
     credentials::{CredentialCache, Source},
     devices,
     ebs::Ebs,
     query::Query,
     replies::Volume,
     service::{CALL_TIMEOUT, EC2, Service, unreadable},
-    settings::checked_region,
     tags::Owner,
 };
 use crate::{
     catalog::VolumeType,
-    cloud::{Guest, Ownership},
+    cloud::{
+        Guest, Ownership,
+        settings::aws::{AwsSettings, checked_region},
+    },
     model::{CloudError, VolumeSpec},
     protocol::DeviceName,
     rest::{Client, Deadline, Reply, Request},

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Aws, failure::Failure, query::Query, replies::Image, settings::ImageSetting};
-use crate::{host::Locked, model::CloudError, rest::Deadline, units::Arch};
+use super::{Aws, failure::Failure, query::Query, replies::Image};
+use crate::{
+    cloud::settings::aws::ImageSetting, host::Locked, model::CloudError, rest::Deadline,
+    units::Arch,
+};
 
 /// The default image. Unlike Amazon Linux, Ubuntu has btrfs-progs.
 const UBUNTU: &str = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04";

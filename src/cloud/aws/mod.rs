@@ -15,11 +15,8 @@ mod query;
 mod rate_limiter;
 mod replies;
 mod service;
-mod settings;
 mod tags;
 mod volumes;
-
-pub(crate) use settings::AwsSettings;
 
 use std::sync::{
     Mutex,
@@ -35,7 +32,10 @@ use self::{
     service::{CALL_TIMEOUT, EC2, Service},
     tags::Owner,
 };
-use super::{BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls};
+use super::{
+    BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls,
+    settings::aws::AwsSettings,
+};
 use crate::{
     catalog::Catalog,
     model::{CloudCall, CloudError, NodeId, VolumeId},

@@ -5,13 +5,9 @@ use std::time::Duration;
 use reqwest::{Method, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{
-    credential::Tokens,
-    error::ApiError,
-    model::{Resource, ResourceId},
-    settings::{AzureSettings, CredentialKind},
-};
+use super::{credential::Tokens, error::ApiError, model::Resource};
 use crate::{
+    cloud::settings::azure::{AzureSettings, CredentialKind, ResourceId},
     model::CloudError,
     rest::{Client, Deadline, Endpoint, Reply, Request},
 };

@@ -6,13 +6,17 @@ use serde::Deserialize;
 
 use super::{
     arm::{Arm, CALL_TIMEOUT},
-    model::{Machine, Resource, ResourceId},
-    required::{REGION, Required, RequiredSetting, SSH_PUBLIC_KEY},
-    settings::AzureSettings,
+    model::{Machine, Resource},
 };
 use crate::{
     catalog::VolumeType,
-    cloud::{Check, Fault},
+    cloud::{
+        Check, Fault,
+        settings::azure::{
+            AzureSettings, ResourceId,
+            required::{REGION, Required, RequiredSetting, SSH_PUBLIC_KEY},
+        },
+    },
     model::CloudError,
     rest::Deadline,
 };

@@ -2,17 +2,16 @@
 
 use std::{fmt::Display, sync::atomic::AtomicBool};
 
-use super::{
-    arm::Arm,
-    disks::Disks,
-    locks::ResourceLocks,
-    model::{Resource, ResourceId},
-    required::{REGION, Required},
-    settings::AzureSettings,
-};
+use super::{arm::Arm, disks::Disks, locks::ResourceLocks, model::Resource};
 use crate::{
     catalog::{Catalog, VolumeTypes},
-    cloud::{BootScript, Ownership},
+    cloud::{
+        BootScript, Ownership,
+        settings::azure::{
+            AzureSettings, ResourceId,
+            required::{REGION, Required},
+        },
+    },
     model::CloudError,
     rest::Deadline,
 };

@@ -19,8 +19,8 @@ use azure_identity::{
 };
 use url::Url;
 
-use super::settings::{AzureSettings, CredentialKind};
 use crate::{
+    cloud::settings::azure::{AzureSettings, CredentialKind},
     host::Locked,
     rest::{Deadline, Request, Signer},
 };
@@ -54,11 +54,8 @@ impl CredentialKind {
     }
 }
 
-impl AzureSettings {
-    /// A signer for one of Azure's services other than Resource Manager.
-    pub(crate) fn signer(&self, scope: &str) -> Box<dyn Signer> {
-        Box::new(Tokens { scope: scope.to_owned(), ..Tokens::new(self, self.credential) })
-    }
+pub(in crate::cloud) fn signer(settings: &AzureSettings, scope: &str) -> Box<dyn Signer> {
+    Box::new(Tokens { scope: scope.to_owned(), ..Tokens::new(settings, settings.credential) })
 }
 
 impl Tokens {

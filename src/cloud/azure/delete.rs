@@ -4,9 +4,13 @@ use std::sync::atomic::Ordering;
 
 use super::{
     Azure,
-    model::{Disk, Machine, Resource, ResourceId, State},
+    model::{Disk, Machine, Resource, State},
 };
-use crate::{cloud::Ownership, model::CloudError, rest::Deadline};
+use crate::{
+    cloud::{Ownership, settings::azure::ResourceId},
+    model::CloudError,
+    rest::Deadline,
+};
 
 impl Azure {
     /// Deletes a boot disk, or its machine if that still exists: a listing can miss a machine and

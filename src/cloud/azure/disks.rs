@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::{
     arm::{Arm, CLEAN_UP_TIMEOUT},
-    model::{Disk, Machine, Resource, ResourceId, State},
+    model::{Disk, Machine, Resource, State},
 };
 use crate::{
     catalog::{Enlarging, VolumeType},
-    cloud::Ownership,
+    cloud::{Ownership, settings::azure::ResourceId},
     model::CloudError,
     rest::Deadline,
     units::Bytes,

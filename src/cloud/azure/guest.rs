@@ -9,12 +9,14 @@ use super::{
     arm::{Arm, CALL_TIMEOUT},
     disks::{Disks, NewDisk},
     locks::ResourceLocks,
-    model::{Disk, Machine, Resource, ResourceId},
-    settings::{AzureSettings, CredentialKind},
+    model::{Disk, Machine, Resource},
 };
 use crate::{
     catalog::VolumeType,
-    cloud::{Guest, Ownership},
+    cloud::{
+        Guest, Ownership,
+        settings::azure::{AzureSettings, CredentialKind, ResourceId},
+    },
     model::{CloudError, VolumeSpec},
     protocol::DeviceName,
     rest::{Client, Deadline, Reply, Request},

@@ -6,8 +6,7 @@ use std::{
     sync::{Condvar, Mutex, PoisonError},
 };
 
-use super::model::ResourceId;
-use crate::{host::Locked, model::CloudError, rest::Deadline};
+use crate::{cloud::settings::azure::ResourceId, host::Locked, model::CloudError, rest::Deadline};
 
 #[derive(Default)]
 pub(super) struct ResourceLocks {

@@ -3,14 +3,13 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::{
-    Azure,
-    disks::NewDisk,
-    required::{Required, SSH_PUBLIC_KEY},
-};
+use super::{Azure, disks::NewDisk};
 use crate::{
     catalog::NodeType,
-    cloud::calls::node_type_of,
+    cloud::{
+        calls::node_type_of,
+        settings::azure::required::{Required, SSH_PUBLIC_KEY},
+    },
     model::{CloudError, Launch, Market},
     units::Dollars,
 };

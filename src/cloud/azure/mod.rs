@@ -13,11 +13,9 @@ mod machine_body;
 mod model;
 mod nodes;
 mod prices;
-mod required;
-mod settings;
 mod volumes;
 
-pub(crate) use settings::{AzureSettings, Reference as AzureReference};
+pub(super) use credential::signer;
 
 use std::{
     collections::BTreeSet,
@@ -30,7 +28,10 @@ use self::{
     locks::ResourceLocks,
     model::{Disk, Machine, Resource},
 };
-use super::{BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls};
+use super::{
+    BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls,
+    settings::azure::AzureSettings,
+};
 use crate::{
     catalog::Catalog,
     model::{CloudCall, CloudError, NodeId, VolumeId},

@@ -1,54 +1,12 @@
 //! The parts of Azure's machines and disks that are read.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_with::{DefaultOnNull, serde_as};
-use uuid::Uuid;
 
 use super::error::ApiError;
-use crate::units::Bytes;
-
-/// A resource's path, from `/subscriptions`. Azure changes its case from reply to reply, so
-/// comparison ignores case.
-#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
-pub(crate) struct ResourceId(String);
-
-impl ResourceId {
-    pub(super) fn subscription(id: Uuid) -> Self {
-        Self(format!("/subscriptions/{id}"))
-    }
-
-    pub(super) fn child(&self, path: &str) -> Self {
-        Self(format!("{self}/{path}"))
-    }
-
-    pub(super) fn compute(&self, kind: &str) -> Self {
-        self.child("providers/Microsoft.Compute").child(kind)
-    }
-
-    pub(super) fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
-    }
-}
-
-impl PartialEq for ResourceId {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.to_lowercase() == other.0.to_lowercase()
-    }
-}
-
-impl From<String> for ResourceId {
-    fn from(path: String) -> Self {
-        Self(path)
-    }
-}
-
-impl fmt::Display for ResourceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+use crate::{cloud::settings::azure::ResourceId, units::Bytes};
 
 pub(super) trait Resource: DeserializeOwned {
     const KIND: &str;

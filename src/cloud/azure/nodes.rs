@@ -7,10 +7,10 @@ use super::{
     arm::CLEAN_UP_TIMEOUT,
     disks::{NewDisk, name_taken},
     error::is_not_found,
-    model::{Disk, Machine, Resource, ResourceId, State},
+    model::{Disk, Machine, Resource, State},
 };
 use crate::{
-    cloud::calls::NodeCalls,
+    cloud::{calls::NodeCalls, settings::azure::ResourceId},
     model::{CloudError, Launch, NodeId},
     rest::Deadline,
 };

@@ -9,11 +9,10 @@ use super::{
     disks::{Disks, NewDisk},
     owner::Owner,
     resources::Zone,
-    settings::GcpSettings,
 };
 use crate::{
     catalog::{Catalog, VolumeTypes},
-    cloud::BootScript,
+    cloud::{BootScript, settings::gcp::GcpSettings},
     model::{CloudError, VolumeSpec},
     rest::Deadline,
 };

@@ -6,7 +6,6 @@ use reqwest::Method;
 use url::Url;
 
 use super::{
-    GcpSettings,
     api::{Api, CALL_TIMEOUT},
     auth::Source,
     change::{Change, Step},
@@ -16,7 +15,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, VolumeTypes},
-    cloud::{Guest, Ownership},
+    cloud::{Guest, Ownership, settings::gcp::GcpSettings},
     model::{CloudError, VolumeSpec},
     protocol::DeviceName,
     rest::{Client, Deadline, Reply, Request},

@@ -14,12 +14,10 @@ mod owner;
 mod prices;
 mod resources;
 mod search;
-mod settings;
 mod skus;
 mod volumes;
 
 pub(super) use guest::guest;
-pub(crate) use settings::GcpSettings;
 
 use std::{
     sync::{
@@ -34,9 +32,11 @@ use self::{
     auth::Source,
     cluster::Gcp,
     owner::Owner,
-    settings::Name,
 };
-use super::{BootScript, Check, Cloud, Inventory, Ownership, PaidCloud, Prices, calls};
+use super::{
+    BootScript, Check, Cloud, Inventory, Ownership, PaidCloud, Prices, calls,
+    settings::gcp::{GcpSettings, Name},
+};
 use crate::{
     catalog::Catalog,
     model::{CloudCall, CloudError, NodeId, VolumeId},

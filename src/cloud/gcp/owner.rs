@@ -61,7 +61,7 @@ pub(super) fn device_name(volume: VolumeId) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloud::gcp::settings::Name;
+    use crate::cloud::settings::gcp::Name;
 
     #[test]
     fn names_are_valid_and_tell_clusters_and_state_folders_apart() {

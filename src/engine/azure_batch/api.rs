@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{error::BatchError, model::Document, settings::Setup};
 use crate::{
-    cloud::Fault,
+    cloud::{Fault, azure_signer},
     host::Locked,
     model::CloudError,
     rest::{Client, Deadline, Endpoint, Reply, Request},
@@ -42,7 +42,8 @@ impl Api {
     /// No call is made yet.
     pub(super) fn new(setup: &Setup) -> Result<Self, Fault> {
         let endpoint = setup.batch.endpoint()?.clone();
-        let client = Client::new(Some(setup.azure.signer(SCOPE))).map_err(|error| {
+        let signer = azure_signer(&setup.azure, SCOPE)?;
+        let client = Client::new(Some(signer)).map_err(|error| {
             Fault::new(error, "see that this machine has the usual certificates")
         })?;
         Ok(Self { client, endpoint, latest_date: Mutex::default() })

@@ -7,11 +7,10 @@ use serde_json::json;
 use super::{
     cluster::{CallError, Cluster, create},
     objects::{DaemonSet, SelfSubjectAccessReview, TokenReview},
-    settings::KubernetesSettings,
     shared::Shared,
 };
 use crate::{
-    engine::{Check, EngineError},
+    engine::{Check, EngineError, kubernetes_settings::KubernetesSettings},
     host::Locked,
     model::NodeId,
 };

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::settings::{KubernetesSettings, Labels, OS_LABEL, STORE_LABEL};
 use crate::{
     catalog::Catalog,
+    engine::kubernetes_settings::{KubernetesSettings, Labels, OS_LABEL, STORE_LABEL},
     protocol::{Job, PodLayout},
     units::Bytes,
 };

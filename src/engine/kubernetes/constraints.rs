@@ -1,17 +1,14 @@
 //! Which nodes a pod will go on, judged before any is bought.
 
-use k8s_openapi::api::core::v1::NodeSelectorRequirement;
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Toleration};
 
-use super::{
-    demand::is_sidecar,
-    objects::PodSpec,
-    settings::{
+use super::{demand::is_sidecar, objects::PodSpec};
+use crate::{
+    catalog::NodeType,
+    engine::kubernetes_settings::{
         ARCH_LABEL, GPU_MODEL_LABEL, HOST_LABEL, Labels, MARKET_LABEL, TYPE_LABEL, Taint,
         label_value,
     },
-};
-use crate::{
-    catalog::NodeType,
     task::{Direct, Feature, Rule},
 };
 
@@ -26,7 +23,7 @@ pub(super) struct Known<'a> {
 /// The pod's demands, or why no node of snugfit's would meet them.
 pub(super) fn demands(pod: &PodSpec, known: &Known<'_>) -> Result<Direct, String> {
     let tolerations = pod.tolerations.as_deref().unwrap_or_default();
-    if let Some(taint) = known.taints.iter().find(|taint| taint.repels(tolerations)) {
+    if let Some(taint) = known.taints.iter().find(|taint| repels(taint, tolerations)) {
         return Err(format!("it does not tolerate the taint {taint} of snugfit's nodes"));
     }
     if pod.resource_claims.iter().flatten().next().is_some() {
@@ -37,6 +34,19 @@ pub(super) fn demands(pod: &PodSpec, known: &Known<'_>) -> Result<Direct, String
 
 pub(super) fn unmodelled(demand: &str) -> String {
     format!("it needs {demand}, which snugfit does not model, so no node is bought for it")
+}
+
+fn repels(taint: &Taint, tolerations: &[Toleration]) -> bool {
+    let allows = |field: &Option<String>, own: &str| {
+        field.as_deref().is_none_or(|given| given.is_empty() || given == own)
+    };
+    let tolerates = |it: &Toleration| {
+        let takes_any = it.operator.as_deref() == Some("Exists");
+        allows(&it.key, &taint.key)
+            && allows(&it.effect, &taint.effect)
+            && (takes_any || it.value.as_deref().unwrap_or_default() == taint.value)
+    };
+    taint.effect != "PreferNoSchedule" && !tolerations.iter().any(tolerates)
 }
 
 /// A node to itself meets every demand to keep away from others on a host.

@@ -14,9 +14,9 @@ use super::{
     config::EngineConfig,
     demand::{CPU, DISK, GPU, MEMORY},
     objects::BatchJob,
-    settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL, Taint},
 };
 use crate::{
+    engine::kubernetes_settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL},
     model::{Attempt, Start},
     protocol::{Job, PodLayout},
     units::{Bytes, Gpus},
@@ -130,7 +130,8 @@ pub(super) fn job(
         STORE_LABEL: config.setup.store_id,
         NODE_LABEL: start.node.to_string(),
     });
-    let taints = config.setup.settings.taints.iter().map(Taint::key).chain([STARTING_TAINT]);
+    let taints =
+        config.setup.settings.taints.iter().map(|it| it.key.as_str()).chain([STARTING_TAINT]);
     let tolerations: Vec<_> = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
     let pinned = json!({"key": "metadata.name", "operator": "In", "values": [placement.node_name]});
     let mut pod = json!({

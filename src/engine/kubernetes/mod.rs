@@ -17,7 +17,6 @@ mod origin;
 mod pod;
 mod progress;
 mod scheduler;
-mod settings;
 mod shared;
 mod snapshot;
 #[cfg(test)]
@@ -27,4 +26,3 @@ mod watch;
 pub(crate) use access::examine;
 pub(crate) use config::Setup;
 pub(crate) use engine::KubernetesEngine;
-pub(crate) use settings::KubernetesSettings;

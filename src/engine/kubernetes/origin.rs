@@ -3,11 +3,8 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::ResourceExt;
 
-use super::{
-    objects::{Container, Pod},
-    settings::JOB_LABEL,
-};
-use crate::task::kind_of;
+use super::objects::{Container, Pod};
+use crate::{engine::kubernetes_settings::JOB_LABEL, task::kind_of};
 
 const KIND_LABELS: [&str; 2] = ["snugfit/kind", "nextflow.io/processName"];
 const WORKFLOW_LABELS: [&str; 3] = ["snugfit/workflow", "nextflow.io/runName", "toil_run"];

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{api::core::v1::Toleration, jiff::Timestamp};
-use kube::{ResourceExt, core::SelectorExt};
+use kube::ResourceExt;
 
 use super::{
     config::EngineConfig,
@@ -12,10 +12,12 @@ use super::{
     demand::Amounts,
     objects::{Condition, Pod, PodSpec, PodStatus},
     origin,
-    settings::{JOB_LABEL, NODE_LABEL, STORE_LABEL},
 };
 use crate::{
-    engine::{DirectTask, Key},
+    engine::{
+        DirectTask, Key,
+        kubernetes_settings::{JOB_LABEL, NODE_LABEL, STORE_LABEL},
+    },
     model::{NodeId, SchedulerStatus},
     task::{Direct, Feature, Request},
     units::{Bytes, Millicores},

@@ -17,12 +17,11 @@ use super::{
     cluster::{CallError, RETRY, create, with_default_timeout},
     objects::{Event, Node, Pod},
     pod::{Role, SeenPod},
-    settings::STARTING_TAINT,
     shared::{Shared, State, Steering},
     snapshot::{ClusterSnapshot, SeenNode},
 };
 use crate::{
-    engine::{Explanation, Key, PendingStatus, Snapshot},
+    engine::{Explanation, Key, PendingStatus, Snapshot, kubernetes_settings::STARTING_TAINT},
     host::Locked,
     model::{NodeId, SchedulerStatus},
 };

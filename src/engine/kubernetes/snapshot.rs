@@ -15,10 +15,12 @@ use super::{
     demand::Amounts,
     objects::{DaemonSet, Node, PodSpec},
     pod::{Role, SeenPod},
-    settings::{ARCH_LABEL, Labels, MARKET_LABEL, NODE_LABEL},
 };
 use crate::{
-    engine::{Key, Snapshot},
+    engine::{
+        Key, Snapshot,
+        kubernetes_settings::{ARCH_LABEL, Labels, MARKET_LABEL, NODE_LABEL},
+    },
     model::{NodeId, Overhead},
     units::{Bytes, Millicores},
 };

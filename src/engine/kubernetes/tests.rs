@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use kube::core::SelectorExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -13,12 +12,11 @@ use super::{
     pod::SeenPod,
     progress,
     progress::{End, Progress},
-    settings::KubernetesSettings,
     snapshot::{ClusterSnapshot, SeenNode},
 };
 use crate::{
     catalog::{Catalog, Provider},
-    engine::DirectTask,
+    engine::{DirectTask, kubernetes_settings::KubernetesSettings},
     model::{
         Attempt, Launch, Market, NodeId, Outcome, SchedulerStatus, Start, TaskId, TaskScratch,
     },
@@ -280,17 +278,6 @@ fn a_node_keeps_its_id_and_a_silent_one_keeps_its_pods_until_kubernetes_gives_th
         [None, Some("2999-01-01T00:00:00Z"), Some("2001-01-01T00:00:00Z")].map(hosts),
         [true, true, false]
     );
-}
-
-#[test]
-fn a_selector_is_read_as_kubectl_reads_it() {
-    let selector =
-        KubernetesSettings::read_selector("team in (a, b),tier!=web, !skip,app==x,run").unwrap();
-    assert!(selector.matches(&read(json!({"team": "b", "app": "x", "run": ""}))));
-    assert!(!selector.matches(&read(json!({"team": "c", "app": "x", "run": ""}))));
-    for bad in ["a b", "a in (b", "a=b c", "a,,b", "a within (b)"] {
-        assert!(KubernetesSettings::read_selector(bad).is_err(), "{bad}");
-    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::{
     catalog::{Catalog, EngineKind, NodeType, Provider},
     cloud::{AccountSettings, Fault},
     config::{NodeSettings, Settings},
-    engine::kubernetes::KubernetesSettings,
+    engine::kubernetes_settings::KubernetesSettings,
     model::{Launch, Market, NodeId},
     protocol::node::token,
     units::Arch,

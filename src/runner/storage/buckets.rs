@@ -4,20 +4,14 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     env,
-    error::Error,
     sync::Arc,
-    time::{Duration, SystemTime},
 };
 
-use aws_credential_types::{
-    Credentials,
-    provider::{ProvideCredentials, SharedCredentialsProvider, error::CredentialsError},
-};
-use futures_util::future::BoxFuture;
 use object_store::{
-    ClientConfigKey, ClientOptions, CredentialProvider, ObjectStore, Result, RetryConfig,
-    StaticCredentialProvider,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key, AwsCredential, resolve_bucket_region},
+    ClientConfigKey, ClientOptions, ObjectStore, Result, RetryConfig, StaticCredentialProvider,
+    aws::{
+        AmazonS3Builder, AmazonS3ConfigKey as S3Key, AwsCredentialProvider, resolve_bucket_region,
+    },
     azure::{AzureConfigKey as AzureKey, AzureCredential, MicrosoftAzureBuilder, split_sas},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
     list::PaginatedListStore,
@@ -28,7 +22,7 @@ use tokio::sync::Mutex;
 
 use super::{
     connector::Connector,
-    error::{Kind, RequestError, TransientError},
+    error::{Kind, RequestError, generic},
 };
 use crate::runner::location::Bucket;
 
@@ -49,7 +43,6 @@ const AZURE_IDENTITY: [AzureKey; 8] = [
     AzureKey::UseAzureCli,
 ];
 const NO_ACCOUNT: &str = "write az://ACCOUNT/CONTAINER/key, or set AZURE_STORAGE_ACCOUNT_NAME";
-const RENEW_BEFORE: Duration = Duration::from_secs(300);
 
 /// Whose credentials a request may use.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -195,14 +188,24 @@ async fn s3(name: &str, mut region: Option<String>, is_unsigned: bool) -> Result
     }
     if is_unsigned {
         builder = builder.with_skip_signature(true);
-    } else if !has_keys
-        && let Some(chain) = aws_config::load_from_env().await.credentials_provider()
-    {
-        builder = builder.with_credentials(Arc::new(AwsChain { chain, last: Mutex::default() }));
+    } else if !has_keys && let Some(chain) = aws_credentials().await? {
+        builder = builder.with_credentials(chain);
     }
     let set =
         |builder: AmazonS3Builder, (key, value)| builder.with_config(S3Key::Client(key), value);
     Ok(Client { store: Arc::new(CLIENT.into_iter().fold(builder, set).build()?), is_guessed })
+}
+
+#[cfg(feature = "clouds")]
+async fn aws_credentials() -> Result<Option<AwsCredentialProvider>> {
+    Ok(super::aws_chain::from_env().await)
+}
+
+/// The client's own search knows no profiles, so it could pick another identity than AWS's tools do.
+#[cfg(not(feature = "clouds"))]
+async fn aws_credentials() -> Result<Option<AwsCredentialProvider>> {
+    let cure = "set AWS_ACCESS_KEY_ID, or rebuild it with `--features clouds`";
+    Err(generic("S3", format!("this snugfit was built without clouds; {cure}")))
 }
 
 fn gcs(name: &str, is_unsigned: bool) -> Result<Arc<dyn Store>> {
@@ -255,55 +258,4 @@ fn azure(
 
 fn azure_account() -> Option<String> {
     env::var("AZURE_STORAGE_ACCOUNT_NAME").or_else(|_| env::var("AZURE_STORAGE_ACCOUNT")).ok()
-}
-
-fn generic(
-    store: &'static str,
-    fault: impl Into<Box<dyn Error + Send + Sync>>,
-) -> object_store::Error {
-    object_store::Error::Generic { store, source: fault.into() }
-}
-
-/// AWS's default credential chain, which also supports profiles and single sign-on.
-#[derive(Debug)]
-struct AwsChain {
-    chain: SharedCredentialsProvider,
-    last: Mutex<Option<Credentials>>,
-}
-
-impl AwsChain {
-    async fn current(&self) -> Result<Arc<AwsCredential>> {
-        let mut last = self.last.lock().await;
-        let soon = SystemTime::now() + RENEW_BEFORE;
-        let fresh = match last.take().filter(|last| last.expiry().is_none_or(|end| end > soon)) {
-            Some(last) => last,
-            None => self.chain.provide_credentials().await.map_err(|error| {
-                let cure = "set AWS_ACCESS_KEY_ID or AWS_PROFILE, or give the machine a role";
-                let fault = format!("no usable credentials ({error}); {cure}");
-                match error {
-                    CredentialsError::CredentialsNotLoaded(_)
-                    | CredentialsError::InvalidConfiguration(_) => generic("S3", fault),
-                    _ => generic("S3", TransientError::new(Kind::LikelyPermanent, fault)),
-                }
-            })?,
-        };
-        let fresh = last.insert(fresh);
-        Ok(Arc::new(AwsCredential {
-            key_id: fresh.access_key_id().to_owned(),
-            secret_key: fresh.secret_access_key().to_owned(),
-            token: fresh.session_token().map(str::to_owned),
-        }))
-    }
-}
-
-impl CredentialProvider for AwsChain {
-    type Credential = AwsCredential;
-
-    fn get_credential<'a, 'future>(&'a self) -> BoxFuture<'future, Result<Arc<AwsCredential>>>
-    where
-        'a: 'future,
-        Self: 'future,
-    {
-        Box::pin(self.current())
-    }
 }

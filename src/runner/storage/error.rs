@@ -91,6 +91,13 @@ impl From<reqwest::Error> for RequestError {
     }
 }
 
+pub(super) fn generic(
+    store: &'static str,
+    fault: impl Into<Box<dyn Error + Send + Sync>>,
+) -> object_store::Error {
+    object_store::Error::Generic { store, source: fault.into() }
+}
+
 impl From<object_store::Error> for RequestError {
     fn from(error: object_store::Error) -> Self {
         if let Some(transient) = causes(&error).find_map(|it| it.downcast_ref::<TransientError>()) {

@@ -1,5 +1,7 @@
 //! Streaming files to and from object stores and the web. No error from here holds a secret.
 
+#[cfg(feature = "clouds")]
+mod aws_chain;
 mod backoff;
 mod buckets;
 mod connector;

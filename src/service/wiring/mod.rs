@@ -9,4 +9,4 @@ mod run_folder;
 pub(super) use adapters::Adapters;
 pub(super) use backend::Backend;
 pub(crate) use local_host::LocalHost;
-pub(crate) use pairing::check_pair;
+pub(crate) use pairing::{check_built, check_pair};

@@ -1,22 +1,32 @@
 //! Which clouds and engines work together, and the engines of nodes that boot and join.
 
-use std::sync::Arc;
-
 use crate::{
     catalog::{EngineKind, NodeSource},
+    cloud,
     config::{CloudKind, Settings},
-    engine::{
-        Engine, FactCallback, kubernetes, kubernetes::KubernetesEngine, slurm, slurm::SlurmEngine,
-    },
+    engine::{Engine, FactCallback, slurm, slurm::SlurmEngine},
     gateway::Gateway,
-    runner,
     service::ServiceError,
 };
 
 const PREVIEW: &str = "`snugfit plan` and `snugfit serve --dry-run` show what would be bought";
 
+/// Whether this build has the cloud and the engine.
+pub(crate) fn check_built(settings: &Settings) -> Result<(), ServiceError> {
+    if settings.policy.engine == EngineKind::Kubernetes && cfg!(not(feature = "kubernetes")) {
+        let refusal =
+            "this snugfit was built without Kubernetes; rebuild it with `--features kubernetes`";
+        return Err(ServiceError::Invalid(refusal.to_owned()));
+    }
+    if settings.account.is_some() && cfg!(not(feature = "clouds")) {
+        return Err(ServiceError::Invalid(cloud::not_built().to_string()));
+    }
+    Ok(())
+}
+
 /// Whether `run` and `serve` can work with this cloud and this engine.
 pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
+    check_built(settings)?;
     let has_launcher = settings.local_cloud.launcher.is_some();
     let engine = settings.policy.engine;
     let refusal = match (settings.cloud, engine.capabilities().node_source) {
@@ -54,17 +64,10 @@ pub(super) fn engine_of(
     report: FactCallback,
 ) -> Result<Box<dyn Engine>, ServiceError> {
     match settings.policy.engine {
-        EngineKind::Kubernetes => {
-            let setup = kubernetes_setup(settings, store_id);
-            let engine = KubernetesEngine::open(setup, Arc::clone(&gateway.agent), report);
-            Ok(Box::new(engine.map_err(|error| ServiceError::Invalid(error.to_string()))?))
-        }
-
+        #[cfg(feature = "kubernetes")]
+        EngineKind::Kubernetes => kubernetes(gateway, settings, store_id, report),
         EngineKind::Slurm => slurm(gateway, settings, store_id, report),
-
-        engine @ (EngineKind::Local | EngineKind::AzureBatch) => {
-            Err(ServiceError::Invalid(format!("no node can join the engine {engine}")))
-        }
+        engine => Err(ServiceError::Invalid(format!("no node can join the engine {engine}"))),
     }
 }
 
@@ -96,9 +99,17 @@ fn slurm(
     )?))
 }
 
-fn kubernetes_setup(settings: &Settings, store_id: &str) -> kubernetes::Setup {
+#[cfg(feature = "kubernetes")]
+fn kubernetes(
+    gateway: &Gateway,
+    settings: &Settings,
+    store_id: &str,
+    report: FactCallback,
+) -> Result<Box<dyn Engine>, ServiceError> {
+    use crate::engine::kubernetes::{KubernetesEngine, Setup};
+
     let defaults = settings.task_defaults.clone();
-    kubernetes::Setup {
+    let setup = Setup {
         settings: settings.kubernetes.clone(),
         cluster_name: settings.cluster.clone(),
         store_id: store_id.to_owned(),
@@ -107,6 +118,8 @@ fn kubernetes_setup(settings: &Settings, store_id: &str) -> kubernetes::Setup {
         disk_for: Box::new(move |kind, stated| {
             stated.unwrap_or_else(|| defaults.request_for(kind).disk) + defaults.image_allowance
         }),
-        layout_of: runner::pod_layout,
-    }
+        layout_of: crate::runner::pod_layout,
+    };
+    let engine = KubernetesEngine::open(setup, gateway.agent.clone(), report);
+    Ok(Box::new(engine.map_err(|error| ServiceError::Invalid(error.to_string()))?))
 }

@@ -15,7 +15,7 @@ const ENDS: [&str; 6] = ["--", "|", "&", "&&", "||", ";"];
 
 /// The arguments of each `snugfit` in a line of shell.
 fn invocations(line: &str) -> Vec<Vec<String>> {
-    let line = line.replace("cargo run --locked --", "snugfit");
+    let line = line.replace("cargo run --locked --no-default-features --", "snugfit");
     let words = shlex::split(&line).unwrap_or_else(|| line.split(' ').map(From::from).collect());
     let is_lead = |word: &String| LEADS.contains(&word.as_str()) || word.contains('=');
     let is_program = |&at: &usize| {

@@ -6,14 +6,16 @@ mod sizes;
 use std::time::Duration;
 
 use self::{retail::PriceList, sizes::Sku};
-use super::{
-    arm::Arm,
-    required::{REGION, Required},
-    settings::AzureSettings,
-};
+use super::arm::Arm;
 use crate::{
     catalog::{Catalog, NodeType, Provider},
-    cloud::Prices,
+    cloud::{
+        Prices,
+        settings::azure::{
+            AzureSettings,
+            required::{REGION, Required},
+        },
+    },
     model::CloudError,
     rest::Deadline,
     units::excerpt,

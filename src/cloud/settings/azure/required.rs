@@ -4,30 +4,30 @@ use crate::{cloud::Fault, model::CloudError};
 
 /// A setting without a default, and advice on how to find its value.
 #[derive(Clone, Copy)]
-pub(super) struct RequiredSetting {
+pub(in crate::cloud) struct RequiredSetting {
     pub key: &'static str,
     pub cure: &'static str,
 }
 
-pub(super) const REGION: RequiredSetting =
+pub(in crate::cloud) const REGION: RequiredSetting =
     RequiredSetting { key: "cloud.region", cure: "give one such as eastus" };
-pub(super) const SUBSCRIPTION: RequiredSetting = RequiredSetting {
+pub(in crate::cloud) const SUBSCRIPTION: RequiredSetting = RequiredSetting {
     key: "cloud.azure.subscription",
     cure: "give the id that `az account show --query id` prints",
 };
-pub(super) const RESOURCE_GROUP: RequiredSetting = RequiredSetting {
+pub(in crate::cloud) const RESOURCE_GROUP: RequiredSetting = RequiredSetting {
     key: "cloud.azure.resource_group",
     cure: "name one for the nodes; `az group create` makes it",
 };
-pub(super) const SUBNET: RequiredSetting = RequiredSetting {
+pub(in crate::cloud) const SUBNET: RequiredSetting = RequiredSetting {
     key: "cloud.azure.subnet",
     cure: "give NETWORK/SUBNET, or the subnet's resource id",
 };
-pub(super) const SSH_PUBLIC_KEY: RequiredSetting = RequiredSetting {
+pub(in crate::cloud) const SSH_PUBLIC_KEY: RequiredSetting = RequiredSetting {
     key: "cloud.azure.ssh_public_key",
     cure: "Azure makes no Linux machine without a login; give the text of a .pub file",
 };
-pub(super) const ZONES: RequiredSetting = RequiredSetting {
+pub(in crate::cloud) const ZONES: RequiredSetting = RequiredSetting {
     key: "cloud.azure.zones",
     cure: "PremiumV2_LRS disks need a zone; list some, or choose another scratch.volume_type",
 };
@@ -46,7 +46,7 @@ impl From<RequiredSetting> for CloudError {
     }
 }
 
-pub(super) trait Required<T> {
+pub(in crate::cloud) trait Required<T> {
     fn required(&self, setting: RequiredSetting) -> Result<&T, RequiredSetting>;
 }
 

@@ -1,15 +1,15 @@
 //! The `cloud.azure.*` settings.
 
+pub(in crate::cloud) mod required;
+mod resource_id;
 mod values;
 
+pub(crate) use resource_id::ResourceId;
 pub(crate) use values::{CredentialKind, Image, Name, PublicKey, Reference, Subscription, Zone};
 
 use url::Url;
 
-use super::{
-    model::ResourceId,
-    required::{RESOURCE_GROUP, Required, RequiredSetting, SUBNET, SUBSCRIPTION, ZONES},
-};
+use self::required::{RESOURCE_GROUP, Required, RequiredSetting, SUBNET, SUBSCRIPTION, ZONES};
 use crate::{
     catalog::{AzureSize, NodeType},
     cloud::Fault,
@@ -70,16 +70,16 @@ impl Default for AzureSettings {
 }
 
 impl AzureSettings {
-    pub(super) fn subscription(&self) -> Result<ResourceId, RequiredSetting> {
+    pub(in crate::cloud) fn subscription(&self) -> Result<ResourceId, RequiredSetting> {
         Ok(ResourceId::subscription(self.subscription.required(SUBSCRIPTION)?.0))
     }
 
-    pub(super) fn group(&self) -> Result<ResourceId, RequiredSetting> {
+    pub(in crate::cloud) fn group(&self) -> Result<ResourceId, RequiredSetting> {
         let subscription = self.subscription()?.child("resourceGroups");
         Ok(subscription.child(&self.resource_group.required(RESOURCE_GROUP)?.0))
     }
 
-    pub(super) fn subnet(&self) -> Result<ResourceId, RequiredSetting> {
+    pub(in crate::cloud) fn subnet(&self) -> Result<ResourceId, RequiredSetting> {
         self.resolve(self.subnet.required(SUBNET)?, "Microsoft.Network/virtualNetworks")
     }
 
@@ -101,12 +101,12 @@ impl AzureSettings {
         own.cloned().unwrap_or_else(|| Image::ubuntu(ubuntu))
     }
 
-    pub(super) fn security_group(&self) -> Result<Option<ResourceId>, RequiredSetting> {
+    pub(in crate::cloud) fn security_group(&self) -> Result<Option<ResourceId>, RequiredSetting> {
         let kind = "Microsoft.Network/networkSecurityGroups";
         self.security_group.as_ref().map(|group| self.resolve(group, kind)).transpose()
     }
 
-    pub(super) fn identity(&self) -> Result<Option<ResourceId>, RequiredSetting> {
+    pub(in crate::cloud) fn identity(&self) -> Result<Option<ResourceId>, RequiredSetting> {
         let kind = "Microsoft.ManagedIdentity/userAssignedIdentities";
         self.identity.as_ref().map(|identity| self.resolve(identity, kind)).transpose()
     }
@@ -120,7 +120,7 @@ impl AzureSettings {
 
     /// The zone that the launch names. Otherwise none, unless the disks need one, in which case the
     /// first configured zone.
-    pub(super) fn zone(
+    pub(in crate::cloud) fn zone(
         &self,
         asked: Option<&str>,
         is_needed: bool,

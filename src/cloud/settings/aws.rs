@@ -31,7 +31,7 @@ pub(crate) struct AwsSettings {
 
 /// A setting that names an image.
 #[derive(Clone, Copy)]
-pub(super) struct ImageSetting<'a> {
+pub(in crate::cloud) struct ImageSetting<'a> {
     pub key: &'static str,
     pub arch: Arch,
     pub is_for_gpus: bool,
@@ -42,7 +42,7 @@ pub(super) struct ImageSetting<'a> {
 impl AwsSettings {
     /// The region is never taken from the environment: `snugfit down` in another shell must look in
     /// the same place.
-    pub(super) fn region(&self) -> Result<&str, CloudError> {
+    pub(in crate::cloud) fn region(&self) -> Result<&str, CloudError> {
         let missing = "no region is set; give --region or cloud.region, such as us-east-1";
         let region = self.region.as_deref().ok_or(CloudError::Invalid(missing.to_owned()))?;
         checked_region(region)
@@ -55,7 +55,7 @@ impl AwsSettings {
 
     /// The image settings in use, GPU images first. Ubuntu is the default only if the user has set
     /// neither `image` nor `arm64_image`, since their image may hold what all their nodes need.
-    pub(super) fn images(&self) -> impl Iterator<Item = ImageSetting<'_>> {
+    pub(in crate::cloud) fn images(&self) -> impl Iterator<Item = ImageSetting<'_>> {
         let all = [
             ("cloud.aws.gpu_image", Arch::X86_64, true, &self.gpu_image),
             ("cloud.aws.image", Arch::X86_64, false, &self.image),
@@ -73,7 +73,10 @@ impl AwsSettings {
             .filter(move |it| it.id.is_some() || (uses_ubuntu && !it.is_for_gpus))
     }
 
-    pub(super) fn image_for(&self, node_type: &NodeType) -> Result<ImageSetting<'_>, CloudError> {
+    pub(in crate::cloud) fn image_for(
+        &self,
+        node_type: &NodeType,
+    ) -> Result<ImageSetting<'_>, CloudError> {
         let NodeType { name, arch, gpus, .. } = node_type;
         let suits = |image: &ImageSetting<'_>| {
             image.arch == *arch && (*gpus > Gpus::ZERO || !image.is_for_gpus)
@@ -88,7 +91,7 @@ impl AwsSettings {
 }
 
 /// Checks a region's name, which becomes part of a host name.
-pub(super) fn checked_region(region: &str) -> Result<&str, CloudError> {
+pub(in crate::cloud) fn checked_region(region: &str) -> Result<&str, CloudError> {
     let is_plain = region.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
     if is_plain && region.contains('-') && region.ends_with(|c: char| c.is_ascii_digit()) {
         return Ok(region);

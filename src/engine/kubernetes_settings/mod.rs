@@ -1,11 +1,15 @@
 //! The `engine.kubernetes.*` settings, and the labels and taints that they put on nodes.
+//!
+//! The settings are read in every build, so they use none of the Kubernetes crates.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+mod labels;
 
-use k8s_openapi::api::core::v1::Toleration;
-use kube::core::{Expression, Selector};
+use std::{fmt, str::FromStr};
 
 use crate::{catalog::NodeType, model::Launch, units::Gpus};
+pub(crate) use labels::Selector;
+pub(super) use labels::{Labels, label_value};
+use labels::{checked_key, checked_value};
 
 /// On nodes and Jobs: `cluster.name`.
 pub(super) const CLUSTER_LABEL: &str = "snugfit/cluster";
@@ -22,8 +26,6 @@ pub(super) const STORE_LABEL: &str = "snugfit/store";
 pub(super) const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
 /// Keeps a new node for the pods that it was bought for. Its value is the node's id.
 pub(super) const STARTING_TAINT: &str = "snugfit/starting";
-const LONGEST_NAME: usize = 63;
-const LONGEST_DOMAIN: usize = 253;
 /// A kubelet does not start with a label of these domains, but for the exceptions that follow.
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 const KUBELETS_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
@@ -38,8 +40,6 @@ const KUBELETS_LABELS: [&str; 9] = [
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 ];
-
-pub(crate) type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KubernetesSettings {
@@ -127,65 +127,6 @@ impl KubernetesSettings {
         };
         entries.iter().map(label).collect()
     }
-
-    /// Reads what `kubectl --selector` takes.
-    pub(crate) fn read_selector(text: &str) -> Result<Selector, String> {
-        let mut is_in_list = false;
-        let is_between = |character| {
-            is_in_list = (is_in_list || character == '(') && character != ')';
-            character == ',' && !is_in_list
-        };
-        text.split(is_between).map(expression).collect()
-    }
-}
-
-fn expression(text: &str) -> Result<Expression, String> {
-    let text = text.trim();
-    if let Some((head, list)) = text.strip_suffix(')').and_then(|it| it.split_once('(')) {
-        let values = list.split(',').map(checked_value).collect::<Result<_, _>>()?;
-        return match head.trim().rsplit_once(' ') {
-            Some((key, "in")) => Ok(Expression::In(checked_key(key)?, values)),
-            Some((key, "notin")) => Ok(Expression::NotIn(checked_key(key)?, values)),
-            _ => Err(format!("`{text}` is not like `team in (a,b)` or `team notin (a,b)`")),
-        };
-    }
-    let equality = text.split_once("==").or_else(|| text.split_once('='));
-    Ok(match (text.split_once("!="), equality, text.strip_prefix('!')) {
-        (Some((key, value)), ..) => Expression::NotEqual(checked_key(key)?, checked_value(value)?),
-        (_, Some((key, value)), _) => Expression::Equal(checked_key(key)?, checked_value(value)?),
-        (.., Some(key)) => Expression::DoesNotExist(checked_key(key)?),
-        _ => Expression::Exists(checked_key(text)?),
-    })
-}
-
-/// The nearest that a label can hold: `A100 80GB` becomes `A100-80GB`.
-pub(super) fn label_value(text: &str) -> String {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let value: String = text.replace(|c| !is_allowed(c), "-").chars().take(LONGEST_NAME).collect();
-    value.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
-}
-
-fn checked_value(text: &str) -> Result<String, String> {
-    Some(label_value(text)).filter(|value| value == text.trim()).ok_or_else(|| {
-        format!("`{text}` is no label value; use up to 63 letters and digits, with - _ . inside")
-    })
-}
-
-fn checked_key(text: &str) -> Result<String, String> {
-    let key = text.trim();
-    let (domain, name) = key.split_once('/').map_or((None, key), |(it, name)| (Some(it), name));
-    if domain.is_none_or(is_domain) && !name.is_empty() && label_value(name) == name {
-        return Ok(key.to_owned());
-    }
-    Err(format!("`{text}` is no label key, such as example.org/team"))
-}
-
-fn is_domain(text: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_part = |part: &str| {
-        !part.is_empty() && part.trim_matches('-') == part && part.chars().all(is_allowed)
-    };
-    text.len() <= LONGEST_DOMAIN && text.split('.').all(is_part)
 }
 
 fn kubelet_accepts(key: &str) -> bool {
@@ -198,28 +139,9 @@ fn kubelet_accepts(key: &str) -> bool {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Taint {
-    key: String,
-    value: String,
-    effect: String,
-}
-
-impl Taint {
-    pub(super) fn repels(&self, tolerations: &[Toleration]) -> bool {
-        let allows = |field: &Option<String>, own: &str| {
-            field.as_deref().is_none_or(|given| given.is_empty() || given == own)
-        };
-        let tolerates = |it: &Toleration| {
-            let takes_any = it.operator.as_deref() == Some("Exists");
-            allows(&it.key, &self.key)
-                && allows(&it.effect, &self.effect)
-                && (takes_any || it.value.as_deref().unwrap_or_default() == self.value)
-        };
-        self.effect != "PreferNoSchedule" && !tolerations.iter().any(tolerates)
-    }
-
-    pub(super) fn key(&self) -> &str {
-        &self.key
-    }
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }
 
 impl FromStr for Taint {

@@ -5,7 +5,8 @@ use std::{fmt, str::FromStr};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{cloud::azure::model::ResourceId, units::excerpt};
+use super::ResourceId;
+use crate::units::excerpt;
 
 fn refuse<T>(text: &str, expected: &str) -> Result<T, String> {
     Err(format!("`{}` is not {expected}", excerpt(text)))
@@ -167,7 +168,7 @@ fn not_a_credential(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloud::azure::AzureSettings;
+    use crate::cloud::AzureSettings;
 
     const GROUP: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/lab";
 

@@ -51,7 +51,7 @@ impl Default for GcpSettings {
 }
 
 impl GcpSettings {
-    pub(super) fn image(&self, arch: Arch, has_gpus: bool) -> String {
+    pub(in crate::cloud) fn image(&self, arch: Arch, has_gpus: bool) -> String {
         let for_gpus = self.gpu_image.as_ref().filter(|_| has_gpus);
         let (image, suffix) = match arch {
             Arch::X86_64 => (for_gpus.or(self.image.as_ref()), "amd64"),
@@ -115,7 +115,7 @@ checked!(
 );
 
 impl Subnet {
-    pub(super) fn path(&self, project: &str, region: &str) -> String {
+    pub(in crate::cloud) fn path(&self, project: &str, region: &str) -> String {
         match is_name(&self.0) {
             true => format!("projects/{project}/regions/{region}/subnetworks/{self}"),
             false => self.0.clone(),
