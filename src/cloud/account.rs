@@ -63,8 +63,12 @@ pub(crate) fn azure_signer(
     }
 }
 
-/// The refusal of a build without the feature `clouds`.
-pub(crate) fn not_built() -> Fault {
+/// Whether this build can open the account, if there is one.
+pub(crate) fn check_built(account: Option<&AccountSettings>) -> Result<(), Fault> {
+    if account.is_some() && cfg!(not(feature = "clouds")) { Err(not_built()) } else { Ok(()) }
+}
+
+fn not_built() -> Fault {
     Fault::new("this snugfit was built without clouds", "rebuild it with `--features clouds`")
 }
 

@@ -14,7 +14,7 @@ mod settings;
 mod sweep;
 
 pub(crate) use crate::protocol::{Check, Fault};
-pub(crate) use account::{azure_signer, guest, not_built, open, open_without_boot_script};
+pub(crate) use account::{azure_signer, check_built, guest, open, open_without_boot_script};
 pub(crate) use local::{LaunchedCloud, LocalCloud, LocalCloudSettings, LocalHardware};
 pub(crate) use paid::{BootScript, Guest, Ownership, PaidCloud, Prices};
 pub(crate) use settings::{

@@ -5,12 +5,13 @@ mod outcome;
 
 use std::{collections::BTreeMap, path::Path, process::ExitCode, thread, time::Duration};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 
 use self::outcome::Outcome;
 use super::{fleet::FleetOptions, logging, operate::ClientOptions, output};
 use crate::{
     client::ClientError,
+    cloud,
     config::Purpose,
     protocol::admin::{Buying, DownQuery, Overview},
     report::{admin::holdings, counted},
@@ -92,6 +93,7 @@ fn in_state_folder(args: &Args) -> anyhow::Result<Outcome> {
     // The service logs what it cannot delete.
     logging::start_warnings();
     let settings = options.raw_settings.assemble(&BTreeMap::new())?;
+    cloud::check_built(settings.account.as_ref()).context("nothing is deleted")?;
     let outcome = match Service::open_without_listening(options, args.now) {
         Ok(service) => {
             let outcome = in_place_of_server(&service, args.now);

@@ -18,10 +18,8 @@ pub(crate) fn check_built(settings: &Settings) -> Result<(), ServiceError> {
             "this snugfit was built without Kubernetes; rebuild it with `--features kubernetes`";
         return Err(ServiceError::Invalid(refusal.to_owned()));
     }
-    if settings.account.is_some() && cfg!(not(feature = "clouds")) {
-        return Err(ServiceError::Invalid(cloud::not_built().to_string()));
-    }
-    Ok(())
+    cloud::check_built(settings.account.as_ref())
+        .map_err(|fault| ServiceError::Invalid(fault.to_string()))
 }
 
 /// Whether `run` and `serve` can work with this cloud and this engine.
