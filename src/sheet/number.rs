@@ -33,9 +33,10 @@ impl Notation {
         cell: &'a str,
         is_whole: impl FnOnce() -> bool,
     ) -> Result<Cow<'a, str>, String> {
-        if cell.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-            return Ok(cell.into());
-        }
+        if is_plain(cell) { Ok(cell.into()) } else { self.rewrite(cell, is_whole) }
+    }
+
+    fn rewrite(self, cell: &str, is_whole: impl FnOnce() -> bool) -> Result<Cow<'_, str>, String> {
         let (number, unit) = split(cell);
         let decimal_mark = match Marks::of(number) {
             Marks::Decimal('.') if !number.contains(|c| c == ',' || is_gap(c)) => {
@@ -71,6 +72,16 @@ impl Notation {
             None => (!is_whole).then_some(true),
         }
     }
+}
+
+/// Whether `cell` has no mark, or only a point that cannot separate thousands. Most cells are so.
+fn is_plain(cell: &str) -> bool {
+    let Some(mark) = cell.bytes().position(|byte| !byte.is_ascii_alphanumeric()) else {
+        return true;
+    };
+    let [b'.', rest @ ..] = &cell.as_bytes()[mark..] else { return false };
+    rest.iter().all(u8::is_ascii_alphanumeric)
+        && rest.iter().take_while(|byte| byte.is_ascii_digit()).count() != 3
 }
 
 fn ambiguous(number: &str, mark: char) -> String {
@@ -131,4 +142,26 @@ fn is_grouped(number: &str) -> bool {
     (1..=3).contains(&first.len())
         && !first.starts_with('0')
         && groups.all(|group| group.len() == 3 && group.bytes().all(|b| b.is_ascii_digit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_cell_is_one_that_no_notation_would_rewrite() {
+        let mut cells = vec![String::new()];
+        for _ in 0..6 {
+            let longer =
+                |cell: &String| ["", "0", "1", ".", ",", "G"].map(|end| cell.clone() + end);
+            cells = cells.iter().flat_map(longer).collect();
+        }
+        let with_commas = Notation { has_decimal_commas: true, ..Notation::separated_by(b';') };
+        for cell in cells.iter().filter(|cell| is_plain(cell)) {
+            for notation in [Notation::default(), with_commas] {
+                assert_eq!(notation.rewrite(cell, || true), Ok(cell.into()));
+            }
+        }
+        assert!(is_plain("1.5GiB") && !is_plain("1.500GiB"));
+    }
 }

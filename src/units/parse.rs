@@ -51,7 +51,8 @@ fn decimal(number: &str) -> Option<Decimal> {
 }
 
 fn scaled(number: &str, unit: u64, rounding: Rounding) -> Option<u64> {
-    if let Ok(whole) = number.parse::<u64>() {
+    // Most numbers are whole, and decimal arithmetic would slow the reading of a large file.
+    if let Ok(whole) = number.strip_suffix(".0").unwrap_or(number).parse::<u64>() {
         return whole.checked_mul(unit);
     }
     // A spreadsheet's 0.30000000000000004 means 0.3.
@@ -93,6 +94,9 @@ pub(crate) fn parse_name<T: Copy + Display>(
 
 /// Reads a whole number, which spreadsheets also write as `4.0` or `1E+06`.
 pub(crate) fn parse_count(text: &str) -> Result<u64, ParseError> {
+    if let Ok(count) = text.parse() {
+        return Ok(count);
+    }
     let count = scaled(text, 1, Rounding::Up);
     count
         .filter(|_| count == scaled(text, 1, Rounding::Down))
@@ -102,14 +106,13 @@ pub(crate) fn parse_count(text: &str) -> Result<u64, ParseError> {
 impl Bytes {
     /// The size of a unit such as `G`, `gb` or `GiB`.
     pub(crate) fn unit_named(name: &str) -> Option<Self> {
-        let is_any =
-            |text: &str, names: &[&str]| names.iter().any(|n| text.eq_ignore_ascii_case(n));
-        if is_any(name, &["b", "byte", "bytes"]) {
-            return Some(Self(1));
-        }
-        let (prefix, rest) = name.split_at_checked(1)?;
-        let power = 1 + ["k", "m", "g", "t", "p"].iter().position(|p| is_any(prefix, &[p]))?;
-        is_any(rest, &["ib", "b", "", "i"]).then_some(Self(1 << (10 * power)))
+        let (prefix, rest) = name.as_bytes().split_first()?;
+        let power = b"bkmgtp".iter().position(|&letter| letter == prefix.to_ascii_lowercase())?;
+        let is_unit = match power {
+            0 => ["b", "byte", "bytes"].iter().any(|word| name.eq_ignore_ascii_case(word)),
+            _ => matches!(rest, [] | [b'i' | b'I' | b'b' | b'B'] | [b'i' | b'I', b'b' | b'B']),
+        };
+        is_unit.then_some(Self(1 << (10 * power)))
     }
 
     /// Reads a size. A bare number counts `bare_unit`s, and without one is an error unless it is
