@@ -215,6 +215,10 @@ fn forget(state: &mut State, id: NodeId) {
         attempts::on_ended(state, task, Outcome::Lost, Measurements::default());
     }
     let Some(node) = state.fleet.forget_node(id, &mut state.effects) else { return };
+    // Tasks may be waiting for room to come free, and an empty fleet has none to give.
+    if state.fleet.nodes().len() == 0 {
+        state.tasks.review_unblocked();
+    }
     let market = node.launch.market;
     if node.ready_at.is_some()
         && !state

@@ -375,6 +375,11 @@ impl Tasks {
         self.to_review.extend(queues);
     }
 
+    pub(in crate::control) fn review_unblocked(&mut self) {
+        let unblocked = self.queues.iter().filter(|(_, queue)| !queue.is_blocked());
+        self.to_review.extend(unblocked.map(|(id, _)| id));
+    }
+
     /// Unblocks every queue, and has each looked at afresh.
     pub(in crate::control) fn review_all(&mut self) {
         for id in self.queues().map(|(id, _)| id).collect::<Vec<_>>() {

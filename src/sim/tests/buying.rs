@@ -87,6 +87,23 @@ fn a_task_that_no_node_could_share_does_not_wait() {
 }
 
 #[test]
+fn a_task_that_waits_for_room_gets_a_node_as_soon_as_the_fleet_is_gone() {
+    // These end often enough that room is expected, but their nodes are too dear for the last task.
+    let brief =
+        [0, 100, 200, 300, 400].map(|at| tasks("sort", 1, 8, 32, seconds(19)).at(seconds(at)));
+    let last = and_one_much_later(tasks("call", 1, 8, 1, minutes(30)).at(seconds(470)));
+    let scenario = scenario(
+        vec![node_type("dear", 8, 32, 32), node_type("cheap", 8, 4, 10)],
+        brief.into_iter().chain(last),
+    );
+    let summary = Trial::new(&scenario).finish();
+    let of_type = |name| summary.nodes.iter().filter(move |node| node.node_type == name);
+    let emptied_at = of_type("dear").filter_map(|node| node.ended_at).max().unwrap();
+    assert!(emptied_at < seconds(470) + scenario.settings.batch_window);
+    assert_eq!(of_type("cheap").next().unwrap().launched_at, emptied_at);
+}
+
+#[test]
 fn an_idle_node_goes_within_seconds_and_a_minimum_stays() {
     let mut scenario = scenario(
         vec![node_type("only", 4, 8, 40)],
