@@ -109,8 +109,8 @@ pub(super) fn was_ever_locked(folder: &Path) -> bool {
 
 /// Guards the process `daemon`, whose folder is `folder`, until that process has ended.
 pub(crate) fn guard(folder: &Path, daemon: u32) -> io::Result<()> {
-    // The guard still works if either call fails.
-    let _ = (rustix::process::setsid(), system::name_thread(NAME));
+    // The guard still works if any of these calls fails.
+    let _ = (rustix::process::setsid(), system::name_thread(NAME), system::lock_memory());
     let lock_file = File::open(folder.join(LOCK_FILE))?;
     // This line tells the daemon that the guard is ready. It fails if the daemon has died already.
     let _ = writeln!(io::stdout());

@@ -46,6 +46,9 @@ const GUARD_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) fn serve() -> io::Result<()> {
     // If this fails, the process is listed as `exe`, which does no harm.
     let _ = system::name_thread(c"snugfit");
+    // A page that the kernel has evicted can take seconds to return while tasks keep the disk busy,
+    // and no hold begins meanwhile. Without `CAP_IPC_LOCK`, the daemon works unlocked.
+    let _ = system::lock_memory();
     let mut lines = io::stdin().lock().lines();
     let Some(first) = lines.next() else { return Ok(()) };
     let settings: AgentSettings = serde_json::from_str(&first?)?;

@@ -21,9 +21,10 @@ use std::{
 use rustix::{
     fs::{AtFlags, CWD, MemfdFlags, Mode, OFlags, ResolveFlags, SeekFrom},
     io::Errno,
+    mm::MlockAllFlags,
     mount::{MountFlags, MountPropagationFlags, UnmountFlags},
     process,
-    process::{Pid, PidfdFlags, Signal},
+    process::{Pid, PidfdFlags, Resource, Rlimit, Signal},
     thread::CpuSet,
     time::{ClockId, clock_gettime},
 };
@@ -172,6 +173,16 @@ pub(crate) fn name_thread(name: &CStr) -> io::Result<()> {
 /// Gives this one thread the highest priority, which only root may do.
 pub(crate) fn raise_thread_priority() -> io::Result<()> {
     Ok(process::setpriority_process(Some(rustix::thread::gettid()), HIGHEST_PRIORITY)?)
+}
+
+/// Keeps each page of this process in memory from its first use. This takes `CAP_IPC_LOCK`.
+pub(crate) fn lock_memory() -> io::Result<()> {
+    // The capability lifts this limit. Without it, locking could succeed under a higher limit, and
+    // a later allocation would then fail.
+    let limit = process::getrlimit(Resource::Memlock);
+    process::setrlimit(Resource::Memlock, Rlimit { current: Some(0), ..limit })?;
+    let pages = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
+    Ok(rustix::mm::mlockall(pages)?)
 }
 
 /// The cpus on which this thread may run.

@@ -95,6 +95,10 @@ pub(crate) fn raise_thread_priority() -> io::Result<()> {
     unsupported("raising a thread's priority")
 }
 
+pub(crate) fn lock_memory() -> io::Result<()> {
+    unsupported("locking memory")
+}
+
 pub(crate) fn affinity() -> io::Result<Vec<usize>> {
     unsupported("binding a task to cpus")
 }

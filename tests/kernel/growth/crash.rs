@@ -1,4 +1,4 @@
-//! Killing the agent.
+//! The daemon and its guard: killing them, and keeping them in memory.
 
 use std::{fs, time::Duration};
 
@@ -118,6 +118,29 @@ fn a_new_agent_is_guarded_from_the_moment_it_takes_over() {
         // The poll has no interval, because a late guard would be only milliseconds late.
         let next = poll_every(Duration::ZERO, || daemon_of(&rig).filter(|&it| it != killed));
         assert!(guard_of(next.expect("another daemon")).is_some());
+    }
+    rig.touch("stop");
+    run.wait().exits(0);
+    rig.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_agent_and_its_guard_lock_their_memory() {
+    let rig = Rig::new();
+    let script = format!("echo > started; {}", shell_until("[ -e stop ]"));
+    let run = Background::of(&mut rig.script("--disk 1GiB", &script));
+    rig.line_in("started");
+    let daemon = daemon_of(&rig).expect("a daemon");
+    for process in [daemon, guard_of(daemon).expect("a guard")] {
+        let mappings = fs::read_to_string(format!("/proc/{process}/smaps")).expect("its mappings");
+        let flags = mappings.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
+        // The kernel locks none of its own mappings, such as the vDSO, and no droppable one.
+        let is_lockable =
+            |it: &&str| it.contains(" mr ") && !it.contains(" de ") && !it.contains(" dp ");
+        let lockable: Vec<_> = flags.filter(is_lockable).collect();
+        assert!(!lockable.is_empty());
+        assert!(lockable.iter().all(|it| it.contains(" lo ")), "{lockable:?}");
     }
     rig.touch("stop");
     run.wait().exits(0);
