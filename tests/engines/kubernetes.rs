@@ -394,6 +394,11 @@ fn a_task_and_a_plain_pod_outgrow_their_disks_and_finish() {
     cluster.await_success("plain");
     contract::go_down(server);
     cluster.assert_nothing_is_left();
+
+    // A kubelet can register after its node was given up, while its machine is stopping.
+    let metadata = json!({"name": name, "labels": node["metadata"]["labels"]});
+    cluster.create(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::{
     cluster::{CallError, POLL, with_default_timeout},
     objects::{Node, Pod},
     pod::SeenPod,
-    shared::{Admitted, Phase, Shared, State},
+    shared::{Admitted, Phase, Released, Shared, State},
     snapshot::{ClusterSnapshot, SeenNode},
 };
 use crate::{
@@ -95,7 +95,20 @@ impl Shared {
             }
         }
         state.nodes.retain(|id, it| it.phase != Phase::Unusable || seen.contains_key(id));
-        // Nobody releases a machine that the cloud took back, or one that joined as it was deleted.
+    }
+
+    /// Deletes the Nodes of released machines, and any that has been silent for long.
+    pub(super) fn delete_stale_nodes(&self, snapshot: &ClusterSnapshot, state: &mut State) {
+        state.released.retain(|_, it| it.at.elapsed() < LONGEST_SILENCE);
+        for (id, node) in snapshot.nodes_by_id() {
+            if let Some(released) = state.released.get_mut(&id)
+                && released.deleted.as_ref() != Some(&node.uid)
+            {
+                released.deleted = Some(node.uid.clone());
+                self.cluster.runtime.spawn(self.deletion(node));
+            }
+        }
+        // Nobody releases a machine that the cloud took back.
         if state.cleared_at.is_none_or(|at| at.elapsed() > CLEARING_INTERVAL) {
             state.cleared_at = Some(Instant::now());
             for node in snapshot.dead_nodes(LONGEST_SILENCE) {
@@ -122,6 +135,7 @@ impl Shared {
     pub(super) fn release(&self, id: NodeId) -> Result<(), EngineError> {
         let mut state = self.state.locked();
         state.nodes.remove(&id);
+        state.released.insert(id, Released { at: Instant::now(), deleted: None });
         state.steering.remove(&id);
         state.attempts.stop_on(id, |handle| handle.stop_as(Outcome::Lost));
         drop(state);

@@ -39,6 +39,7 @@ pub(super) struct Shared {
 
 pub(super) struct State {
     pub nodes: BTreeMap<NodeId, Admitted>,
+    pub released: BTreeMap<NodeId, Released>,
     pub steering: BTreeMap<NodeId, Steering>,
     pub lag: Lag,
     pub attempts: AttemptTable<Arc<Handle>>,
@@ -50,6 +51,13 @@ pub(super) struct Admitted {
     pub estimate: Usable,
     pub gpus: Gpus,
     pub phase: Phase,
+}
+
+/// A node that was given up lately. Its kubelet can still register until its machine has stopped.
+pub(super) struct Released {
+    pub at: Instant,
+    /// The uid of the Node whose deletion has been sent, so that it is not sent at every poll.
+    pub deleted: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,9 +104,10 @@ impl Shared {
         agent: Arc<dyn Agent>,
         report: FactCallback,
     ) -> Self {
-        let (nodes, steering, lag, snapshot, outbox) = Default::default();
+        let (nodes, released, steering, lag, snapshot, outbox) = Default::default();
         let attempts = AttemptTable::new(Arc::clone(&report));
-        let state = Mutex::new(State { nodes, steering, lag, attempts, cleared_at: None });
+        let state =
+            Mutex::new(State { nodes, released, steering, lag, attempts, cleared_at: None });
         let reviews = Semaphore::new(REVIEWS_AT_ONCE);
         Self { config, cluster, agent, report, snapshot, state, outbox, reviews }
     }

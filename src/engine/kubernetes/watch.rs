@@ -54,6 +54,7 @@ fn reconcile(shared: &Arc<Shared>) {
     if snapshot.is_fresh() {
         let mut state = shared.state.locked();
         shared.reconcile_nodes(&snapshot, &mut state);
+        shared.delete_stale_nodes(&snapshot, &mut state);
         shared.reconcile_steering(&snapshot, &mut state);
         shared.post_due_events(&snapshot);
         update_handles(&snapshot, &state);
