@@ -61,10 +61,14 @@ nothing_is_left
 
 echo '== a hold does not outlive an agent that stays dead'
 snugfit run --disk 10MiB --set cloud.local.disk_delay=10s -- sh -c '
+    touch started; until [ -e stopped ]; do sleep 0.2; done
     head -c 100000000 /dev/zero > "$TMPDIR/data"; sleep 600' &
 run=$!
-wait_until is_held
+wait_until [ -e started ]
+# A stopped run supplies no space, so the hold cannot end before it is seen.
 kill -STOP "$run"
+touch stopped
+wait_until is_held
 kill -KILL $(($(od -An -tu4 "$TMPDIR"/*/agent/agent.lock)))
 wait_until is_released
 kill -CONT "$run"
