@@ -33,10 +33,6 @@ impl Draft {
         }
         self.settle_batch();
         self.settle_window();
-        if self.wants_sizing {
-            let notice = "sizing.enabled has no effect: tasks reserve exactly what they ask for";
-            self.notices.push(notice.to_owned());
-        }
         Ok(Settings {
             cloud,
             account: self.account(),

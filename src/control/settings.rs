@@ -16,6 +16,8 @@ pub(crate) struct ControlSettings {
     pub retries: u32,
     /// `task.stall_notice`: a running task that does no work for this long is reported.
     pub stall_notice: Option<Duration>,
+    /// `sizing.enabled`: tasks reserve what their kinds use, and not all that they ask for.
+    pub is_sizing: bool,
     pub growth: GrowthSettings,
     /// Where nodes can be launched, the preferred first. With none, the cloud chooses.
     pub zones: Vec<String>,
@@ -35,6 +37,7 @@ impl Default for ControlSettings {
             placement_deadline: Duration::from_mins(2),
             retries: 2,
             stall_notice: Some(Duration::from_mins(30)),
+            is_sizing: false,
             growth: GrowthSettings::default(),
             zones: Vec::new(),
             is_dry_run: false,

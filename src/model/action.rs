@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Attempt, Event, Market, NodeId, ScratchId, Space, VolumeId};
 use crate::{
-    task::Request,
+    task::{Request, Reservation},
     units::{Bytes, Dollars, Throughput},
 };
 
@@ -94,7 +94,11 @@ pub(crate) struct Start {
     pub attempt: Attempt,
     pub node: NodeId,
     /// For this attempt: a retry may have more than the task asked for.
+    /// The task is told this, and its memory is the task's limit.
     pub request: Request,
+    /// What right-sizing keeps for the attempt. Its cpus are then a weight, and there is no quota.
+    /// If its memory is below the request's, the node may preempt the attempt.
+    pub reserved: Option<Reservation>,
     pub scratch: TaskScratch,
     /// What it takes of the node under Azure Batch.
     pub slots: u64,

@@ -44,6 +44,7 @@ pub(crate) enum EventKind {
     TaskWaiting,
     TaskUnfit,
     TaskRetried,
+    TaskRestarted,
     TaskFailed,
     TaskStalled,
     TaskHeld,

@@ -61,6 +61,11 @@ pub(crate) enum Fact {
         outcome: Outcome,
         measured: Measurements,
     },
+    /// What a running attempt has used so far. Its `ran_for` is always known.
+    Measured {
+        attempt: Attempt,
+        measured: Measurements,
+    },
     /// The attempt has done no work for this long or, with no time, is working again.
     Stalled {
         attempt: Attempt,
@@ -121,6 +126,8 @@ pub(crate) struct Measurements {
     /// take it out before `cpu_time` or the bytes are compared with the time.
     pub held_for: Duration,
     pub peak_scratch: Option<Bytes>,
+    /// The most memory that it needed at once: swap counts, and reclaimable page cache does not.
+    pub peak_memory: Option<Bytes>,
     /// The time on a cpu of all its processes together.
     pub cpu_time: Option<Duration>,
     /// What it read from and wrote to block devices.
@@ -156,6 +163,9 @@ pub(crate) enum Outcome {
         status: i32,
         reason: String,
     },
+    /// Its node ran short of memory while it was above its reservation, so the agent ended it.
+    /// The task is not to blame, and runs again.
+    Preempted,
     /// The engine can never run it, for this reason.
     NotStarted(String),
     /// The engine could not run it this time, for a reason that may pass.

@@ -26,4 +26,6 @@ pub(crate) use node::{NodeState, Overhead};
 pub(crate) use node_bill::{NodeBill, Stay};
 pub(crate) use quota::{Family, Quota, QuotaListing, QuotaOf};
 pub(crate) use scheduler_status::SchedulerStatus;
-pub(crate) use summary::{AttemptSummary, NodeSummary, Summary, TaskState, TaskSummary, Totals};
+pub(crate) use summary::{
+    AttemptSummary, NodeSummary, Preemption, Summary, TaskState, TaskSummary, Totals,
+};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Market, NodeId, TaskId, Usable};
 use crate::{
-    task::{Consumption, Kind, Request},
+    task::{Consumption, Kind, Request, Reservation},
     units::{Bytes, Dollars},
 };
 
@@ -56,14 +56,33 @@ pub(crate) struct AttemptSummary {
     pub number: u32,
     pub node: NodeId,
     pub request: Request,
+    /// What right-sizing kept for it when it started. With none, that was all of its request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Reservation>,
     pub started_at: Duration,
     pub ended_at: Option<Duration>,
     pub peak_scratch: Option<Bytes>,
+    /// Without reclaimable page cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory: Option<Bytes>,
+    /// Why it was ended for the fleet's sake, if it was. That is no retry of the task's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<Preemption>,
     /// For a run's report. A server's history has it in the attempt's log instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consumption: Option<Box<Consumption>>,
     /// The last thing that kept a node from being bought for it.
     pub waited_for: Option<Arc<str>>,
+}
+
+/// Why an attempt was ended so that its task could start again elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Preemption {
+    /// Its node ran short of memory while it was above its reservation.
+    NodeShort,
+    /// It had far outlived its kind, and kept a large node alive.
+    Straggler,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

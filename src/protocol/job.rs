@@ -212,6 +212,7 @@ impl AttemptLog {
             ran_for: self.report.ran_for,
             held_for: self.usage.held_for,
             peak_scratch: self.usage.peak_scratch,
+            peak_memory: self.usage.peak_memory,
             cpu_time: cpu_time.filter(|time| !(time.is_zero() && is_brief)),
             bytes_read,
             bytes_written,

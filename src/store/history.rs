@@ -105,6 +105,9 @@ impl History<'_> {
                 let ended_at = Option::map(end, |Millis(at)| at);
                 Ok(AttemptSummary {
                     consumption: None,
+                    reserved: None,
+                    peak_memory: None,
+                    preemption: None,
                     number,
                     node,
                     request,

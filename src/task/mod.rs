@@ -5,6 +5,7 @@ mod consumption;
 mod direct;
 mod kind;
 mod program;
+mod reservation;
 mod time_limit;
 
 pub(crate) use activity::Activity;
@@ -12,6 +13,7 @@ pub(crate) use consumption::Consumption;
 pub(crate) use direct::{Direct, Feature, Rule};
 pub(crate) use kind::{Kind, cromwell_call, kind_of, shard_name, snakemake_run, without_tag};
 pub(crate) use program::Program;
+pub(crate) use reservation::Reservation;
 pub(crate) use time_limit::TimeLimit;
 
 use std::sync::Arc;
@@ -48,6 +50,9 @@ pub struct Request {
     pub(crate) direct: Option<Arc<Direct>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) time_limit: Option<TimeLimit>,
+    /// The task has effects that must not be repeated, so it is never started a second time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) forbids_restart: bool,
 }
 
 impl Request {
@@ -65,6 +70,7 @@ impl Request {
             spot: None,
             direct: None,
             time_limit: None,
+            forbids_restart: false,
         }
     }
 

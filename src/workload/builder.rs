@@ -42,6 +42,7 @@ pub(super) struct Entry<'a> {
     pub arch: Option<Arch>,
     pub spot: Option<bool>,
     pub time_limit: Option<TimeLimit>,
+    pub forbids_restart: bool,
     pub submit: Duration,
     pub duration: Option<Duration>,
     pub used: Use,
@@ -165,6 +166,7 @@ impl<'a> Builder<'a> {
             arch: entry.arch,
             spot: entry.spot,
             time_limit: entry.time_limit.or(default.time_limit),
+            forbids_restart: entry.forbids_restart,
         };
         if entry.has_image { self.defaults.with_image(request) } else { request }
     }

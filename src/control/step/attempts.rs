@@ -16,7 +16,7 @@ use crate::{
         tasks::{Placement, Stage},
         view::describe_stall,
     },
-    model::{EventKind, Market, Measurements, NodeId, Outcome, TaskId, TaskState},
+    model::{EventKind, Market, Measurements, NodeId, Outcome, Preemption, TaskId, TaskState},
     task::{Request, TimeLimit},
     units::Elapsed,
 };
@@ -70,6 +70,7 @@ fn exit_status(outcome: &Outcome) -> Option<i32> {
         | Outcome::StartFailed(_)
         | Outcome::RunnerFailed(_)
         | Outcome::Canceled
+        | Outcome::Preempted
         | Outcome::Lost => None,
     }
 }
@@ -104,6 +105,17 @@ fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Place
         Outcome::OutOfDisk { cause, .. } => retry_with_more(state, task, Resource::Disk, cause),
         Outcome::Evicted { reason, .. } | Outcome::RunnerFailed(reason) => {
             fail(state, task, Failure::Aborted(reason));
+        }
+        Outcome::Preempted => {
+            state.tasks.note_preemption(task, Preemption::NodeShort);
+            let message = "its node ran short of memory; it starts again at its full request";
+            state.effects.report(
+                EventKind::TaskRestarted,
+                Some(placement.node),
+                Some(task),
+                message.to_owned(),
+            );
+            state.tasks.enqueue(task, state.now());
         }
         Outcome::Lost if state.tasks.is_direct(task) => state.tasks.mark_unseen(task),
         Outcome::Lost => retry_elsewhere(state, task, placement.node),

@@ -178,9 +178,10 @@ fn place_as_seen(state: &mut State, task: TaskId, id: NodeId) {
         }
     }
     let (takes, stage) = (needs.at_most(&free(state)), Stage::Starting);
-    state
-        .tasks
-        .place(task, Placement { node: id, takes, own_scratch: None, stage, is_canceled: false });
+    state.tasks.place(
+        task,
+        Placement { node: id, takes, reserved: None, own_scratch: None, stage, is_canceled: false },
+    );
     state.fleet.add_task(id, task, &takes);
     state.tasks.begin_attempt(task);
     on_started(state, task);

@@ -111,6 +111,7 @@ fn take_in(state: &mut State, fact: Fact) {
         Fact::Started(_)
         | Fact::StartDeferred { .. }
         | Fact::Ended { .. }
+        | Fact::Measured { .. }
         | Fact::Stalled { .. } => {}
         Fact::SpaceWanted { node, space, size } => growth::on_wanted(state, node, space, size),
         Fact::SpaceUsable { node, space, supplied } => {

@@ -17,7 +17,21 @@ pub(super) fn assign(state: &mut State, Assignment { queue, count, node, allocat
         return;
     };
     let (takes, stage) = (Room { attachments: 0, ..allocation.takes }, Stage::AwaitingNode);
-    let placement = Placement { node, takes, own_scratch: None, stage, is_canceled: false };
+    // Provisional: half of each request, until the history sizes tasks.
+    let reserved = state
+        .tasks
+        .queue(queue)
+        .filter(|it| {
+            state.settings.is_sizing
+                && it.request.direct.is_none()
+                && it.positions().next().is_some_and(|(_, task)| !state.tasks[task].was_preempted)
+        })
+        .map(|_| crate::task::Reservation {
+            cpus: crate::units::Millicores::new(takes.cpus.get() / 2),
+            memory: crate::units::Bytes::new(takes.memory.get() / 2),
+        });
+    let placement =
+        Placement { node, takes, reserved, own_scratch: None, stage, is_canceled: false };
     for task in state.tasks.place_from_queue(queue, count, placement, state.now()) {
         if let Some(size) = allocation.own_volume {
             let scratch = state.fleet.plan_own_scratch(
@@ -67,9 +81,9 @@ pub(super) fn send_start(state: &mut State, task: TaskId) {
         (None, Some(shared)) => TaskScratch::Shared(shared.id),
         (None, None) => TaskScratch::None,
     };
-    let (node, slots) = (placement.node, placement.takes.slots);
+    let (node, reserved, slots) = (placement.node, placement.reserved, placement.takes.slots);
     let request = state.tasks[task].request.clone();
-    state.effects.act(Action::Start(Start { attempt, node, request, scratch, slots }));
+    state.effects.act(Action::Start(Start { attempt, node, request, reserved, scratch, slots }));
     if placement.is_canceled {
         state.effects.act(Action::Cancel(attempt));
     }

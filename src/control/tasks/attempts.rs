@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     control::reason::Resource,
-    model::{Attempt, AttemptSummary, Measurements, NodeId, ScratchSpec, TaskId},
+    model::{Attempt, AttemptSummary, Measurements, NodeId, Preemption, ScratchSpec, TaskId},
     plan::Room,
     task::Request,
     units::Bytes,
@@ -86,7 +86,10 @@ impl Tasks {
             request: record.request.clone(),
             started_at: now,
             ended_at: None,
+            reserved: placement.reserved,
             peak_scratch: None,
+            peak_memory: None,
+            preemption: None,
             consumption: None,
             waited_for: failures.or(blocker),
         });
@@ -109,6 +112,7 @@ impl Tasks {
         attempt.started_at = attempt.started_at.min(now - recorded);
         attempt.ended_at = Some(attempt.started_at + recorded);
         attempt.peak_scratch = measured.peak_scratch;
+        attempt.peak_memory = measured.peak_memory;
         attempt.consumption =
             Some(measured.consumption()).filter(|it| !it.is_unknown()).map(Box::new);
     }
@@ -158,6 +162,16 @@ impl Tasks {
             match resource {
                 Resource::Memory => record.request.memory = to,
                 Resource::Disk => (record.request.disk, record.default_disk) = (to, None),
+            }
+        });
+    }
+
+    /// Notes why the latest attempt was ended. From now on the task is reserved in full.
+    pub(in crate::control) fn note_preemption(&mut self, task: TaskId, cause: Preemption) {
+        self.records.by_id.edit(task, |record| {
+            record.was_preempted = true;
+            if let Some(attempt) = record.attempts.last_mut() {
+                attempt.preemption = Some(cause);
             }
         });
     }

@@ -9,7 +9,7 @@ use crate::{
     control::{keys::KindId, reason::FailureKind, tracked::TrackedHashMap},
     model::{AttemptSummary, NodeId, ScratchSpec, TaskId, TaskState},
     plan::Room,
-    task::Request,
+    task::{Request, Reservation},
     units::{Bytes, listed},
 };
 
@@ -58,6 +58,9 @@ pub(in crate::control) struct TaskRecord {
     /// The task was accepted under earlier settings, and the present ones rule it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ruled_out_by_change: bool,
+    /// The task has been restarted for the fleet's sake, which happens only once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_preempted: bool,
 }
 
 impl TaskRecord {
@@ -112,6 +115,9 @@ pub(in crate::control) enum TaskPhase {
 pub(in crate::control) struct Placement {
     pub node: NodeId,
     pub takes: Room,
+    /// What right-sizing kept for the task when it was placed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Reservation>,
     pub own_scratch: Option<ScratchSpec>,
     pub stage: Stage,
     pub is_canceled: bool,

@@ -169,6 +169,7 @@ impl Tasks {
             failed_placements: None,
             default_disk,
             is_ruled_out_by_change: false,
+            was_preempted: false,
         };
         self.records.by_id.insert(task, record);
         self.records.last_id = self.records.last_id.max(task.0);

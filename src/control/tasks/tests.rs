@@ -33,7 +33,8 @@ fn first_queue(tasks: &Tasks) -> QueueId {
 
 fn start_first(tasks: &mut Tasks, now: Duration) -> TaskId {
     let (node, stage, takes) = (NodeId(1), Stage::AwaitingNode, Default::default());
-    let placement = Placement { node, takes, own_scratch: None, stage, is_canceled: false };
+    let placement =
+        Placement { node, takes, reserved: None, own_scratch: None, stage, is_canceled: false };
     let task = tasks.place_from_queue(first_queue(tasks), 1, placement, now)[0];
     tasks.begin_attempt(task);
     assert!(tasks.mark_running(task, now));

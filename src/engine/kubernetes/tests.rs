@@ -310,7 +310,14 @@ fn a_jobs_manifest_holds_none_of_the_tasks_secrets_and_no_privilege() {
     let request = Request::new(Millicores::cpus(2), Bytes::gib(1), Bytes::gib(3));
     let mut job = Job::new(document, request.clone(), RunnerSettings::default());
     let attempt = Attempt { task: TaskId(3), number: 2 };
-    let start = Start { attempt, node: NodeId(1), request, scratch: TaskScratch::None, slots: 0 };
+    let start = Start {
+        attempt,
+        node: NodeId(1),
+        request,
+        reserved: None,
+        scratch: TaskScratch::None,
+        slots: 0,
+    };
     let placement = manifest::Placement { node_name: "a", own_scratch: None };
     let manifest = manifest::job(&start, &job, &placement, &config()).unwrap();
     let text = serde_json::to_string(&manifest).unwrap();

@@ -48,6 +48,9 @@ fn task(id: u64, node: u64, started_at: u64, ended_at: u64) -> TaskSummary {
         ended_at: Some(seconds(ended_at)),
         peak_scratch: None,
         consumption: None,
+        reserved: None,
+        peak_memory: None,
+        preemption: None,
     };
     TaskSummary {
         id: TaskId(id),
