@@ -5,6 +5,7 @@ mod consumption;
 mod direct;
 mod kind;
 mod program;
+mod report_schedule;
 mod reservation;
 mod time_limit;
 
@@ -13,6 +14,7 @@ pub(crate) use consumption::Consumption;
 pub(crate) use direct::{Direct, Feature, Rule};
 pub(crate) use kind::{Kind, cromwell_call, kind_of, shard_name, snakemake_run, without_tag};
 pub(crate) use program::Program;
+pub(crate) use report_schedule::ReportSchedule;
 pub(crate) use reservation::Reservation;
 pub(crate) use time_limit::TimeLimit;
 
