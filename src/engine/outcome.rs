@@ -28,14 +28,20 @@ pub(super) fn outcome(
 ) -> Outcome {
     let is_canceled = stop_reason == Some(StopReason::Canceled);
     let Some(Exit { status, was_signaled, oom_kills }) = exit else {
-        return if is_canceled { Outcome::Canceled } else { Outcome::Lost };
+        let unseen = if usage.was_preempted { Outcome::Preempted } else { Outcome::Lost };
+        return if is_canceled { Outcome::Canceled } else { unseen };
     };
     // A status of 128 or more may come from the cancel's signal, which can reach the task before it
     // reaches the keeper.
     let ended_first = !was_signaled && matches!(status, Ok(..128));
-    let shortage = |status| shortage(status, oom_kills > 0, report, usage);
+    let shortage = |status| match shortage(status, oom_kills > 0, report, usage) {
+        Some(Outcome::Preempted) if is_canceled => Some(Outcome::Canceled),
+        other => other,
+    };
     match (status, stop_reason.filter(|_| !(is_canceled && ended_first))) {
         (_, Some(StopReason::TimedOut)) => Outcome::TimedOut,
+        (Err(_), None) if usage.was_preempted => Outcome::Preempted,
+        (Ok(_), None) if was_signaled && usage.was_preempted => Outcome::Preempted,
         (Ok(0), _) if !(was_signaled && is_canceled) => shortage(0).unwrap_or(Outcome::Exited(0)),
         (_, Some(StopReason::Canceled)) => Outcome::Canceled,
         (Ok(status), Some(StopReason::HostIsFull(reason))) => Outcome::Evicted { status, reason },
@@ -48,7 +54,8 @@ pub(super) fn outcome(
     }
 }
 
-/// The outcome of a task that ended with `status`, if it ran out of memory, disk or time.
+/// The outcome of a task that ended with `status`, if it ran out of memory, disk or time, or was
+/// preempted. A preemption counts unless the task had already succeeded with all its processes.
 ///
 /// An OOM kill and a refused write count whatever the status. A message in the task's output and a
 /// nearly full scratch count only if the task failed, or if they confirm each other.
@@ -59,10 +66,14 @@ pub(super) fn shortage(
     usage: &Usage,
 ) -> Option<Outcome> {
     let failure = (status != 0).then_some(status).or_else(|| report.failing_status());
+    let was_killed = has_oom_kills || report.was_out_of_memory;
+    if usage.was_preempted && (failure.is_some() || was_killed) {
+        return Some(Outcome::Preempted);
+    }
     let was_nearly_full = usage.out_of_disk.is_some();
     let shortage_message = report.shortage_message.as_ref();
     let resource = match shortage_message.map(|it| it.resource) {
-        _ if has_oom_kills || report.was_out_of_memory => Resource::Memory,
+        _ if was_killed => Resource::Memory,
         _ if usage.was_denied_disk || report.was_out_of_disk => Resource::Disk,
         _ if report.was_out_of_time => return Some(Outcome::TimedOut),
         Some(resource) if failure.is_some() => resource,
@@ -175,6 +186,21 @@ mod tests {
         let report = JobReport { was_out_of_memory: true, ..JobReport::default() };
         let out_of_memory = Outcome::OutOfMemory { status: 137, cause: None };
         assert_eq!(shortage(137, false, &report, &Usage::default()), Some(out_of_memory));
+    }
+
+    #[test]
+    fn a_preempted_task_is_not_blamed_unless_it_had_succeeded_or_was_canceled() {
+        let of = |exit, stop_reason| {
+            of_command(exit, stop_reason, Usage { was_preempted: true, ..full() })
+        };
+        let ends = || [exit(137, 0), exit(1, 0), exit(137, 1), exit(0, 1), signaled(0), None];
+        for end in ends() {
+            assert_eq!(of(end, None), Outcome::Preempted);
+        }
+        for end in ends() {
+            assert_eq!(of(end, Some(StopReason::Canceled)), Outcome::Canceled);
+        }
+        assert_eq!(of(exit(0, 0), None), Outcome::Exited(0));
     }
 
     #[test]

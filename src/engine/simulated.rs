@@ -86,6 +86,7 @@ impl SimulatedEngine {
                 scratch,
                 cgroup: None,
                 allocation: None,
+                memory: None,
             })?;
             let place = json!({"node": node.to_string(), "scratch": folder});
             write_atomically(&started, place.to_string().as_bytes())?;

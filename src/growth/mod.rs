@@ -1,4 +1,4 @@
-//! When scratch and swap grow, by which move, and when tasks are held.
+//! When scratch and swap grow, by which move, and when tasks are held or preempted.
 //!
 //! A [`ScratchWatcher`] makes every decision about one scratch, for the agent and the simulator
 //! alike. It is built on a [`SpaceWatcher`], which also serves swap and the standalone agent. The
@@ -6,6 +6,7 @@
 
 mod fill_rate;
 mod moves;
+mod preemption;
 mod reading;
 mod scratch;
 mod settings;
@@ -15,6 +16,7 @@ mod watermarks;
 
 pub(crate) use fill_rate::time_to_write;
 pub(crate) use moves::{Bound, Growable, GrowableVolume, Move, Refusal, next_move, requested_move};
+pub(crate) use preemption::{MemoryUser, choose_preemption};
 pub(crate) use reading::{FilesystemMetadata, Reading};
 pub(crate) use scratch::{DiskUsage, Effect, ScratchUser, ScratchWatcher, TIME_TO_FAIL};
 pub(crate) use settings::GrowthSettings;

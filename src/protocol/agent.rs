@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     growth::GrowthSettings,
-    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Supply, VolumeId, VolumeSpec},
+    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Start, Supply, VolumeId, VolumeSpec},
     task::Activity,
     units::Bytes,
 };
@@ -151,6 +151,24 @@ pub(crate) struct RunningTask {
     /// A job that was submitted directly has no allocation, and is never ended by the agent.
     #[serde(default, rename = "allotment", skip_serializing_if = "Option::is_none")]
     pub allocation: Option<ScratchAllocation>,
+    /// A task with none is never preempted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemoryAllocation>,
+}
+
+/// A task's part of its node's memory. It may be preempted only if `reserved` is below `limit`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MemoryAllocation {
+    pub reserved: Bytes,
+    /// What the task has asked for.
+    pub limit: Bytes,
+}
+
+impl MemoryAllocation {
+    /// `None` for an attempt that is not right-sized.
+    pub(crate) fn of(start: &Start) -> Option<Self> {
+        start.reserved.map(|it| Self { reserved: it.memory, limit: start.request.memory })
+    }
 }
 
 /// A task's part of its scratch.
@@ -191,4 +209,6 @@ pub(crate) struct Usage {
     pub activity: Option<Activity>,
     /// Why swap could not grow. This is the cause if the task was killed for lack of memory.
     pub out_of_swap: Option<String>,
+    /// The task was ended because its node ran short of memory, before it had reached its limit.
+    pub was_preempted: bool,
 }

@@ -275,7 +275,14 @@ impl AttemptContext<'_> {
         };
         let allocation =
             Some(ScratchAllocation { disk: self.start.request.disk, folder, has_runner: true });
-        let task = RunningTask { attempt, node, scratch: scratch.id(), cgroup: None, allocation };
+        let task = RunningTask {
+            attempt,
+            node,
+            scratch: scratch.id(),
+            cgroup: None,
+            allocation,
+            memory: None,
+        };
         self.shared.agent.enter_pod(task, uid)
     }
 

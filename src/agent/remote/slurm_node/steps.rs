@@ -72,7 +72,7 @@ pub(super) fn tasks(
         );
         let (cgroup, allocation) =
             (Some(step.cgroup.clone()), claim.map(|it| it.allocation.clone()));
-        RunningTask { attempt, node: declaration.node, scratch, cgroup, allocation }
+        RunningTask { attempt, node: declaration.node, scratch, cgroup, allocation, memory: None }
     };
     steps.iter().map(task).collect()
 }

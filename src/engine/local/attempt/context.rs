@@ -21,7 +21,7 @@ use crate::{
     },
     host::{Locked, cgroup::Cgroup, cpus, folder, gpus, keeper, keeper::Mode},
     model::{Start, TaskScratch},
-    protocol::{CgroupFolders, Job, RunningTask, ScratchAllocation},
+    protocol::{CgroupFolders, Job, MemoryAllocation, RunningTask, ScratchAllocation},
     task::Request,
 };
 
@@ -130,7 +130,8 @@ impl AttemptContext<'_> {
             folder: attempt.name().into(),
             has_runner: matches!(self.work, Work::Job(_)),
         });
-        let task = RunningTask { attempt, node, scratch, cgroup, allocation };
+        let memory = MemoryAllocation::of(&self.start);
+        let task = RunningTask { attempt, node, scratch, cgroup, allocation, memory };
         self.shared.agent.enter(task).map_err(io::Error::other)
     }
 
