@@ -50,6 +50,8 @@ pub(crate) struct EngineCapabilities {
     /// Without volumes, scratch is the disk that comes with the machine.
     pub can_attach_volumes: bool,
     pub can_swap: bool,
+    /// The engine keeps no count of its own, so room that a running task gives up can be used.
+    pub can_lower_running: bool,
     /// Tasks can have fractions of one GPU.
     pub can_share_gpus: bool,
     /// The engine divides a node into equal slots, and grants tasks nothing but slots.
@@ -101,6 +103,7 @@ const LOCAL: EngineCapabilities = EngineCapabilities {
     has_agent: true,
     can_attach_volumes: true,
     can_swap: true,
+    can_lower_running: true,
     can_share_gpus: true,
     counts_slots: false,
     rounds_requests: false,
@@ -118,6 +121,7 @@ const KUBERNETES: EngineCapabilities = EngineCapabilities {
     has_agent: true,
     can_attach_volumes: true,
     can_swap: false,
+    can_lower_running: false,
     can_share_gpus: false,
     counts_slots: false,
     rounds_requests: false,
@@ -135,6 +139,7 @@ const SLURM: EngineCapabilities = EngineCapabilities {
     has_agent: true,
     can_attach_volumes: true,
     can_swap: true,
+    can_lower_running: false,
     can_share_gpus: false,
     counts_slots: false,
     rounds_requests: true,
@@ -152,6 +157,7 @@ const AZURE_BATCH: EngineCapabilities = EngineCapabilities {
     has_agent: false,
     can_attach_volumes: false,
     can_swap: false,
+    can_lower_running: false,
     can_share_gpus: true,
     counts_slots: true,
     rounds_requests: false,

@@ -124,13 +124,15 @@ impl ModelOptions {
         measured_on: Speed,
         faults: Faults,
     ) -> Scenario {
-        let control = settings.control.clone();
+        let mut control = settings.control.clone();
+        control.sizing.lowers &= tasks.has_figures_of_use();
         let boot_deadline = self.boot_deadline(control.boot_deadline);
         Scenario {
             catalog: settings.catalog.clone(),
             policy: settings.policy.clone(),
             settings: ControlSettings { boot_deadline, ..control },
             tasks,
+            history: Vec::new(),
             measured_on,
             boot_time: self.boot_time,
             actual_memory: BTreeMap::new(),
@@ -162,14 +164,19 @@ fn missing_figures(tasks: &Numbered) -> Vec<String> {
     };
     let duration =
         format!("{} is assumed; a task table takes a `duration` column", Elapsed(ASSUMED_DURATION));
+    let as_requested = if tasks.has_figures_of_use() { "" } else { "run as requested and " };
     let notes = [
         note("duration", |task| task.duration.is_none(), &duration),
         note(
             "use of cpus",
             |task| task.used.cpus.is_none(),
-            "they run as requested and use all that they ask for; give `cpus_used`, or `%cpu` in \
-             a trace",
+            &format!("they {as_requested}use all that they ask for; give `cpus_used`, or `%cpu` in a trace"),
         ),
+        note(
+            "use of memory",
+            |task| task.used.memory.is_none(),
+            "they use all that they ask for; give `memory_used`, or `peak_rss` in a trace",
+        ).filter(|_| as_requested.is_empty()),
         note(
             "I/O",
             |task| task.used.disk_traffic().is_none(),

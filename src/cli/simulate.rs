@@ -1,6 +1,6 @@
 //! `snugfit simulate`.
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, path::{Path, PathBuf}, process::ExitCode};
 
 use anyhow::{Context, ensure};
 
@@ -10,12 +10,14 @@ use super::{
 };
 use crate::{
     config::{Purpose, Settings},
-    model::{TaskState, Totals},
+    model::{Observation, TaskState, Totals},
     plan,
     report::RunReport,
     sim,
     sim::{Faults, Scenario},
-    units::{Bytes, Rounding},
+    units::{Bytes, Rounding, Speed},
+    workload,
+    workload::Numbered,
 };
 
 /// Replay a file's tasks through the real autoscaler, under virtual time, and show the bill
@@ -26,6 +28,7 @@ use crate::{
 #[command(after_help = "\
 Examples:
   snugfit simulate trace.txt --html report.html
+  snugfit simulate trace.txt --history last-week.txt
   snugfit simulate trace.txt --catalog gcp --spot --faults --seed 7
   snugfit simulate tasks.csv --boot-time 3m --actual-memory m5.large=6GiB")]
 pub(super) struct Args {
@@ -35,6 +38,10 @@ pub(super) struct Args {
 
     #[command(flatten)]
     model: ModelOptions,
+
+    /// An earlier run to learn from first, in any format that FILE takes. It can be repeated
+    #[arg(long, value_name = "FILE")]
+    history: Vec<PathBuf>,
 
     /// The usable memory that a type really turns out to have
     #[arg(long, value_name = "TYPE=SIZE", value_delimiter = ',', value_parser = actual_memory)]
@@ -96,6 +103,23 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::from(TASK_FAILED) })
 }
 
+fn earlier_run(file: &Path, settings: &Settings, measured_on: Speed) -> anyhow::Result<Vec<Observation>> {
+    let name = file.display();
+    let mut workload = workload::read(file, &settings.task_defaults)?;
+    workload.tasks.iter_mut().for_each(|task| settings.policy.round(&mut task.request));
+    workload.notices.iter().for_each(|notice| output::notice(&format!("{name}: {notice}")));
+    let tasks = Numbered::new(workload).with_context(|| name.to_string())?;
+    let observations: Vec<_> = tasks.observations(measured_on).collect();
+    ensure!(
+        !observations.is_empty(),
+        "{name} gives no task's duration, so there is nothing to learn; give a trace, or a table with `duration`"
+    );
+    if !tasks.has_figures_of_use() {
+        output::notice(&format!("{name} gives no use of cpus or memory, so only run times are learned"));
+    }
+    Ok(observations)
+}
+
 impl Args {
     fn scenario(&self, settings: Settings) -> anyhow::Result<Scenario> {
         let catalog = &settings.catalog;
@@ -116,6 +140,10 @@ impl Args {
         let tasks = self.model.tasks(&self.file, workload, &settings)?;
         let faults =
             self.model.faults(if self.faults { Faults::bad_day } else { Faults::ordinary_day });
-        Ok(Scenario { actual_memory, ..self.model.scenario(&settings, tasks, measured_on, faults) })
+        let mut history = Vec::new();
+        for file in &self.history {
+            history.extend(earlier_run(file, &settings, measured_on).context("--history")?);
+        }
+        Ok(Scenario { actual_memory, history, ..self.model.scenario(&settings, tasks, measured_on, faults) })
     }
 }

@@ -34,6 +34,7 @@ pub(super) struct Draft {
     pub min_nodes: Counts,
     pub max_nodes: Counts,
     pub control: ControlSettings,
+    pub wants_sizing: Option<bool>,
     pub task_defaults: TaskDefaults,
     pub runner: RunnerSettings,
     pub local_cloud: LocalCloudSettings,

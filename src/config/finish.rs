@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{CloudKind, ConfigError, Purpose, Settings, counts, draft::Draft};
-use crate::{
+use crate::{control::SizingSettings,
     catalog::{EngineKind, Provider},
     cloud::AccountSettings,
     engine::kubernetes_settings::Selector,
@@ -33,6 +33,7 @@ impl Draft {
         }
         self.settle_batch();
         self.settle_window();
+        self.settle_sizing(cloud);
         Ok(Settings {
             cloud,
             account: self.account(),
@@ -110,6 +111,25 @@ impl Draft {
         if is_run_here && !self.sources.contains_key("scale.batch_window") {
             self.control.batch_window = Duration::ZERO;
         }
+    }
+
+    /// Lower reservations and restarts save only money, while more memory for a kind that needs it
+    /// saves time on any node.
+    fn settle_sizing(&mut self, cloud: CloudKind) {
+        let costs_money = self.purpose == Purpose::Estimate || cloud != CloudKind::Local;
+        let is_on = self.wants_sizing.unwrap_or(costs_money);
+        let engine = self.policy.engine.capabilities();
+        if self.wants_sizing == Some(true) && !engine.has_agent {
+            self.notices.push(format!(
+                "tasks reserve all that they ask for under {}, where no agent guards a node's memory",
+                engine.title
+            ));
+        }
+        self.control.sizing = SizingSettings {
+            lowers: is_on && engine.has_agent,
+            raises: self.wants_sizing != Some(false),
+            moves_stragglers: is_on,
+        };
     }
 
     fn settle_batch(&mut self) {

@@ -208,8 +208,8 @@ settings! { |draft, value|
         => draft.policy.max_nodes = optional(value, whole)?;
     "limits.hourly_cost", "none; $10 when really buying", "The most dollars an hour, with scratch, swap, boot disks and addresses (`--max-hourly-cost`)"
         => draft.policy.max_hourly_cost = optional(value, parsed)?;
-    "sizing.enabled", "false", "Has no effect yet: tasks always reserve exactly what they ask for (`--as-requested`)"
-        => draft.control.is_sizing = switch(value)?;
+    "sizing.enabled", "true where nodes cost money", "Whether tasks [reserve what they use](sizing.md); if not, exactly what they ask for (`--as-requested`)"
+        => draft.wants_sizing = Some(switch(value)?);
     "scale.batch_window", "30s; 0s for `run`", "The longest that a task waits for others to share a node with"
         => draft.control.batch_window = duration(value)?;
     "scale.boot_deadline", "10m", "A node that has not joined by then is deleted. Under Azure Batch the default is 20m"

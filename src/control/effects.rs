@@ -18,6 +18,7 @@ pub(super) enum Timer {
     Queue(QueueId),
     Start(TaskId),
     Shortage,
+    Stragglers,
     List,
     ListQuotas,
 }

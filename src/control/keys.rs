@@ -4,7 +4,7 @@ use std::{fmt, num::ParseIntError, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CloudCall, NodeId, NotAnId, VolumeId};
+use crate::{model::{CloudCall, NodeId, NotAnId, VolumeId}, units::{Bytes, Millicores}};
 
 /// What a cloud call changes. Each resource has at most one call at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +49,14 @@ pub(super) struct QueueId(pub u64);
 /// A kind of task, numbered in the order in which kinds were first seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct KindId(pub usize);
+
+/// A kind of task, with the size of request that its user wrote. Use is learned by class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Class {
+    pub kind: KindId,
+    pub cpus: Millicores,
+    pub memory: Bytes,
+}
 
 impl fmt::Display for KindId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -21,6 +21,7 @@ mod entry;
 #[cfg(test)]
 mod fixtures;
 mod keys;
+mod learning;
 mod ledger;
 mod reason;
 mod recover;
@@ -34,7 +35,7 @@ pub(crate) use ledger::{Ledger, LedgerError};
 #[cfg(test)]
 pub(crate) use reason::{FailureKind, WaitReason};
 pub(crate) use recover::{Alternative, RuledOut};
-pub(crate) use settings::ControlSettings;
+pub(crate) use settings::{ControlSettings, SizingSettings};
 pub(crate) use state::State;
 pub(crate) use step::{REPORTS_IN_A_STEP, Resize, ResizeError, Resized, step};
 pub(crate) use tasks::DirectPhase;

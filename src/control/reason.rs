@@ -122,6 +122,8 @@ pub(super) enum Failure {
     NoRetriesLeft { shortfall: Shortfall, allowed: u32 },
     #[error("{0}, and the permitted node types and sizes allow little more")]
     NothingLarger(Shortfall),
+    #[error("{0}, and is marked as a task that must not be restarted")]
+    NotRestarted(String),
     #[error("lost its node {0} times, so it may be what brings them down")]
     NodesLost(u32),
     #[error("could not get its {size} volume: {error}")]

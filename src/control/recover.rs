@@ -102,7 +102,7 @@ impl State {
     }
 
     pub(crate) fn ruled_out_by(&mut self, change: &mut Alternative) -> Option<RuledOut> {
-        let queues = self.tasks.queues().filter(|(_, it)| change.why_never(&it.request).is_some());
+        let queues = self.tasks.queues().filter(|(_, it)| change.why_never(&it.asked).is_some());
         let suspects: Vec<_> = queues.flat_map(|(_, queue)| queue.positions()).collect();
         let mut ruled_out = None;
         for (_, task) in suspects {
@@ -139,6 +139,9 @@ fn build(
     let settings_digest = FxBuildHasher.hash_one(format!("{catalog:?}{:?}", planner.policy()));
     let fleet_settings = FleetSettings::new(&planner, catalog, &settings);
     effects.set_timer(effects.now(), Timer::List);
+    if settings.sizing.moves_stragglers {
+        effects.set_timer(effects.now(), Timer::Stragglers);
+    }
     if settings.lists_quotas {
         effects.set_timer(effects.now(), Timer::ListQuotas);
     }

@@ -16,8 +16,7 @@ pub(crate) struct ControlSettings {
     pub retries: u32,
     /// `task.stall_notice`: a running task that does no work for this long is reported.
     pub stall_notice: Option<Duration>,
-    /// `sizing.enabled`: tasks reserve what their kinds use, and not all that they ask for.
-    pub is_sizing: bool,
+    pub sizing: SizingSettings,
     pub growth: GrowthSettings,
     /// Where nodes can be launched, the preferred first. With none, the cloud chooses.
     pub zones: Vec<String>,
@@ -29,6 +28,17 @@ pub(crate) struct ControlSettings {
     pub lists_quotas: bool,
 }
 
+/// What `sizing.enabled` turns on. By default none of it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SizingSettings {
+    /// Tasks reserve what their kinds use, and not all that they ask for.
+    pub lowers: bool,
+    /// Tasks start with more memory than they ask for, once their kind has needed more.
+    pub raises: bool,
+    /// A straggler starts again on a node of its own size, rather than keep a large one alive.
+    pub moves_stragglers: bool,
+}
+
 impl Default for ControlSettings {
     fn default() -> Self {
         Self {
@@ -37,7 +47,7 @@ impl Default for ControlSettings {
             placement_deadline: Duration::from_mins(2),
             retries: 2,
             stall_notice: Some(Duration::from_mins(30)),
-            is_sizing: false,
+            sizing: SizingSettings::default(),
             growth: GrowthSettings::default(),
             zones: Vec::new(),
             is_dry_run: false,

@@ -40,6 +40,7 @@ pub(crate) enum EventKind {
     LaunchFailed,
     DeleteFailed,
     CapacityLearned,
+    MemoryLearned,
     OrphanDeleted,
     TaskWaiting,
     TaskUnfit,

@@ -76,7 +76,7 @@ pub(crate) struct AttemptSummary {
 }
 
 /// Why an attempt was ended so that its task could start again elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Preemption {
     /// Its node ran short of memory while it was above its reservation.

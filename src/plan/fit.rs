@@ -13,6 +13,8 @@ use crate::{
 const MAX_BATCH_SLOTS: u64 = 256;
 /// The most attachment slots that are kept free for growth.
 const GROWTH_ATTACHMENTS: u64 = 4;
+/// A task takes at least this part of its headroom, because its neighbours may bring none.
+const LEAST_HEADROOM_PART: f64 = 0.25;
 
 /// An amount of everything that tasks use up on a node: what it has free, or what a task takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -100,6 +102,22 @@ pub(crate) fn own_batch_slots(node_type: &NodeType) -> u64 {
     (node_type.cpus.get() / 1000).clamp(1, MAX_BATCH_SLOTS)
 }
 
+/// The memory that a task takes of a node that has `whole`: its own, and a part of its headroom.
+///
+/// Tasks seldom all peak high at once, so `n` like tasks need only √n times the headroom of one.
+/// Each takes its part of that for as many as would fill the node. A task that could not have all
+/// of its headroom on the empty node takes more than there is.
+pub(crate) fn pooled_memory(request: &Request, whole: Bytes) -> Bytes {
+    let Request { memory, headroom, .. } = *request;
+    if headroom == Bytes::ZERO || memory + headroom >= whole {
+        return memory + headroom;
+    }
+    let [own, extra] = [memory, headroom].map(|it| it.get() as f64 / whole.get() as f64);
+    let part = ((extra + (extra * extra + 4.0 * own).sqrt()) / 2.0).max(LEAST_HEADROOM_PART);
+    let pooled = memory + Bytes::new((headroom.get() as f64 * part) as u64);
+    pooled.round_up_to(Bytes::mib(1)).min(memory + headroom)
+}
+
 impl Planner {
     /// What `request` would take of `free` room on a node of `offer`, if it fits.
     ///
@@ -117,11 +135,11 @@ impl Planner {
         if cpus > free.cpus || request.memory > free.memory || gpus > free.gpus {
             return None;
         }
-        let slots = self.slots_for(offer, request);
-        if slots > free.slots {
+        let (memory, slots) = (pooled_memory(request, offer.usable.memory), self.slots_for(offer, request));
+        if memory > free.memory || slots > free.slots {
             return None;
         }
-        let takes = Room { cpus, memory: request.memory, gpus, slots, ..Room::default() };
+        let takes = Room { cpus, memory, gpus, slots, ..Room::default() };
         let can_have_own = request.direct.is_none();
         let wants_own = can_have_own
             && disk == NodeDisk::Sized

@@ -20,7 +20,7 @@ pub use policy::{NodeCount, OptIn, Policy, PolicyError, Prefer, Selector};
 pub use result::{Nodes, Placed, Plan, Unplaced};
 
 pub(crate) use allowance::{Allowance, FamilyLimit, Limit};
-pub(crate) use fit::{Allocation, NodeDisk, Room, own_batch_slots};
+pub(crate) use fit::{Allocation, NodeDisk, Room, own_batch_slots, pooled_memory};
 pub(crate) use offer::{Barrier, Offer, OfferId, types_matching};
 pub(crate) use pack::{Packing, Vacancy};
 pub(crate) use planner::Planner;

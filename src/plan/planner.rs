@@ -61,6 +61,8 @@ pub(super) struct Terms<'a> {
     arch: Option<Arch>,
     spot: Option<bool>,
     direct: Option<&'a Direct>,
+    /// Admission ignores this, but tasks that differ in it have no meaningful mean.
+    headroom: Bytes,
 }
 
 impl Planner {
@@ -175,6 +177,7 @@ impl Planner {
             arch: request.arch,
             spot: request.spot,
             direct: request.direct.as_deref(),
+            headroom: request.headroom,
         }
     }
 

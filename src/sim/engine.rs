@@ -78,7 +78,7 @@ impl<'a> Engine<'a> {
     pub(super) fn join(&mut self, launch: &Launch, node_type: &'a NodeType, network: &mut Network) {
         let (node, id) = (launch.node, launch.scratch.map(|spec| spec.id));
         let backing = launch.scratch.map(|spec| spec.backing);
-        self.nodes.insert(node, Node::new(self.scenario, node_type));
+        self.nodes.insert(node, Node::new(self.scenario, launch, node_type));
         self.add_scratch((node, id), backing, true);
         network.report(Fact::Joined { node, usable: self.scenario.actual(node_type) });
     }
@@ -111,12 +111,47 @@ impl<'a> Engine<'a> {
             scratch.add(process, now);
             self.settle(place, network);
         }
+        if start.reserved.is_some() {
+            self.measure(attempt, network);
+            self.nodes.entry(node).and_modify(|node| node.watch_memory(network));
+        }
+    }
+
+    /// Reports a running attempt's use if that is due. A silent agent's reports are lost.
+    pub(super) fn measure(&mut self, attempt: Attempt, network: &mut Network) {
+        let Some(place) = self.record(attempt).map(|record| record.place) else { return };
+        let measured = self.scratch(place).and_then(|it| it.measure(attempt, network.now()));
+        let Some((report, delay)) = measured else { return };
+        if let Some(measured) = report.filter(|_| network.silences.since(place.0).is_none()) {
+            network.report(Fact::Measured { attempt, measured });
+        }
+        network.schedule(delay, SimEvent::Measure(attempt));
+    }
+
+    pub(super) fn check_memory(&mut self, id: NodeId, network: &mut Network) {
+        let now = network.now();
+        if !self.nodes.get_mut(&id).is_some_and(|node| node.take_memory_check(now)) {
+            return;
+        }
+        while let Some(attempt) = self.nodes[&id].to_preempt(now) {
+            self.end(attempt, &Outcome::Preempted, network);
+        }
+        self.nodes.entry(id).and_modify(|node| node.watch_memory(network));
+    }
+
+    #[cfg(test)]
+    pub(super) fn memory_used(&self, node: NodeId, now: Duration) -> Option<crate::units::Bytes> {
+        self.nodes.get(&node).map(|node| node.memory_used(now).bytes())
     }
 
     pub(super) fn cancel(&mut self, attempt: Attempt, network: &mut Network) {
+        self.end(attempt, &Outcome::Canceled, network);
+    }
+
+    fn end(&mut self, attempt: Attempt, outcome: &Outcome, network: &mut Network) {
         let Some(place) = self.record(attempt).map(|record| record.place) else { return };
         let Some(scratch) = self.scratch(place) else { return };
-        let ended = scratch.cancel(attempt, network.now());
+        let ended = scratch.end(attempt, outcome, network.now());
         self.report_ends(ended, network);
         self.settle(place, network);
     }
@@ -208,14 +243,14 @@ impl<'a> Engine<'a> {
     fn process(&self, start: &Start, node_type: &NodeType, network: &Network) -> Process {
         let (task, injector) = (start.attempt.task, &network.injector);
         let row = self.scenario.tasks.row(task);
-        let process =
-            Process::new(start, self.scenario.work(row, node_type), row.details.disk_used);
-        let is_killed = injector.always_occurs(injector.faults().outgrows_memory, task)
+        let work = self.scenario.work(row, node_type);
+        let process = Process::new(start, work, row.details.disk_used, network.now());
+        let outgrows = injector.always_occurs(injector.faults().outgrows_memory, task)
             && start.request.memory * 2 < row.task.request.memory * 3;
-        if is_killed {
-            process.failing_halfway(Outcome::OutOfMemory { status: 137, cause: None })
-        } else {
-            process
+        let at_limit = process.reaches_limit_at().filter(|_| !self.nodes[&start.node].has_swap);
+        match at_limit.or(outgrows.then_some(0.5)) {
+            Some(done) => process.killed_at(done),
+            None => process,
         }
     }
 

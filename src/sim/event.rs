@@ -43,6 +43,10 @@ pub(super) enum SimEvent {
         place: Place,
         version: u64,
     },
+    /// A report of the attempt's use may be due.
+    Measure(Attempt),
+    /// The node's tasks may now need more memory than it has.
+    MemoryCheck(NodeId),
     /// The agent looks at a scratch.
     Look(Place),
 }

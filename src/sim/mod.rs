@@ -7,6 +7,7 @@ mod engine;
 mod event;
 mod faults;
 mod host;
+mod memory;
 mod network;
 mod node;
 mod process;
@@ -139,9 +140,11 @@ impl<'a> Run<'a> {
     fn new(scenario: &'a Scenario, ledger: Ledger) -> Result<Self, SimulationError> {
         let Scenario { catalog, policy, settings, .. } = scenario;
         let mut world = World::new(scenario);
+        let mut state = State::recover(catalog, policy, settings.clone(), ledger, Duration::ZERO)?;
+        state.import(scenario.history.clone());
         Ok(Self {
             scenario,
-            state: State::recover(catalog, policy, settings.clone(), ledger, Duration::ZERO)?,
+            state,
             stored: BTreeMap::new(),
             host: Host::new(&mut world.network.injector),
             world,

@@ -74,7 +74,7 @@ impl Network {
     pub(super) fn report(&mut self, fact: Fact) {
         let now = self.now();
         let may_repeat =
-            matches!(fact, Fact::Started(_) | Fact::Ended { .. } | Fact::Joined { .. });
+            matches!(fact, Fact::Started(_) | Fact::Ended { .. } | Fact::Measured { .. } | Fact::Joined { .. });
         if may_repeat && self.injector.occurs(|faults| faults.repeated_report, now) {
             let delay = self.injector.up_to(LATEST_REPEAT, now);
             self.schedule(delay, SimEvent::Report(fact.clone()));

@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use super::{
+    memory::Memory,
     sharing::{Bottleneck, Demand, Pace},
     work::Work,
 };
 use crate::{
-    growth::ScratchUser,
+    growth::{MemoryUser, ScratchUser},
     model::{Attempt, Measurements, Outcome, Start},
     report::Delays,
-    task::TimeLimit,
+    task::{ReportSchedule, TimeLimit},
     units::Bytes,
 };
+
+/// An agent reads a task's use no more often than this.
+const LEAST_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Process {
@@ -23,6 +27,11 @@ pub(super) struct Process {
     pub writes: Option<Bytes>,
     pub pace: Pace,
     pub is_frozen: bool,
+    /// The memory that the attempt may use, and what is reserved of it under right-sizing.
+    limit: Bytes,
+    reserved: Option<Bytes>,
+    reports: ReportSchedule,
+    started_at: Duration,
     work: Work,
     /// In nanoseconds at the full pace. A slow pace advances it by fractions of one.
     work_left: f64,
@@ -47,13 +56,20 @@ pub(super) struct Ended {
 }
 
 impl Process {
-    pub(super) fn new(start: &Start, work: Work, writes: Option<Bytes>) -> Self {
+    pub(super) fn new(start: &Start, mut work: Work, writes: Option<Bytes>, now: Duration) -> Self {
+        if let Some(reserved) = start.reserved {
+            work.demand.cpu_weight = reserved.cpus.as_cpus();
+        }
         Self {
             attempt: start.attempt,
             asked: start.request.disk,
             writes,
             pace: Pace::FULL,
             is_frozen: false,
+            limit: start.request.memory,
+            reserved: start.reserved.map(|reserved| reserved.memory),
+            reports: ReportSchedule::default(),
+            started_at: now,
             work,
             work_left: work.time.as_nanos() as f64,
             stops_at: 0.0,
@@ -64,9 +80,52 @@ impl Process {
         }
     }
 
-    /// The same attempt, which ends with `outcome` when half of its work is done.
-    pub(super) fn failing_halfway(self, outcome: Outcome) -> Self {
-        Self { stops_at: (self.work_left / 2.0).floor(), outcome, ..self }
+    /// The share of its work that is done when its memory reaches its limit, if it would pass that.
+    pub(super) fn reaches_limit_at(&self) -> Option<f64> {
+        let (limit, peak) = (self.limit.get() as f64, self.work.peak_memory.get() as f64);
+        (peak > limit).then(|| limit / peak / 2.0)
+    }
+
+    /// The same attempt, which is killed for lack of memory when this share of its work is done.
+    pub(super) fn killed_at(self, done: f64) -> Self {
+        let outcome = Outcome::OutOfMemory { status: 137, cause: None };
+        Self { stops_at: (self.work_left * (1.0 - done)).floor(), outcome, ..self }
+    }
+
+    /// The share of its work that is done once it has run for `elapsed` more.
+    fn done_after(&self, elapsed: Duration) -> f64 {
+        let progress = if self.is_frozen { 0.0 } else { elapsed.as_nanos() as f64 * self.pace.rate };
+        let left = (self.work_left - progress).max(self.stops_at);
+        1.0 - left / (self.work.time.as_nanos() as f64).max(1.0)
+    }
+
+    /// What it holds of its node's memory after `elapsed` more.
+    pub(super) fn memory_after(&self, elapsed: Duration) -> Memory {
+        Memory::of(self.work.peak_memory, self.work.time, self.done_after(elapsed)).within(self.limit)
+    }
+
+    /// `elapsed` is the time up to `now` that has not been counted.
+    pub(super) fn as_memory_user(&self, elapsed: Duration, now: Duration) -> MemoryUser {
+        MemoryUser {
+            attempt: self.attempt,
+            age: now - self.started_at,
+            used: self.memory_after(elapsed).bytes(),
+            reserved: self.reserved.unwrap_or(self.limit),
+            limit: self.limit,
+        }
+    }
+
+    /// What its agent reports now, if anything is due, and the time until anything next can be.
+    pub(super) fn measure(&mut self, elapsed: Duration, now: Duration) -> (Option<Measurements>, Duration) {
+        let (age, memory) = (now - self.started_at, self.memory_after(elapsed));
+        let report = self.reports.is_due(age, memory.bytes(), self.reserved).then(|| {
+            self.reports.note_report(age, memory.bytes());
+            let held_for = self.held_for + if self.is_frozen { elapsed } else { Duration::ZERO };
+            Measurements { ran_for: Some(age), held_for, ..self.work.counted(self.done_after(elapsed)) }
+        });
+        let by_age = self.reports.next_age() - age;
+        let by_memory = self.reserved.and_then(|it| memory.time_to_pass(self.reports.next_peak(it)));
+        (report, by_memory.map_or(by_age, |time| time.max(LEAST_REPORT_INTERVAL).min(by_age)))
     }
 
     pub(super) fn demand(&self) -> Demand {
@@ -128,7 +187,7 @@ impl Process {
     }
 
     pub(super) fn end(self, outcome: Outcome) -> Ended {
-        let done = 1.0 - self.work_left / (self.work.time.as_nanos() as f64).max(1.0);
+        let done = self.done_after(Duration::ZERO);
         Ended {
             attempt: self.attempt,
             outcome,

@@ -6,7 +6,7 @@ use super::{faults::Faults, work::Work};
 use crate::{
     catalog::{Catalog, NodeType},
     control::ControlSettings,
-    model::Usable,
+    model::{Observation, Usable},
     plan::Policy,
     units::{Bytes, Speed},
     workload::{Numbered, Row},
@@ -22,6 +22,8 @@ pub(crate) struct Scenario {
     pub policy: Policy,
     pub settings: ControlSettings,
     pub tasks: Numbered,
+    /// Earlier runs, which the step learns from first.
+    pub history: Vec<Observation>,
     /// The speed of the machine on which the tasks' durations were measured.
     pub measured_on: Speed,
     /// From launch to ready.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     catalog::{NodeType, VolumeType},
     growth::{Effect, Reading, ScratchWatcher, time_to_write},
-    model::{Attempt, Backing, Outcome, Space, Supply, VolumeSpec},
+    model::{Attempt, Backing, Measurements, Outcome, Space, Supply, VolumeSpec},
     units::Bytes,
 };
 
@@ -120,8 +120,19 @@ impl<'a> Scratch<'a> {
         }
     }
 
-    pub(super) fn cancel(&mut self, attempt: Attempt, now: Duration) -> Vec<Ended> {
-        self.remove(now, |process| process.attempt == attempt, |_, _| Outcome::Canceled)
+    /// Each process, with the time up to `now` that has not been counted for it.
+    pub(super) fn processes(&self, now: Duration) -> impl Iterator<Item = (&Process, Duration)> {
+        self.processes.iter().map(move |process| (process, now - self.counted_to))
+    }
+
+    /// As [`Process::measure`], if the attempt is still here.
+    pub(super) fn measure(&mut self, attempt: Attempt, now: Duration) -> Option<(Option<Measurements>, Duration)> {
+        let process = self.processes.iter_mut().find(|process| process.attempt == attempt)?;
+        Some(process.measure(now - self.counted_to, now))
+    }
+
+    pub(super) fn end(&mut self, attempt: Attempt, outcome: &Outcome, now: Duration) -> Vec<Ended> {
+        self.remove(now, |process| process.attempt == attempt, |_, _| outcome.clone())
     }
 
     pub(super) fn take_finished(&mut self, now: Duration) -> Vec<Ended> {

@@ -1,7 +1,7 @@
 //! How tasks share a node's cpus and disks when together they want more than there is.
 //!
 //! The shares are max-min fair: a task that wants less than its share gets all that it wants. Cpus
-//! go by the tasks' requests, as a cgroup's weights do, and a disk in equal parts.
+//! go by the tasks' reservations, as a cgroup's weights do, and a disk in equal parts.
 
 use std::iter::Sum;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::sharing::Demand;
+use super::{memory::Memory, sharing::Demand};
 use crate::{
     model::Measurements,
     units::Bytes,
@@ -19,6 +19,7 @@ const LEAST_TIME_FOR_IO: Duration = Duration::from_millis(1);
 pub(super) struct Work {
     pub time: Duration,
     pub demand: Demand,
+    pub peak_memory: Bytes,
     used: Use,
 }
 
@@ -42,7 +43,8 @@ impl Work {
             cpu_weight: asked.as_cpus(),
             bytes_per_second: bytes.get() as f64 / time.max(LEAST_TIME_FOR_IO).as_secs_f64(),
         };
-        Self { time, demand, used }
+        let peak_memory = used.memory.unwrap_or(row.task.request.memory);
+        Self { time, demand, peak_memory, used }
     }
 
     /// What an agent has counted once the share `done` of the work is done.
@@ -50,6 +52,7 @@ impl Work {
         let part = |all: Bytes| Bytes::new((all.get() as f64 * done).round() as u64);
         Measurements {
             cpu_time: Some(self.time.mul_f64(self.demand.cpus * done)),
+            peak_memory: Some(Memory::of(self.peak_memory, self.time, done).bytes()),
             bytes_read: self.used.bytes_read.map(part),
             bytes_written: self.used.bytes_written.map(part),
             ..Measurements::default()

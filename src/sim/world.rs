@@ -101,6 +101,8 @@ impl<'a> World<'a> {
             SimEvent::TaskEnd { place, version } => {
                 self.engine.task_due(place, version, &mut self.network);
             }
+            SimEvent::Measure(attempt) => self.engine.measure(attempt, &mut self.network),
+            SimEvent::MemoryCheck(node) => self.engine.check_memory(node, &mut self.network),
             SimEvent::Look(place) => self.engine.look(place, &mut self.network),
         }
     }

@@ -55,6 +55,10 @@ pub struct Request {
     /// The task has effects that must not be repeated, so it is never started a second time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) forbids_restart: bool,
+    /// What the task may need beyond `memory`, if that is only its expected peak. A node's tasks
+    /// pool their headroom. Only right-sizing sets this, on a request that it never stores.
+    #[serde(skip)]
+    pub(crate) headroom: Bytes,
 }
 
 impl Request {
@@ -73,6 +77,7 @@ impl Request {
             direct: None,
             time_limit: None,
             forbids_restart: false,
+            headroom: Bytes::ZERO,
         }
     }
 

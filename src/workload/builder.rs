@@ -156,6 +156,7 @@ impl<'a> Builder<'a> {
         let gpu_model = model.filter(|model| gpus > Gpus::ZERO && !is_any(model));
         let request = Request {
             direct: None,
+            headroom: Bytes::ZERO,
             cpus: entry.cpus.unwrap_or(default.cpus),
             memory: entry.memory.unwrap_or(default.memory),
             disk: entry.disk.unwrap_or(default.disk),

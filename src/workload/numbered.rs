@@ -1,15 +1,18 @@
 //! A workload's tasks one by one, each with an id, without making a copy of each.
 
-use std::ops::Range;
+use std::{iter::repeat_n, ops::Range, time::Duration};
 
-use super::{Workload, details::Details};
+use super::{Workload, details::{Details, Use}};
 use crate::{
-    model::{Submission, TaskId},
+    model::{Observation, Submission, TaskId},
     task::Task,
+    units::Speed,
 };
 
 /// Every task is remembered, with its attempts, until the summary.
 const MAX_TASKS: u64 = 10_000_000;
+/// More copies of one row would teach the history nothing new.
+const OBSERVATIONS_OF_A_ROW: u64 = 32;
 
 /// Ids count from 1, through each row in turn.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +52,21 @@ impl Numbered {
         &self.rows
     }
 
+    /// Whether any task has a figure of the cpus or the memory that it used.
+    pub(crate) fn has_figures_of_use(&self) -> bool {
+        self.rows.iter().any(|Row { details: Details { used, .. }, .. }| {
+            used.cpus.is_some() || used.memory.is_some()
+        })
+    }
+
+    /// The tasks that have a duration, as measured on a machine of this `speed`.
+    pub(crate) fn observations(&self, speed: Speed) -> impl Iterator<Item = Observation> {
+        self.rows.iter().flat_map(move |row| {
+            let times = row.task.count.min(OBSERVATIONS_OF_A_ROW) as usize;
+            row.observation(speed).into_iter().flat_map(move |it| repeat_n(it, times))
+        })
+    }
+
     pub(crate) fn forbid_spot(&mut self) {
         self.rows.iter_mut().for_each(|row| row.task.request.spot = Some(false));
     }
@@ -79,6 +97,24 @@ impl Row {
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = TaskId> {
         self.ids.clone().map(TaskId)
+    }
+
+    fn observation(&self, speed: Speed) -> Option<Observation> {
+        let Details { kind, duration, used, disk_used, .. } = &self.details;
+        let Use { cpus, memory, bytes_read, bytes_written } = *used;
+        let computing = cpus.map_or(1.0, |cpus| cpus.as_cpus().min(1.0));
+        let seconds = (*duration)?.as_secs_f64() * (1.0 - computing + computing * speed.as_f64());
+        Some(Observation {
+            kind: kind.clone(),
+            cpus: self.task.request.cpus,
+            memory: self.task.request.memory,
+            duration: Duration::try_from_secs_f64(seconds).ok()?,
+            cpus_used: cpus,
+            memory_used: memory,
+            disk_used: *disk_used,
+            bytes_read,
+            bytes_written,
+        })
     }
 
     pub(crate) fn submissions(&self) -> impl Iterator<Item = Submission> {

@@ -166,6 +166,15 @@ impl Fleet {
         });
     }
 
+    /// A task that took `before` of the node now takes `after`, which must fit.
+    pub(in crate::control) fn change_takes(&mut self, id: NodeId, before: &Room, after: &Room) {
+        self.records.nodes.edit(id, |node| node.free = node.free.plus(before).less(after, 1));
+        self.index.update(id, self.records.nodes.get(&id).map(Box::as_ref));
+        if !after.holds(before, 1) {
+            self.freed.insert(id);
+        }
+    }
+
     /// Frees a task's room and deletes its own scratch. Says whether the node is on record.
     pub(in crate::control) fn remove_task(
         &mut self,

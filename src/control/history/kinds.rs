@@ -1,18 +1,21 @@
 //! What is learned by kind of task: run time at speed 1, use of cpu and disk, and peak scratch.
+//! Each kind also holds its use of cpus and memory by size of request.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::{BTreeMap, BTreeSet}, time::Duration};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
     run_time::{RunTime, Sample},
+    size::Reading,
+    sizes::Sizes,
     usage::{Conditions, Usage},
 };
 use crate::{
     control::{
         entry::{Entry, RecordKind},
-        keys::KindId,
+        keys::{Class, KindId},
         tracked::ChangedKeys,
     },
     model::{Measurements, TaskId},
@@ -24,11 +27,17 @@ use crate::{
 const SAMPLED_AGES: usize = 16;
 /// Fewer peaks than this say too little about the next task.
 const PEAKS_NEEDED: u32 = 3;
+/// Beyond this many kinds, the least recently used are forgotten.
+pub(super) const MOST_KINDS: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub(in crate::control) struct Kinds {
     ids: FxHashMap<Kind, KindId>,
     records: Vec<KindRecord>,
+    /// The ids of forgotten kinds, which are used again.
+    vacant: BTreeSet<KindId>,
+    /// Kinds are not counted for eviction again until there are more than this.
+    evict_above: usize,
     changed: ChangedKeys<KindId>,
 }
 
@@ -51,12 +60,19 @@ pub(in crate::control) struct KindRecord {
     run_time: RefCell<Option<(Box<RunTime>, Duration)>>,
     peaks: u32,
     highest_peak: Bytes,
+    #[serde(default)]
+    sizes: Sizes,
+    /// When a task of the kind last completed or was imported.
+    #[serde(default)]
+    used_at: Duration,
 }
 
 impl Kinds {
     /// Kinds may be restored in any order.
     pub(in crate::control) fn restore(&mut self, kind: KindId, record: KindRecord) {
         self.ids.insert(record.name.clone(), kind);
+        self.vacant.extend((self.records.len()..kind.0).map(KindId));
+        self.vacant.remove(&kind);
         self.records.resize_with(self.records.len().max(kind.0 + 1), KindRecord::default);
         self.records[kind.0] = record;
     }
@@ -67,16 +83,93 @@ impl Kinds {
 
     pub(super) fn take_entries(&mut self, entries: &mut Vec<Entry>) {
         let changed = self.changed.take().into_iter();
-        entries.extend(changed.map(|id| Entry::new(RecordKind::Kind, id, self.records.get(id.0))));
+        entries.extend(changed.map(|id| { let record = self.records.get(id.0).filter(|_| !self.vacant.contains(&id)); Entry::new(RecordKind::Kind, id, record) }));
     }
 
     pub(super) fn id(&mut self, kind: Kind) -> KindId {
         *self.ids.entry(kind).or_insert_with_key(|name| {
-            let id = KindId(self.records.len());
-            self.records.push(KindRecord { name: name.clone(), ..KindRecord::default() });
+            let id = self.vacant.pop_first().unwrap_or(KindId(self.records.len()));
+            self.records.resize_with(self.records.len().max(id.0 + 1), KindRecord::default);
+            self.records[id.0].name = name.clone();
             self.changed.note(id);
             id
         })
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<KindId> {
+        self.ids.get(name).copied()
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = KindId> {
+        self.ids.values().copied()
+    }
+
+    pub(super) fn is_overfull(&self) -> bool {
+        self.ids.len() > MOST_KINDS.max(self.evict_above)
+    }
+
+    /// Forgets the least recently used kinds that are not `in_use`, until a tenth of the room is free.
+    pub(super) fn evict(&mut self, in_use: &FxHashSet<KindId>) {
+        let mut unused: Vec<KindId> = self.ids().filter(|id| !in_use.contains(id)).collect();
+        unused.sort_unstable_by_key(|&id| (self.records[id.0].used_at, id));
+        let excess = self.ids.len().saturating_sub(MOST_KINDS * 9 / 10);
+        unused.into_iter().take(excess).for_each(|id| self.remove(id));
+        self.evict_above = self.ids.len() * 11 / 10;
+    }
+
+    /// No task may have this kind.
+    pub(super) fn remove(&mut self, kind: KindId) {
+        self.ids.remove(&std::mem::take(&mut self.records[kind.0]).name);
+        self.vacant.insert(kind);
+        self.changed.note(kind);
+    }
+
+    /// Forgets all that completed tasks have taught, and keeps track of the running ones.
+    pub(super) fn reset(&mut self, kind: KindId) {
+        let KindRecord { name, running, mut sizes, .. } = std::mem::take(&mut self.records[kind.0]);
+        for size in sizes.iter_mut() {
+            size.forget_completed();
+            size.forget_raise();
+        }
+        self.records[kind.0] = KindRecord { name, running, sizes, ..KindRecord::default() };
+        self.changed.note(kind);
+    }
+
+    pub(super) fn has_completions(&self, kind: KindId) -> bool {
+        self.records[kind.0].completions > 0
+    }
+
+    pub(super) fn sizes(&self, kind: KindId) -> &Sizes {
+        &self.records[kind.0].sizes
+    }
+
+    /// For what running tasks show, which is not stored.
+    pub(super) fn sizes_mut(&mut self, kind: KindId) -> &mut Sizes {
+        &mut self.records[kind.0].sizes
+    }
+
+    /// Drops a class's evidence if a task that `started` then has shown it to be from far smaller
+    /// inputs. The kind's run times go too, unless other sizes have taught them.
+    pub(super) fn check_against(&mut self, class: Class, reading: Reading, started: Duration) {
+        let record = &mut self.records[class.kind.0];
+        if record.sizes.get(class).is_some_and(|it| it.is_contradicted_by(class, reading, started)) {
+            record.sizes.touch(class).forget_completed();
+            if record.sizes.iter().all(|size| size.tasks() == 0) {
+                (record.ended, record.completions) = (Sample::default(), 0);
+                (record.usage, record.longest_lost) = (Usage::default(), 0.0);
+                record.run_time.take();
+            }
+            self.changed.note(class.kind);
+        }
+    }
+
+    pub(super) fn straggler_after(&self, kind: KindId) -> Option<f64> {
+        self.records[kind.0].ended.straggler_after()
+    }
+
+    /// The mean run time at speed 1 of the tasks that completed.
+    pub(super) fn mean_seconds(&self, kind: KindId) -> f64 {
+        RunTime::fit(self.records[kind.0].ended, &[], 1.0).whole.mean()
     }
 
     pub(super) fn name(&self, kind: KindId) -> Kind {
@@ -114,11 +207,13 @@ impl Kinds {
         ran_for: Duration,
         measured: &Measurements,
         conditions: Conditions,
+        now: Duration,
     ) {
         self.changed.note(kind);
         let record = &mut self.records[kind.0];
+        record.used_at = now;
         record.ended.record(record.usage.record(ran_for, measured, conditions));
-        record.completions += 1;
+        record.completions = record.completions.saturating_add(1);
         // Each of the first few changes the estimate a lot. Later ones can wait for the next refit.
         if record.completions < 8 || record.completions.is_power_of_two() {
             record.run_time.take();

@@ -2,22 +2,30 @@
 //! often nodes are wanted and spot nodes taken back.
 
 mod capacities;
+mod classes;
 mod interruptions;
 mod kinds;
+mod moments;
 mod rate;
 mod run_time;
+mod size;
+mod sizes;
 #[cfg(test)]
 mod tests;
 mod usage;
 
 pub(super) use capacities::{Capacities, smaller};
+pub(super) use classes::Completion;
+pub(super) use run_time::RunTime;
+pub(super) use size::Reading;
+pub(super) use sizes::Estimate;
 pub(super) use usage::{Conditions, Usage};
 
 use std::{mem::take, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use self::{interruptions::Interruptions, kinds::Kinds, rate::Rate, run_time::RunTime};
+use self::{interruptions::Interruptions, kinds::Kinds, rate::Rate};
 use super::{entry::Entry, keys::KindId};
 use crate::{
     model::{Measurements, Overhead, TaskId, Usable},
@@ -28,6 +36,11 @@ use crate::{
 
 /// The boot time that is assumed until a node has been seen to boot.
 const USUAL_BOOT_TIME: Duration = Duration::from_secs(60);
+
+pub(super) fn knob(name: &'static str, default: f64) -> f64 {
+    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
+    KNOBS.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
+}
 
 /// The part of the history that is stored.
 #[derive(Debug, Default)]
@@ -143,7 +156,7 @@ impl History {
             self.interruptions.stopped(conditions.spot_share, ending == Ending::Lost, now);
         }
         match ending {
-            Ending::Completed => self.note_completion(kind, ran_for, measured, conditions),
+            Ending::Completed => self.note_completion(kind, ran_for, measured, conditions, now),
             Ending::Lost => self.records.kinds.lost(kind, ran_for, conditions),
             Ending::Other => {}
         }
@@ -155,8 +168,14 @@ impl History {
         ran_for: Duration,
         measured: &Measurements,
         conditions: Conditions,
+        now: Duration,
     ) {
-        self.records.kinds.completed(kind, ran_for, measured, conditions);
+        self.records.kinds.completed(kind, ran_for, measured, conditions, now);
+    }
+
+    /// The seconds at speed 1 after which a task has far outlived its kind, if that is known.
+    pub(super) fn straggler_after(&self, kind: KindId) -> Option<f64> {
+        self.records.kinds.straggler_after(kind)
     }
 
     pub(super) fn usage(&self, kind: KindId) -> &Usage {

@@ -19,6 +19,10 @@ const MEMORY: f64 = 200.0;
 /// A logistic distribution's scale for each unit of standard deviation: √3 / π.
 const SCALE_PER_SPREAD: f64 = 0.551;
 const FITTING_ROUNDS: usize = 4;
+/// A straggler has run this many times as long as all but one in forty of its kind.
+const STRAGGLER_FACTOR: f64 = 2.0;
+/// Fewer run times than this say too little about what is usual.
+const ENDS_NEEDED: f64 = 5.0;
 
 /// Weighted sums of log run times.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -40,6 +44,12 @@ impl Sample {
         self.count += weight;
         self.sum += weight * log;
         self.squares += weight * (log * log + variance);
+    }
+
+    /// The seconds after which a task has far outlived those that ended, if enough have.
+    pub(super) fn straggler_after(&self) -> Option<f64> {
+        let (mean, spread) = (self.count >= ENDS_NEEDED).then(|| self.mean_and_spread())?;
+        Some(STRAGGLER_FACTOR * (mean + 2.0 * spread).exp())
     }
 
     fn mean_and_spread(&self) -> (f64, f64) {
@@ -91,6 +101,12 @@ impl RunTime {
         let total_spread = spread.hypot(uncertainty).min(SPREAD_AMONG_KINDS);
         let run_time = Self { log_median, spread, total_spread, whole: Distribution::certain(0.0) };
         Self { whole: run_time.remaining(0.0), ..run_time }
+    }
+
+    /// That of a task of this kind that is known to be a straggler: long, and unlike any other's.
+    pub(in crate::control) fn of_straggler(&self) -> Self {
+        let log_median = (self.log_median + 2.0 * self.spread).max(PRIOR_MEDIAN_SECONDS.ln());
+        Self::new(log_median, SPREAD_AMONG_KINDS, 0.0)
     }
 
     /// What is left of a task that has run for `age` seconds.

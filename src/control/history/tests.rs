@@ -36,7 +36,7 @@ fn a_disk_is_learned_from_three_peaks_and_is_never_less_than_the_default() {
     let kind = history.kind_id("align".into());
     let learned = [10, 30, 20].map(|peak| {
         let measured = Measurements { peak_scratch: Some(Bytes::gib(peak)), ..Default::default() };
-        history.note_completion(kind, secs(60), &measured, Default::default());
+        history.note_completion(kind, secs(60), &measured, Default::default(), secs(0));
         history.learned_disk(kind, Bytes::gib(5), 0.5)
     });
     assert_eq!(learned, [None, None, Some(Bytes::gib(61))]);
@@ -48,7 +48,7 @@ fn a_first_completion_replaces_the_cached_run_time_at_once() {
     let mut history = History::default();
     let kind = history.kind_id("align".into());
     assert!(history.run_time(kind, secs(0)).whole.mean() > 3600.0);
-    history.note_completion(kind, secs(10), &Default::default(), Default::default());
+    history.note_completion(kind, secs(10), &Default::default(), Default::default(), secs(0));
     assert!(history.run_time(kind, secs(0)).whole.mean() < 20.0);
 }
 

@@ -163,7 +163,7 @@ impl Candidate {
         quote: Quote,
         is_due: bool,
     ) -> Self {
-        let one = state.history.run_time(queue.kind, state.now()).whole;
+        let one = pace::run_time(state, queue).whole;
         let busy = (1..size).fold(one, |longest, _| longest.max(&one));
         let cost = expected_cost(state, &quote, &[pace::group(state, queue, size)], &busy);
         Self { parts: vec![(id, size)], quote, busy, cost, is_due }

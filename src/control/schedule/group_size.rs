@@ -31,7 +31,7 @@ pub(super) fn billed_seconds(state: &State, busy: f64) -> f64 {
 
 /// The cheapest way to group `count` tasks of a queue, limits aside.
 pub(super) fn best_grouping(state: &State, queue: &Queue, count: u64) -> Option<Grouping> {
-    let mut longest = state.history.run_time(queue.kind, state.now()).longest_of_each_count();
+    let mut longest = pace::run_time(state, queue).longest_of_each_count();
     let group = pace::group(state, queue, count);
     let (mut best, mut to_beat, mut previous) = (None, f64::INFINITY, 0);
     for it in state.market.group_quotes(group).iter() {

@@ -1,6 +1,6 @@
 //! How long a node will be paid for if it gets no more tasks.
 
-use super::pace::cpu_factor;
+use super::pace::{cpu_factor, run_time_after};
 use crate::control::{distribution::Distribution, fleet::Node, state::State, tasks::Stage};
 
 pub(super) fn seconds_until_ready(state: &State, node: &Node) -> f64 {
@@ -17,7 +17,7 @@ fn estimate(state: &State, node: &Node) -> Distribution {
     let paid_for = (node.launched_at + state.market.minimum_bill()).saturating_sub(now);
     let mut left = Distribution::certain(paid_for.as_secs_f64().max(until_ready));
     for record in node.tasks.iter().map(|&task| &state.tasks[task]) {
-        let run_time = state.history.run_time(record.kind, now);
+        let run_time = run_time_after(state, record.kind, record.preemption);
         let factor = cpu_factor(state, record.kind, node);
         left = left.max(&match record.placement().map(|placement| placement.stage) {
             Some(Stage::Running { since }) => {

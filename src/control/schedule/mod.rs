@@ -15,7 +15,9 @@ pub(super) mod pace;
 pub(super) mod place;
 pub(super) mod retry;
 pub(super) mod room;
+pub(super) mod sizing;
 pub(super) mod starvation;
+pub(super) mod stragglers;
 pub(super) mod throughput;
 pub(super) mod under_limits;
 

@@ -1,15 +1,30 @@
 //! How fast tasks are expected to run: what is known of their kind, and what their node gives them.
 
 use crate::{
-    control::{fleet::Node, history::Conditions, keys::KindId, state::State, tasks::Queue},
-    model::{Backing, Market, ScratchSpec, TaskId},
+    control::{fleet::Node, history::{Conditions, RunTime}, keys::KindId, state::State, tasks::Queue},
+    model::{Backing, Market, Preemption, ScratchSpec, TaskId},
     plan::{Figures, Group, Profile},
     units::Throughput,
 };
 
-pub(super) fn profile(state: &State, kind: KindId) -> Profile {
+/// The run time at speed 1 of a queue's tasks.
+pub(super) fn run_time(state: &State, queue: &Queue) -> RunTime {
+    run_time_after(state, queue.class.kind, queue.preemption)
+}
+
+/// A straggler has shown that its kind's run time says nothing of its own.
+pub(super) fn run_time_after(state: &State, kind: KindId, preemption: Option<Preemption>) -> RunTime {
+    let of_kind = state.history.run_time(kind, state.now());
+    if preemption == Some(Preemption::Straggler) { of_kind.of_straggler() } else { of_kind }
+}
+
+pub(super) fn profile(state: &State, queue: &Queue) -> Profile {
+    profile_of(state, queue.class.kind, &run_time(state, queue))
+}
+
+pub(super) fn profile_of(state: &State, kind: KindId, run_time: &RunTime) -> Profile {
     let (history, now) = (&state.history, state.now());
-    let (usage, seconds) = (history.usage(kind), history.run_time(kind, now).whole.mean());
+    let (usage, seconds) = (history.usage(kind), run_time.whole.mean());
     let billed = history.boot_time().as_secs_f64() + seconds;
     // A faster node saves nothing of the cloud's shortest bill.
     let can_shrink = billed > state.market.minimum_bill().as_secs_f64();
@@ -26,7 +41,7 @@ pub(super) fn profile(state: &State, kind: KindId) -> Profile {
 
 /// `count` tasks of a queue, as the planner takes them.
 pub(in crate::control) fn group<'a>(state: &State, queue: &'a Queue, count: u64) -> Group<'a> {
-    Group { request: &queue.request, count, profile: profile(state, queue.kind) }
+    Group { request: &queue.request, count, profile: profile(state, queue) }
 }
 
 /// The time that a task of `kind` takes on `node` if the disk keeps up, over its time at speed 1.

@@ -120,8 +120,8 @@ fn appraise(state: &State, id: QueueId, node_id: NodeId, premium: f64) -> Option
     let elsewhere = best_grouping(state, queue, queue.len())?.cost_per_task * premium;
     let node = state.fleet.node(node_id)?;
     let mut life = lifetime(state, node);
-    let (offer, profile) = (state.market.offer(node.offer), pace::profile(state, queue.kind));
-    let run_time = state.history.run_time(queue.kind, state.now()).whole;
+    let (offer, profile) = (state.market.offer(node.offer), pace::profile(state, queue));
+    let run_time = pace::run_time(state, queue).whole;
     let run_time = run_time.scaled(profile.time_factor(offer, 1.0));
     let price = if is_kept_for_minimum(state, node) { 0.0 } else { node.price.as_f64() };
     let until_end = run_time.shifted(seconds_until_ready(state, node));

@@ -137,7 +137,7 @@ fn choice<'a>(state: &'a State, id: QueueId, allowance: &Allowance) -> Option<Ch
 /// How many tasks should share a node that has `backlog` tasks to get through. The backlog refills
 /// the node until the last round, so the longer it is, the less stragglers matter.
 fn worthwhile_size(state: &State, queue: &Queue, backlog: f64) -> f64 {
-    let run_time = state.history.run_time(queue.kind, state.now());
+    let run_time = pace::run_time(state, queue);
     let one = run_time.whole.mean();
     let sizes =
         (1..=MOST_TASKS_ON_A_NODE).map(|size| size as f64).zip(run_time.longest_of_each_count());
@@ -168,7 +168,7 @@ pub(super) fn is_worth_keeping_for(
     node: &Node,
 ) -> bool {
     let Some(queue) = state.tasks.queue(id) else { return true };
-    let profile = pace::profile(state, queue.kind);
+    let profile = pace::profile(state, queue);
     let cost =
         |offer, price: Dollars| price.as_f64() * weight(state, profile, state.market.offer(offer));
     let (price, tolerable) =

@@ -13,7 +13,7 @@ use super::{
     starvation::allowance_for_others,
 };
 use crate::{
-    control::{fleet::Node, keys::QueueId, reason::WaitReason, state::State},
+    control::{fleet::Node, keys::QueueId, reason::WaitReason, state::State, tasks::Queue},
     model::{Buying, NodeId},
     plan::{Group, Limit, Vacancy, Wait},
 };
@@ -118,7 +118,7 @@ pub(in crate::control) fn wait_reasons(
     queues: &[QueueId],
 ) -> Vec<(QueueId, WaitReason)> {
     let (allowance, shortages) = (allowance_for_others(state), state.market.shortages());
-    let reason = |group: Group<'_>| {
+    let reason = |queue: &Queue| {
         if state.market.buying() != Buying::On {
             return WaitReason::BuyingPaused;
         }
@@ -128,9 +128,9 @@ pub(in crate::control) fn wait_reasons(
         if shortages.families().is_awaiting_listing() {
             return WaitReason::ReadingQuotas;
         }
-        cause_of(state, state.market.planner().why_waiting(group.request, &allowance))
+        cause_of(state, state.market.planner().why_waiting(&queue.asked, &allowance))
     };
-    groups(state, queues).map(|(id, group)| (id, reason(group))).collect()
+    queues.iter().filter_map(|&id| Some((id, reason(state.tasks.queue(id)?)))).collect()
 }
 
 /// The planner knows only that an offer is unavailable, and the market knows why.

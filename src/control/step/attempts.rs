@@ -91,12 +91,15 @@ fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Place
         _ if placement.is_canceled && !has_failed_by_itself => {
             state.tasks.finish(task, TaskState::Canceled, None);
         }
+        Outcome::Canceled | Outcome::Lost if placement.is_moving => {
+            restart(state, task, placement, Preemption::Straggler);
+        }
         Outcome::Canceled => state.tasks.finish(task, TaskState::Canceled, None),
         Outcome::Exited(status) => fail(state, task, Failure::Exited(status)),
         Outcome::TimedOut => {
             fail(state, task, Failure::TimedOut(state.tasks[task].request.time_limit))
         }
-        Outcome::NotStarted(_) if state.tasks.undo_learned_disk(task, state.now()) => {
+        Outcome::NotStarted(_) if state.tasks.undo_learning(task, state.now()) => {
             state.tasks.enqueue(task, state.now());
         }
         Outcome::NotStarted(reason) => fail(state, task, Failure::NotStarted(reason)),
@@ -106,18 +109,11 @@ fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Place
         Outcome::Evicted { reason, .. } | Outcome::RunnerFailed(reason) => {
             fail(state, task, Failure::Aborted(reason));
         }
-        Outcome::Preempted => {
-            state.tasks.note_preemption(task, Preemption::NodeShort);
-            let message = "its node ran short of memory; it starts again at its full request";
-            state.effects.report(
-                EventKind::TaskRestarted,
-                Some(placement.node),
-                Some(task),
-                message.to_owned(),
-            );
-            state.tasks.enqueue(task, state.now());
-        }
+        Outcome::Preempted => restart(state, task, placement, Preemption::NodeShort),
         Outcome::Lost if state.tasks.is_direct(task) => state.tasks.mark_unseen(task),
+        Outcome::Lost if state.tasks[task].request.forbids_restart && placement.stage.is_with_engine() => {
+            fail(state, task, Failure::NotRestarted(format!("lost its node {}", placement.node)));
+        }
         Outcome::Lost => retry_elsewhere(state, task, placement.node),
     }
 }
@@ -131,10 +127,26 @@ fn retry(state: &mut State, task: TaskId, node: Option<NodeId>, message: String)
     state.tasks.enqueue(task, state.now());
 }
 
+/// Queues a task that was ended for the fleet's sake. That is no retry, and happens only once.
+fn restart(state: &mut State, task: TaskId, placement: &Placement, cause: Preemption) {
+    let (node, Request { cpus, memory, .. }) = (placement.node, &state.tasks[task].request);
+    let why = match cause {
+        Preemption::NodeShort => format!("{node} ran short of memory"),
+        Preemption::Straggler => format!("has far outlived its kind, and kept {node} alive"),
+    };
+    let message = format!("{why}; it starts again with all of its {cpus} cpus and {memory} reserved, which is no retry");
+    state.effects.report(EventKind::TaskRestarted, Some(node), Some(task), message);
+    state.tasks.note_preemption(task, cause);
+    state.tasks.enqueue(task, state.now());
+}
+
 fn retry_with_more(state: &mut State, task: TaskId, resource: Resource, cause: Option<String>) {
     let (record, allowed) = (&state.tasks[task], state.settings.retries);
     let (shortfall, retries) =
         (Shortfall { resource, requested: resource.of(&record.request), cause }, record.retries);
+    if record.request.forbids_restart {
+        return fail(state, task, Failure::NotRestarted(shortfall.to_string()));
+    }
     if retries >= allowed {
         return fail(state, task, Failure::NoRetriesLeft { shortfall, allowed });
     }
@@ -171,7 +183,7 @@ fn retry_elsewhere(state: &mut State, task: TaskId, node: NodeId) {
 }
 
 fn retry_start(state: &mut State, task: TaskId, node: NodeId, reason: String) {
-    state.tasks.undo_learned_disk(task, state.now());
+    state.tasks.undo_learning(task, state.now());
     state.tasks.count_loss(task);
     let tries = state.tasks[task].losses;
     if tries >= MOST_LOSSES {
@@ -205,7 +217,7 @@ pub(super) fn on_start_deferred(state: &mut State, task: TaskId, reason: &str) {
 
 /// Notes that the cloud called a launch for this task invalid, for a cause other than its type.
 pub(super) fn on_launch_refused(state: &mut State, task: TaskId, message: &str) {
-    if state.tasks.undo_learned_disk(task, state.now()) {
+    if state.tasks.undo_learning(task, state.now()) {
         return;
     }
     state.tasks.count_refusal(task);

@@ -53,8 +53,10 @@ pub(super) fn resize_node(state: &mut State, id: NodeId, usable: Usable) {
     for &task in &node.tasks {
         let Some(placement) = state.tasks.placement(task) else { continue };
         // A task's own volume is settled already, so only its part of the shared scratch counts.
-        let request =
+        let mut request =
             Request { disk: placement.takes.scratch, ..state.tasks[task].request.clone() };
+        request.cpus = request.cpus.min(placement.takes.cpus);
+        request.memory = request.memory.min(placement.takes.memory);
         let allocation =
             planner.allocate(&offer, NodeDisk::Fixed, &Room { attachments: 0, ..free }, &request);
         let takes = allocation.map_or_else(Room::default, |allocation| allocation.takes);

@@ -4,6 +4,7 @@ use super::{
     growth, intake,
     scale_down::{drain_for_starved_queue, note_if_idle, replace, retire_idle_nodes},
     scale_up::{WorkLeft, place_up_to, purchase, retry_blocked, serve},
+    sizing,
 };
 use crate::{
     control::{
@@ -64,9 +65,13 @@ fn take_arrivals(state: &mut State, work: &mut WorkLeft) -> Vec<QueueId> {
             continue;
         };
         work.queues -= 1;
-        match state.market.why_never(&queue.request) {
-            None => arrivals.push(id),
-            Some(reason) => intake::on_unfit(state, id, &queue.request.clone(), &reason),
+        // A task must be able to start again with all that it asks for, so that decides.
+        match state.market.why_never(&queue.asked) {
+            None => {
+                sizing::revise_queue(state, id);
+                arrivals.push(id);
+            }
+            Some(reason) => intake::on_unfit(state, id, &queue.asked.clone(), &reason),
         }
     }
     arrivals

@@ -180,9 +180,9 @@ fn place_as_seen(state: &mut State, task: TaskId, id: NodeId) {
     let (takes, stage) = (needs.at_most(&free(state)), Stage::Starting);
     state.tasks.place(
         task,
-        Placement { node: id, takes, reserved: None, own_scratch: None, stage, is_canceled: false },
+        Placement::new(id, takes, stage),
     );
     state.fleet.add_task(id, task, &takes);
-    state.tasks.begin_attempt(task);
+    state.tasks.begin_attempt(task, false);
     on_started(state, task);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::placement::unplace;
+use super::{placement::unplace, sizing};
 use crate::{
     control::{keys::QueueId, state::State},
     model::{Action, EventKind, Submission, TaskId, TaskState},
@@ -17,6 +17,8 @@ pub(super) fn on_submitted(state: &mut State, submission: Submission) {
     let kind = state.history.kind_id(kind);
     let learned = state.history.learned_disk(kind, request.disk, state.settings.growth.threshold);
     state.tasks.submit(task, kind, request, learned.filter(|_| !declares_disk), state.now());
+    sizing::raise_memory(state, task);
+    state.history.evict(|| state.tasks.kinds());
 }
 
 pub(super) fn on_canceled(state: &mut State, task: TaskId) {
@@ -55,8 +57,8 @@ pub(super) fn waits_for_settings(state: &mut State, task: TaskId, request: &Requ
 pub(super) fn on_unfit(state: &mut State, queue: QueueId, request: &Request, reason: &Arc<str>) {
     let queued = state.tasks.queue(queue).into_iter().flat_map(|queue| queue.positions());
     for (_, task) in queued.collect::<Vec<_>>() {
-        // With its default disk, the task is in another queue, and may fit.
-        if state.tasks.undo_learned_disk(task, state.now()) {
+        // Without what was learned, the task is in another queue, and may fit.
+        if state.tasks.undo_learning(task, state.now()) {
             continue;
         }
         if waits_for_settings(state, task, request) {

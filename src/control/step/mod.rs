@@ -24,10 +24,13 @@ mod call_status;
 mod intake;
 mod placement;
 
+mod sizing;
+
 #[cfg(test)]
 mod tests;
 
 pub(super) use intake::mark_ruled_out;
+pub(super) use sizing::revise_queues;
 pub(crate) use resize::{Resize, ResizeError, Resized};
 
 use std::time::Duration;
@@ -102,6 +105,9 @@ fn take_in(state: &mut State, fact: Fact) {
         Fact::Ended { attempt, outcome, measured } if is_current(attempt) => {
             attempts::on_ended(state, attempt.task, outcome, measured);
         }
+        Fact::Measured { attempt, measured } if is_current(attempt) => {
+            sizing::on_measured(state, attempt.task, &measured);
+        }
         Fact::Stalled { attempt, idle_for } if is_current(attempt) => {
             attempts::on_stalled(state, attempt.task, idle_for);
         }
@@ -132,6 +138,7 @@ fn on_timer(state: &mut State, timer: Timer) {
         Timer::Queue(queue) => state.tasks.review([queue]),
         Timer::Shortage => state.market.check_expiries(now),
         Timer::Start(task) => placement::send_start(state, task),
+        Timer::Stragglers => scale_down::move_stragglers(state),
         Timer::ListQuotas => refusals::ask_for_quotas(state),
         Timer::List => {
             state.effects.act(Action::List);

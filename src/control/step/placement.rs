@@ -1,5 +1,6 @@
 //! Putting a task on a node and taking it off again, which changes both the tasks and the fleet.
 
+use super::sizing;
 use crate::{
     control::{
         fleet::NodePhase,
@@ -10,28 +11,15 @@ use crate::{
     },
     model::{Action, Measurements, NodeId, Start, TaskId, TaskScratch},
     plan::Room,
+    task::Request,
 };
 
 pub(super) fn assign(state: &mut State, Assignment { queue, count, node, allocation }: Assignment) {
     let Some((offer, phase)) = state.fleet.node(node).map(|it| (it.offer, it.phase)) else {
         return;
     };
-    let (takes, stage) = (Room { attachments: 0, ..allocation.takes }, Stage::AwaitingNode);
-    // Provisional: half of each request, until the history sizes tasks.
-    let reserved = state
-        .tasks
-        .queue(queue)
-        .filter(|it| {
-            state.settings.is_sizing
-                && it.request.direct.is_none()
-                && it.positions().next().is_some_and(|(_, task)| !state.tasks[task].was_preempted)
-        })
-        .map(|_| crate::task::Reservation {
-            cpus: crate::units::Millicores::new(takes.cpus.get() / 2),
-            memory: crate::units::Bytes::new(takes.memory.get() / 2),
-        });
-    let placement =
-        Placement { node, takes, reserved, own_scratch: None, stage, is_canceled: false };
+    let takes = Room { attachments: 0, ..allocation.takes };
+    let placement = Placement::new(node, takes, Stage::AwaitingNode);
     for task in state.tasks.place_from_queue(queue, count, placement, state.now()) {
         if let Some(size) = allocation.own_volume {
             let scratch = state.fleet.plan_own_scratch(
@@ -64,7 +52,10 @@ pub(super) fn advance(state: &mut State, task: TaskId) {
             state.tasks.await_scheduler(task, state.now());
         }
         (Stage::AwaitingNode | Stage::AwaitingVolume, _) => {
-            state.tasks.begin_attempt(task);
+            let (Request { cpus, memory, .. }, takes) = (&state.tasks[task].request, placement.takes);
+            // The settings may have changed since the task was placed.
+            let is_lowered = takes.cpus < *cpus || takes.memory < *memory;
+            state.tasks.begin_attempt(task, is_lowered || state.settings.sizing.lowers);
             send_start(state, task);
         }
         (Stage::Reserved { .. } | Stage::Starting | Stage::Running { .. }, _) => {}
@@ -84,7 +75,7 @@ pub(super) fn send_start(state: &mut State, task: TaskId) {
     let (node, reserved, slots) = (placement.node, placement.reserved, placement.takes.slots);
     let request = state.tasks[task].request.clone();
     state.effects.act(Action::Start(Start { attempt, node, request, reserved, scratch, slots }));
-    if placement.is_canceled {
+    if placement.is_canceled || placement.is_moving {
         state.effects.act(Action::Cancel(attempt));
     }
 }
@@ -113,7 +104,9 @@ pub(super) fn vacate(
     measured: Measurements,
 ) -> Option<Placement> {
     let disk_share = conditions(state, task).disk_share;
+    sizing::on_stopped(state, task, ending, &measured);
     let placement = unplace(state, task)?;
+    sizing::top_up(state, placement.node);
     if let Stage::Running { since } = placement.stage {
         let (kind, now) = (state.tasks[task].kind, state.now());
         let ran_for = measured.ran_for.unwrap_or(now - since);

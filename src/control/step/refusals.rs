@@ -33,7 +33,7 @@ pub(super) fn on_refused(state: &mut State, id: NodeId, error: &CloudError) {
     if let CloudError::Quota { cpus: None, .. }
     | CloudError::FamilyQuota { of: QuotaOf::Disks, .. } = error
     {
-        tasks.iter().for_each(|&task| _ = state.tasks.undo_learned_disk(task, state.now()));
+        tasks.iter().for_each(|&task| _ = state.tasks.undo_learning(task, state.now()));
     }
     let Some(node) = state.fleet.node(id) else { return };
     let (offer, market, now) = (node.offer, node.launch.market, state.now());

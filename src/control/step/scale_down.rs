@@ -1,4 +1,6 @@
-//! Closing nodes: idle ones, and those that stand in a waiting task's way.
+//! Closing nodes: idle ones, those that only stragglers keep alive, and those in a waiting task's way.
+
+use std::time::Duration;
 
 use super::{
     placement::close_node,
@@ -6,16 +8,19 @@ use super::{
 };
 use crate::{
     control::{
+        effects::Timer,
         fleet::{Node, NodePhase},
         schedule::{
             idle,
             minimum::{self, Replacement},
-            starvation,
+            starvation, stragglers,
         },
         state::State,
     },
-    model::NodeId,
+    model::{Action, NodeId},
 };
+
+const STRAGGLER_CHECK_INTERVAL: Duration = Duration::from_mins(2);
 
 fn idle_node(state: &State, id: NodeId) -> Option<&Node> {
     state.fleet.node(id).filter(|node| node.is_open() && node.tasks.is_empty())
@@ -61,6 +66,20 @@ pub(super) fn replace(state: &mut State, replacement: Replacement, work: &mut Wo
             state.fleet.end_replacing_minimum(&mut state.effects);
         }
         Replacement::Stop => state.fleet.end_replacing_minimum(&mut state.effects),
+    }
+}
+
+/// Ends the stragglers' attempts. Each task is queued again once its engine reports that end.
+pub(super) fn move_stragglers(state: &mut State) {
+    state.effects.set_timer(state.now() + STRAGGLER_CHECK_INTERVAL, Timer::Stragglers);
+    for node in stragglers::nodes_to_leave(state) {
+        for task in state.fleet.tasks_on(node) {
+            state.tasks.mark_moving(task);
+            if let Some(attempt) = state.tasks.current_attempt(task) {
+                state.effects.act(Action::Cancel(attempt));
+            }
+        }
+        close_node(state, node);
     }
 }
 

@@ -64,7 +64,7 @@ fn on_own_volume_refused(
 ) -> CallStatus {
     let may_be_the_size = error.is_definite() || *error == CloudError::Unsupported;
     match error {
-        _ if may_be_the_size && state.tasks.undo_learned_disk(task, state.now()) => {
+        _ if may_be_the_size && state.tasks.undo_learning(task, state.now()) => {
             requeue(state, task)
         }
         CloudError::Invalid(_) | CloudError::Unsupported => {

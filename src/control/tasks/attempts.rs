@@ -10,7 +10,7 @@ use crate::{
     control::reason::Resource,
     model::{Attempt, AttemptSummary, Measurements, NodeId, Preemption, ScratchSpec, TaskId},
     plan::Room,
-    task::Request,
+    task::{Request, Reservation},
     units::Bytes,
 };
 
@@ -59,9 +59,18 @@ impl Tasks {
         self.edit_placement(task, |placement| placement.stage = Stage::Reserved { since });
     }
 
-    pub(in crate::control) fn begin_attempt(&mut self, task: TaskId) {
-        self.edit_placement(task, |placement| placement.stage = Stage::Starting);
+    /// With `is_sized`, what the task takes of its node is given to the engine as its reservation.
+    pub(in crate::control) fn begin_attempt(&mut self, task: TaskId, is_sized: bool) {
+        self.edit_placement(task, |placement| {
+            let Room { cpus, memory, .. } = placement.takes;
+            placement.reserved = is_sized.then_some(Reservation { cpus, memory });
+            placement.stage = Stage::Starting;
+        });
         self.records.by_id.edit(task, |record| record.attempt += 1);
+    }
+
+    pub(in crate::control) fn mark_moving(&mut self, task: TaskId) {
+        self.edit_placement(task, |placement| placement.is_moving = true);
     }
 
     pub(in crate::control) fn mark_canceled(&mut self, task: TaskId) {
@@ -160,7 +169,10 @@ impl Tasks {
         self.records.by_id.edit(task, |record| {
             record.retries += 1;
             match resource {
-                Resource::Memory => record.request.memory = to,
+                Resource::Memory => {
+                    record.asked_memory.get_or_insert(record.request.memory);
+                    record.request.memory = to;
+                }
                 Resource::Disk => (record.request.disk, record.default_disk) = (to, None),
             }
         });
@@ -169,8 +181,8 @@ impl Tasks {
     /// Notes why the latest attempt was ended. From now on the task is reserved in full.
     pub(in crate::control) fn note_preemption(&mut self, task: TaskId, cause: Preemption) {
         self.records.by_id.edit(task, |record| {
-            record.was_preempted = true;
-            if let Some(attempt) = record.attempts.last_mut() {
+            record.preemption = Some(cause);
+            if let Some(attempt) = record.attempts.last_mut().filter(|it| it.number == record.attempt) {
                 attempt.preemption = Some(cause);
             }
         });

@@ -3,6 +3,7 @@
 //! Callers get only shared references to the records, so every change goes through [`Tasks`].
 
 mod attempts;
+mod learned;
 mod queue;
 mod records;
 mod state;
@@ -11,5 +12,5 @@ mod tests;
 
 pub(super) use queue::{Position, Queue};
 pub(crate) use records::DirectPhase;
-pub(super) use records::{Placement, Stage, TaskPhase, TaskRecords};
+pub(super) use records::{Placement, Stage, TaskPhase, TaskRecord, TaskRecords};
 pub(super) use state::Tasks;

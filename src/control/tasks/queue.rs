@@ -8,12 +8,13 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
+use super::records::TaskRecord;
 use crate::{
     control::{
-        keys::{KindId, QueueId},
+        keys::{Class, KindId, QueueId},
         reason::WaitReason,
     },
-    model::TaskId,
+    model::{Preemption, TaskId},
     task::Request,
 };
 
@@ -37,8 +38,13 @@ impl From<WaitReason> for Blocker {
 /// Tasks of one kind that make the same request. A queue is never empty.
 #[derive(Debug)]
 pub(in crate::control) struct Queue {
-    pub kind: KindId,
+    pub class: Class,
+    /// What each task is told it has, and is limited to.
+    pub asked: Request,
+    /// What buying and placing count for each task. It is `asked` until right-sizing lowers it.
     pub request: Request,
+    /// Why the tasks are starting again, if they were preempted.
+    pub preemption: Option<Preemption>,
     positions: BTreeSet<Position>,
     /// A queue with no blocker waits by choice, for the batch window.
     pub blocker: Option<Box<Blocker>>,
@@ -72,9 +78,16 @@ impl Queue {
     }
 }
 
+type Key = (Class, Request, Option<Preemption>);
+
+fn key_of(record: &TaskRecord) -> Key {
+    (record.class(), record.request.clone(), record.preemption)
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Queues {
-    ids: FxHashMap<(KindId, Request), QueueId>,
+    ids: FxHashMap<Key, QueueId>,
+    by_kind: BTreeSet<(KindId, QueueId)>,
     by_id: FxHashMap<QueueId, Queue>,
     /// Each queue by its first position.
     order: BTreeSet<(Position, QueueId)>,
@@ -82,30 +95,27 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn push(
-        &mut self,
-        kind: KindId,
-        request: &Request,
-        position: Position,
-        now: Duration,
-    ) -> QueueId {
-        let id = match self.ids.entry((kind, request.clone())) {
+    pub(super) fn push(&mut self, task: TaskId, record: &TaskRecord, now: Duration) -> QueueId {
+        let id = match self.ids.entry(key_of(record)) {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
                 self.last_id += 1;
                 let queue = Queue {
-                    kind,
-                    request: request.clone(),
+                    class: record.class(),
+                    asked: record.request.clone(),
+                    request: record.request.clone(),
+                    preemption: record.preemption,
                     positions: BTreeSet::new(),
                     blocker: None,
                     earlier_blocker: None,
                     served_at: now,
                 };
                 self.by_id.insert(QueueId(self.last_id), queue);
+                self.by_kind.insert((record.kind, QueueId(self.last_id)));
                 *entry.insert(QueueId(self.last_id))
             }
         };
-        self.edit(id, |queue| queue.positions.insert(position));
+        self.edit(id, |queue| queue.positions.insert((record.submitted_at, task)));
         id
     }
 
@@ -118,10 +128,18 @@ impl Queues {
         popped.unwrap_or_default()
     }
 
-    pub(super) fn remove(&mut self, kind: KindId, request: &Request, position: Position) {
-        if let Some(&id) = self.ids.get(&(kind, request.clone())) {
-            self.edit(id, |queue| queue.positions.remove(&position));
+    pub(super) fn remove(&mut self, task: TaskId, record: &TaskRecord) {
+        if let Some(&id) = self.ids.get(&key_of(record)) {
+            self.edit(id, |queue| queue.positions.remove(&(record.submitted_at, task)));
         }
+    }
+
+    pub(super) fn set_request(&mut self, id: QueueId, request: Request) {
+        self.edit(id, |queue| queue.request = request);
+    }
+
+    pub(super) fn of_kind(&self, kind: KindId) -> impl Iterator<Item = QueueId> {
+        self.by_kind.range((kind, QueueId(0))..=(kind, QueueId(u64::MAX))).map(|&(_, id)| id)
     }
 
     pub(super) fn set_blocker(&mut self, id: QueueId, blocker: Option<Blocker>) {
@@ -136,8 +154,8 @@ impl Queues {
         self.by_id.get(&id)
     }
 
-    pub(super) fn find(&self, kind: KindId, request: &Request) -> Option<&Queue> {
-        self.get(*self.ids.get(&(kind, request.clone()))?)
+    pub(super) fn find(&self, record: &TaskRecord) -> Option<&Queue> {
+        self.get(*self.ids.get(&key_of(record))?)
     }
 
     /// The longest waiting first.
@@ -159,7 +177,8 @@ impl Queues {
             self.order.extend(after.map(|position| (position, id)));
         }
         if after.is_none() {
-            self.ids.remove(&(queue.kind, queue.request.clone()));
+            self.ids.remove(&(queue.class, queue.asked.clone(), queue.preemption));
+            self.by_kind.remove(&(queue.class.kind, id));
             self.by_id.remove(&id);
         }
         Some(result)

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    control::{keys::KindId, reason::FailureKind, tracked::TrackedHashMap},
-    model::{AttemptSummary, NodeId, ScratchSpec, TaskId, TaskState},
+    control::{keys::{Class, KindId}, reason::FailureKind, tracked::TrackedHashMap},
+    model::{AttemptSummary, NodeId, Preemption, ScratchSpec, TaskId, TaskState},
     plan::Room,
     task::{Request, Reservation},
     units::{Bytes, listed},
@@ -58,9 +58,12 @@ pub(in crate::control) struct TaskRecord {
     /// The task was accepted under earlier settings, and the present ones rule it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ruled_out_by_change: bool,
-    /// The task has been restarted for the fleet's sake, which happens only once.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_preempted: bool,
+    /// The memory that the user asked for, if a retry or learning has raised it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_memory: Option<Bytes>,
+    /// Why the task was restarted for the fleet's sake. That happens at most once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<Preemption>,
 }
 
 impl TaskRecord {
@@ -77,7 +80,21 @@ impl TaskRecord {
 
     /// What the task would ask for if nothing had been learned.
     pub(in crate::control) fn unlearned_request(&self) -> Request {
-        Request { disk: self.default_disk.unwrap_or(self.request.disk), ..self.request.clone() }
+        Request {
+            memory: self.asked_memory.filter(|_| self.retries == 0).unwrap_or(self.request.memory),
+            disk: self.default_disk.unwrap_or(self.request.disk),
+            ..self.request.clone()
+        }
+    }
+
+    pub(in crate::control) fn class(&self) -> Class {
+        let memory = self.asked_memory.unwrap_or(self.request.memory);
+        Class { kind: self.kind, cpus: self.request.cpus, memory }
+    }
+
+    /// Whether snugfit may still end the task for the fleet's sake, and start it again.
+    pub(in crate::control) fn is_preemptible(&self) -> bool {
+        self.preemption.is_none() && self.request.direct.is_none() && !self.request.forbids_restart
     }
 
     /// `None` once the task has ended.
@@ -115,12 +132,23 @@ pub(in crate::control) enum TaskPhase {
 pub(in crate::control) struct Placement {
     pub node: NodeId,
     pub takes: Room,
-    /// What right-sizing kept for the task when it was placed.
+    /// What right-sizing kept for the task at its start. `takes` follows its use from then on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<Reservation>,
     pub own_scratch: Option<ScratchSpec>,
     pub stage: Stage,
     pub is_canceled: bool,
+    /// The attempt is being ended so that the task can start again on another node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_moving: bool,
+}
+
+impl Placement {
+    /// A place with no scratch of its own, and no reservation but for what it `takes`.
+    pub(in crate::control) fn new(node: NodeId, takes: Room, stage: Stage) -> Self {
+        let (reserved, own_scratch) = (None, None);
+        Self { node, takes, reserved, own_scratch, stage, is_canceled: false, is_moving: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

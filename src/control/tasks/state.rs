@@ -31,7 +31,7 @@ pub(super) struct AvoidedNodes {
 #[derive(Debug, Default)]
 pub(in crate::control) struct Tasks {
     pub(super) records: TaskRecords,
-    queues: Queues,
+    pub(super) queues: Queues,
     /// Tasks that only the present settings rule out. The change may be a slip, so they wait for
     /// the next one instead of ending as unfit. They are kept apart, and hold up no other task.
     ruled_out: Queues,
@@ -169,7 +169,8 @@ impl Tasks {
             failed_placements: None,
             default_disk,
             is_ruled_out_by_change: false,
-            was_preempted: false,
+            asked_memory: None,
+            preemption: None,
         };
         self.records.by_id.insert(task, record);
         self.records.last_id = self.records.last_id.max(task.0);
@@ -189,9 +190,7 @@ impl Tasks {
 
     fn join_queue(&mut self, task: TaskId, now: Duration) {
         let Some(record) = self.records.by_id.get(&task) else { return };
-        let queue =
-            self.queues.push(record.kind, &record.request, (record.submitted_at, task), now);
-        self.to_review.insert(queue);
+        self.to_review.insert(self.queues.push(task, record, now));
     }
 
     /// Nothing is bought for a direct task until its scheduler calls it pending again.
@@ -230,7 +229,7 @@ impl Tasks {
         match std::mem::replace(&mut record.phase, phase) {
             TaskPhase::Waiting => {
                 for queues in [&mut self.queues, &mut self.ruled_out] {
-                    queues.remove(record.kind, &record.request, (record.submitted_at, task));
+                    queues.remove(task, record);
                 }
             }
             TaskPhase::Placed(Placement { stage, .. }) => {
@@ -245,24 +244,6 @@ impl Tasks {
             record.failed_placements = None;
             self.ended += 1;
         }
-    }
-
-    /// Gives a task its default disk back, and says whether it had a learned one.
-    ///
-    /// Learning must not fail a task that the default would have run, so it is undone whenever the
-    /// larger disk may be what stands in the way.
-    pub(in crate::control) fn undo_learned_disk(&mut self, task: TaskId, now: Duration) -> bool {
-        let Some(disk) = self.get(task).and_then(|it| it.default_disk) else { return false };
-        // A queue is found by its request, so a waiting task leaves before the change.
-        let is_queued = matches!(self[task].phase, TaskPhase::Waiting);
-        if is_queued {
-            self.mark_unseen(task);
-        }
-        self.records.by_id.edit(task, |it| (it.request.disk, it.default_disk) = (disk, None));
-        if is_queued {
-            self.enqueue(task, now);
-        }
-        true
     }
 
     /// Drops the record of a task if it has ended.
@@ -289,8 +270,7 @@ impl Tasks {
 
     /// The queue that a waiting task is in, also if the settings rule it out.
     pub(in crate::control) fn queue_of(&self, record: &TaskRecord) -> Option<&Queue> {
-        let (kind, request) = (record.kind, &record.request);
-        self.queues.find(kind, request).or_else(|| self.ruled_out.find(kind, request))
+        self.queues.find(record).or_else(|| self.ruled_out.find(record))
     }
 
     /// Notes why nothing can be bought for a queue, and tells the user if that is news.
@@ -336,9 +316,8 @@ impl Tasks {
         effects: &mut Effects,
     ) {
         let record = &self.records.by_id[&task];
-        let (kind, request, position) = (record.kind, &record.request, (record.submitted_at, task));
-        self.queues.remove(kind, request, position);
-        let queue = self.ruled_out.push(kind, request, position, effects.now());
+        self.queues.remove(task, record);
+        let queue = self.ruled_out.push(task, record, effects.now());
         let reason = WaitReason::Settings(Arc::clone(reason));
         let known = self.ruled_out.get(queue).and_then(|queue| queue.blocker.as_ref());
         if known.is_none_or(|blocker| blocker.reason != reason) {
@@ -358,7 +337,7 @@ impl Tasks {
         mut can_run: impl FnMut(&Request) -> bool,
         now: Duration,
     ) {
-        let feasible = self.ruled_out.iter().filter(|(_, queue)| can_run(&queue.request));
+        let feasible = self.ruled_out.iter().filter(|(_, queue)| can_run(&queue.asked));
         for id in feasible.map(|(id, _)| id).collect::<Vec<_>>() {
             for (_, task) in self.ruled_out.pop(id, u64::MAX, now) {
                 self.join_queue(task, now);

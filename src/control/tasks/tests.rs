@@ -34,9 +34,9 @@ fn first_queue(tasks: &Tasks) -> QueueId {
 fn start_first(tasks: &mut Tasks, now: Duration) -> TaskId {
     let (node, stage, takes) = (NodeId(1), Stage::AwaitingNode, Default::default());
     let placement =
-        Placement { node, takes, reserved: None, own_scratch: None, stage, is_canceled: false };
+        Placement::new(node, takes, stage);
     let task = tasks.place_from_queue(first_queue(tasks), 1, placement, now)[0];
-    tasks.begin_attempt(task);
+    tasks.begin_attempt(task, false);
     assert!(tasks.mark_running(task, now));
     task
 }
@@ -100,8 +100,8 @@ fn a_learned_disk_is_undone_once_and_never_after_a_retry_has_needed_more() {
     for id in [1, 2] {
         tasks.submit(TaskId(id), KindId(0), request(1), Some(Bytes::gib(50)), secs(0));
     }
-    assert_eq!([(); 2].map(|()| tasks.undo_learned_disk(TaskId(1), secs(0))), [true, false]);
+    assert_eq!([(); 2].map(|()| tasks.undo_learning(TaskId(1), secs(0))), [true, false]);
     assert_eq!((&tasks[TaskId(1)].request, queued(&tasks)), (&request(1), vec![vec![1], vec![2]]));
     tasks.raise_request(TaskId(2), Resource::Disk, Bytes::gib(100));
-    assert!(!tasks.undo_learned_disk(TaskId(2), secs(0)));
+    assert!(!tasks.undo_learning(TaskId(2), secs(0)));
 }

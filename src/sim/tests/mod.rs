@@ -90,6 +90,7 @@ fn scenario(node_types: Vec<NodeType>, rows: impl IntoIterator<Item = Tasks>) ->
         policy: Policy::default(),
         settings: ControlSettings::default(),
         tasks: Numbered::new(Workload { tasks, details, ..Workload::default() }).unwrap(),
+        history: Vec::new(),
         measured_on: Speed::ONE,
         boot_time: seconds(60),
         actual_memory: BTreeMap::new(),

@@ -1,0 +1,117 @@
+//! The sizes of request that one kind has been seen with, and the estimate for any size.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{knob, size::{Shares, SizeRecord}};
+use crate::{
+    control::keys::Class,
+    units::{Bytes, Millicores},
+};
+
+/// A kind keeps this many sizes. The one that was least recently added to makes way for another.
+const MOST_SIZES: usize = 16;
+/// Requests for the same cpus are of one size if their memory differs by less than this factor.
+const SAME_MEMORY: f64 = 1.2;
+/// What a kind uses at another size is a poorer guide, so headroom reaches this much further.
+const OTHER_SIZE_MARGIN: f64 = 1.3;
+/// Estimates are rounded up to this many steps for each doubling, so that quotes can be reused.
+const STEPS_PER_DOUBLING: f64 = 16.0;
+
+/// What a task is expected to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::control) struct Estimate {
+    pub cpus: Millicores,
+    /// The expected peak, and the highest that is allowed for.
+    pub memory: Bytes,
+    pub highest: Bytes,
+}
+
+impl Estimate {
+    /// Even a task that only waits needs some of both to start and to stage its files.
+    pub(in crate::control) const LEAST_CPUS: Millicores = Millicores::new(50);
+    const LEAST_MEMORY: Bytes = Bytes::mib(32);
+}
+
+/// The most recently added to comes last. Its JSON is part of the store's format.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Sizes(Vec<SizeRecord>);
+
+/// The factor between two amounts, which is at least 1.
+fn factor(one: u64, other: u64) -> f64 {
+    one.max(other).max(1) as f64 / one.min(other).max(1) as f64
+}
+
+fn rounded(whole: u64, share: f64) -> u64 {
+    let steps = (share.max(1e-6).log2() * STEPS_PER_DOUBLING - 1e-9).ceil();
+    (whole as f64 * (steps / STEPS_PER_DOUBLING).exp2()) as u64
+}
+
+impl Sizes {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &SizeRecord> {
+        self.0.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut SizeRecord> {
+        self.0.iter_mut()
+    }
+
+    fn position(&self, class: Class) -> Option<usize> {
+        self.0.iter().rposition(|size| {
+            size.cpus == class.cpus && factor(size.memory.get(), class.memory.get()) < SAME_MEMORY
+        })
+    }
+
+    pub(super) fn get(&self, class: Class) -> Option<&SizeRecord> {
+        self.position(class).map(|position| &self.0[position])
+    }
+
+    /// The class's record, which is made if there is none, and is now the most recent.
+    pub(super) fn touch(&mut self, class: Class) -> &mut SizeRecord {
+        match self.position(class) {
+            Some(position) => self.0[position..].rotate_left(1),
+            None => {
+                self.0.drain(..(self.0.len() + 1).saturating_sub(MOST_SIZES));
+                self.0.push(SizeRecord::new(class));
+            }
+        }
+        let last = self.0.len() - 1;
+        &mut self.0[last]
+    }
+
+    pub(super) fn shares(&self, class: Class, now: Duration) -> Shares {
+        let own = self.get(class);
+        let is_known = own.is_some_and(|own| own.figures().1.is_some());
+        let fallback = (!is_known).then(|| self.by_other_size(class, now)).flatten();
+        let fallback = fallback.unwrap_or(Shares { cpus: knob("PC", Shares::UNKNOWN.cpus), memory: knob("PME", Shares::UNKNOWN.memory), highest: knob("PH", Shares::UNKNOWN.highest) });
+        own.map_or(fallback, |own| own.shares(fallback, now))
+    }
+
+    /// A tool may use what it is given or what its input needs, so the higher of the two is taken.
+    fn by_other_size(&self, class: Class, now: Duration) -> Option<Shares> {
+        let distance = |size: &SizeRecord| {
+            factor(size.cpus.get(), class.cpus.get()) * factor(size.memory.get(), class.memory.get())
+        };
+        let known = self.0.iter().filter(|size| size.figures().1.is_some());
+        let nearest = known.min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
+        let Shares { cpus, memory, highest } = nearest.shares(Shares::UNKNOWN, now);
+        let scale = |theirs: u64, ours: u64| (theirs as f64 / ours.max(1) as f64).max(1.0);
+        let more_memory = scale(nearest.memory.get(), class.memory.get());
+        Some(Shares {
+            cpus: cpus * scale(nearest.cpus.get(), class.cpus.get()),
+            memory: memory * more_memory,
+            highest: highest * more_memory * knob("OS", OTHER_SIZE_MARGIN),
+        })
+    }
+
+    pub(super) fn estimate(&self, class: Class, now: Duration) -> Estimate {
+        let Shares { cpus, memory, highest } = self.shares(class, now);
+        let bytes = |share| Bytes::new(rounded(class.memory.get(), share)).max(Estimate::LEAST_MEMORY);
+        Estimate {
+            cpus: Millicores::new(rounded(class.cpus.get(), cpus)).max(Estimate::LEAST_CPUS),
+            memory: bytes(memory),
+            highest: bytes(highest),
+        }
+    }
+}

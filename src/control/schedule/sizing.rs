@@ -1,0 +1,113 @@
+//! What a task reserves: before it starts by what its class has used, and then by its own use too.
+
+use crate::{
+    control::{
+        fleet::Node,
+        history::{Estimate, Reading, knob},
+        keys::Class,
+        state::State,
+        tasks::{Queue, TaskRecord},
+    },
+    model::TaskId,
+    plan::{Room, pooled_memory},
+    task::{Request, Reservation},
+    units::{Bytes, Gpus, Millicores},
+};
+
+/// From this age, a task's own use of cpus says more than its class's does.
+const TELLING_AGE: f64 = 60.0;
+/// A running task reserves this multiple of the cpus that it has used.
+const CPU_MARGIN: f64 = 1.03;
+/// A running task reserves at least this multiple of its peak so far.
+const MEMORY_MARGIN: f64 = 1.05;
+/// A reservation that would change by less than this share stays as it is.
+const LEAST_CHANGE: f64 = 0.03;
+/// Tasks that together use this share of their node's cpus may want more than it has.
+const SATURATED: f64 = 0.98;
+/// A task on such a node is taken to want this multiple of what it got.
+const WANTED_WHEN_SATURATED: f64 = 1.2;
+
+/// A restart would cost a GPU's time, and the GPUs decide what node such a task needs anyway.
+fn can_lower(request: &Request) -> bool {
+    request.direct.is_none() && !request.forbids_restart && request.gpus == Gpus::ZERO
+}
+
+/// What buying and placing should count for each of a queue's tasks.
+pub(in crate::control) fn request_for(state: &State, queue: &Queue) -> Request {
+    match state.settings.sizing.lowers && queue.preemption.is_none() && can_lower(&queue.asked) {
+        true => lowered(state, queue.class, &queue.asked),
+        false => queue.asked.clone(),
+    }
+}
+
+pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) -> Request {
+    let Estimate { cpus, memory, highest } = state.history.estimate(class, state.now());
+    let highest = highest.min(asked.memory);
+    let mut request = Request { cpus, memory: memory.min(highest), ..asked.clone() };
+    state.market.policy().round(&mut request);
+    let Request { cpus, memory, .. } = request;
+    let memory = memory.min(asked.memory);
+    Request { cpus: cpus.min(asked.cpus), memory, headroom: highest - memory, ..request }
+}
+
+/// The memory that a task should start with, if its class has needed more than it asks for.
+pub(in crate::control) fn raised_memory(state: &State, record: &TaskRecord) -> Option<Bytes> {
+    let is_open = state.settings.sizing.raises && record.request.direct.is_none();
+    let raised = state.history.raised_memory(record.class()).filter(|_| is_open);
+    raised.filter(|&raised| raised > record.request.memory)
+}
+
+/// The cpus that a task wants, given that it `got` so many. A full node hides what it would use.
+pub(in crate::control) fn cpus_wanted(state: &State, task: TaskId, got: f64) -> f64 {
+    let placed = state.tasks.placement(task).and_then(|it| Some((it, state.fleet.node(it.node)?)));
+    let Some((placement, node)) = placed else { return got };
+    let (enough, reserved) = (node.room.cpus.as_cpus() * SATURATED, node.room.cpus - node.free.cpus);
+    let of_reservation = got / placement.takes.cpus.as_cpus().max(f64::MIN_POSITIVE);
+    // Cpus go by weight, so a task that got less than its share of the node was not held back.
+    if of_reservation * reserved.as_cpus() < enough {
+        return got;
+    }
+    let used_by = |&other: &TaskId| {
+        let record = &state.tasks[other];
+        let reading = state.history.reading(record.class(), other).filter(|_| other != task);
+        let takes = record.placement().map_or(0.0, |it| it.takes.cpus.as_cpus());
+        reading.and_then(|it| it.cpus_got).unwrap_or(takes * of_reservation)
+    };
+    let is_saturated = node.tasks.iter().map(used_by).sum::<f64>() >= enough;
+    let asked = state.tasks[task].request.cpus.as_cpus();
+    if is_saturated { (got * knob("SAT", WANTED_WHEN_SATURATED)).min(asked).max(got) } else { got }
+}
+
+/// What a running task should take of its node now, if that is a change.
+pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<Room> {
+    let record = &state.tasks[task];
+    let placement = record.placement()?;
+    let at_start = placement.reserved.filter(|_| record.is_preemptible() && can_lower(&record.request))?;
+    let node = state.fleet.node(placement.node)?;
+    let mut wanted = wanted_on(state, node, record, state.history.reading(record.class(), task)?);
+    if !state.market.policy().engine.capabilities().can_lower_running {
+        wanted.cpus = wanted.cpus.max(at_start.cpus);
+        wanted.memory = wanted.memory.max(at_start.memory);
+    }
+    // The agent spares a task that started with all of its memory, so no other may count on it.
+    if at_start.memory >= record.request.memory {
+        wanted.memory = at_start.memory;
+    }
+    let (takes, most) = (placement.takes, placement.takes.plus(&node.free));
+    let revised = Room { cpus: wanted.cpus, memory: wanted.memory, ..takes }.at_most(&most);
+    let differs = |new: u64, old: u64| new.abs_diff(old) as f64 > old as f64 * LEAST_CHANGE;
+    (differs(revised.cpus.get(), takes.cpus.get()) || differs(revised.memory.get(), takes.memory.get()))
+        .then_some(revised)
+}
+
+fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> Reservation {
+    let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
+    let used = own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
+    let cpus = match used {
+        Some(used) if own.seconds >= knob("TA", TELLING_AGE) => used.max(Estimate::LEAST_CPUS),
+        _ => used.unwrap_or_default().max(of_class.cpus),
+    };
+    let peak = Bytes::new((own.peak.unwrap_or_default().get() as f64 * MEMORY_MARGIN) as u64);
+    let memory = pooled_memory(&of_class, node.room.memory).max(peak);
+    Reservation { cpus: cpus.min(asked.cpus), memory: memory.min(asked.memory) }
+}

@@ -1,0 +1,118 @@
+//! Learning what tasks use, and keeping reservations in line with it.
+
+use std::time::Duration;
+
+use crate::{
+    control::{
+        history::{Completion, Ending, Reading},
+        keys::{Class, KindId, QueueId},
+        schedule::sizing::{cpus_wanted, raised_memory, request_for, revised_takes},
+        state::State,
+        tasks::Stage,
+    },
+    model::{EventKind, Measurements, NodeId, TaskId},
+    task::Request,
+};
+
+fn running_since(state: &State, task: TaskId) -> Option<Duration> {
+    let Stage::Running { since } = state.tasks.placement(task)?.stage else { return None };
+    Some(since)
+}
+
+fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements) -> Reading {
+    let ran_for = measured.ran_for.unwrap_or(state.now() - since);
+    Reading::new(ran_for, measured, |got| cpus_wanted(state, task, got))
+}
+
+pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measurements) {
+    let Some(since) = running_since(state, task) else { return };
+    let (class, reading) = (state.tasks[task].class(), reading(state, task, since, measured));
+    if state.history.reading(class, task).is_some_and(|latest| latest.seconds > reading.seconds) {
+        return;
+    }
+    state.history.note_reading(class, (task, since), reading);
+    follow_use(state, task);
+    spread_news(state, class);
+}
+
+/// Learns from an attempt that is over, while it still has its place.
+pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measured: &Measurements) {
+    let Some(since) = running_since(state, task) else { return };
+    let record = &state.tasks[task];
+    let (class, had) = (record.class(), record.request.memory);
+    let completion = (ending == Ending::Completed).then(|| Completion {
+        reading: reading(state, task, since, measured),
+        had,
+        needed_retry: record.attempts.iter().any(|attempt| attempt.request.memory < had && record.retries > 0),
+    });
+    let raised = state.history.raised_memory(class);
+    state.history.note_use(class, (task, since), completion, state.now());
+    if let Some(more) = state.history.raised_memory(class).filter(|&now| Some(now) > raised)
+        && state.settings.sizing.raises
+        && state.tasks[task].request.direct.is_none()
+    {
+        let message = format!("needed more than its {} of memory, so tasks like it now start with {more}", class.memory);
+        state.effects.report(EventKind::MemoryLearned, None, Some(task), message);
+        revise_queues(state, class.kind);
+    }
+    spread_news(state, class);
+}
+
+/// Brings the reservations of a class's other tasks up to date, if its estimate has moved.
+fn spread_news(state: &mut State, class: Class) {
+    if state.settings.sizing.lowers && state.history.take_news(class, state.now()) {
+        revise_queues(state, class.kind);
+        state.history.reported(class).into_iter().for_each(|task| follow_use(state, task));
+    }
+}
+
+/// Applies what is now known of a kind to its waiting tasks.
+pub(in crate::control) fn revise_queues(state: &mut State, kind: KindId) {
+    for id in state.tasks.queues_of(kind) {
+        let mut tasks = state.tasks.queue(id).into_iter().flat_map(|queue| queue.positions());
+        let first = tasks.next().map(|(_, task)| task);
+        if first.is_some_and(|first| raised_memory(state, &state.tasks[first]).is_some()) {
+            let all: Vec<TaskId> = first.into_iter().chain(tasks.map(|(_, task)| task)).collect();
+            all.into_iter().for_each(|task| raise_memory(state, task));
+        } else {
+            drop(tasks);
+        }
+        if revise_queue(state, id) {
+            state.tasks.review([id]);
+        }
+    }
+}
+
+/// Says whether the queue's reservation has changed.
+pub(super) fn revise_queue(state: &mut State, id: QueueId) -> bool {
+    let Some(queue) = state.tasks.queue(id) else { return false };
+    let request = request_for(state, queue);
+    let is_change = request != queue.request;
+    if is_change {
+        state.tasks.set_reserved(id, request);
+    }
+    is_change
+}
+
+/// Gives a waiting task the memory that its class has needed, if some node can.
+pub(super) fn raise_memory(state: &mut State, task: TaskId) {
+    let record = &state.tasks[task];
+    let Some(memory) = raised_memory(state, record).filter(|_| !record.has_ended()) else { return };
+    if state.market.why_never(&Request { memory, ..record.request.clone() }).is_none() {
+        state.tasks.raise_memory(task, memory, state.now());
+    }
+}
+
+fn follow_use(state: &mut State, task: TaskId) {
+    if let Some((takes, placement)) = revised_takes(state, task).zip(state.tasks.placement(task)) {
+        state.tasks.set_takes(task, takes);
+        state.fleet.change_takes(placement.node, &placement.takes, &takes);
+    }
+}
+
+/// Tasks that have outgrown a full node get its room before any new task does.
+pub(super) fn top_up(state: &mut State, node: NodeId) {
+    if state.settings.sizing.lowers {
+        state.fleet.tasks_on(node).into_iter().for_each(|task| follow_use(state, task));
+    }
+}
