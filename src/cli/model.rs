@@ -170,13 +170,16 @@ fn missing_figures(tasks: &Numbered) -> Vec<String> {
         note(
             "use of cpus",
             |task| task.used.cpus.is_none(),
-            &format!("they {as_requested}use all that they ask for; give `cpus_used`, or `%cpu` in a trace"),
+            &format!(
+                "they {as_requested}use all that they ask for; give `cpus_used`, or `%cpu` in a trace"
+            ),
         ),
         note(
             "use of memory",
             |task| task.used.memory.is_none(),
             "they use all that they ask for; give `memory_used`, or `peak_rss` in a trace",
-        ).filter(|_| as_requested.is_empty()),
+        )
+        .filter(|_| as_requested.is_empty()),
         note(
             "I/O",
             |task| task.used.disk_traffic().is_none(),

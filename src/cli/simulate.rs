@@ -1,6 +1,10 @@
 //! `snugfit simulate`.
 
-use std::{collections::BTreeMap, path::{Path, PathBuf}, process::ExitCode};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::{Context, ensure};
 
@@ -103,7 +107,11 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::from(TASK_FAILED) })
 }
 
-fn earlier_run(file: &Path, settings: &Settings, measured_on: Speed) -> anyhow::Result<Vec<Observation>> {
+fn earlier_run(
+    file: &Path,
+    settings: &Settings,
+    measured_on: Speed,
+) -> anyhow::Result<Vec<Observation>> {
     let name = file.display();
     let mut workload = workload::read(file, &settings.task_defaults)?;
     workload.tasks.iter_mut().for_each(|task| settings.policy.round(&mut task.request));
@@ -115,7 +123,9 @@ fn earlier_run(file: &Path, settings: &Settings, measured_on: Speed) -> anyhow::
         "{name} gives no task's duration, so there is nothing to learn; give a trace, or a table with `duration`"
     );
     if !tasks.has_figures_of_use() {
-        output::notice(&format!("{name} gives no use of cpus or memory, so only run times are learned"));
+        output::notice(&format!(
+            "{name} gives no use of cpus or memory, so only run times are learned"
+        ));
     }
     Ok(observations)
 }
@@ -144,6 +154,10 @@ impl Args {
         for file in &self.history {
             history.extend(earlier_run(file, &settings, measured_on).context("--history")?);
         }
-        Ok(Scenario { actual_memory, history, ..self.model.scenario(&settings, tasks, measured_on, faults) })
+        Ok(Scenario {
+            actual_memory,
+            history,
+            ..self.model.scenario(&settings, tasks, measured_on, faults)
+        })
     }
 }

@@ -55,6 +55,7 @@ impl Draft {
             control.retries = 0;
         }
         Self {
+            wants_sizing: None,
             purpose,
             sources: BTreeMap::new(),
             notices: Vec::new(),

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::{CloudKind, ConfigError, Purpose, Settings, counts, draft::Draft};
-use crate::{control::SizingSettings,
+use crate::{
     catalog::{EngineKind, Provider},
     cloud::AccountSettings,
+    control::SizingSettings,
     engine::kubernetes_settings::Selector,
     units::{Bytes, Dollars},
 };

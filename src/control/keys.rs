@@ -4,7 +4,10 @@ use std::{fmt, num::ParseIntError, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{model::{CloudCall, NodeId, NotAnId, VolumeId}, units::{Bytes, Millicores}};
+use crate::{
+    model::{CloudCall, NodeId, NotAnId, VolumeId},
+    units::{Bytes, Millicores},
+};
 
 /// What a cloud call changes. Each resource has at most one call at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -135,7 +135,8 @@ impl Planner {
         if cpus > free.cpus || request.memory > free.memory || gpus > free.gpus {
             return None;
         }
-        let (memory, slots) = (pooled_memory(request, offer.usable.memory), self.slots_for(offer, request));
+        let (memory, slots) =
+            (pooled_memory(request, offer.usable.memory), self.slots_for(offer, request));
         if memory > free.memory || slots > free.slots {
             return None;
         }

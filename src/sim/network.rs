@@ -73,8 +73,10 @@ impl Network {
     /// Delivers a fact at once, and perhaps again later, when it is stale.
     pub(super) fn report(&mut self, fact: Fact) {
         let now = self.now();
-        let may_repeat =
-            matches!(fact, Fact::Started(_) | Fact::Ended { .. } | Fact::Measured { .. } | Fact::Joined { .. });
+        let may_repeat = matches!(
+            fact,
+            Fact::Started(_) | Fact::Ended { .. } | Fact::Measured { .. } | Fact::Joined { .. }
+        );
         if may_repeat && self.injector.occurs(|faults| faults.repeated_report, now) {
             let delay = self.injector.up_to(LATEST_REPEAT, now);
             self.schedule(delay, SimEvent::Report(fact.clone()));

@@ -49,7 +49,9 @@ impl<'a> Node<'a> {
 
     pub(super) fn memory_used(&self, now: Duration) -> Memory {
         let processes = self.scratches.values().flat_map(|scratch| scratch.processes(now));
-        processes.map(|(it, elapsed)| it.memory_after(elapsed)).fold(Memory::default(), Memory::plus)
+        processes
+            .map(|(it, elapsed)| it.memory_after(elapsed))
+            .fold(Memory::default(), Memory::plus)
     }
 
     /// Schedules a check for when memory could run short, unless one comes sooner. Only a start

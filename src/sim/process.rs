@@ -94,14 +94,16 @@ impl Process {
 
     /// The share of its work that is done once it has run for `elapsed` more.
     fn done_after(&self, elapsed: Duration) -> f64 {
-        let progress = if self.is_frozen { 0.0 } else { elapsed.as_nanos() as f64 * self.pace.rate };
+        let progress =
+            if self.is_frozen { 0.0 } else { elapsed.as_nanos() as f64 * self.pace.rate };
         let left = (self.work_left - progress).max(self.stops_at);
         1.0 - left / (self.work.time.as_nanos() as f64).max(1.0)
     }
 
     /// What it holds of its node's memory after `elapsed` more.
     pub(super) fn memory_after(&self, elapsed: Duration) -> Memory {
-        Memory::of(self.work.peak_memory, self.work.time, self.done_after(elapsed)).within(self.limit)
+        Memory::of(self.work.peak_memory, self.work.time, self.done_after(elapsed))
+            .within(self.limit)
     }
 
     /// `elapsed` is the time up to `now` that has not been counted.
@@ -116,15 +118,24 @@ impl Process {
     }
 
     /// What its agent reports now, if anything is due, and the time until anything next can be.
-    pub(super) fn measure(&mut self, elapsed: Duration, now: Duration) -> (Option<Measurements>, Duration) {
+    pub(super) fn measure(
+        &mut self,
+        elapsed: Duration,
+        now: Duration,
+    ) -> (Option<Measurements>, Duration) {
         let (age, memory) = (now - self.started_at, self.memory_after(elapsed));
         let report = self.reports.is_due(age, memory.bytes(), self.reserved).then(|| {
             self.reports.note_report(age, memory.bytes());
             let held_for = self.held_for + if self.is_frozen { elapsed } else { Duration::ZERO };
-            Measurements { ran_for: Some(age), held_for, ..self.work.counted(self.done_after(elapsed)) }
+            Measurements {
+                ran_for: Some(age),
+                held_for,
+                ..self.work.counted(self.done_after(elapsed))
+            }
         });
         let by_age = self.reports.next_age() - age;
-        let by_memory = self.reserved.and_then(|it| memory.time_to_pass(self.reports.next_peak(it)));
+        let by_memory =
+            self.reserved.and_then(|it| memory.time_to_pass(self.reports.next_peak(it)));
         (report, by_memory.map_or(by_age, |time| time.max(LEAST_REPORT_INTERVAL).min(by_age)))
     }
 

@@ -126,7 +126,11 @@ impl<'a> Scratch<'a> {
     }
 
     /// As [`Process::measure`], if the attempt is still here.
-    pub(super) fn measure(&mut self, attempt: Attempt, now: Duration) -> Option<(Option<Measurements>, Duration)> {
+    pub(super) fn measure(
+        &mut self,
+        attempt: Attempt,
+        now: Duration,
+    ) -> Option<(Option<Measurements>, Duration)> {
         let process = self.processes.iter_mut().find(|process| process.attempt == attempt)?;
         Some(process.measure(now - self.counted_to, now))
     }

@@ -2,7 +2,10 @@
 
 use std::{iter::repeat_n, ops::Range, time::Duration};
 
-use super::{Workload, details::{Details, Use}};
+use super::{
+    Workload,
+    details::{Details, Use},
+};
 use crate::{
     model::{Observation, Submission, TaskId},
     task::Task,

@@ -22,9 +22,14 @@ pub(in crate::control) struct Completion {
 
 impl Reading {
     /// `wanted` turns the cpus that the task got into those that it wants.
-    pub(in crate::control) fn new(ran_for: Duration, measured: &Measurements, wanted: impl Fn(f64) -> f64) -> Self {
+    pub(in crate::control) fn new(
+        ran_for: Duration,
+        measured: &Measurements,
+        wanted: impl Fn(f64) -> f64,
+    ) -> Self {
         let seconds = ran_for.checked_sub(measured.held_for).unwrap_or(ran_for).as_secs_f64();
-        let cpus_got = measured.cpu_time.filter(|_| seconds > 0.0).map(|it| it.as_secs_f64() / seconds);
+        let cpus_got =
+            measured.cpu_time.filter(|_| seconds > 0.0).map(|it| it.as_secs_f64() / seconds);
         Self { seconds, cpus: cpus_got.map(wanted), cpus_got, peak: measured.peak_memory }
     }
 }
@@ -54,7 +59,12 @@ impl History {
         size.into_iter().flat_map(|size| size.running()).collect()
     }
 
-    pub(in crate::control) fn note_reading(&mut self, class: Class, (task, started): (TaskId, Duration), reading: Reading) {
+    pub(in crate::control) fn note_reading(
+        &mut self,
+        class: Class,
+        (task, started): (TaskId, Duration),
+        reading: Reading,
+    ) {
         self.records.kinds.check_against(class, reading, started);
         self.records.kinds.sizes_mut(class.kind).touch(class).note_reading(task, class, reading);
     }
@@ -136,7 +146,8 @@ impl History {
                 cpus: size.cpus,
                 memory: size.memory,
                 tasks: size.tasks(),
-                run_time: Duration::try_from_secs_f64(kinds.mean_seconds(kind)).unwrap_or(Duration::MAX),
+                run_time: Duration::try_from_secs_f64(kinds.mean_seconds(kind))
+                    .unwrap_or(Duration::MAX),
                 cpus_used: cpus.map(|cpus| Millicores::new((cpus * 1e3).round() as u64)),
                 mean_peak: mean.map(|share| times(size.memory, share)),
                 highest_peak: highest.map(|share| times(size.memory, share)),

@@ -1,7 +1,11 @@
 //! What is learned by kind of task: run time at speed 1, use of cpu and disk, and peak scratch.
 //! Each kind also holds its use of cpus and memory by size of request.
 
-use std::{cell::RefCell, collections::{BTreeMap, BTreeSet}, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -83,7 +87,10 @@ impl Kinds {
 
     pub(super) fn take_entries(&mut self, entries: &mut Vec<Entry>) {
         let changed = self.changed.take().into_iter();
-        entries.extend(changed.map(|id| { let record = self.records.get(id.0).filter(|_| !self.vacant.contains(&id)); Entry::new(RecordKind::Kind, id, record) }));
+        entries.extend(changed.map(|id| {
+            let record = self.records.get(id.0).filter(|_| !self.vacant.contains(&id));
+            Entry::new(RecordKind::Kind, id, record)
+        }));
     }
 
     pub(super) fn id(&mut self, kind: Kind) -> KindId {
@@ -152,7 +159,8 @@ impl Kinds {
     /// inputs. The kind's run times go too, unless other sizes have taught them.
     pub(super) fn check_against(&mut self, class: Class, reading: Reading, started: Duration) {
         let record = &mut self.records[class.kind.0];
-        if record.sizes.get(class).is_some_and(|it| it.is_contradicted_by(class, reading, started)) {
+        if record.sizes.get(class).is_some_and(|it| it.is_contradicted_by(class, reading, started))
+        {
             record.sizes.touch(class).forget_completed();
             if record.sizes.iter().all(|size| size.tasks() == 0) {
                 (record.ended, record.completions) = (Sample::default(), 0);

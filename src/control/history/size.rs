@@ -131,7 +131,14 @@ fn share(part: Bytes, whole: Bytes) -> f64 {
 
 impl SizeRecord {
     pub(super) fn new(Class { cpus, memory, .. }: Class) -> Self {
-        Self { cpus, memory, completed: Completed::default(), raise: None, running: Running::default(), announced: None }
+        Self {
+            cpus,
+            memory,
+            completed: Completed::default(),
+            raise: None,
+            running: Running::default(),
+            announced: None,
+        }
     }
 
     pub(super) fn tasks(&self) -> u64 {
@@ -159,20 +166,27 @@ impl SizeRecord {
 
     /// Whether a task that `started` then shows that all the completed ones had far smaller inputs.
     /// One whose siblings have completed beside it is only an outlier.
-    pub(super) fn is_contradicted_by(&self, class: Class, reading: Reading, started: Duration) -> bool {
+    pub(super) fn is_contradicted_by(
+        &self,
+        class: Class,
+        reading: Reading,
+        started: Duration,
+    ) -> bool {
         let Completed { tasks, at, longest_seconds, .. } = self.completed;
         let (.., highest) = self.figures();
         let is_larger = reading.peak.zip(highest).is_some_and(|(peak, highest)| {
             share(peak - FIXED_MARGIN, class.memory) > OUT_OF_RANGE * highest
         });
-        let is_longer = reading.seconds > (OUT_OF_RANGE * longest_seconds).max(RECENT.as_secs_f64() / 2.0);
+        let is_longer =
+            reading.seconds > (OUT_OF_RANGE * longest_seconds).max(RECENT.as_secs_f64() / 2.0);
         tasks > 0 && at.is_none_or(|at| at < started) && (is_larger || is_longer)
     }
 
     /// Says whether `shares` differ enough from those that were last news to be so themselves.
     pub(super) fn announce(&mut self, shares: Shares) -> bool {
         let is_near = |(new, old): (f64, f64)| new < old * LEAST_NEWS && old < new * LEAST_NEWS;
-        let is_old = self.announced.is_some_and(|it| shares.all().into_iter().zip(it.all()).all(is_near));
+        let is_old =
+            self.announced.is_some_and(|it| shares.all().into_iter().zip(it.all()).all(is_near));
         if !is_old {
             self.announced = Some(shares);
         }
@@ -212,7 +226,13 @@ impl SizeRecord {
     }
 
     /// `had` is the task's memory limit. An imported task completed `at` no known time.
-    pub(super) fn note_completion(&mut self, class: Class, had: Bytes, reading: Reading, at: Option<Duration>) {
+    pub(super) fn note_completion(
+        &mut self,
+        class: Class,
+        had: Bytes,
+        reading: Reading,
+        at: Option<Duration>,
+    ) {
         (self.cpus, self.memory) = (class.cpus, class.memory);
         let (completed, weight) = (&mut self.completed, reading.seconds.max(0.1));
         completed.tasks += 1;
@@ -249,7 +269,8 @@ impl SizeRecord {
     }
 
     fn raise_to(&mut self, share: f64) {
-        self.raise = Some(Raise { share: share.max(self.raise().unwrap_or_default()), unneeded: 0 });
+        self.raise =
+            Some(Raise { share: share.max(self.raise().unwrap_or_default()), unneeded: 0 });
     }
 
     /// What the next task should reserve, by what has been seen. `fallback` fills in the rest.
@@ -270,10 +291,13 @@ impl SizeRecord {
     fn memory_shares(&self, fallback: Shares) -> (f64, f64) {
         let (running, fixed) = (&self.running, share(FIXED_MARGIN, self.memory));
         if let (_, Some(mean), Some(highest)) = self.figures() {
-            let margin = knob("PM", PEAK_MARGIN) + knob("FPM", FIRST_PEAK_MARGIN) / self.completed.peak_count as f64;
+            let margin = knob("PM", PEAK_MARGIN)
+                + knob("FPM", FIRST_PEAK_MARGIN) / self.completed.peak_count as f64;
             return (mean, highest.max(running.highest) * (1.0 + margin) + fixed);
         }
-        if self.completed.tasks >= UNMEASURED && self.completed.longest_seconds > RECENT.as_secs_f64() {
+        if self.completed.tasks >= UNMEASURED
+            && self.completed.longest_seconds > RECENT.as_secs_f64()
+        {
             return (1.0, 1.0);
         }
         let Running { highest: so_far, oldest_seconds, growth_per_second, .. } = *running;
@@ -281,6 +305,10 @@ impl SizeRecord {
         let is_telling = oldest_seconds >= knob("MT", BRIEF_SECONDS);
         let memory = if is_telling { fallback.memory.min(bound) } else { fallback.memory };
         let memory = memory.max(so_far);
-        (memory, memory * fallback.highest / fallback.memory.max(1e-9) + if is_telling { fixed } else { 0.0 })
+        (
+            memory,
+            memory * fallback.highest / fallback.memory.max(1e-9)
+                + if is_telling { fixed } else { 0.0 },
+        )
     }
 }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{knob, size::{Shares, SizeRecord}};
+use super::{
+    knob,
+    size::{Shares, SizeRecord},
+};
 use crate::{
     control::keys::Class,
     units::{Bytes, Millicores},
@@ -84,14 +87,19 @@ impl Sizes {
         let own = self.get(class);
         let is_known = own.is_some_and(|own| own.figures().1.is_some());
         let fallback = (!is_known).then(|| self.by_other_size(class, now)).flatten();
-        let fallback = fallback.unwrap_or(Shares { cpus: knob("PC", Shares::UNKNOWN.cpus), memory: knob("PME", Shares::UNKNOWN.memory), highest: knob("PH", Shares::UNKNOWN.highest) });
+        let fallback = fallback.unwrap_or(Shares {
+            cpus: knob("PC", Shares::UNKNOWN.cpus),
+            memory: knob("PME", Shares::UNKNOWN.memory),
+            highest: knob("PH", Shares::UNKNOWN.highest),
+        });
         own.map_or(fallback, |own| own.shares(fallback, now))
     }
 
     /// A tool may use what it is given or what its input needs, so the higher of the two is taken.
     fn by_other_size(&self, class: Class, now: Duration) -> Option<Shares> {
         let distance = |size: &SizeRecord| {
-            factor(size.cpus.get(), class.cpus.get()) * factor(size.memory.get(), class.memory.get())
+            factor(size.cpus.get(), class.cpus.get())
+                * factor(size.memory.get(), class.memory.get())
         };
         let known = self.0.iter().filter(|size| size.figures().1.is_some());
         let nearest = known.min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
@@ -107,7 +115,8 @@ impl Sizes {
 
     pub(super) fn estimate(&self, class: Class, now: Duration) -> Estimate {
         let Shares { cpus, memory, highest } = self.shares(class, now);
-        let bytes = |share| Bytes::new(rounded(class.memory.get(), share)).max(Estimate::LEAST_MEMORY);
+        let bytes =
+            |share| Bytes::new(rounded(class.memory.get(), share)).max(Estimate::LEAST_MEMORY);
         Estimate {
             cpus: Millicores::new(rounded(class.cpus.get(), cpus)).max(Estimate::LEAST_CPUS),
             memory: bytes(memory),

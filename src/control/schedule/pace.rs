@@ -1,7 +1,13 @@
 //! How fast tasks are expected to run: what is known of their kind, and what their node gives them.
 
 use crate::{
-    control::{fleet::Node, history::{Conditions, RunTime}, keys::KindId, state::State, tasks::Queue},
+    control::{
+        fleet::Node,
+        history::{Conditions, RunTime},
+        keys::KindId,
+        state::State,
+        tasks::Queue,
+    },
     model::{Backing, Market, Preemption, ScratchSpec, TaskId},
     plan::{Figures, Group, Profile},
     units::Throughput,
@@ -13,7 +19,11 @@ pub(super) fn run_time(state: &State, queue: &Queue) -> RunTime {
 }
 
 /// A straggler has shown that its kind's run time says nothing of its own.
-pub(super) fn run_time_after(state: &State, kind: KindId, preemption: Option<Preemption>) -> RunTime {
+pub(super) fn run_time_after(
+    state: &State,
+    kind: KindId,
+    preemption: Option<Preemption>,
+) -> RunTime {
     let of_kind = state.history.run_time(kind, state.now());
     if preemption == Some(Preemption::Straggler) { of_kind.of_straggler() } else { of_kind }
 }

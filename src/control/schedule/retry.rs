@@ -20,7 +20,10 @@ pub(in crate::control) fn larger_requests(
     let used = record.attempts.last().and_then(|attempt| attempt.peak_scratch).unwrap_or_default();
     let raise = |percent| match resource {
         // More memory must not be ruled out by a disk that was only learned.
-        Resource::Memory => { let memory = record.request.memory; Some(with_more_memory(Request { memory, ..record.unlearned_request() }, percent)) }
+        Resource::Memory => {
+            let memory = record.request.memory;
+            Some(with_more_memory(Request { memory, ..record.unlearned_request() }, percent))
+        }
         Resource::Disk => {
             with_more_disk(state, &record.request, record.request.disk.max(used), percent)
         }
@@ -31,7 +34,10 @@ pub(in crate::control) fn larger_requests(
 /// Whether a running attempt is sure to be retried if it runs out of memory, and up to what use of
 /// scratch it is sure to be retried if it runs out of disk.
 pub(in crate::control) fn retries_ahead(state: &State, task: TaskId) -> (bool, Option<Bytes>) {
-    let record = state.tasks.get(task).filter(|it| it.retries < state.settings.retries && !it.request.forbids_restart);
+    let record = state
+        .tasks
+        .get(task)
+        .filter(|it| it.retries < state.settings.retries && !it.request.forbids_restart);
     let Some(request) = record.map(|record| &record.request) else { return (false, None) };
     let least = RAISES[RAISES.len() - 1];
     let has_more_disk = |&used: &Bytes| {

@@ -61,7 +61,8 @@ pub(in crate::control) fn raised_memory(state: &State, record: &TaskRecord) -> O
 pub(in crate::control) fn cpus_wanted(state: &State, task: TaskId, got: f64) -> f64 {
     let placed = state.tasks.placement(task).and_then(|it| Some((it, state.fleet.node(it.node)?)));
     let Some((placement, node)) = placed else { return got };
-    let (enough, reserved) = (node.room.cpus.as_cpus() * SATURATED, node.room.cpus - node.free.cpus);
+    let (enough, reserved) =
+        (node.room.cpus.as_cpus() * SATURATED, node.room.cpus - node.free.cpus);
     let of_reservation = got / placement.takes.cpus.as_cpus().max(f64::MIN_POSITIVE);
     // Cpus go by weight, so a task that got less than its share of the node was not held back.
     if of_reservation * reserved.as_cpus() < enough {
@@ -82,7 +83,8 @@ pub(in crate::control) fn cpus_wanted(state: &State, task: TaskId, got: f64) -> 
 pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<Room> {
     let record = &state.tasks[task];
     let placement = record.placement()?;
-    let at_start = placement.reserved.filter(|_| record.is_preemptible() && can_lower(&record.request))?;
+    let at_start =
+        placement.reserved.filter(|_| record.is_preemptible() && can_lower(&record.request))?;
     let node = state.fleet.node(placement.node)?;
     let mut wanted = wanted_on(state, node, record, state.history.reading(record.class(), task)?);
     if !state.market.policy().engine.capabilities().can_lower_running {
@@ -96,13 +98,15 @@ pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<R
     let (takes, most) = (placement.takes, placement.takes.plus(&node.free));
     let revised = Room { cpus: wanted.cpus, memory: wanted.memory, ..takes }.at_most(&most);
     let differs = |new: u64, old: u64| new.abs_diff(old) as f64 > old as f64 * LEAST_CHANGE;
-    (differs(revised.cpus.get(), takes.cpus.get()) || differs(revised.memory.get(), takes.memory.get()))
-        .then_some(revised)
+    (differs(revised.cpus.get(), takes.cpus.get())
+        || differs(revised.memory.get(), takes.memory.get()))
+    .then_some(revised)
 }
 
 fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> Reservation {
     let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
-    let used = own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
+    let used =
+        own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
     let cpus = match used {
         Some(used) if own.seconds >= knob("TA", TELLING_AGE) => used.max(Estimate::LEAST_CPUS),
         _ => used.unwrap_or_default().max(of_class.cpus),

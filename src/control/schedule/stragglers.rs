@@ -55,7 +55,8 @@ fn cost_afresh(state: &State, node: &Node, task: TaskId, seconds: f64) -> Option
     let record = &state.tasks[task];
     let run_time = pace::run_time_after(state, record.kind, Some(Preemption::Straggler));
     let profile = pace::profile_of(state, record.kind, &run_time);
-    let quote = state.market.quote_for_group(Group { request: &record.request, count: 1, profile })?;
+    let quote =
+        state.market.quote_for_group(Group { request: &record.request, count: 1, profile })?;
     let factor = profile.time_factor(state.market.offer(quote.offer), 1.0)
         / pace::cpu_factor(state, record.kind, node);
     Some(quote.price.as_f64() * (state.history.boot_time().as_secs_f64() + seconds * factor))

@@ -111,7 +111,9 @@ fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Place
         }
         Outcome::Preempted => restart(state, task, placement, Preemption::NodeShort),
         Outcome::Lost if state.tasks.is_direct(task) => state.tasks.mark_unseen(task),
-        Outcome::Lost if state.tasks[task].request.forbids_restart && placement.stage.is_with_engine() => {
+        Outcome::Lost
+            if state.tasks[task].request.forbids_restart && placement.stage.is_with_engine() =>
+        {
             fail(state, task, Failure::NotRestarted(format!("lost its node {}", placement.node)));
         }
         Outcome::Lost => retry_elsewhere(state, task, placement.node),
@@ -134,7 +136,9 @@ fn restart(state: &mut State, task: TaskId, placement: &Placement, cause: Preemp
         Preemption::NodeShort => format!("{node} ran short of memory"),
         Preemption::Straggler => format!("has far outlived its kind, and kept {node} alive"),
     };
-    let message = format!("{why}; it starts again with all of its {cpus} cpus and {memory} reserved, which is no retry");
+    let message = format!(
+        "{why}; it starts again with all of its {cpus} cpus and {memory} reserved, which is no retry"
+    );
     state.effects.report(EventKind::TaskRestarted, Some(node), Some(task), message);
     state.tasks.note_preemption(task, cause);
     state.tasks.enqueue(task, state.now());

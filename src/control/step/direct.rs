@@ -178,10 +178,7 @@ fn place_as_seen(state: &mut State, task: TaskId, id: NodeId) {
         }
     }
     let (takes, stage) = (needs.at_most(&free(state)), Stage::Starting);
-    state.tasks.place(
-        task,
-        Placement::new(id, takes, stage),
-    );
+    state.tasks.place(task, Placement::new(id, takes, stage));
     state.fleet.add_task(id, task, &takes);
     state.tasks.begin_attempt(task, false);
     on_started(state, task);

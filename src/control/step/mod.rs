@@ -30,8 +30,8 @@ mod sizing;
 mod tests;
 
 pub(super) use intake::mark_ruled_out;
-pub(super) use sizing::revise_queues;
 pub(crate) use resize::{Resize, ResizeError, Resized};
+pub(super) use sizing::revise_queues;
 
 use std::time::Duration;
 

@@ -52,7 +52,8 @@ pub(super) fn advance(state: &mut State, task: TaskId) {
             state.tasks.await_scheduler(task, state.now());
         }
         (Stage::AwaitingNode | Stage::AwaitingVolume, _) => {
-            let (Request { cpus, memory, .. }, takes) = (&state.tasks[task].request, placement.takes);
+            let (Request { cpus, memory, .. }, takes) =
+                (&state.tasks[task].request, placement.takes);
             // The settings may have changed since the task was placed.
             let is_lowered = takes.cpus < *cpus || takes.memory < *memory;
             state.tasks.begin_attempt(task, is_lowered || state.settings.sizing.lowers);

@@ -43,7 +43,10 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
     let completion = (ending == Ending::Completed).then(|| Completion {
         reading: reading(state, task, since, measured),
         had,
-        needed_retry: record.attempts.iter().any(|attempt| attempt.request.memory < had && record.retries > 0),
+        needed_retry: record
+            .attempts
+            .iter()
+            .any(|attempt| attempt.request.memory < had && record.retries > 0),
     });
     let raised = state.history.raised_memory(class);
     state.history.note_use(class, (task, since), completion, state.now());
@@ -51,7 +54,10 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
         && state.settings.sizing.raises
         && state.tasks[task].request.direct.is_none()
     {
-        let message = format!("needed more than its {} of memory, so tasks like it now start with {more}", class.memory);
+        let message = format!(
+            "needed more than its {} of memory, so tasks like it now start with {more}",
+            class.memory
+        );
         state.effects.report(EventKind::MemoryLearned, None, Some(task), message);
         revise_queues(state, class.kind);
     }

@@ -182,7 +182,9 @@ impl Tasks {
     pub(in crate::control) fn note_preemption(&mut self, task: TaskId, cause: Preemption) {
         self.records.by_id.edit(task, |record| {
             record.preemption = Some(cause);
-            if let Some(attempt) = record.attempts.last_mut().filter(|it| it.number == record.attempt) {
+            if let Some(attempt) =
+                record.attempts.last_mut().filter(|it| it.number == record.attempt)
+            {
                 attempt.preemption = Some(cause);
             }
         });

@@ -54,7 +54,12 @@ impl Tasks {
     }
 
     /// A queue is found by its request, so a waiting task leaves it before the change.
-    fn change_request(&mut self, task: TaskId, now: Duration, change: impl FnOnce(&mut TaskRecord)) {
+    fn change_request(
+        &mut self,
+        task: TaskId,
+        now: Duration,
+        change: impl FnOnce(&mut TaskRecord),
+    ) {
         let is_queued = matches!(self[task].phase, TaskPhase::Waiting);
         if is_queued {
             self.mark_unseen(task);

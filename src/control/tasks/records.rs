@@ -6,7 +6,11 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    control::{keys::{Class, KindId}, reason::FailureKind, tracked::TrackedHashMap},
+    control::{
+        keys::{Class, KindId},
+        reason::FailureKind,
+        tracked::TrackedHashMap,
+    },
     model::{AttemptSummary, NodeId, Preemption, ScratchSpec, TaskId, TaskState},
     plan::Room,
     task::{Request, Reservation},

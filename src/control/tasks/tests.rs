@@ -33,8 +33,7 @@ fn first_queue(tasks: &Tasks) -> QueueId {
 
 fn start_first(tasks: &mut Tasks, now: Duration) -> TaskId {
     let (node, stage, takes) = (NodeId(1), Stage::AwaitingNode, Default::default());
-    let placement =
-        Placement::new(node, takes, stage);
+    let placement = Placement::new(node, takes, stage);
     let task = tasks.place_from_queue(first_queue(tasks), 1, placement, now)[0];
     tasks.begin_attempt(task, false);
     assert!(tasks.mark_running(task, now));

@@ -47,7 +47,8 @@ fn random_case(seed: u64) -> (Policy, Request) {
     };
     let gpus = pick(rng, &[0, 0, 0, 0, 1, 2, 8]);
     let request = Request {
-        forbids_restart: false, headroom: Bytes::ZERO,
+        forbids_restart: false,
+        headroom: Bytes::ZERO,
         time_limit: None,
         cpus: Millicores::cpus(pick(rng, &[0, 1, 1, 2, 16, 70, 2000])),
         memory: Bytes::gib(pick(rng, &[0, 1, 2, 4, 60, 200, 400, 8192])),

@@ -29,7 +29,12 @@ impl Member {
 
 fn request_for([cpus, memory, gpus, disk]: [u64; 4], like: &Request) -> Request {
     let request = Request::new(Millicores::new(cpus), Bytes::new(memory), Bytes::new(disk));
-    Request { gpus: Gpus::new(gpus), direct: like.direct.clone(), headroom: like.headroom, ..request }
+    Request {
+        gpus: Gpus::new(gpus),
+        direct: like.direct.clone(),
+        headroom: like.headroom,
+        ..request
+    }
 }
 
 pub(super) fn cluster(problem: Problem<'_>, demand: &[(usize, u64)]) -> Vec<Vec<Member>> {
