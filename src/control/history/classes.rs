@@ -11,6 +11,9 @@ use crate::{
     units::{Bytes, Millicores},
 };
 
+/// Over fewer seconds than this, a use of cpus is mostly chance.
+const LEAST_INTERVAL: f64 = 20.0;
+
 /// A task that completed.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::control) struct Completion {
@@ -31,6 +34,13 @@ impl Reading {
         let cpus_got =
             measured.cpu_time.filter(|_| seconds > 0.0).map(|it| it.as_secs_f64() / seconds);
         Self { seconds, cpus: cpus_got.map(wanted), cpus_got, peak: measured.peak_memory }
+    }
+
+    /// The mean cpus that the task got between an `earlier` reading and this one.
+    pub(in crate::control) fn cpus_since(self, earlier: Self) -> Option<f64> {
+        let (now, then) = self.cpus_got.zip(earlier.cpus_got)?;
+        let interval = Some(self.seconds - earlier.seconds).filter(|&it| it >= LEAST_INTERVAL)?;
+        Some((now * self.seconds - then * earlier.seconds) / interval)
     }
 }
 

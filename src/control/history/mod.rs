@@ -17,7 +17,7 @@ mod usage;
 pub(super) use capacities::{Capacities, smaller};
 pub(super) use classes::Completion;
 pub(super) use run_time::RunTime;
-pub(super) use size::Reading;
+pub(super) use size::{Reading, doubt};
 pub(super) use sizes::Estimate;
 pub(super) use usage::{Conditions, Usage};
 

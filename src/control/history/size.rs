@@ -14,9 +14,11 @@ use crate::{
 };
 
 /// With no evidence a task reserves these shares of its cpus and memory, with headroom up to the third.
-const PRIOR: Shares = Shares { cpus: 0.8, memory: 0.5, highest: 0.75 };
+const PRIOR: Shares = Shares { cpus: 0.75, memory: 0.45, highest: 0.75 };
 /// A task reserves its class's mean cpus and this many standard deviations.
-const CPU_DEVIATIONS: f64 = 0.5;
+const CPU_DEVIATIONS: f64 = 0.25;
+/// How long the tasks of a class with no completion are taken to be starting up.
+const STARTING_SECONDS: f64 = 60.0;
 /// Headroom reaches to the highest peak, a share of it that shrinks with more peaks, and some bytes.
 const PEAK_MARGIN: f64 = 0.15;
 const FIRST_PEAK_MARGIN: f64 = 0.5;
@@ -84,7 +86,7 @@ struct Running {
     cpus: Moments,
     /// The highest peak of any, since there last was none.
     highest: f64,
-    /// The oldest reading with a peak, and the highest rate of growth among those nearly as old.
+    /// The age of the oldest reading, and the highest rate of growth among those nearly as old.
     oldest_seconds: f64,
     growth_per_second: f64,
 }
@@ -123,6 +125,12 @@ impl Shares {
             highest: self.highest.max(least.highest * part),
         }
     }
+}
+
+/// The share of an earlier estimate of cpus that still stands against a use that was seen for so
+/// many `seconds`. A task may be staging its inputs or starting up for about `starting` seconds.
+pub(in crate::control) fn doubt(seconds: f64, starting: f64) -> f64 {
+    starting / (starting + seconds).max(f64::MIN_POSITIVE)
 }
 
 fn share(part: Bytes, whole: Bytes) -> f64 {
@@ -207,9 +215,10 @@ impl SizeRecord {
             earlier.cpus.inspect(|&cpus| running.cpus.add(cpus, -earlier.seconds));
         }
         reading.cpus.inspect(|&cpus| running.cpus.add(cpus, reading.seconds));
-        let Some(peak) = reading.peak.map(|peak| share(peak, class.memory)) else { return };
-        running.highest = running.highest.max(peak);
-        let growth = peak / reading.seconds.max(1.0);
+        let peak = reading.peak.map(|peak| share(peak, class.memory));
+        running.highest = running.highest.max(peak.unwrap_or_default());
+        // Memory that is not measured may be growing at any rate.
+        let growth = peak.map_or(1.0, |peak| peak / reading.seconds.max(1.0));
         if reading.seconds > 1.5 * running.oldest_seconds {
             (running.oldest_seconds, running.growth_per_second) = (reading.seconds, growth);
         } else if reading.seconds >= 0.9 * running.oldest_seconds {
@@ -279,6 +288,9 @@ impl SizeRecord {
         let cpus = cpus.mean().map_or(fallback.cpus, |mean| {
             (mean + knob("DEV", CPU_DEVIATIONS) * cpus.deviation()) / self.cpus.as_cpus().max(1e-3)
         });
+        let is_only_running = self.completed.cpus.mean().is_none();
+        let kept = doubt(self.running.oldest_seconds, knob("ST", STARTING_SECONDS));
+        let cpus = if is_only_running { cpus.max(fallback.cpus * kept) } else { cpus };
         let (memory, highest) = self.memory_shares(fallback);
         let shares = Shares { cpus, memory, highest };
         let Completed { tasks, at, longest_seconds, .. } = self.completed;

@@ -19,7 +19,9 @@ const MOST_SIZES: usize = 16;
 const SAME_MEMORY: f64 = 1.2;
 /// What a kind uses at another size is a poorer guide, so headroom reaches this much further.
 const OTHER_SIZE_MARGIN: f64 = 1.3;
-/// Estimates are rounded up to this many steps for each doubling, so that quotes can be reused.
+/// Cpus that are up to this factor above a whole number are rounded down to it.
+const NEAR_WHOLE: f64 = 1.07;
+/// Estimates are rounded to this many steps for each doubling, so that quotes can be reused.
 const STEPS_PER_DOUBLING: f64 = 16.0;
 
 /// What a task is expected to use.
@@ -49,6 +51,15 @@ fn factor(one: u64, other: u64) -> f64 {
 fn rounded(whole: u64, share: f64) -> u64 {
     let steps = (share.max(1e-6).log2() * STEPS_PER_DOUBLING - 1e-9).ceil();
     (whole as f64 * (steps / STEPS_PER_DOUBLING).exp2()) as u64
+}
+
+/// Nodes have whole cpus, so a figure that is just above a whole number would waste most of one.
+fn rounded_cpus(cpus: f64) -> Millicores {
+    let steps = (cpus.max(1e-3).log2() * STEPS_PER_DOUBLING).round();
+    let stepped = (steps / STEPS_PER_DOUBLING).exp2();
+    let is_near_whole = |it: f64| it.floor() > 0.0 && it <= it.floor() * knob("NW", NEAR_WHOLE);
+    let whole = [cpus, stepped].into_iter().find(|&it| is_near_whole(it)).map(f64::floor);
+    Millicores::new((whole.unwrap_or(stepped) * 1e3).round() as u64)
 }
 
 impl Sizes {
@@ -88,7 +99,7 @@ impl Sizes {
         let is_known = own.is_some_and(|own| own.figures().1.is_some());
         let fallback = (!is_known).then(|| self.by_other_size(class, now)).flatten();
         let fallback = fallback.unwrap_or(Shares {
-            cpus: knob("PC", Shares::UNKNOWN.cpus),
+            cpus: knob("PC", Shares::UNKNOWN.cpus).max(knob("P1", 1.0) / class.cpus.as_cpus().max(1.0)),
             memory: knob("PME", Shares::UNKNOWN.memory),
             highest: knob("PH", Shares::UNKNOWN.highest),
         });
@@ -107,7 +118,7 @@ impl Sizes {
         let scale = |theirs: u64, ours: u64| (theirs as f64 / ours.max(1) as f64).max(1.0);
         let more_memory = scale(nearest.memory.get(), class.memory.get());
         Some(Shares {
-            cpus: cpus * scale(nearest.cpus.get(), class.cpus.get()),
+            cpus: (cpus * scale(nearest.cpus.get(), class.cpus.get())).min(knob("OC", 9.0)),
             memory: memory * more_memory,
             highest: highest * more_memory * knob("OS", OTHER_SIZE_MARGIN),
         })
@@ -118,7 +129,7 @@ impl Sizes {
         let bytes =
             |share| Bytes::new(rounded(class.memory.get(), share)).max(Estimate::LEAST_MEMORY);
         Estimate {
-            cpus: Millicores::new(rounded(class.cpus.get(), cpus)).max(Estimate::LEAST_CPUS),
+            cpus: rounded_cpus(class.cpus.as_cpus() * cpus).max(Estimate::LEAST_CPUS),
             memory: bytes(memory),
             highest: bytes(highest),
         }

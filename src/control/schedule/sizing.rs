@@ -3,7 +3,7 @@
 use crate::{
     control::{
         fleet::Node,
-        history::{Estimate, Reading, knob},
+        history::{Estimate, Reading, doubt, knob},
         keys::Class,
         state::State,
         tasks::{Queue, TaskRecord},
@@ -14,8 +14,9 @@ use crate::{
     units::{Bytes, Gpus, Millicores},
 };
 
-/// From this age, a task's own use of cpus says more than its class's does.
-const TELLING_AGE: f64 = 60.0;
+/// A task may spend about this share of its kind's run time on staging and starting up, during
+/// which its own use of cpus says little.
+const STARTING_SHARE: f64 = 0.1;
 /// A running task reserves this multiple of the cpus that it has used.
 const CPU_MARGIN: f64 = 1.03;
 /// A running task reserves at least this multiple of its peak so far.
@@ -25,7 +26,7 @@ const LEAST_CHANGE: f64 = 0.03;
 /// Tasks that together use this share of their node's cpus may want more than it has.
 const SATURATED: f64 = 0.98;
 /// A task on such a node is taken to want this multiple of what it got.
-const WANTED_WHEN_SATURATED: f64 = 1.2;
+const WANTED_WHEN_SATURATED: f64 = 1.1;
 
 /// A restart would cost a GPU's time, and the GPUs decide what node such a task needs anyway.
 fn can_lower(request: &Request) -> bool {
@@ -107,10 +108,10 @@ fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> R
     let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
     let used =
         own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
-    let cpus = match used {
-        Some(used) if own.seconds >= knob("TA", TELLING_AGE) => used.max(Estimate::LEAST_CPUS),
-        _ => used.unwrap_or_default().max(of_class.cpus),
-    };
+    let run_time = state.history.run_time(record.kind, state.now()).whole.mean();
+    let kept = if used.is_some() { doubt(own.seconds, run_time * knob("SS", STARTING_SHARE)) } else { 1.0 };
+    let least = Millicores::new((of_class.cpus.get() as f64 * kept) as u64).max(Estimate::LEAST_CPUS);
+    let cpus = used.unwrap_or_default().max(least);
     let peak = Bytes::new((own.peak.unwrap_or_default().get() as f64 * MEMORY_MARGIN) as u64);
     let memory = pooled_memory(&of_class, node.room.memory).max(peak);
     Reservation { cpus: cpus.min(asked.cpus), memory: memory.min(asked.memory) }

@@ -26,10 +26,14 @@ fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements
 
 pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measurements) {
     let Some(since) = running_since(state, task) else { return };
-    let (class, reading) = (state.tasks[task].class(), reading(state, task, since, measured));
-    if state.history.reading(class, task).is_some_and(|latest| latest.seconds > reading.seconds) {
+    let (class, mut reading) = (state.tasks[task].class(), reading(state, task, since, measured));
+    let earlier = state.history.reading(class, task);
+    if earlier.is_some_and(|earlier| earlier.seconds >= reading.seconds) {
         return;
     }
+    // A task that has finished staging wants more than its mean so far.
+    let lately = earlier.and_then(|earlier| reading.cpus_since(earlier));
+    reading.cpus = reading.cpus.map(|mean| mean.max(lately.unwrap_or_default()));
     state.history.note_reading(class, (task, since), reading);
     follow_use(state, task);
     spread_news(state, class);
