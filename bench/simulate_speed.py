@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Measures `snugfit simulate` and its slowest control step, and fails if either misses its target."""
 
+import itertools
 import random
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import workloads
@@ -21,11 +22,18 @@ SIMULATION_SECONDS, STEP_MILLISECONDS = 10.0, 250.0
 Timed = tuple[int, Shape, int, int]
 
 
-def write(path: Path, tasks: Iterable[Timed]) -> Path:
+def write(path: Path, tasks: Iterable[Timed], *, with_use: bool = False) -> Path:
+    """With figures of use, the tasks are right-sized. Each kind uses its own share of its request."""
+    rng = random.Random(2)
+    shares = [(rng.uniform(0.1, 1), rng.uniform(0.05, 0.8)) for _ in range(KINDS)]
     with path.open("w") as file:
-        file.write("name,cpus,memory,disk,submit,duration\n")
+        file.write("name,cpus,memory,disk,submit,duration" + ",cpus_used,memory_used" * with_use + "\n")
         for number, (kind, (cpus, memory_mib, disk_gib), submit, duration) in enumerate(tasks):
-            file.write(f"KIND{kind}X ({number}),{cpus},{memory_mib}MiB,{disk_gib}GiB,{submit}s,{duration}s\n")
+            file.write(f"KIND{kind}X ({number}),{cpus},{memory_mib}MiB,{disk_gib}GiB,{submit}s,{duration}s")
+            if with_use:
+                cpu_share, memory_share = (min(1, share * rng.lognormvariate(0, 0.2)) for share in shares[kind])
+                file.write(f",{cpus * cpu_share:.2f},{memory_mib * memory_share:.0f}MiB")
+            file.write("\n")
     return path
 
 
@@ -43,14 +51,15 @@ def arrivals(first: int, last: int, *, all_different: bool = False) -> Iterator[
 
 def simulations(bench: Bench, folder: Path) -> None:
     day = 24 * 3600
-    cases = [
-        ("at once", arrivals(0, 0), []),
-        ("over a day", arrivals(0, day), []),
-        ("over a day, 200 nodes", arrivals(0, day), ["--max-nodes", "200"]),
-        ("over a day, all different", arrivals(0, day, all_different=True), []),
+    cases: list[tuple[str, Callable[[], Iterator[Timed]], list[str]]] = [
+        ("at once", lambda: arrivals(0, 0), []),
+        ("over a day", lambda: arrivals(0, day), []),
+        ("over a day, 200 nodes", lambda: arrivals(0, day), ["--max-nodes", "200"]),
+        ("over a day, all different", lambda: arrivals(0, day, all_different=True), []),
     ]
-    for label, rows, flags in cases:
-        tasks = write(folder / "tasks.csv", rows)
+    for (label, rows, flags), with_use in itertools.product(cases, [False, True]):
+        tasks = write(folder / "tasks.csv", rows(), with_use=with_use)
+        label += ", right-sized" * with_use
         for cloud in CLOUDS:
             usage = bench.measure("simulate", tasks, "--catalog", cloud, "--json", *flags)
             result = f"{usage.seconds:.2f} s, {usage.peak_mib:.0f} MiB"

@@ -72,25 +72,33 @@ impl History {
     pub(in crate::control) fn note_reading(
         &mut self,
         class: Class,
-        (task, started): (TaskId, Duration),
+        task: TaskId,
         reading: Reading,
     ) {
-        self.records.kinds.check_against(class, reading, started);
         self.records.kinds.sizes_mut(class.kind).touch(class).note_reading(task, class, reading);
+    }
+
+    /// Drops what a class has taught, if a task that `started` then has inputs of another order.
+    pub(in crate::control) fn check_against(
+        &mut self,
+        class: Class,
+        reading: Reading,
+        started: Duration,
+    ) {
+        self.records.kinds.check_against(class, reading, started);
     }
 
     /// Call this before [`Self::note_stop`], which marks the kind's record for storing.
     pub(in crate::control) fn note_use(
         &mut self,
         class: Class,
-        (task, started): (TaskId, Duration),
+        task: TaskId,
         completion: Option<Completion>,
         now: Duration,
     ) {
         let kinds = &mut self.records.kinds;
         kinds.sizes_mut(class.kind).iter_mut().for_each(|size| size.note_stop(task));
         let Some(Completion { reading, had, needed_retry }) = completion else { return };
-        kinds.check_against(class, reading, started);
         let size = kinds.sizes_mut(class.kind).touch(class);
         size.note_completion(class, had, reading, Some(now));
         if needed_retry {

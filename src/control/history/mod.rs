@@ -37,15 +37,6 @@ use crate::{
 /// The boot time that is assumed until a node has been seen to boot.
 const USUAL_BOOT_TIME: Duration = Duration::from_secs(60);
 
-pub(super) fn knob(name: &'static str, default: f64) -> f64 {
-    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    KNOBS.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}
-
 /// The part of the history that is stored.
 #[derive(Debug, Default)]
 pub(super) struct HistoryRecords {

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{knob, moments::Moments};
+use super::moments::Moments;
 use crate::{
     control::keys::Class,
     model::TaskId,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// With no evidence a task reserves these shares of its cpus and memory, with headroom up to the third.
-const PRIOR: Shares = Shares { cpus: 0.75, memory: 0.45, highest: 0.75 };
+const PRIOR: Shares = Shares { cpus: 0.75, memory: 0.5, highest: 0.75 };
 /// A task reserves its class's mean cpus and this many standard deviations.
 const CPU_DEVIATIONS: f64 = 0.25;
 /// How long the tasks of a class with no completion are taken to be starting up.
@@ -112,7 +112,10 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    pub(super) const UNKNOWN: Self = PRIOR;
+    /// For a task that asks for so many `cpus`, of which the first is nearly always kept busy.
+    pub(super) fn prior(cpus: Millicores) -> Self {
+        Self { cpus: PRIOR.cpus.max(1.0 / cpus.as_cpus().max(1.0)), ..PRIOR }
+    }
 
     fn all(self) -> [f64; 3] {
         [self.cpus, self.memory, self.highest].map(|share| share.max(1e-4))
@@ -286,10 +289,10 @@ impl SizeRecord {
     pub(super) fn shares(&self, fallback: Shares, now: Duration) -> Shares {
         let cpus = self.completed.cpus.plus(&self.running.cpus);
         let cpus = cpus.mean().map_or(fallback.cpus, |mean| {
-            (mean + knob("DEV", CPU_DEVIATIONS) * cpus.deviation()) / self.cpus.as_cpus().max(1e-3)
+            (mean + CPU_DEVIATIONS * cpus.deviation()) / self.cpus.as_cpus().max(1e-3)
         });
         let is_only_running = self.completed.cpus.mean().is_none();
-        let kept = doubt(self.running.oldest_seconds, knob("ST", STARTING_SECONDS));
+        let kept = doubt(self.running.oldest_seconds, STARTING_SECONDS);
         let cpus = if is_only_running { cpus.max(fallback.cpus * kept) } else { cpus };
         let (memory, highest) = self.memory_shares(fallback);
         let shares = Shares { cpus, memory, highest };
@@ -297,14 +300,13 @@ impl SizeRecord {
         if tasks == 0 || at.is_some_and(|at| now < at + RECENT) {
             return shares;
         }
-        shares.at_least(PRIOR, DISTRUST * (1.0 - longest_seconds / knob("BRIEF", BRIEF_SECONDS)))
+        shares.at_least(PRIOR, DISTRUST * (1.0 - longest_seconds / BRIEF_SECONDS))
     }
 
     fn memory_shares(&self, fallback: Shares) -> (f64, f64) {
         let (running, fixed) = (&self.running, share(FIXED_MARGIN, self.memory));
         if let (_, Some(mean), Some(highest)) = self.figures() {
-            let margin = knob("PM", PEAK_MARGIN)
-                + knob("FPM", FIRST_PEAK_MARGIN) / self.completed.peak_count as f64;
+            let margin = PEAK_MARGIN + FIRST_PEAK_MARGIN / self.completed.peak_count as f64;
             return (mean, highest.max(running.highest) * (1.0 + margin) + fixed);
         }
         if self.completed.tasks >= UNMEASURED
@@ -313,8 +315,8 @@ impl SizeRecord {
             return (1.0, 1.0);
         }
         let Running { highest: so_far, oldest_seconds, growth_per_second, .. } = *running;
-        let bound = so_far + growth_per_second * knob("GH", GROWTH_HORIZON);
-        let is_telling = oldest_seconds >= knob("MT", BRIEF_SECONDS);
+        let bound = so_far + growth_per_second * GROWTH_HORIZON;
+        let is_telling = oldest_seconds >= BRIEF_SECONDS;
         let memory = if is_telling { fallback.memory.min(bound) } else { fallback.memory };
         let memory = memory.max(so_far);
         (

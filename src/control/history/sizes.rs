@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    knob,
-    size::{Shares, SizeRecord},
-};
+use super::size::{Shares, SizeRecord};
 use crate::{
     control::keys::Class,
     units::{Bytes, Millicores},
@@ -57,7 +54,7 @@ fn rounded(whole: u64, share: f64) -> u64 {
 fn rounded_cpus(cpus: f64) -> Millicores {
     let steps = (cpus.max(1e-3).log2() * STEPS_PER_DOUBLING).round();
     let stepped = (steps / STEPS_PER_DOUBLING).exp2();
-    let is_near_whole = |it: f64| it.floor() > 0.0 && it <= it.floor() * knob("NW", NEAR_WHOLE);
+    let is_near_whole = |it: f64| it.floor() > 0.0 && it <= it.floor() * NEAR_WHOLE;
     let whole = [cpus, stepped].into_iter().find(|&it| is_near_whole(it)).map(f64::floor);
     Millicores::new((whole.unwrap_or(stepped) * 1e3).round() as u64)
 }
@@ -98,11 +95,7 @@ impl Sizes {
         let own = self.get(class);
         let is_known = own.is_some_and(|own| own.figures().1.is_some());
         let fallback = (!is_known).then(|| self.by_other_size(class, now)).flatten();
-        let fallback = fallback.unwrap_or(Shares {
-            cpus: knob("PC", Shares::UNKNOWN.cpus).max(knob("P1", 1.0) / class.cpus.as_cpus().max(1.0)),
-            memory: knob("PME", Shares::UNKNOWN.memory),
-            highest: knob("PH", Shares::UNKNOWN.highest),
-        });
+        let fallback = fallback.unwrap_or_else(|| Shares::prior(class.cpus));
         own.map_or(fallback, |own| own.shares(fallback, now))
     }
 
@@ -114,13 +107,13 @@ impl Sizes {
         };
         let known = self.0.iter().filter(|size| size.figures().1.is_some());
         let nearest = known.min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
-        let Shares { cpus, memory, highest } = nearest.shares(Shares::UNKNOWN, now);
+        let Shares { cpus, memory, highest } = nearest.shares(Shares::prior(nearest.cpus), now);
         let scale = |theirs: u64, ours: u64| (theirs as f64 / ours.max(1) as f64).max(1.0);
         let more_memory = scale(nearest.memory.get(), class.memory.get());
         Some(Shares {
-            cpus: (cpus * scale(nearest.cpus.get(), class.cpus.get())).min(knob("OC", 9.0)),
+            cpus: cpus * scale(nearest.cpus.get(), class.cpus.get()),
             memory: memory * more_memory,
-            highest: highest * more_memory * knob("OS", OTHER_SIZE_MARGIN),
+            highest: highest * more_memory * OTHER_SIZE_MARGIN,
         })
     }
 

@@ -3,7 +3,7 @@
 use crate::{
     control::{
         fleet::Node,
-        history::{Estimate, Reading, doubt, knob},
+        history::{Estimate, Reading, doubt},
         keys::Class,
         state::State,
         tasks::{Queue, TaskRecord},
@@ -77,7 +77,7 @@ pub(in crate::control) fn cpus_wanted(state: &State, task: TaskId, got: f64) -> 
     };
     let is_saturated = node.tasks.iter().map(used_by).sum::<f64>() >= enough;
     let asked = state.tasks[task].request.cpus.as_cpus();
-    if is_saturated { (got * knob("SAT", WANTED_WHEN_SATURATED)).min(asked).max(got) } else { got }
+    if is_saturated { (got * WANTED_WHEN_SATURATED).min(asked).max(got) } else { got }
 }
 
 /// What a running task should take of its node now, if that is a change.
@@ -106,11 +106,11 @@ pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<R
 
 fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> Reservation {
     let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
-    let used =
-        own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
+    let used = own.cpus.map(|cpus| Millicores::new((cpus * CPU_MARGIN * 1e3).ceil() as u64));
     let run_time = state.history.run_time(record.kind, state.now()).whole.mean();
-    let kept = if used.is_some() { doubt(own.seconds, run_time * knob("SS", STARTING_SHARE)) } else { 1.0 };
-    let least = Millicores::new((of_class.cpus.get() as f64 * kept) as u64).max(Estimate::LEAST_CPUS);
+    let kept = if used.is_some() { doubt(own.seconds, run_time * STARTING_SHARE) } else { 1.0 };
+    let least =
+        Millicores::new((of_class.cpus.get() as f64 * kept) as u64).max(Estimate::LEAST_CPUS);
     let cpus = used.unwrap_or_default().max(least);
     let peak = Bytes::new((own.peak.unwrap_or_default().get() as f64 * MEMORY_MARGIN) as u64);
     let memory = pooled_memory(&of_class, node.room.memory).max(peak);

@@ -25,7 +25,8 @@ fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements
 }
 
 pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measurements) {
-    let Some(since) = running_since(state, task) else { return };
+    let since = running_since(state, task).filter(|_| state.settings.sizing.lowers);
+    let Some(since) = since else { return };
     let (class, mut reading) = (state.tasks[task].class(), reading(state, task, since, measured));
     let earlier = state.history.reading(class, task);
     if earlier.is_some_and(|earlier| earlier.seconds >= reading.seconds) {
@@ -34,7 +35,8 @@ pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measuremen
     // A task that has finished staging wants more than its mean so far.
     let lately = earlier.and_then(|earlier| reading.cpus_since(earlier));
     reading.cpus = reading.cpus.map(|mean| mean.max(lately.unwrap_or_default()));
-    state.history.note_reading(class, (task, since), reading);
+    state.history.check_against(class, reading, since);
+    state.history.note_reading(class, task, reading);
     follow_use(state, task);
     spread_news(state, class);
 }
@@ -53,7 +55,10 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
             .any(|attempt| attempt.request.memory < had && record.retries > 0),
     });
     let raised = state.history.raised_memory(class);
-    state.history.note_use(class, (task, since), completion, state.now());
+    if let Some(completion) = completion.filter(|_| state.settings.sizing.lowers) {
+        state.history.check_against(class, completion.reading, since);
+    }
+    state.history.note_use(class, task, completion, state.now());
     if let Some(more) = state.history.raised_memory(class).filter(|&now| Some(now) > raised)
         && state.settings.sizing.raises
         && state.tasks[task].request.direct.is_none()

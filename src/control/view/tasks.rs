@@ -92,6 +92,13 @@ impl State {
         }
     }
 
+    /// What is reserved for a placed task now, which can differ from what it started with.
+    #[cfg(test)]
+    pub(crate) fn reserved_for(&self, task: TaskId) -> Option<crate::task::Reservation> {
+        let takes = self.tasks.placement(task)?.takes;
+        Some(crate::task::Reservation { cpus: takes.cpus, memory: takes.memory })
+    }
+
     #[cfg(test)]
     pub(crate) fn failure(&self, task: TaskId) -> Option<crate::control::reason::FailureKind> {
         let TaskPhase::Ended { failure, .. } = self.tasks.get(task)?.phase else { return None };

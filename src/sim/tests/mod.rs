@@ -11,7 +11,9 @@ mod quotas;
 mod races;
 mod seeded;
 mod silence;
+mod sizing;
 mod speed;
+mod stragglers;
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
@@ -20,13 +22,16 @@ use super::{Faults, Run, Scenario, event::SimEvent};
 use crate::{
     catalog::{Catalog, NodeType},
     control,
-    control::{ControlSettings, Ledger},
+    control::{ControlSettings, Ledger, SizingSettings},
     model::{Action, CloudCall, EventKind, Fact, Launch, Summary, TaskId, TaskState},
     plan::Policy,
     task::{Request, Task},
     units::{Bytes, Dollars, Millicores, Speed},
     workload::{Details, Numbered, Workload},
 };
+
+const SIZING: SizingSettings =
+    SizingSettings { lowers: true, raises: true, moves_stragglers: true };
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -77,6 +82,18 @@ impl Tasks {
         self
     }
 
+    /// With a mean of so many cpus, and this peak of memory.
+    fn uses(mut self, cpus: f64, memory: &str) -> Self {
+        self.1.used.cpus = Some(Millicores::new((cpus * 1e3) as u64));
+        self.1.used.memory = Some(memory.parse().unwrap());
+        self
+    }
+
+    fn never_restarted(mut self) -> Self {
+        self.0.request.forbids_restart = true;
+        self
+    }
+
     fn writing(mut self, gib: u64) -> Self {
         self.1.disk_used = Some(Bytes::gib(gib));
         self
@@ -96,6 +113,21 @@ fn scenario(node_types: Vec<NodeType>, rows: impl IntoIterator<Item = Tasks>) ->
         actual_memory: BTreeMap::new(),
         faults: Faults::default(),
     }
+}
+
+fn sized(node_types: Vec<NodeType>, rows: impl IntoIterator<Item = Tasks>) -> Scenario {
+    let settings = ControlSettings { sizing: SIZING, ..ControlSettings::default() };
+    Scenario { settings, ..scenario(node_types, rows) }
+}
+
+/// Types of 1 to 64 cpus, each with 4 GiB and at 5 cents for a cpu, and a little less if large.
+fn size_range() -> Vec<NodeType> {
+    let of_size = |cpus: u64| node_type(&format!("m{cpus}"), cpus, 4 * cpus, 5 * cpus - cpus / 8);
+    [1, 2, 4, 8, 16, 32, 64].map(of_size).into()
+}
+
+fn bill(summary: &Summary) -> f64 {
+    summary.nodes.iter().map(|node| node.machine_cost.as_f64()).sum()
 }
 
 /// No fault occurs by chance, but the cloud answers listings, and scripted faults are in force.

@@ -16,7 +16,7 @@ use fastrand::Rng;
 use super::*;
 use crate::{
     catalog::Enlarging,
-    model::{CloudError, Measurements, NodeId},
+    model::{CloudError, Measurements, NodeId, Observation, Outcome},
     plan::NodeCount,
     units::{Gpus, Throughput},
 };
@@ -79,6 +79,40 @@ fn add_performance(rng: &mut Rng, node_types: &mut [NodeType], rows: &mut [Tasks
         let most = task.request.cpus.get() * 2;
         details.used.cpus = (rng.u8(..4) > 0).then(|| Millicores::new(rng.u64(..most)));
     }
+}
+
+/// Turns right-sizing on, with figures of use, stragglers, tasks that must not be restarted, and
+/// perhaps a history that is far too low.
+fn add_sizing(rng: &mut Rng, rows: &mut Vec<Tasks>) -> Vec<Observation> {
+    let (typical_share, mut history) = (rng.f64(), Vec::new());
+    if rng.u8(..4) == 0 {
+        let mut scatter = rows[0].clone();
+        (scatter.0.count, scatter.1.duration) = (rng.u64(5..12), Some(seconds(rng.u64(1..200))));
+        rows[0].1.duration = Some(minutes(rng.u64(15..90)));
+        rows.insert(0, scatter);
+    }
+    for Tasks(task, details) in rows {
+        let Request { cpus, memory, .. } = task.request;
+        let share = [rng.f64() * typical_share, rng.f64(), 1.0, 1.0 + rng.f64()]
+            [[0, 0, 0, 0, 0, 1, 2, 3][rng.usize(..8)]];
+        details.used.memory =
+            (rng.u8(..8) > 0).then(|| Bytes::new((memory.get() as f64 * share) as u64));
+        let used_cpus = Millicores::new(rng.u64(..=cpus.get()));
+        details.used.cpus = details.used.cpus.or((rng.u8(..8) > 0).then_some(used_cpus));
+        task.request.forbids_restart = rng.u8(..12) == 0;
+        history.extend((rng.u8(..6) == 0).then(|| Observation {
+            kind: details.kind.clone(),
+            cpus,
+            memory,
+            duration: seconds(rng.u64(1..900)),
+            cpus_used: Some(Millicores::new(rng.u64(..=cpus.get() / 4))),
+            memory_used: Some(Bytes::new(rng.u64(..=memory.get() / 4))),
+            disk_used: None,
+            bytes_read: None,
+            bytes_written: None,
+        }));
+    }
+    history
 }
 
 fn random_policy(rng: &mut Rng) -> Policy {
@@ -151,8 +185,21 @@ fn random_scenario(seed: u64) -> Scenario {
         if seed.is_multiple_of(3) {
             add_performance(&mut Rng::with_seed(seed), &mut node_types, &mut rows);
         }
-        let mut scenario =
-            Scenario { policy, boot_time, actual_memory, faults, ..scenario(node_types, rows) };
+        let is_sized = seed % 7 != 6;
+        let history = if is_sized {
+            add_sizing(&mut Rng::with_seed(seed << 1), &mut rows)
+        } else {
+            Vec::new()
+        };
+        let mut scenario = Scenario {
+            policy,
+            boot_time,
+            actual_memory,
+            faults,
+            history,
+            ..scenario(node_types, rows)
+        };
+        scenario.settings.sizing = if is_sized { SIZING } else { SizingSettings::default() };
         scenario.settings.lists_quotas = seed % 5 < 2;
         if rng.u8(..4) == 0 {
             let mut volume_type = scenario.catalog.volume_type().clone();
@@ -228,6 +275,8 @@ fn the_invariants_hold_at_every_step_under_faults() {
         TaskWaiting,
         TaskUnfit,
         TaskRetried,
+        TaskRestarted,
+        MemoryLearned,
         TaskHeld,
         DiskGrown,
         DiskAttached,
@@ -267,6 +316,20 @@ fn the_checker_catches_a_step_that_overfills_nodes() {
         });
     };
     assert_eq!(caught(ignore_measurements), 1);
+}
+
+#[test]
+fn the_checker_catches_a_step_that_restarts_a_task_without_its_full_request() {
+    let take_for_a_failed_start = |trial: &mut Trial<'_>| {
+        trial.on_checked_facts = Box::new(|facts, _| {
+            for fact in facts {
+                if let Fact::Ended { outcome: outcome @ Outcome::Preempted, .. } = fact {
+                    *outcome = Outcome::StartFailed(String::new());
+                }
+            }
+        });
+    };
+    assert_eq!(caught(take_for_a_failed_start), 8);
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! No node is asked for more than it has, no limit is passed, and nothing exists unrecorded.
+//! No node has more reserved than it can use, no limit is passed, and nothing exists unrecorded.
 
-use super::{Checker, Violation, require};
+use super::{Checker, Violation, require, restarts::reserved_at};
 use crate::{
     catalog::NodeType,
     model::{Backing, Market, ScratchSpec, Start, TaskScratch, VolumeSpec},
@@ -92,6 +92,10 @@ impl Checker<'_> {
         Ok(())
     }
 
+    fn may_follow(&self, start: &Start) -> bool {
+        self.scenario.settings.sizing.lowers && !start.request.forbids_restart
+    }
+
     fn check_load(&self, run: &Run<'_>, machine: &Machine<'_>) -> Result<(), Violation> {
         let (node, node_type) = (machine.launch.node, machine.node_type);
         let starts: Vec<&Start> = self.running(run).filter(|start| start.node == node).collect();
@@ -103,9 +107,29 @@ impl Checker<'_> {
             Some(Backing::Volume(volume)) => volume.size,
             None => Bytes::ZERO,
         };
+        // Only the step knows how it has revised a reservation, and only where it may.
+        let can_lower = self.scenario.policy.engine.capabilities().can_lower_running;
+        let (mut cpus, mut memory) = (0, 0);
+        for start in &starts {
+            let at_start = reserved_at(start);
+            let present = run.state.reserved_for(start.attempt.task).unwrap_or(at_start);
+            let is_spared = at_start.memory == start.request.memory;
+            let is_fixed = !can_lower
+                || is_spared && at_start.cpus == start.request.cpus && !self.may_follow(start);
+            cpus += if is_fixed { at_start.cpus.max(present.cpus) } else { present.cpus }.get();
+            memory += if is_fixed || is_spared {
+                at_start.memory.max(present.memory)
+            } else {
+                present.memory
+            }
+            .get();
+        }
+        let in_use = run.world.engine.memory_used(node, run.now()).unwrap_or_default();
         let loads = [
-            ("cpus", total(|start| start.request.cpus.get()), actual.cpus.get()),
-            ("memory", total(|start| start.request.memory.get()), actual.memory.get()),
+            ("cpus", cpus, actual.cpus.get()),
+            ("memory", memory, actual.memory.get()),
+            // The agent finds a shortage within a millisecond.
+            ("memory in use", in_use.get(), actual.memory.get() / 100 * 101),
             ("gpus", total(|start| start.request.gpus.get()), node_type.gpus.get()),
             (
                 "scratch",

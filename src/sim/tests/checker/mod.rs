@@ -1,9 +1,10 @@
-//! The seven invariants, checked from the cloud's truth and the step's own reasons and actions.
+//! The eight invariants, checked from the cloud's truth and the step's own reasons and actions.
 //!
 //! Nothing here calls the planner: fits, prices and limits are worked out afresh from the catalog.
 
 mod bounds;
 mod refusals;
+mod restarts;
 mod time;
 mod waits;
 mod work;
@@ -13,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use self::{refusals::Refusals, time::Times};
+use self::{refusals::Refusals, restarts::Restarts, time::Times};
 use super::minutes;
 use crate::{
     control::{FailureKind, WaitReason},
@@ -66,6 +67,8 @@ pub(super) struct Checker<'a> {
     /// Since when each closed node has been asked and has not answered.
     silent_since: BTreeMap<NodeId, Duration>,
     refusals: Refusals,
+    restarts: Restarts,
+    is_shutting_down: bool,
     times: Times,
     /// For each task that ran short, the most that its retry may ask for.
     raised: BTreeMap<TaskId, Request>,
@@ -97,6 +100,8 @@ impl<'a> Checker<'a> {
             measured: BTreeMap::new(),
             silent_since: BTreeMap::new(),
             refusals: Refusals::default(),
+            restarts: Restarts::default(),
+            is_shutting_down: false,
             times: Times::default(),
             raised: BTreeMap::new(),
             ended: BTreeSet::new(),
@@ -131,10 +136,12 @@ impl<'a> Checker<'a> {
                     if *outcome == Outcome::Exited(0) && self.starts.contains_key(&attempt) {
                         self.check_work(attempt, measured)?;
                     }
+                    self.check_end(attempt, outcome, measured)?;
                     self.hear_end(attempt, outcome, measured);
                 }
                 Fact::QuotasListed(Some(ref listing)) => self.refusals.quotas_listed(listing),
                 Fact::Interrupted(_) => self.refusals.interrupted(),
+                Fact::ShutDown => self.is_shutting_down = true,
                 Fact::Canceled(task) => drop(self.canceled.insert(task)),
                 _ => {}
             }
@@ -196,6 +203,7 @@ impl<'a> Checker<'a> {
                 require!(5, !in_use, "{volume} was deleted under a running task");
             }
             Action::Start(ref start) => {
+                self.check_start(start)?;
                 let is_new = self.starts.insert(start.attempt, start.clone()).is_none();
                 require!(
                     5,
@@ -207,6 +215,7 @@ impl<'a> Checker<'a> {
                 });
                 require!(5, twin.is_none(), "{start:?} would run beside {twin:?}");
             }
+            Action::Cancel(attempt) => self.check_cancel(attempt)?,
             Action::ListQuotas => self.refusals.quotas_asked(run.now()),
             Action::Close(node) => {
                 self.closed.insert(node);
@@ -276,6 +285,9 @@ impl<'a> Checker<'a> {
                 (TaskState::Canceled, _) => self.canceled.contains(&task.id),
                 (_, Some(FailureKind::NoRetriesLeft | FailureKind::NothingLarger)) => {
                     self.raised.contains_key(&task.id)
+                }
+                (_, Some(FailureKind::NotRestarted)) => {
+                    self.scenario.tasks.row(task.id).task.request.forbids_restart
                 }
                 (_, Some(FailureKind::NodesLost)) => {
                     let starts = self.starts.keys().filter(|attempt| attempt.task == task.id);

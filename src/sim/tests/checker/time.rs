@@ -134,10 +134,21 @@ impl Checker<'_> {
             .map(|task| Attempt { task: task.id, number: task.attempts.last().unwrap().number })
             .map(|attempt| &self.times.lessons[&attempt])
             .collect();
-        let sum = |bound: fn(&RangeInclusive<f64>) -> &f64| -> f64 {
-            lessons.iter().map(|lesson| bound(lesson).max(0.1).ln()).sum()
+        let imported = self.scenario.history.iter().filter(|it| kind["name"] == *it.kind);
+        let imported: Vec<_> =
+            imported.map(|it| it.duration.as_secs_f64()).map(|it| it..=it).collect();
+        let lessons: Vec<_> = lessons.into_iter().chain(&imported).collect();
+        // Earlier run times are dropped when a task shows that they came from far smaller inputs.
+        let may_drop = self.scenario.settings.sizing.lowers;
+        let kept =
+            if may_drop { kind["completions"].as_u64().unwrap() as usize } else { lessons.len() };
+        let sum = |bound: fn(&RangeInclusive<f64>) -> &f64, order: f64| -> f64 {
+            let mut logs: Vec<f64> = lessons.iter().map(|it| bound(it).max(0.1).ln()).collect();
+            logs.sort_by(|one, other| (order * one).total_cmp(&(order * other)));
+            logs.into_iter().take(kept).sum()
         };
-        let possible = sum(RangeInclusive::start) - 1e-6..sum(RangeInclusive::end) + 1e-6;
+        let possible =
+            sum(RangeInclusive::start, 1.0) - 1e-6..sum(RangeInclusive::end, -1.0) + 1e-6;
         let is_true = lessons.len() >= RUN_TIMES_REMEMBERED
             || possible.contains(&kind["ended"]["sum"].as_f64().unwrap());
         require!(0, is_true, "{kind} was not learned from the true run times");

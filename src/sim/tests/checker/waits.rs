@@ -65,7 +65,7 @@ impl Checker<'_> {
         );
         let mut fleet = None;
         // Tasks with the same request stand or fall together, and a row's tasks follow each other.
-        let mut latest: Option<(&Request, bool)> = None;
+        let mut latest: Option<((&Request, Bytes), bool)> = None;
         let mut launchable_since = BTreeMap::new();
         for task in &summary.tasks {
             let is_explained = match task.state {
@@ -79,11 +79,11 @@ impl Checker<'_> {
             let is_true = self.is_true(&reason, summary, task);
             require!(6, is_true, "{} waits for a false reason: {reason}", task.id);
             if let Some(node) = place_of(&reason) {
-                self.check_not_too_small(task.id, node)?;
+                self.check_not_too_small(run, task.id, node)?;
                 continue;
             }
             let fleet = fleet.get_or_insert_with(|| self.fleet(run, summary));
-            let request = self.request(task.id);
+            let request = (self.request(task.id), self.most_memory(task.id));
             let is_first = fleet.starved == Some(task.id);
             let known = latest.filter(|&(other, _)| other == request && !is_first);
             let is_launchable =
@@ -149,17 +149,32 @@ impl Checker<'_> {
         self.raised.get(&task).unwrap_or_else(|| &self.scenario.tasks.row(task).task.request)
     }
 
-    fn check_not_too_small(&self, task: TaskId, node: NodeId) -> Result<(), Violation> {
+    /// The most memory that a task may be asking for, with what its kind has been seen to need.
+    fn most_memory(&self, task: TaskId) -> Bytes {
+        let raise = self.restarts.raises.get(&self.scenario.tasks.row(task).details.kind);
+        self.request(task).memory.max(raise.copied().unwrap_or_default())
+    }
+
+    fn check_not_too_small(
+        &self,
+        run: &Run<'_>,
+        task: TaskId,
+        node: NodeId,
+    ) -> Result<(), Violation> {
         let Some(launch) = self.launches.get(&node) else { return Ok(()) };
         let known = self.measured.get(&launch.node_type).filter(|&&(_, from)| node >= from);
         let asked = self.scenario.tasks.row(task).task.request.memory;
-        let fits = known.is_none_or(|&(memory, _)| asked <= memory);
+        let reserved = match self.scenario.settings.sizing.lowers {
+            true => run.state.reserved_for(task).map_or(asked, |it| it.memory),
+            false => asked,
+        };
+        let fits = known.is_none_or(|&(memory, _)| reserved <= memory);
         require!(3, fits, "{} was launched again for {task}, and is too small", launch.node_type);
         Ok(())
     }
 
     /// The permitted types that fit beyond doubt.
-    fn sure_fits(&self, task: TaskId) -> impl Iterator<Item = &NodeType> {
+    fn sure_fits(&self, task: TaskId, memory: Bytes) -> impl Iterator<Item = &NodeType> {
         let (request, policy) = (self.request(task), &self.scenario.policy);
         self.scenario.catalog.node_types().iter().filter(move |node_type| {
             let expected = self.scenario.catalog.usable(node_type, policy.engine);
@@ -167,7 +182,7 @@ impl Checker<'_> {
                 |selector: &crate::plan::Selector| selector.patterns.contains(&node_type.name);
             (policy.node_types.is_empty() || policy.node_types.iter().any(is_listed))
                 && request.cpus <= expected.cpus
-                && request.memory <= expected.memory.min(self.scenario.actual(node_type).memory)
+                && memory <= expected.memory.min(self.scenario.actual(node_type).memory)
                 && request.gpus <= node_type.gpus
                 && (request.gpus > Gpus::ZERO) == (node_type.gpus > Gpus::ZERO)
                 && policy.node_storage.is_none_or(|fixed| request.disk * 2 <= fixed)
@@ -219,20 +234,24 @@ impl Checker<'_> {
 
     fn is_launchable(&self, run: &Run<'_>, fleet: &Fleet<'_>, task: TaskId) -> bool {
         let has_node_beside = |fleet: &Fleet<'_>| {
-            let mut on_sale =
-                self.sure_fits(task).filter(|it| !self.refusals.forbid(&it.name, run.now()));
+            let mut on_sale = self
+                .sure_fits(task, self.most_memory(task))
+                .filter(|it| !self.refusals.forbid(&it.name, run.now()));
             on_sale.any(|node_type| self.is_allowed(node_type, task, fleet))
         };
         // The node that is kept back may be of any type that holds the starved task.
         let has_node_beside_that_of = |first: TaskId| {
             let asked = &self.scenario.tasks.row(first).task.request;
             let types = self.scenario.catalog.node_types().iter();
-            types.filter(|it| it.cpus >= asked.cpus && it.memory >= asked.memory).all(|kept| {
-                let mut fleet = fleet.clone();
-                fleet.types.push(&kept.name);
-                fleet.dollars += self.most_dollars(kept, self.request(first).disk);
-                has_node_beside(&fleet)
-            })
+            let is_sized = self.scenario.settings.sizing.lowers;
+            types.filter(|it| is_sized || it.cpus >= asked.cpus && it.memory >= asked.memory).all(
+                |kept| {
+                    let mut fleet = fleet.clone();
+                    fleet.types.push(&kept.name);
+                    fleet.dollars += self.most_dollars(kept, self.request(first).disk);
+                    has_node_beside(&fleet)
+                },
+            )
         };
         has_node_beside(fleet)
             && fleet.starved.filter(|&first| first != task).is_none_or(has_node_beside_that_of)
@@ -252,7 +271,8 @@ impl Checker<'_> {
     /// Whether waiting could lower the bill: a node is there, or some type has room for a neighbour.
     fn could_share(&self, summary: &Summary, task: &TaskSummary) -> bool {
         let cpus = self.request(task.id).cpus;
-        summary.nodes.iter().any(|node| node.ended_at.is_none_or(|at| at == summary.until))
+        self.scenario.settings.sizing.lowers
+            || summary.nodes.iter().any(|node| node.ended_at.is_none_or(|at| at == summary.until))
             || self.scenario.catalog.node_types().iter().any(|node_type| node_type.cpus >= cpus * 2)
     }
 
@@ -275,8 +295,9 @@ impl Checker<'_> {
             .map(|node_type| node_type.price_on_demand.as_f64() + volume_dollars(disks))
             .sum();
         let minimum = Fleet { types, dollars, starved: None };
-        let mut on_sale =
-            self.sure_fits(task).filter(|it| !self.refusals.has_refused_type(&it.name));
+        let mut on_sale = self
+            .sure_fits(task, self.request(task).memory)
+            .filter(|it| !self.refusals.has_refused_type(&it.name));
         on_sale.any(|node_type| self.is_allowed(node_type, task, &minimum))
     }
 }

@@ -1,6 +1,6 @@
 //! Each attempt takes the time that its node's speed, cpus and disks allow, and is measured truly.
 
-use super::{Checker, Violation, require};
+use super::{Checker, Violation, require, restarts::reserved_at};
 use crate::{
     catalog::NodeType,
     model::{Attempt, Backing, Measurements, Start, TaskScratch},
@@ -34,7 +34,8 @@ impl Checker<'_> {
         let told = measured.cpu_time.map(|time| time.as_secs_f64());
         let is_true = told.is_some_and(|told| (told - cpu_time).abs() <= TOLERANCE * cpus.max(1.0))
             && (measured.bytes_read, measured.bytes_written)
-                == (used.bytes_read, used.bytes_written);
+                == (used.bytes_read, used.bytes_written)
+            && measured.peak_memory == Some(used.memory.unwrap_or(row.task.request.memory));
         require!(0, is_true, "{attempt:?} used {used:?}, and not {measured:?}");
 
         let neighbours: Vec<&Start> =
@@ -48,9 +49,15 @@ impl Checker<'_> {
         let on_disk = if may_grow { on_node } else { on_scratch.max(on_node) };
         let on_all_cpus = cpu_time / self.scenario.actual(node_type).cpus.as_cpus();
         let least = alone.max(on_disk).max(on_all_cpus);
-        // At worst it has the cpus that it asked for, and an equal share of the disk.
+        // At worst it has the cpus that it reserved or, where running tasks gave some of theirs up,
+        // its weight's share among all its neighbours. It has an equal share of the disk.
+        let weight = |start: &Start| reserved_at(start).cpus.as_cpus();
+        let by_weight = self.scenario.actual(node_type).cpus.as_cpus() * weight(start)
+            / neighbours.iter().map(|it| weight(it)).sum::<f64>();
+        let least_cpus =
+            if self.scenario.settings.sizing.lowers { by_weight } else { asked.as_cpus() };
         let on_shared_disk = on_scratch.max(on_node) * neighbours.len() as f64;
-        let most = alone.max(on_shared_disk).max(cpu_time / asked.as_cpus());
+        let most = alone.max(on_shared_disk).max(cpu_time / least_cpus);
         let ran_for = (measured.ran_for.unwrap() - measured.held_for).as_secs_f64();
         let is_possible = (least - TOLERANCE..=most + TOLERANCE).contains(&ran_for);
         require!(0, is_possible, "{attempt:?} ran for {ran_for} s, and not for {least} to {most}");
