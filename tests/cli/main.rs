@@ -16,6 +16,7 @@ mod manual;
 mod memory;
 mod plan;
 mod prices;
+mod right_sizing;
 mod run;
 mod settings;
 mod simulate;

@@ -43,7 +43,10 @@ pub(in crate::control) fn request_for(state: &State, queue: &Queue) -> Request {
 
 pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) -> Request {
     let Estimate { cpus, memory, highest } = state.history.estimate(class, state.now());
-    let highest = highest.min(asked.memory);
+    // A retry after running out of memory has shown that its class's use says little of its own.
+    let is_retry = asked.memory > state.history.raised_memory(class).unwrap_or(class.memory);
+    let (memory, highest) =
+        if is_retry { (asked.memory, asked.memory) } else { (memory, highest.min(asked.memory)) };
     let mut request = Request { cpus, memory: memory.min(highest), ..asked.clone() };
     state.market.policy().round(&mut request);
     let Request { cpus, memory, .. } = request;

@@ -189,11 +189,11 @@ impl Needs {
         let mut needs = Self { total: Room::default(), dedicated: 0, tasks: 0, profile };
         for &(shape, count) in demand {
             needs.tasks = needs.tasks.saturating_add(count);
-            let Request { cpus, memory, disk, gpus, .. } = shapes[shape].request;
+            let Request { cpus, memory, headroom, disk, gpus, .. } = shapes[shape].request;
             let with_disk = if disk > Bytes::ZERO { count } else { 0 };
             needs.total = needs.total.plus(&Room {
                 cpus: cpus * count,
-                memory: memory * count,
+                memory: (memory + headroom) * count,
                 gpus: gpus * count,
                 scratch: disk * count,
                 attachments: with_disk,

@@ -77,7 +77,7 @@ impl<'a> Problem<'a> {
         allocation.filter(|_| self.bins.admits(bin.offer, *terms))
     }
 
-    /// The cpus and memory of `load`, which are the same on every bin.
+    /// The cpus and memory that `load` takes of any bin, apart from headroom.
     pub(super) fn size(self, load: &[(usize, u64)]) -> (Millicores, Bytes) {
         let add = |(cpus, memory), Group { request, count, .. }| {
             (cpus + request.cpus * count, memory + request.memory * count)

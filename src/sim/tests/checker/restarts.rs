@@ -20,7 +20,7 @@ pub(super) struct Restarts {
 }
 
 pub(super) fn reserved_at(start: &Start) -> Reservation {
-    start.reserved.unwrap_or(Reservation { cpus: start.request.cpus, memory: start.request.memory })
+    start.reserved.unwrap_or(Reservation::in_full(&start.request))
 }
 
 impl Checker<'_> {

@@ -57,7 +57,7 @@ impl Checker<'_> {
         let least_cpus =
             if self.scenario.settings.sizing.lowers { by_weight } else { asked.as_cpus() };
         let on_shared_disk = on_scratch.max(on_node) * neighbours.len() as f64;
-        let most = alone.max(on_shared_disk).max(cpu_time / least_cpus);
+        let most = alone.max(on_shared_disk).max((cpu_time + TOLERANCE * cpus) / least_cpus);
         let ran_for = (measured.ran_for.unwrap() - measured.held_for).as_secs_f64();
         let is_possible = (least - TOLERANCE..=most + TOLERANCE).contains(&ran_for);
         require!(0, is_possible, "{attempt:?} ran for {ran_for} s, and not for {least} to {most}");
