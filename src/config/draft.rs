@@ -35,6 +35,7 @@ pub(super) struct Draft {
     pub max_nodes: Counts,
     pub control: ControlSettings,
     pub wants_sizing: Option<bool>,
+    pub moves_stragglers: Option<bool>,
     pub task_defaults: TaskDefaults,
     pub runner: RunnerSettings,
     pub local_cloud: LocalCloudSettings,
@@ -56,6 +57,7 @@ impl Draft {
         }
         Self {
             wants_sizing: None,
+            moves_stragglers: None,
             purpose,
             sources: BTreeMap::new(),
             notices: Vec::new(),

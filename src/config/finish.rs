@@ -129,7 +129,7 @@ impl Draft {
         self.control.sizing = SizingSettings {
             lowers: is_on && engine.has_agent,
             raises: self.wants_sizing != Some(false),
-            moves_stragglers: is_on,
+            moves_stragglers: self.moves_stragglers.unwrap_or(costs_money),
         };
     }
 

@@ -210,6 +210,8 @@ settings! { |draft, value|
         => draft.policy.max_hourly_cost = optional(value, parsed)?;
     "sizing.enabled", "true where nodes cost money", "Whether tasks [reserve what they use](sizing.md); if not, exactly what they ask for (`--as-requested`)"
         => draft.wants_sizing = Some(switch(value)?);
+    "sizing.move_stragglers", "true where nodes cost money", "Whether a [straggler](sizing.md#stragglers) starts again on a small node, rather than keep a large one alive"
+        => draft.moves_stragglers = Some(switch(value)?);
     "scale.batch_window", "30s; 0s for `run`", "The longest that a task waits for others to share a node with"
         => draft.control.batch_window = duration(value)?;
     "scale.boot_deadline", "10m", "A node that has not joined by then is deleted. Under Azure Batch the default is 20m"

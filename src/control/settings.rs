@@ -28,7 +28,7 @@ pub(crate) struct ControlSettings {
     pub lists_quotas: bool,
 }
 
-/// What `sizing.enabled` turns on. By default none of it is.
+/// What the `sizing` settings turn on. By default none of it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SizingSettings {
     /// Tasks reserve what their kinds use, and not all that they ask for.

@@ -56,7 +56,7 @@ fn stragglers_in_a_steady_kind_cost_little_more_than_a_node_per_task() {
                 )
                 .unwrap();
             }
-            for options in ["", "--prefer hourly-price"] {
+            for options in ["", "--as-requested", "--catalog gcp"] {
                 let run = simulate(&Sandbox::new().with("tasks.csv", &table), options);
                 let ratio = number(&run["cost"]) / number(&run["node_per_task_cost"]);
                 assert!(ratio <= 1.3, "{ratio} for {cpus} cpus, {gib} GiB, {hours} h {options}");

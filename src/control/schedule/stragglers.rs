@@ -1,7 +1,7 @@
 //! Nodes that are kept alive only by tasks that have far outlived their kinds.
 //!
-//! Such a task is expected to run for as long again. It is worth starting afresh on a node of its
-//! own size if that would cost less than the large node will, although its work so far is lost.
+//! Such a task is worth starting afresh on a node of its own size if that would cost less than the
+//! large node will, although its work so far is lost.
 
 use super::{allowance::is_kept_for_minimum, pace};
 use crate::{
@@ -15,7 +15,10 @@ use crate::{
 };
 
 /// A younger task is never moved, because the saving would not be worth a restart.
-const LEAST_AGE: f64 = 600.0;
+const LEAST_AGE: f64 = 300.0;
+/// A straggler is expected to run for its age and this much more. So a young one moves for a small
+/// saving, and an old one, whose restart delays its workflow, only for a large one.
+const BEYOND_AGE: f64 = 1800.0;
 /// A move must promise to save this share of the bill for keeping the node.
 const LEAST_SAVING: f64 = 0.1;
 
@@ -36,8 +39,8 @@ fn should_leave(state: &State, node: &Node) -> bool {
     }
     let oldest = ages().flatten().map(|(_, age)| age).fold(0.0, f64::max);
     let afresh: Option<f64> =
-        ages().flatten().map(|(task, age)| cost_afresh(state, node, task, 2.0 * age)).sum();
-    afresh.is_some_and(|cost| cost < node.price.as_f64() * oldest * (1.0 - LEAST_SAVING))
+        ages().flatten().map(|(task, age)| cost_afresh(state, node, task, 2.0 * age + BEYOND_AGE)).sum();
+    afresh.is_some_and(|cost| cost < node.price.as_f64() * (oldest + BEYOND_AGE) * (1.0 - LEAST_SAVING))
 }
 
 /// For how many seconds a task has run, if it is a straggler that may be moved.

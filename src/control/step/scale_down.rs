@@ -20,7 +20,7 @@ use crate::{
     model::{Action, NodeId},
 };
 
-const STRAGGLER_CHECK_INTERVAL: Duration = Duration::from_mins(2);
+const STRAGGLER_CHECK_INTERVAL: Duration = Duration::from_mins(1);
 
 fn idle_node(state: &State, id: NodeId) -> Option<&Node> {
     state.fleet.node(id).filter(|node| node.is_open() && node.tasks.is_empty())
