@@ -70,7 +70,7 @@ pub(super) struct FleetOptions {
     #[arg(long, value_name = "T")]
     time_limit: Option<String>,
 
-    /// Reserve exactly what tasks ask for. This is also what happens without it
+    /// Reserve exactly what tasks ask for, and not what their kinds are known to use
     #[arg(long)]
     as_requested: bool,
 

@@ -19,6 +19,7 @@ def run_cromwell(rig: Rig, workflow: str, inputs: dict[str, Any], status: int = 
     """Returns the workflow's metadata."""
     rig.copy(f"wdl/{workflow}.wdl", "workflow.wdl")
     rig.write("inputs.json", json.dumps(inputs))
+    (rig.work / "cromwell.jar").unlink(missing_ok=True)
     (rig.work / "cromwell.jar").symlink_to(rig.tool / "share/cromwell/cromwell.jar")
     rig.environment["JAVA_TOOL_OPTIONS"] = (
         f"-XX:TieredStopAtLevel=1 -XX:-UsePerfData -Djava.io.tmpdir={rig.work} "
@@ -32,6 +33,26 @@ def cromwell(rig: Rig) -> None:
     outputs = run_cromwell(rig, "letters", {"letters.texts": write_texts(rig)})["outputs"]
     assert outputs == {"letters.words": [2, 1, 3], "letters.joined": "FIVE FOUR ONE SIX THREE TWO"}, outputs
     rig.completed(at_least=4)
+
+
+def cromwell_twice(rig: Rig) -> None:
+    """Each run checks the same outputs."""
+
+    def reserved(since: int) -> dict[str, list[int]]:
+        listed = json.loads(rig.run(rig.snugfit, "tasks", "--state", "complete", "--json"))["tasks"]
+        by_kind: dict[str, list[int]] = {}
+        for task in sorted(listed, key=lambda task: task["created_at"])[since:]:
+            assert task["reserved_memory_bytes"] < task["memory_bytes"], task
+            by_kind.setdefault(task["kind"], []).append(task["reserved_memory_bytes"])
+        return by_kind
+
+    cromwell(rig)
+    first = reserved(since=0)
+    cromwell(rig)
+    second = reserved(since=sum(map(len, first.values())))
+    assert first.keys() == second.keys() == {"letters.split", "letters.join"}, (first, second)
+    assert all(sum(second[kind]) < sum(first[kind]) for kind in first), (first, second)
+    print("MiB reserved:", *({kind: [it >> 20 for it in run[kind]] for kind in run} for run in (first, second)))
 
 
 def cromwell_failures(rig: Rig) -> None:
@@ -96,6 +117,7 @@ class Case:
     needs_s3: bool = False
     # The engine to install, unless the case has its name.
     tool: str | None = None
+    settings: tuple[str, ...] = ()
 
 
 CASES = {
@@ -104,6 +126,7 @@ CASES = {
     "cwl-tes": Case(cwl("cwl-tes")),
     "sprocket": Case(sprocket, needs_s3=True),
     "cromwell": Case(cromwell),
+    "cromwell-twice": Case(cromwell_twice, tool="cromwell", settings=("sizing.enabled=true",)),
     "cromwell-failures": Case(cromwell_failures, tool="cromwell"),
     "toil": Case(cwl("Toil")),
     "snakemake": Case(snakemake, needs_s3=True),

@@ -93,8 +93,8 @@ class Rig:
 
 
 @contextmanager
-def running(snugfit: Path, tools: Path, name: str, folder: Path, needs_s3: bool) -> Iterator[Rig]:
-    work, tool = folder / "work", tools / name
+def running(snugfit: Path, tool: Path, folder: Path, needs_s3: bool, settings: tuple[str, ...]) -> Iterator[Rig]:
+    work = folder / "work"
     work.mkdir()
     environment = {
         "PATH": f"{tool}/bin:{environ['PATH']}",
@@ -108,10 +108,11 @@ def running(snugfit: Path, tools: Path, name: str, folder: Path, needs_s3: bool)
     shown = f"runner.host_paths={tool},{sys.base_prefix}"
     with ExitStack() as stack:
         if needs_s3:
-            moto = [tools / "moto/bin/moto_server", "--host", "127.0.0.1", "--port", str(S3_PORT)]
+            moto = [tool.parent / "moto/bin/moto_server", "--host", "127.0.0.1", "--port", str(S3_PORT)]
             stack.enter_context(daemon(moto, S3_PORT, environment, folder / "moto.log"))
             rig.ask_s3("PUT", "")
         serve = [snugfit, "serve", "--runtime", "host", "--allow-path", work, "--set", shown]
+        serve += [word for setting in settings for word in ("--set", setting)]
         stack.enter_context(daemon(serve, SERVER_PORT, environment, folder / "server.log"))
         try:
             yield rig

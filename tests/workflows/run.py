@@ -43,9 +43,10 @@ def main() -> None:
 
     for name in names:
         case, began = CASES[name], time.monotonic()
+        snugfit, tool = options.snugfit.resolve(), case.tool or name
         with (
             tempfile.TemporaryDirectory(prefix="snugfit-workflow-") as folder,
-            running(options.snugfit.resolve(), installed, case.tool or name, Path(folder), case.needs_s3) as rig,
+            running(snugfit, installed / tool, Path(folder), case.needs_s3, case.settings) as rig,
         ):
             case.run(rig)
         print(f"ok  {name}, {time.monotonic() - began:.0f} s", flush=True)

@@ -102,7 +102,10 @@ pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<R
     let (takes, most) = (placement.takes, placement.takes.plus(&node.free));
     let revised = Room { cpus: wanted.cpus, memory: wanted.memory, ..takes }.at_most(&most);
     let differs = |new: u64, old: u64| new.abs_diff(old) as f64 > old as f64 * LEAST_CHANGE;
-    (differs(revised.cpus.get(), takes.cpus.get())
+    let is_cut_short =
+        revised != takes && (revised.cpus < wanted.cpus || revised.memory < wanted.memory);
+    (is_cut_short
+        || differs(revised.cpus.get(), takes.cpus.get())
         || differs(revised.memory.get(), takes.memory.get()))
     .then_some(revised)
 }

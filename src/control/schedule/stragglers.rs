@@ -38,9 +38,13 @@ fn should_leave(state: &State, node: &Node) -> bool {
         return false;
     }
     let oldest = ages().flatten().map(|(_, age)| age).fold(0.0, f64::max);
-    let afresh: Option<f64> =
-        ages().flatten().map(|(task, age)| cost_afresh(state, node, task, 2.0 * age + BEYOND_AGE)).sum();
-    afresh.is_some_and(|cost| cost < node.price.as_f64() * (oldest + BEYOND_AGE) * (1.0 - LEAST_SAVING))
+    let afresh: Option<f64> = ages()
+        .flatten()
+        .map(|(task, age)| cost_afresh(state, node, task, 2.0 * age + BEYOND_AGE))
+        .sum();
+    afresh.is_some_and(|cost| {
+        cost < node.price.as_f64() * (oldest + BEYOND_AGE) * (1.0 - LEAST_SAVING)
+    })
 }
 
 /// For how many seconds a task has run, if it is a straggler that may be moved.

@@ -106,8 +106,11 @@ pub(super) fn vacate(
 ) -> Option<Placement> {
     let disk_share = conditions(state, task).disk_share;
     sizing::on_stopped(state, task, ending, &measured);
+    let was_full = sizing::is_full(state, state.tasks.placement(task)?.node);
     let placement = unplace(state, task)?;
-    sizing::top_up(state, placement.node);
+    if was_full {
+        sizing::top_up(state, placement.node);
+    }
     if let Stage::Running { since } = placement.stage {
         let (kind, now) = (state.tasks[task].kind, state.now());
         let ran_for = measured.ran_for.unwrap_or(now - since);

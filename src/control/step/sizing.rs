@@ -8,10 +8,11 @@ use crate::{
         keys::{Class, KindId, QueueId},
         schedule::sizing::{cpus_wanted, raised_memory, request_for, revised_takes},
         state::State,
-        tasks::Stage,
+        tasks::{Queue, Stage},
     },
     model::{EventKind, Measurements, NodeId, TaskId},
     task::Request,
+    units::{Bytes, Millicores},
 };
 
 fn running_since(state: &State, task: TaskId) -> Option<Duration> {
@@ -84,13 +85,10 @@ fn spread_news(state: &mut State, class: Class) {
 /// Applies what is now known of a kind to its waiting tasks.
 pub(in crate::control) fn revise_queues(state: &mut State, kind: KindId) {
     for id in state.tasks.queues_of(kind) {
-        let mut tasks = state.tasks.queue(id).into_iter().flat_map(|queue| queue.positions());
-        let first = tasks.next().map(|(_, task)| task);
-        if first.is_some_and(|first| raised_memory(state, &state.tasks[first]).is_some()) {
-            let all: Vec<TaskId> = first.into_iter().chain(tasks.map(|(_, task)| task)).collect();
-            all.into_iter().for_each(|task| raise_memory(state, task));
-        } else {
-            drop(tasks);
+        let tasks =
+            || state.tasks.queue(id).into_iter().flat_map(Queue::positions).map(|(_, task)| task);
+        if tasks().next().is_some_and(|first| raised_memory(state, &state.tasks[first]).is_some()) {
+            tasks().collect::<Vec<_>>().into_iter().for_each(|task| raise_memory(state, task));
         }
         if revise_queue(state, id) {
             state.tasks.review([id]);
@@ -123,6 +121,12 @@ fn follow_use(state: &mut State, task: TaskId) {
         state.tasks.set_takes(task, takes);
         state.fleet.change_takes(placement.node, &placement.takes, &takes);
     }
+}
+
+/// A task that outgrows its node takes all that is free, so only on a full one can any be short.
+pub(super) fn is_full(state: &State, node: NodeId) -> bool {
+    let free = state.fleet.node(node).map(|node| node.free);
+    free.is_some_and(|free| free.cpus == Millicores::ZERO || free.memory == Bytes::ZERO)
 }
 
 /// Tasks that have outgrown a full node get its room before any new task does.

@@ -47,7 +47,8 @@ impl Checker<'_> {
         let may_grow = neighbours.iter().any(fills_scratch);
         let [on_scratch, on_node] = self.disk_times(start, row, node_type);
         let on_disk = if may_grow { on_node } else { on_scratch.max(on_node) };
-        let on_all_cpus = (cpu_time - TOLERANCE * cpus) / self.scenario.actual(node_type).cpus.as_cpus();
+        let on_all_cpus =
+            (cpu_time - TOLERANCE * cpus) / self.scenario.actual(node_type).cpus.as_cpus();
         let least = alone.max(on_disk).max(on_all_cpus);
         // At worst it has the cpus that it reserved or, where running tasks gave some of theirs up,
         // its weight's share among all its neighbours. It has an equal share of the disk.
