@@ -26,6 +26,8 @@ pub(crate) struct Column {
     aliases: &'static str,
     pub(super) measure: Measure,
     pub(super) required: bool,
+    /// Whether a heading that is one typo away is refused.
+    catches_typos: bool,
 }
 
 /// The unit of a column's bare numbers.
@@ -38,7 +40,7 @@ pub(crate) enum Unit {
 
 impl Column {
     pub(crate) const fn new(name: &'static str, measure: Measure, aliases: &'static str) -> Self {
-        Self { name, aliases, measure, required: false }
+        Self { name, aliases, measure, required: false, catches_typos: true }
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -47,6 +49,11 @@ impl Column {
 
     pub(crate) const fn required(self) -> Self {
         Self { required: true, ..self }
+    }
+
+    /// For a column whose name is close to ordinary headings, as `restart` is to `restarts`.
+    pub(crate) const fn without_typos(self) -> Self {
+        Self { catches_typos: false, ..self }
     }
 
     /// What follows the column's own name in `heading`.
@@ -84,6 +91,9 @@ impl Column {
 
     /// Whether `heading` is probably this column, misspelt or with an unknown unit.
     pub(super) fn is_near(&self, heading: &Heading) -> bool {
+        if !self.catches_typos {
+            return false;
+        }
         let stem = heading.key.strip_suffix(&heading.last_word).unwrap_or_default();
         let has_units = matches!(self.measure, Measure::Size | Measure::Time);
         let ends_in_unit = has_units

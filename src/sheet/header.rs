@@ -40,6 +40,8 @@ pub(super) struct Header {
     pub separator: u8,
     /// The headings as written, without the empty ones at the end.
     pub cells: Vec<String>,
+    /// The number of cells, the empty ones included.
+    pub width: usize,
 }
 
 impl Header {
@@ -89,7 +91,7 @@ impl Header {
             return Err(Problem::on_line(record.line, message));
         }
         let cells = record.cells().take(width).map(str::to_owned).collect();
-        Ok(Self { line: record.line, separator, cells })
+        Ok(Self { line: record.line, separator, cells, width: record.len() })
     }
 
     pub(super) fn has(&self, column: &Column) -> bool {

@@ -69,6 +69,8 @@ struct Layout {
     bound: Vec<usize>,
     /// The positions of a name and its tag, where these may hold unquoted separators.
     tagged_name: Option<(usize, Option<usize>)>,
+    /// The position of a name to which all of a row's extra bars belong.
+    barred_name: Option<usize>,
 }
 
 impl<R: Read> Sheet<R> {
@@ -76,7 +78,7 @@ impl<R: Read> Sheet<R> {
     pub(crate) fn open(source: Source<R>, known: &[&[Column]]) -> Result<Self, Problem> {
         let header = Header::find(source.head(), known)?;
         let notation = Notation::separated_by(header.separator);
-        let layout = Layout { header, notation, bound: Vec::new(), tagged_name: None };
+        let layout = Layout { header, notation, bound: Vec::new(), tagged_name: None, barred_name: None };
         Ok(Self { source, layout })
     }
 
@@ -123,6 +125,11 @@ impl<R: Read> Sheet<R> {
     /// Allows for a writer that quotes nothing, and whose names are `process (tag)`.
     pub(crate) fn allow_separators_in(&mut self, name: Field, tag: Field) {
         self.layout.tagged_name = name.index.map(|name| (name, tag.index));
+    }
+
+    /// Allows for a writer that quotes nothing and gives every row as many bars as the header.
+    pub(crate) fn allow_bars_in(&mut self, name: Field) {
+        self.layout.barred_name = name.index.filter(|_| self.layout.header.separator == b'|');
     }
 
     /// Calls `read_row` on each row of data. Returns notices of what was skipped or repaired.
@@ -178,6 +185,11 @@ impl Layout {
         let cells = record.cells().map(|cell| cell.trim_start_matches('\u{feff}'));
         if cells.take(headings.len()).eq(headings) {
             return Ok(false);
+        }
+        if let Some(name) = self.barred_name
+            && record.len() > self.header.width
+        {
+            record.join(name, record.len() - self.header.width);
         }
         if self.overflows(record) && self.rejoin_tag(record) {
             remarks.rejoined.add(record.line);

@@ -52,6 +52,12 @@ impl Problems {
         if fatal || self.0.len() > MAX_PROBLEMS { Err(std::mem::take(self)) } else { Ok(()) }
     }
 
+    /// The same problems, after a line that says how to make a file that has none.
+    pub(crate) fn with_cure(mut self, cure: impl fmt::Display) -> Self {
+        self.0.insert(0, Problem::in_file(cure));
+        self
+    }
+
     pub(crate) fn into_result(self) -> Result<(), Self> {
         if self.0.is_empty() { Ok(()) } else { Err(self) }
     }

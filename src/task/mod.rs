@@ -3,6 +3,7 @@
 mod activity;
 mod consumption;
 mod direct;
+mod ending;
 mod kind;
 mod program;
 mod report_schedule;
@@ -12,6 +13,7 @@ mod time_limit;
 pub(crate) use activity::Activity;
 pub(crate) use consumption::Consumption;
 pub(crate) use direct::{Direct, Feature, Rule};
+pub(crate) use ending::Ending;
 pub(crate) use kind::{Kind, cromwell_call, kind_of, shard_name, snakemake_run, without_tag};
 pub(crate) use program::Program;
 pub(crate) use report_schedule::ReportSchedule;

@@ -6,7 +6,7 @@
 //! | An amount | A number; cpus round up | Also a fraction of a cpu, or text with a unit |
 //! | An unknown key in `resources`, or a misspelt `resources` | A warning | Refused |
 //! | A number as an argument or a variable | Read as text | Refused |
-//! | `description`, `tags`, `zones` | Read | Ignored |
+//! | `description`, `tags`, `zones` | Read | Not checked, and not given to the runner |
 
 use std::collections::BTreeMap;
 

@@ -1,9 +1,12 @@
-//! What a task means to the autoscaler: its kind and its workflow.
+//! What a task means to the autoscaler: its kind, its workflow, and whether it may be restarted.
 
 use std::borrow::Cow;
 
 use super::Document;
-use crate::task::{kind_of, shard_name};
+use crate::{
+    task::{kind_of, shard_name},
+    units::excerpt,
+};
 
 /// Tags that name the workflow, in any letter case. The first that a task has wins. After the one
 /// for users come Cromwell's two, and Sprocket's.
@@ -21,6 +24,20 @@ impl Document {
 
     pub(crate) fn workflow(&self) -> Option<&str> {
         WORKFLOW_TAGS.into_iter().find_map(|key| self.tag(key))
+    }
+
+    /// Whether the tag `restart` forbids a second start. An unknown value gives a warning instead.
+    pub(crate) fn forbids_restart(&self) -> Result<bool, String> {
+        let Some(value) = self.tag("restart") else { return Ok(false) };
+        match value.trim().to_ascii_lowercase().as_str() {
+            "never" | "false" | "no" => Ok(true),
+            "allowed" | "true" | "yes" => Ok(false),
+            _ => Err(format!(
+                "tags.restart: `{}` is ignored, so the task may be restarted; write `never` or \
+                 `allowed`",
+                excerpt(value)
+            )),
+        }
     }
 
     /// The task's name in snugfit's own commands. Cromwell's shards differ only in their

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Requests, TaskDefaults, Use, Workload, defaults::Defaulted, details::Details};
 use crate::{
-    task::{Program, Request, Task, TimeLimit, kind_of},
+    task::{Ending, Program, Request, Task, TimeLimit, kind_of},
     tes::FileTask,
     units::{Arch, Bytes, Elapsed, Gpus, Millicores, excerpt},
 };
@@ -26,12 +26,14 @@ pub(super) struct Entry<'a> {
     pub name: &'a str,
     /// The engine's own label for the kind.
     pub label: Option<&'a str>,
+    pub workflow: Option<&'a str>,
     /// The number of tasks, which defaults to 1.
     pub count: Option<u64>,
     pub cpus: Option<Millicores>,
     pub memory: Option<Bytes>,
-    /// The reader fills in missing cpus and memory, and says so itself.
-    pub is_estimated: bool,
+    /// The file records no cpus. The reader fills them in, and says so itself.
+    pub estimates_cpus: bool,
+    pub estimates_memory: bool,
     pub disk: Option<Bytes>,
     pub gpus: Option<Gpus>,
     pub gpu_model: Option<&'a str>,
@@ -45,6 +47,7 @@ pub(super) struct Entry<'a> {
     pub forbids_restart: bool,
     pub submit: Duration,
     pub duration: Option<Duration>,
+    pub ending: Ending,
     pub used: Use,
     pub disk_used: Option<Bytes>,
     pub parents: Box<[usize]>,
@@ -67,6 +70,8 @@ pub(super) struct Builder<'a> {
     texts: FxHashSet<Arc<str>>,
     task_count: u64,
     defaulted: Defaulted,
+    /// Tasks that a run took from its cache are kept, for their measurements.
+    pub keeps_cached: bool,
     pub assumptions: Vec<String>,
     pub requests: Requests,
     /// Details are kept only if the caller wants them, and then replace the kinds in `requests`.
@@ -76,7 +81,7 @@ pub(super) struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub(super) fn new(defaults: &'a TaskDefaults, details: Option<Vec<Details>>) -> Self {
         let (texts, defaulted, assumptions, requests) = Default::default();
-        Self { defaults, texts, task_count: 0, defaulted, assumptions, requests, details }
+        Self { defaults, texts, task_count: 0, defaulted, keeps_cached: false, assumptions, requests, details }
     }
 
     pub(super) fn into_workload(self) -> Workload {
@@ -88,6 +93,11 @@ impl<'a> Builder<'a> {
 
     pub(super) fn notice(&mut self, notices: impl IntoIterator<Item = String>) {
         self.requests.notices.extend(notices);
+    }
+
+    /// Adds a notice such as "3 cached tasks `what`", unless there are none.
+    pub(super) fn notice_count(&mut self, count: usize, noun: &str, what: &str) {
+        self.notice((count > 0).then(|| format!("{} {what}", counted(count, noun))));
     }
 
     /// Adds a notice that many tasks may cause, unless it is there already.
@@ -107,14 +117,19 @@ impl<'a> Builder<'a> {
         let request = self.request(&entry, &kind);
         self.requests.tasks.push(Task::new(entry.name, count, request));
         self.requests.has_durations |= entry.duration.is_some();
+        let workflow = entry.workflow.map(|workflow| self.shared(workflow));
         match &mut self.details {
             None => self.requests.kinds.push(kind),
             Some(details) => details.push(Details {
                 kind,
+                workflow,
+                declares_cpus: entry.cpus.is_some() && !entry.estimates_cpus,
+                declares_memory: entry.memory.is_some() && !entry.estimates_memory,
                 declares_disk: entry.disk.is_some(),
                 submit: entry.submit,
                 duration: entry.duration,
                 traced_end: None,
+                ending: entry.ending,
                 used: entry.used,
                 disk_used: entry.disk_used,
                 parents: entry.parents,
@@ -138,8 +153,8 @@ impl<'a> Builder<'a> {
 
     fn count_defaults(&mut self, entry: &Entry<'_>, count: u64) {
         let tasks = |is_missing: bool| if is_missing { count } else { 0 };
-        self.defaulted.cpus += tasks(entry.cpus.is_none() && !entry.is_estimated);
-        self.defaulted.memory += tasks(entry.memory.is_none() && !entry.is_estimated);
+        self.defaulted.cpus += tasks(entry.cpus.is_none() && !entry.estimates_cpus);
+        self.defaulted.memory += tasks(entry.memory.is_none() && !entry.estimates_memory);
         self.defaulted.disk += tasks(entry.disk.is_none());
     }
 
@@ -194,6 +209,10 @@ impl<'a> Builder<'a> {
         }
         text
     }
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn check_limits(entry: &Entry<'_>) -> Result<(), Refusal> {

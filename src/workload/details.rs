@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    task::{Kind, Program},
+    task::{Ending, Kind, Program},
     tes::FileTask,
     units::{Bytes, Millicores},
 };
@@ -12,6 +12,10 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Details {
     pub kind: Kind,
+    pub workflow: Option<Arc<str>>,
+    /// False when the request's cpus are an estimate or the default.
+    pub declares_cpus: bool,
+    pub declares_memory: bool,
     /// False when the request's disk is only the default, which learning may replace.
     pub declares_disk: bool,
     /// The earliest time since the start at which the task is submitted.
@@ -19,6 +23,7 @@ pub(crate) struct Details {
     pub duration: Option<Duration>,
     /// The earliest time since the start at which it can have ended, if it comes from a trace.
     pub traced_end: Option<Duration>,
+    pub ending: Ending,
     pub used: Use,
     /// The most scratch that the task really uses.
     pub disk_used: Option<Bytes>,
@@ -46,4 +51,10 @@ impl Use {
     pub(crate) fn disk_traffic(self) -> Option<Bytes> {
         self.bytes_read.into_iter().chain(self.bytes_written).reduce(|read, written| read + written)
     }
+}
+
+/// The mean cpus of a task that computed for `cpu_time` in all.
+pub(super) fn mean_cpus(cpu_time: Duration, duration: Duration) -> Option<Millicores> {
+    let mean = (cpu_time.as_millis() * 1000).checked_div(duration.as_millis())?;
+    Some(Millicores::new(mean.try_into().unwrap_or(u64::MAX)))
 }

@@ -2,13 +2,14 @@
 
 use std::{fmt, marker::PhantomData};
 
+use jiff::Timestamp;
 use serde::{
     Deserialize, Deserializer, de,
     de::{DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
 
-use crate::sheet::MAX_ROWS;
+use crate::{sheet::MAX_ROWS, units::excerpt};
 
 pub(super) fn too_many() -> String {
     format!("more entries than the limit of {MAX_ROWS}; split the file")
@@ -27,6 +28,14 @@ pub(super) fn amount<T, E: fmt::Display>(
         other => parse(&other.to_string()),
     };
     amount.map(Some).map_err(|error| format!("in `{key}`, {error}"))
+}
+
+/// Milliseconds since 1970, from a time as RFC 3339 writes it.
+pub(super) fn instant(key: &str, value: &Value) -> Result<Option<i64>, String> {
+    amount(key, value, |text| match text.parse::<Timestamp>() {
+        Ok(time) => Ok(time.as_millisecond()),
+        Err(_) => Err(format!("`{}` is not a time like 2024-05-14T19:45:25Z", excerpt(text))),
+    })
 }
 
 /// A list that is refused as soon as it is too long.

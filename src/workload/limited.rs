@@ -4,6 +4,9 @@ use std::{io, io::Read};
 
 use crate::units::Bytes;
 
+/// The largest file. It has room for three million rows of a trace with every column.
+pub(super) const MAX_SIZE: Bytes = Bytes::gib(2);
+
 /// A reader that fails, rather than ends, past a size.
 pub(super) struct Limited<R> {
     input: io::Take<R>,

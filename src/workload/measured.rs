@@ -1,10 +1,12 @@
 //! Requests made from what tasks were seen to use, for traces that record no requests.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 use super::{
     Use,
-    builder::{Builder, Entry, Refusal},
+    builder::{Builder, Entry, Refusal, counted},
 };
 use crate::{
     task::kind_of,
@@ -13,10 +15,14 @@ use crate::{
 
 /// Measured memory is rounded up to this, so that siblings come out the same size.
 const MEMORY_STEP: Bytes = Bytes::mib(256);
+/// More than a task's shell takes before it has started anything.
+const SHELL_MEMORY: Bytes = Bytes::mib(16);
 
 /// Fills in missing requests: from the task's own use, else from the largest of its kind.
 #[derive(Debug, Default)]
 pub(super) struct Estimator {
+    /// The time between the samples of memory that the file's writer took.
+    sampling_interval: Duration,
     kinds: FxHashMap<String, KindUse>,
     cpus: Sources,
     memory: Sources,
@@ -39,12 +45,23 @@ struct Sources {
 }
 
 impl Estimator {
+    pub(super) fn sampled_every(sampling_interval: Duration) -> Self {
+        Self { sampling_interval, ..Self::default() }
+    }
+
+    /// A task that ends before its second sample reports no memory, or only its shell's.
+    fn is_true_peak(&self, peak: Bytes, duration: Option<Duration>) -> bool {
+        let is_short = duration.is_some_and(|duration| duration < self.sampling_interval);
+        peak > Bytes::ZERO && !(is_short && peak < SHELL_MEMORY)
+    }
+
     pub(super) fn push(
         &mut self,
         builder: &mut Builder<'_>,
         mut entry: Entry<'_>,
     ) -> Result<(), Refusal> {
         let used = entry.used;
+        entry.used.memory = used.memory.filter(|&peak| self.is_true_peak(peak, entry.duration));
         if entry.cpus.is_some() && entry.memory.is_some() {
             return builder.push(entry);
         }
@@ -54,7 +71,9 @@ impl Estimator {
         let stepped = |memory: Bytes| memory.round_up_to(MEMORY_STEP).max(MEMORY_STEP);
         let cpus = entry.cpus.or(used.cpus.map(whole));
         let memory = entry.memory.or(used.memory.map(stepped));
-        (entry.cpus, entry.memory, entry.is_estimated) = (cpus, memory, true);
+        entry.estimates_cpus = entry.cpus.is_none();
+        entry.estimates_memory = entry.memory.is_none();
+        (entry.cpus, entry.memory) = (cpus, memory);
 
         let kind = entry.label.map_or_else(|| kind_of(entry.name).into_owned(), str::to_owned);
         let position = builder.requests.tasks.len();
@@ -111,8 +130,4 @@ impl Sources {
         (!sources.is_empty())
             .then(|| format!("no {resource} request recorded: using {}", sources.join("; ")))
     }
-}
-
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

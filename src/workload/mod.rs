@@ -1,17 +1,27 @@
-//! Reading task files: task tables, Nextflow traces, WfFormat instances and TES tasks.
+//! Reading task files: task tables and TES tasks, and the records that engines, schedulers and
+//! servers keep of past runs.
 
+mod benchmark;
 mod builder;
 mod contents;
+mod cromwell;
+mod dates;
 mod defaults;
 mod details;
+mod files;
+mod format;
 mod json;
 mod json_values;
 mod limited;
+mod listing;
 mod measured;
 mod numbered;
+mod sacct;
 mod table;
 mod tes;
+mod timeline;
 mod trace;
+mod unread;
 mod wfformat;
 
 #[cfg(test)]
@@ -20,91 +30,81 @@ mod tests;
 pub(crate) use contents::{Requests, Workload};
 pub(crate) use defaults::{TaskDefaults, TaskRule};
 pub(crate) use details::{Details, Use};
+pub(crate) use files::ReadError;
+pub(crate) use listing::Listed;
 pub(crate) use numbered::{Numbered, Row, TooManyTasks};
 pub(crate) use tes::read_document;
 
-use std::{fs::File, io, io::Read, path::Path};
-
-use crate::{
-    sheet::{Problem, Problems, Sheet, Source},
-    units::{Bytes, printable},
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
 };
+
 use builder::Builder;
-use limited::{Limited, too_large};
 
-/// The largest file. It has room for three million rows of a trace with every column.
-const MAX_SIZE: Bytes = Bytes::gib(2);
-
-/// Why a file was refused. The message names the place and the cure, on one or more lines.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct ReadError(String);
-
-/// Reads the file at `path`, or standard input for `-`. The format is detected from the content.
+/// Reads the file at `path`, a folder of Snakemake's benchmarks, or standard input for `-`. The
+/// format is detected from the content.
 pub(crate) fn read(path: &Path, defaults: &TaskDefaults) -> Result<Workload, ReadError> {
+    read_all(&[path.to_owned()], defaults)
+}
+
+/// Like [`read`], for the tasks of several files together. Each file's times start at zero.
+pub(crate) fn read_all(paths: &[PathBuf], defaults: &TaskDefaults) -> Result<Workload, ReadError> {
     let mut builder = Builder::new(defaults, Some(Vec::new()));
-    read_path(path, &mut builder)?;
+    files::read(paths, &mut builder)?;
     Ok(builder.into_workload())
 }
 
-/// Like [`read`], without keeping the details.
-pub(crate) fn read_requests(path: &Path, defaults: &TaskDefaults) -> Result<Requests, ReadError> {
+/// Like [`read_all`], without keeping the details.
+pub(crate) fn read_requests(
+    paths: &[PathBuf],
+    defaults: &TaskDefaults,
+) -> Result<Requests, ReadError> {
     let mut builder = Builder::new(defaults, None);
-    read_path(path, &mut builder)?;
+    files::read(paths, &mut builder)?;
     Ok(builder.requests)
+}
+
+/// Like [`read_all`], with the tasks that a run took from its cache. They carry measurements too.
+pub(crate) fn read_with_cached(
+    paths: &[PathBuf],
+    defaults: &TaskDefaults,
+) -> Result<Workload, ReadError> {
+    let mut builder = Builder::new(defaults, Some(Vec::new()));
+    builder.keeps_cached = true;
+    files::read(paths, &mut builder)?;
+    Ok(builder.into_workload())
+}
+
+/// Like [`read`], for tasks that will really run. Those that a TES server once ran start at once,
+/// and not as far apart as they were created.
+pub(crate) fn read_to_run(path: &Path, defaults: &TaskDefaults) -> Result<Workload, ReadError> {
+    let mut workload = read(path, defaults)?;
+    let of_tes = workload.details.iter_mut().filter(|details| details.tes.is_some());
+    of_tes.for_each(|details| details.submit = Duration::ZERO);
+    Ok(workload)
+}
+
+/// The tasks that a server has listed.
+pub(crate) fn read_listed(
+    tasks: Vec<Listed>,
+    defaults: &TaskDefaults,
+) -> Result<Workload, ReadError> {
+    let mut builder = Builder::new(defaults, Some(Vec::new()));
+    files::read_named("the server", &mut builder, |builder| listing::read(tasks, builder))?;
+    Ok(builder.into_workload())
 }
 
 #[cfg(any(test, fuzzing))]
 pub(crate) fn read_from(
-    input: impl Read,
+    input: impl std::io::Read,
     name: &str,
     defaults: &TaskDefaults,
 ) -> Result<Workload, ReadError> {
     let mut builder = Builder::new(defaults, Some(Vec::new()));
-    read_any(input, &mut builder).map_err(|problems| ReadError(problems.describe(name)))?;
+    let refuse = |problems| ReadError::new(&problems, name);
+    let jobs = format::read(input, &mut builder).map_err(refuse)?;
+    let files = [benchmark::File { path: name.into(), jobs }];
+    benchmark::push(&files, &mut builder).map_err(refuse)?;
     Ok(builder.into_workload())
-}
-
-fn read_path(path: &Path, builder: &mut Builder<'_>) -> Result<(), ReadError> {
-    let (name, outcome) = if path == Path::new("-") {
-        ("standard input".into(), read_any(io::stdin().lock(), builder))
-    } else {
-        let file = open(path).map_err(|error| Problem::in_file(error).into());
-        (path.to_string_lossy(), file.and_then(|file| read_any(file, builder)))
-    };
-    outcome.map_err(|problems| ReadError(problems.describe(&name)))?;
-    for notice in &mut builder.requests.notices {
-        *notice = printable(&format!("{name}: {notice}")).into_owned();
-    }
-    Ok(())
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    let file = File::open(path)?;
-    if file.metadata()?.len() > MAX_SIZE.get() { Err(too_large(MAX_SIZE)) } else { Ok(file) }
-}
-
-fn read_any(input: impl Read, builder: &mut Builder<'_>) -> Result<(), Problems> {
-    let source = Source::new(Limited::new(input, MAX_SIZE))?;
-    if json::is_json(source.head()) {
-        json::read(source, builder)?;
-    } else {
-        // A table's title can look like JSON too, so the table is tried first.
-        let is_wrapped_json = json::is_wrapped_json(source.head());
-        let outcome = read_sheet(source, builder);
-        if outcome.is_err() && is_wrapped_json {
-            let message = "this looks like JSON under a comment or in a code fence; \
-                           remove all but the JSON";
-            return Err(Problem::in_file(message).into());
-        }
-        outcome?;
-    }
-    builder.notice(builder.requests.tasks.is_empty().then(|| "there are no tasks".to_owned()));
-    Ok(())
-}
-
-fn read_sheet(source: Source<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
-    let sheet = Sheet::open(source, &[&table::COLUMNS, &trace::COLUMNS])?;
-    let read = if trace::is_trace(&sheet) { trace::read } else { table::read };
-    read(sheet, builder)
 }

@@ -19,7 +19,7 @@ use crate::{
 pub(super) const COUNT: Column =
     Column::new("count", Number, "n num number tasks jobs taskcount copies replicas quantity qty");
 
-pub(super) const COLUMNS: [Column; 21] = [
+pub(super) const COLUMNS: [Column; 23] = [
     Column::new("name", Text, "task taskname job jobname process step rule"),
     COUNT,
     Column::new("cpus", Number, "cpu ncpu ncpus cpucount cores core cpucores vcpus vcpu threads"),
@@ -40,9 +40,17 @@ pub(super) const COLUMNS: [Column; 21] = [
     Column::new("bytes_read", Size, "readbytes"),
     Column::new("bytes_written", Size, "writebytes writtenbytes"),
     Column::new("time_limit", Time, "maxruntime"),
+    Column::new("workflow", Text, "").without_typos(),
+    Column::new("restart", Text, "").without_typos(),
     Column::new("image", Text, "container docker"),
     Column::new("command", Text, "cmd script"),
 ];
+
+/// Whether the header has a column by which people describe tasks, and which no scheduler writes.
+pub(super) fn states_tasks(sheet: &Sheet<impl Read>) -> bool {
+    let own = [("count", Number), ("memory", Size), ("disk", Size), ("command", Text)];
+    own.into_iter().any(|(name, measure)| sheet.has(&Column::new(name, measure, "")))
+}
 
 pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Result<(), Problems> {
     let fields = sheet.bind(&COLUMNS)?;
@@ -50,10 +58,10 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     builder.notice(sheet.ignored_columns());
     let [mut totals, mut named_total, mut none_wanted, mut name_only] = [Tally::default(); 4];
     let has_other_columns = fields[1..].iter().any(|field| field.is_present());
-    let mut sums = Sums::default();
+    let (mut sums, first) = (Sums::default(), builder.requests.tasks.len());
     let notices = sheet.read_rows(|row| {
         if row.is_labelled_total(name) && row.text(command).is_none() {
-            if sums.are_in(row, &fields, &builder.requests.tasks) {
+            if sums.are_in(row, &fields, &builder.requests.tasks[first..]) {
                 totals.add(row.line());
                 return Ok(());
             }
@@ -87,10 +95,11 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     Ok(())
 }
 
-fn entry<'a>(row: &Row<'a>, fields: &[Field; 21]) -> Result<Entry<'a>, Problem> {
+fn entry<'a>(row: &Row<'a>, fields: &[Field; 23]) -> Result<Entry<'a>, Problem> {
     let &[name, count, cpus, memory, disk, gpus, gpu_model, ref rest @ ..] = fields;
     let &[gpu_memory, node_type, arch, spot, ref rest @ ..] = rest;
-    let &[submit, duration, disk_used, ref used @ .., time_limit, image, command] = rest;
+    let &[submit, duration, disk_used, ref rest @ ..] = rest;
+    let &[ref used @ .., time_limit, workflow, restart, image, command] = rest;
     let (count, cpus) = (row.count(count)?, row.cpus(cpus, Up)?);
     let (memory, disk) = (row.size(memory, Up)?, row.size(disk, Up)?);
     let limit = row.duration(time_limit)?.map(TimeLimit::try_from).transpose();
@@ -101,6 +110,7 @@ fn entry<'a>(row: &Row<'a>, fields: &[Field; 21]) -> Result<Entry<'a>, Problem> 
     });
     Ok(Entry {
         name: row.text(name).unwrap_or_default(),
+        workflow: row.value(workflow),
         count,
         cpus,
         memory,
@@ -112,6 +122,7 @@ fn entry<'a>(row: &Row<'a>, fields: &[Field; 21]) -> Result<Entry<'a>, Problem> 
         arch: row.word(arch)?,
         spot: row.flag(spot)?,
         time_limit: limit.map_err(|fault| row.problem(time_limit, fault))?,
+        forbids_restart: forbids_restart(row, restart)?,
         submit: row.duration(submit)?.unwrap_or_default(),
         duration: row.duration(duration)?,
         used: use_of(row, used)?,
@@ -120,6 +131,16 @@ fn entry<'a>(row: &Row<'a>, fields: &[Field; 21]) -> Result<Entry<'a>, Problem> 
         program,
         ..Entry::default()
     })
+}
+
+/// The words of the TES tag are taken too.
+fn forbids_restart(row: &Row<'_>, restart: Field) -> Result<bool, Problem> {
+    match row.value(restart) {
+        None => Ok(false),
+        Some(word) if word.eq_ignore_ascii_case("never") => Ok(true),
+        Some(word) if word.eq_ignore_ascii_case("allowed") => Ok(false),
+        Some(_) => Ok(row.flag(restart)? == Some(false)),
+    }
 }
 
 fn use_of(row: &Row<'_>, &[cpus, memory, read, written]: &[Field; 4]) -> Result<Use, Problem> {
@@ -142,7 +163,7 @@ struct Sums {
 
 impl Sums {
     /// Whether `row` holds sums of `tasks` and no other amount. A task may be called `total` too.
-    fn are_in(&mut self, row: &Row<'_>, fields: &[Field; 21], tasks: &[Task]) -> bool {
+    fn are_in(&mut self, row: &Row<'_>, fields: &[Field; 23], tasks: &[Task]) -> bool {
         for Task { count, request, .. } in &tasks[self.rows..] {
             let amounts = [*count, request.cpus.get(), request.memory.get(), request.disk.get()];
             for (column, amount) in amounts.map(u128::from).into_iter().enumerate() {

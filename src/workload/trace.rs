@@ -2,13 +2,13 @@
 
 use std::{io::Read, time::Duration};
 
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
-
 use super::{
     Use,
     builder::{Builder, Entry},
-    measured::{Estimator, counted},
+    dates::instant,
+    measured::Estimator,
     table,
+    timeline::Timeline,
 };
 use crate::{
     sheet::{
@@ -16,9 +16,12 @@ use crate::{
         Measure::{Number, Size, Text, Time},
         Problem, Problems, Row, Sheet, Unit,
     },
-    task::without_tag,
+    task::{Ending, without_tag},
     units::{Bytes, Rounding::Up, excerpt},
 };
+
+/// Nextflow samples a task's memory this often at first.
+const SAMPLING_INTERVAL: Duration = Duration::from_secs(1);
 
 const STATUS: Column = Column::new("status", Text, "");
 const HASH: Column = Column::new("hash", Text, "");
@@ -26,15 +29,18 @@ const REALTIME: Column = Column::new("realtime", Time, "");
 const CPU_USE: Column = Column::new("%cpu", Number, "pctcpu cpupct");
 const PEAK_RSS: Column = Column::new("peak_rss", Size, "");
 
-pub(super) const COLUMNS: [Column; 17] = [
+pub(super) const COLUMNS: [Column; 19] = [
     Column::new("name", Text, ""),
     Column::new("process", Text, ""),
     Column::new("tag", Text, ""),
     STATUS,
+    Column::new("exit", Number, "exitstatus").without_typos(),
     Column::new("submit", Text, ""),
     Column::new("complete", Text, "completed"),
-    REALTIME,
-    Column::new("duration", Time, ""),
+    // The aliases are the headings of early versions. They also head task tables, so they do not
+    // make a file a trace.
+    Column::new("realtime", Time, "runtime"),
+    Column::new("duration", Time, "walltime"),
     Column::new("cpus", Number, ""),
     Column::new("memory", Size, ""),
     Column::new("disk", Size, ""),
@@ -42,6 +48,8 @@ pub(super) const COLUMNS: [Column; 17] = [
     Column::new("accelerator_type", Text, ""),
     CPU_USE,
     PEAK_RSS,
+    // The default trace of older versions has this and no `peak_rss`.
+    Column::new("rss", Size, "").without_typos(),
     // `rchar` and `wchar` are not read, because they also count pipes and the page cache.
     Column::new("read_bytes", Size, ""),
     Column::new("write_bytes", Size, ""),
@@ -57,7 +65,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     let fields = sheet.bind(&COLUMNS)?;
     let [name, _, tag, ..] = fields;
     sheet.allow_separators_in(name, tag);
-    let mut trace = Trace::default();
+    let mut trace = Trace { estimator: Estimator::sampled_every(SAMPLING_INTERVAL), ..Trace::default() };
     let notices = sheet.read_rows(|row| trace.read_row(row, &fields, builder))?;
     builder.notice(notices);
     trace.finish(builder);
@@ -67,7 +75,7 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
 #[derive(Default)]
 struct Trace {
     estimator: Estimator,
-    times: Vec<Option<Times>>,
+    timeline: Timeline,
     cached: usize,
     failed: usize,
     without_realtime: usize,
@@ -75,104 +83,73 @@ struct Trace {
     without_end: usize,
 }
 
-/// In milliseconds since 1970.
-#[derive(Clone, Copy)]
-struct Times {
-    submitted: i64,
-    /// The earliest at which the task can have ended.
-    ended: Option<i64>,
-}
-
 impl Trace {
     fn read_row(
         &mut self,
         row: &Row<'_>,
-        fields: &[Field; 17],
+        fields: &[Field; 19],
         builder: &mut Builder<'_>,
     ) -> Result<(), Problem> {
-        let &[name, process, _, status, ref rest @ ..] = fields;
+        let &[name, process, _, status, exit, ref rest @ ..] = fields;
         let &[submit, complete, realtime, duration, ref amounts @ ..] = rest;
-        match row.value(status).map(str::to_ascii_uppercase).as_deref() {
+        let ending = match row.value(status).map(str::to_ascii_uppercase).as_deref() {
             None if row.is_labelled_total(name) => return Ok(()),
-            Some("CACHED") => {
-                self.cached += 1;
-                return Ok(());
+            None | Some("COMPLETED") => Ending::Complete,
+            Some("CACHED") => Ending::Cached,
+            Some("FAILED") => {
+                let status = row.count(exit).ok().flatten();
+                Ending::of_failure(status.and_then(|status| status.try_into().ok()))
             }
-            Some("FAILED" | "ABORTED") => self.failed += 1,
-            None | Some("COMPLETED" | "RUNNING" | "SUBMITTED" | "NEW") => {}
+            Some("ABORTED") => Ending::Failed,
+            Some("RUNNING" | "SUBMITTED" | "NEW") => Ending::Unfinished,
             Some(other) => {
                 let known = "COMPLETED, FAILED, ABORTED or CACHED";
                 let message = format!("`{}` is not a status such as {known}", excerpt(other));
                 return Err(row.problem(status, message));
             }
+        };
+        self.failed += usize::from(matches!(ending, Ending::Failed | Ending::OutOfMemory));
+        self.cached += usize::from(ending == Ending::Cached);
+        if ending == Ending::Cached && !builder.keeps_cached {
+            return Ok(());
         }
         let time = |field: Field| row.duration(field.or_unit(Unit::Time(Duration::from_millis(1))));
         let (realtime, duration) = (time(realtime)?, time(duration)?);
         self.without_realtime += usize::from(realtime.is_none() && duration.is_some());
-        let (submitted, completed) = (instant(row, submit)?, instant(row, complete)?);
+        let (submitted, completed) = (instant(row, submit, 1)?, instant(row, complete, 1)?);
         self.without_end += usize::from(completed.is_none() && duration.is_none());
-        self.times.push(submitted.map(|submitted| {
-            // `duration` runs from the submission to the end, and `realtime` is a part of it.
-            let ended = completed.or(duration.or(realtime).map(|it| submitted + least_millis(it)));
-            Times { submitted, ended: ended.map(|ended| ended.max(submitted + 1)) }
-        }));
+        // `duration` runs from the submission to the end, and `realtime` is a part of it.
+        let end = || Some(submitted? + least_millis(duration.or(realtime)?));
+        self.timeline.push(submitted, completed.or_else(end));
 
         let name = row.value(name).or(row.value(process)).unwrap_or("task");
         let label = row.value(process).or(without_tag(name)).or(Some(name));
         let request = request_and_use(row, amounts)?;
-        let entry = Entry { name, label, duration: realtime.or(duration), ..request };
+        let entry = Entry { name, label, duration: realtime.or(duration), ending, ..request };
         let pushed = self.estimator.push(builder, entry);
         pushed.map_err(|refusal| Problem::on_line(row.line(), refusal))
     }
 
     fn finish(self, builder: &mut Builder<'_>) {
-        builder.assumptions.extend(self.order_assumptions());
-        let first = self.times.iter().flatten().map(|times| times.submitted).min();
-        let since_first = |at: i64| Duration::from_millis(at.abs_diff(first.unwrap_or(at)));
-        for (details, times) in builder.details.iter_mut().flatten().zip(self.times) {
-            let Some(Times { submitted, ended }) = times else { continue };
-            (details.submit, details.traced_end) = (since_first(submitted), ended.map(since_first));
-        }
-        for (count, noun, what) in [
-            (self.cached, "cached task", "skipped, having not run"),
-            (self.failed, "failed task", "included, since failed and aborted attempts are billed"),
-            (
-                self.without_realtime,
-                "task",
-                "with no `realtime`: using `duration`, queueing and all",
-            ),
-        ] {
-            builder.notice((count > 0).then(|| format!("{} {what}", counted(count, noun))));
-        }
-        self.estimator.finish(builder);
-    }
-
-    fn order_assumptions(&self) -> Vec<String> {
-        let known = || self.times.iter().flatten();
-        let first_end = known().filter_map(|times| times.ended).min().unwrap_or(i64::MAX);
-        let following = known().filter(|times| times.submitted >= first_end).count();
-        let untimed = self.times.len() - known().count();
-        let tasks = self.times.len();
-        let inferred = (following > 0).then(|| {
-            format!(
-                "a trace names no dependencies, so {following} of {tasks} tasks wait for every \
-                 task that had ended before they were submitted"
-            )
-        });
-        let unknown = (untimed > 0 && tasks > 1).then(|| {
-            format!(
-                "no `submit` time is given for {untimed} of {tasks} tasks, so they arrive at the \
-                 start and wait for no other"
-            )
-        });
-        let queued = (following > 0 && self.without_end > 0).then(|| {
+        let (tasks, following) = (self.timeline.len(), self.timeline.following());
+        self.timeline.finish(builder);
+        builder.assumptions.extend((following > 0 && self.without_end > 0).then(|| {
             format!(
                 "no `complete` or `duration` is given for {} of {tasks} tasks, so the time that \
                  they queued delays the tasks after them",
                 self.without_end
             )
-        });
-        inferred.into_iter().chain(unknown).chain(queued).collect()
+        }));
+        let of_cached = match builder.keeps_cached {
+            true => "not priced, having not run; what they once used is counted",
+            false => "skipped, having not run",
+        };
+        builder.notice_count(self.cached, "cached task", of_cached);
+        let billed = "included, since failed and aborted attempts are billed";
+        builder.notice_count(self.failed, "failed task", billed);
+        let queued = "with no `realtime`: using `duration`, queueing and all";
+        builder.notice_count(self.without_realtime, "task", queued);
+        self.estimator.finish(builder);
     }
 }
 
@@ -188,8 +165,8 @@ fn least_millis(time: Duration) -> i64 {
     }
 }
 
-fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 9]) -> Result<Entry<'a>, Problem> {
-    let &[cpus, memory, disk, gpus, gpu_model, cpu_use, peak_rss, read, written] = fields;
+fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 10]) -> Result<Entry<'a>, Problem> {
+    let &[cpus, memory, disk, gpus, gpu_model, cpu_use, peak_rss, rss, read, written] = fields;
     let size = |field: Field| row.size(field.or_unit(Unit::Size(Bytes::new(1))), Up);
     // A counter that went backwards is no measurement.
     let counter = |field| match row.text(field) {
@@ -213,7 +190,7 @@ fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 9]) -> Result<Entry<'a>, 
         gpu_model: row.value(gpu_model),
         used: Use {
             cpus: row.cpu_percentage(cpu_use)?,
-            memory: size(peak_rss)?,
+            memory: size(if peak_rss.is_present() { peak_rss } else { rss })?,
             bytes_read: counter(read)?,
             bytes_written: counter(written)?,
         },
@@ -221,38 +198,3 @@ fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 9]) -> Result<Entry<'a>, 
     })
 }
 
-/// Milliseconds since 1970. Nextflow's dates have no zone, and only their differences matter.
-fn instant(row: &Row<'_>, field: Field) -> Result<Option<i64>, Problem> {
-    let Some(cell) = row.value(field) else { return Ok(None) };
-    // A time has colons, and `1.7E+12` has lost the digits that matter.
-    let millis =
-        if cell.contains([':', 'e', 'E']) { None } else { row.count(field).ok().flatten() };
-    let instant = match millis {
-        Some(millis) => Timestamp::from_millisecond(millis.try_into().unwrap_or(i64::MAX)),
-        None => zoneless(cell).map_or_else(|| cell.parse(), |date| Offset::UTC.to_timestamp(date)),
-    };
-    instant.map(|instant| Some(instant.as_millisecond())).map_err(|_| {
-        let message = format!(
-            "`{}` is not a time like 2024-05-14 19:45:25.163, or milliseconds since 1970; \
-            use the trace as Nextflow wrote it, since spreadsheets rewrite dates",
-            excerpt(cell)
-        );
-        row.problem(field, message)
-    })
-}
-
-/// Dates as spreadsheets respell them. `01/02/2024` has two meanings, and a time that has lost its
-/// seconds would change the order of tasks, so neither is here.
-const RESPELLED: [&str; 3] =
-    ["%Y/%m/%d %H:%M:%S%.f", "%d.%m.%Y %H:%M:%S%.f", "%d %b %Y %H:%M:%S%.f"];
-
-fn zoneless(cell: &str) -> Option<DateTime> {
-    let iso = cell.parse().ok().filter(|_| !has_offset(cell));
-    // `%Y` also takes a short year, which cannot be told from a day.
-    let respelled = |format| DateTime::strptime(format, cell).ok().filter(|it| it.year() >= 1970);
-    iso.or_else(|| RESPELLED.into_iter().find_map(respelled))
-}
-
-fn has_offset(date: &str) -> bool {
-    date.get("yyyy-mm-dd".len()..).is_some_and(|time| time.contains(['+', '-']))
-}

@@ -86,7 +86,7 @@ impl Args {
             file.display()
         );
         let mut memory = MemoryGuard::for_file(file)?;
-        let workload = workload::read(file, &settings.task_defaults)?;
+        let workload = workload::read_to_run(file, &settings.task_defaults)?;
         memory.lift_cap();
         let notices = workload.notices.clone();
         let tasks = TaskList::new(workload, settings.runner.clone(), location);

@@ -150,7 +150,7 @@ impl TaskList {
             document: tes::Document { name: Some(self.name(task)), ..self.document(task)? },
             warnings: Vec::new(),
             kind: row.details.kind.clone(),
-            workflow: None,
+            workflow: row.details.workflow.as_deref().map(From::from),
             request: row.task.request.clone(),
             declares_disk: row.details.declares_disk,
         })

@@ -1,29 +1,33 @@
 //! WfCommons workflow instances: a graph of tasks, with what each one used.
 
-use std::time::Duration;
+mod older;
+mod task;
 
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Use,
     builder::{Builder, Entry},
-    json_values::{List, amount},
+    json_values::List,
     measured::Estimator,
 };
 use crate::{
     sheet::{Problem, Problems},
-    units::{Bytes, Millicores, Rounding, excerpt, parse_duration},
+    units::excerpt,
 };
+use task::{Executed, Specified};
 
-const VERSIONS: [&str; 2] = ["1.5", "1.6"];
+const VERSIONS: [&str; 7] = ["1.0", "1.1", "1.2", "1.3", "1.4", "1.5", "1.6"];
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Instance {
     #[serde(default)]
     schema_version: Value,
+    /// The system that ran it, up to version 1.4.
+    #[serde(default)]
+    wms: Value,
     workflow: Workflow,
 }
 
@@ -32,6 +36,9 @@ pub(super) struct Instance {
 struct Workflow {
     specification: Option<Section<Specified>>,
     execution: Option<Section<Executed>>,
+    /// Up to version 1.4, one list holds both. It is called `jobs` up to 1.2.
+    #[serde(alias = "jobs")]
+    tasks: Option<List<older::Job>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -40,51 +47,30 @@ struct Section<T> {
     tasks: List<T>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a task")]
-struct Specified {
-    id: String,
-    name: Option<String>,
-    parents: Option<Vec<String>>,
-    children: Option<Vec<String>>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "a task")]
-struct Executed {
-    id: String,
-    #[serde(default)]
-    runtime_in_seconds: Value,
-    #[serde(default)]
-    core_count: Value,
-    #[serde(default, rename = "avgCPU")]
-    average_cpu: Value,
-    #[serde(default)]
-    memory_in_bytes: Value,
-    #[serde(default)]
-    read_bytes: Value,
-    #[serde(default)]
-    written_bytes: Value,
-}
-
 pub(super) fn read(instance: Instance, builder: &mut Builder<'_>) -> Result<(), Problems> {
     let version = instance.schema_version.to_string();
     let version = excerpt(version.trim_matches('"'));
-    let Some(Section { tasks: List(tasks) }) = instance.workflow.specification else {
-        return Err(Problem::in_file(format!(
-            "`workflow` has no `specification` (schemaVersion is {version}); \
-            only WfFormat {} are read, so migrate an older instance first",
-            VERSIONS.join(" and ")
-        ))
-        .into());
+    let (tasks, executed) = match instance.workflow {
+        Workflow { specification: Some(specified), execution, .. } => {
+            (specified.tasks.0, execution.map(|section| section.tasks.0).unwrap_or_default())
+        }
+        Workflow { tasks: Some(List(jobs)), .. } => older::split(jobs, &instance.wms),
+        Workflow { .. } => {
+            return Err(Problem::in_file(format!(
+                "`workflow` has no `specification`, `tasks` or `jobs` (schemaVersion is \
+                 {version}); give an instance of WfFormat 1.0 to 1.6"
+            ))
+            .into());
+        }
     };
     if !VERSIONS.contains(&&*version) {
-        builder.notice([format!("schemaVersion is {version}; reading it as WfFormat 1.6")]);
+        builder.notice([format!("schemaVersion is {version}; only 1.0 to 1.6 are known")]);
     }
     let graph = Graph::new(&tasks)?;
-    let executed = instance.workflow.execution.map(|section| section.tasks.0).unwrap_or_default();
     let runs = graph.runs(&executed)?;
     let parents = graph.parents()?;
+    // Other files' tasks may come before these.
+    let first = builder.requests.tasks.len();
 
     let mut estimator = Estimator::default();
     let mut problems = Problems::default();
@@ -92,7 +78,8 @@ pub(super) fn read(instance: Instance, builder: &mut Builder<'_>) -> Result<(), 
         let pushed = run.map(Executed::entry).transpose().and_then(|run| {
             let entry = run.unwrap_or_default();
             let name = task.name.as_deref().filter(|name| !name.is_empty()).unwrap_or(&task.id);
-            let entry = Entry { name, parents: parents.into(), ..entry };
+            let parents = parents.into_iter().map(|parent| first + parent).collect();
+            let entry = Entry { name, parents, ..entry };
             estimator.push(builder, entry).map_err(|refusal| refusal.to_string())
         });
         problems.note(pushed.map_err(|message| problem(&task.id, message)))?;
@@ -103,25 +90,6 @@ pub(super) fn read(instance: Instance, builder: &mut Builder<'_>) -> Result<(), 
 
 fn problem(id: &str, message: impl std::fmt::Display) -> Problem {
     Problem::at(format!("task `{}`", excerpt(id)), message)
-}
-
-impl Executed {
-    fn entry(&self) -> Result<Entry<'static>, String> {
-        let seconds = |text: &str| parse_duration(text, Some(Duration::from_secs(1)));
-        let bytes = |text: &str| Bytes::parse(text, Some(Bytes::new(1)), Rounding::Up);
-        let cpus = amount("coreCount", &self.core_count, str::parse::<Millicores>)?;
-        Ok(Entry {
-            cpus: cpus.filter(|&cpus| cpus > Millicores::ZERO),
-            duration: amount("runtimeInSeconds", &self.runtime_in_seconds, seconds)?,
-            used: Use {
-                cpus: amount("avgCPU", &self.average_cpu, Millicores::parse_percentage)?,
-                memory: amount("memoryInBytes", &self.memory_in_bytes, bytes)?,
-                bytes_read: amount("readBytes", &self.read_bytes, bytes)?,
-                bytes_written: amount("writtenBytes", &self.written_bytes, bytes)?,
-            },
-            ..Entry::default()
-        })
-    }
 }
 
 /// The specified tasks, and where each id is among them.
