@@ -41,9 +41,13 @@ impl<'a> NodeBill<'a> {
         self.millis_of(stay) > 0
     }
 
-    fn millis_of(&self, stay: &Stay) -> u128 {
+    fn time_of(&self, stay: &Stay) -> Range<u128> {
         let time = millis(stay.started_at, stay.ended_at.unwrap_or(Duration::MAX));
-        length(&(time.start.max(self.time.start)..time.end.min(self.time.end)))
+        time.start.max(self.time.start)..time.end.min(self.time.end)
+    }
+
+    fn millis_of(&self, stay: &Stay) -> u128 {
+        length(&self.time_of(stay))
     }
 
     /// The larger of the attempt's shares of the cpus and of the memory: either keeps others out.
@@ -54,14 +58,38 @@ impl<'a> NodeBill<'a> {
         cpus.max(parts(stay.memory.get(), self.node.usable.memory.get())).clamp(1, WHOLE_NODE)
     }
 
+    /// Each stay's weights in the cost of the machine, and in that of the disks.
+    fn weights(&self, on_node: &[Stay]) -> (Vec<u128>, Vec<u128>) {
+        let weights = |stay: &Stay| {
+            let (time, mib) = (self.millis_of(stay), stay.disk.get() / Bytes::mib(1).get());
+            (self.parts_of(stay) * time, u128::from(mib.max(1)) * time)
+        };
+        on_node.iter().map(weights).unzip()
+    }
+
+    /// The reserved parts of the node, summed over time. A stay has only its first reservation, which
+    /// may have been lowered since, so at times they sum to more than the node. The excess is left
+    /// out, or it would hide idle time.
+    fn reserved_over_time(&self, on_node: &[Stay]) -> u128 {
+        let changes = |stay: &Stay| {
+            let (time, parts) = (self.time_of(stay), self.parts_of(stay).cast_signed());
+            [(time.start, parts), (time.end, -parts)]
+        };
+        let mut changes: Vec<(u128, i128)> = on_node.iter().flat_map(changes).collect();
+        changes.sort_unstable();
+        let (mut sum, mut level, mut since) = (0, 0_i128, 0);
+        for (at, change) in changes {
+            sum += level.unsigned_abs().min(WHOLE_NODE) * (at - since);
+            (level, since) = (level + change, at);
+        }
+        sum
+    }
+
     /// Each stay's compute, disk and idle cost. The bill must cover every stay.
     pub(crate) fn divide(&self, on_node: &[Stay]) -> Vec<[Dollars; 3]> {
-        let over_time = |amount: &dyn Fn(&Stay) -> u128| -> Vec<u128> {
-            on_node.iter().map(|stay| amount(stay) * self.millis_of(stay)).collect()
-        };
-        let machine_use = over_time(&|stay| self.parts_of(stay));
-        let disk_use = over_time(&|stay| (stay.disk.get() / Bytes::mib(1).get()).max(1).into());
-        let busy = share(self.machine, machine_use.iter().sum(), WHOLE_NODE * length(&self.time));
+        let (machine_use, disk_use) = self.weights(on_node);
+        let whole = WHOLE_NODE * length(&self.time);
+        let busy = share(self.machine, self.reserved_over_time(on_node), whole);
         let compute = apportion(busy, &machine_use);
         let idle = apportion(self.machine - busy, &machine_use);
         let parts = compute.zip(apportion(self.disk, &disk_use)).zip(idle);

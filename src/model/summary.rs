@@ -61,6 +61,9 @@ pub(crate) struct AttemptSummary {
     pub reserved: Option<Reservation>,
     pub started_at: Duration,
     pub ended_at: Option<Duration>,
+    /// The part of its run time for which it was frozen while space arrived.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub held_for: Duration,
     pub peak_scratch: Option<Bytes>,
     /// Without reclaimable page cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,16 +71,41 @@ pub(crate) struct AttemptSummary {
     /// Why it was ended for the fleet's sake, if it was. That is no retry of the task's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preemption: Option<Preemption>,
-    /// For a run's report. A server's history has it in the attempt's log instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consumption: Option<Box<Consumption>>,
     /// The last thing that kept a node from being bought for it.
     pub waited_for: Option<Arc<str>>,
 }
 
+impl AttemptSummary {
+    /// What was kept for it when it started.
+    pub(crate) fn reservation(&self) -> Reservation {
+        self.reserved.unwrap_or_else(|| Reservation::in_full(&self.request))
+    }
+
+    /// The mean: its cpu time over its run time without holds. Known only once it has ended.
+    pub(crate) fn cpus_used(&self) -> Option<f64> {
+        let cpu_time = self.consumption.as_ref()?.cpu_time?;
+        let active = self.ended_at?.saturating_sub(self.started_at).saturating_sub(self.held_for);
+        (!active.is_zero()).then(|| (cpu_time.div_duration_f64(active) * 1e3).round() / 1e3)
+    }
+}
+
 /// Why an attempt was ended so that its task could start again elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Preemption {
     /// Its node ran short of memory while it was above its reservation.
     NodeShort,

@@ -13,6 +13,7 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod replies;
+mod restart;
 mod router;
 mod tes;
 

@@ -25,6 +25,7 @@ pub(crate) struct BilledAttempt {
     pub node: NodeId,
     /// The task's workflow, kind or tag, whichever the caller groups by.
     pub group: Option<Arc<str>>,
+    /// What was reserved for it, as is `memory`.
     pub cpus: Millicores,
     pub memory: Bytes,
     pub disk: Bytes,
@@ -65,16 +66,19 @@ impl Bills<'_> {
         })
     }
 
-    /// The attempts that had not ended by `since`: on all nodes, or on the one that is named.
+    /// Every attempt on the node, in no group.
+    pub(crate) fn attempts_on(&self, node: NodeId) -> Result<Vec<BilledAttempt>, StoreError> {
+        self.select_attempts("NULL", &Conditions::default().and("node = ?", Some(node)))
+    }
+
+    /// The attempts that had not ended by `since`.
     pub(crate) fn attempts(
         &self,
         by: &Grouping,
         since: Duration,
-        node: Option<NodeId>,
     ) -> Result<Vec<BilledAttempt>, StoreError> {
-        let mut conditions = Conditions::default()
-            .and("ended_at IS NULL OR ended_at >= ?", Some(Millis(since)))
-            .and("node = ?", node);
+        let mut conditions =
+            Conditions::default().and("ended_at IS NULL OR ended_at >= ?", Some(Millis(since)));
         let group = match by {
             Grouping::Workflow => "workflow FROM tasks WHERE id = attempts.task".to_owned(),
             Grouping::Kind => "kind FROM tasks WHERE id = attempts.task".to_owned(),
@@ -84,6 +88,14 @@ impl Bills<'_> {
                 format!("value FROM tags WHERE tags.task = attempts.task AND key = ?{key}")
             }
         };
+        self.select_attempts(&group, &conditions)
+    }
+
+    fn select_attempts(
+        &self,
+        group: &str,
+        conditions: &Conditions<'_>,
+    ) -> Result<Vec<BilledAttempt>, StoreError> {
         // Sibling tasks share a group and a request, so each is built once and not for every row.
         let mut groups: FxHashMap<Box<str>, Arc<str>> = FxHashMap::default();
         let mut requests: FxHashMap<Box<str>, (Millicores, Bytes, Bytes)> = FxHashMap::default();
@@ -97,14 +109,16 @@ impl Bills<'_> {
                     serde_json::from_str(request).map_err(FromSqlError::other)?;
                 Ok((request.cpus, request.memory, request.disk))
             })?;
+            let cpus = row.get::<_, Option<_>>(6)?.unwrap_or(cpus);
+            let memory = row.get::<_, Option<_>>(7)?.unwrap_or(memory);
             let (task, node, Millis(started_at)) = (row.get(0)?, row.get(1)?, row.get(4)?);
             let ended_at = row.get::<_, Option<Millis>>(5)?.map(|at| at.0);
             Ok(BilledAttempt { task, node, group, cpus, memory, disk, started_at, ended_at })
         };
         self.0.read(|db| {
             let mut query = db.prepare_cached(&format!(
-                "SELECT task, node, (SELECT {group}), request, started_at, ended_at \
-                 FROM attempts WHERE {}",
+                "SELECT task, node, (SELECT {group}), request, started_at, ended_at, \
+                 reserved_millicores, reserved_memory FROM attempts WHERE {} ORDER BY task, number",
                 conditions.sql()
             ))?;
             let rows = query.query_map(params_from_iter(&conditions.values), read)?;

@@ -79,4 +79,4 @@ macro_rules! names {
     )*};
 }
 
-names!(tes::State, RecordKind, crate::model::Buying);
+names!(tes::State, RecordKind, crate::model::Buying, crate::model::Preemption);

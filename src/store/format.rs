@@ -7,7 +7,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use super::{StoreError, values};
 
 /// The first `n` migrations make format `n`. A migration that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 /// "snug", in the header of the file.
 const APPLICATION_ID: i32 = 0x736e_7567;
 /// The key of the store's id in `facts`.

@@ -3,7 +3,7 @@
 
 use rusqlite::Connection;
 
-use crate::{model::TaskId, protocol::JobReport, tes};
+use crate::{model::Attempt, protocol::JobReport, tes};
 
 /// A condition on `tasks`.
 pub(super) const IS_HIDDEN_FAILURE: &str = "state = 'COMPLETE' AND exit_code != 0";
@@ -13,12 +13,18 @@ const COUNT: &str = "hidden_failures";
 const STDERR_LINES: usize = 10;
 const LONGEST_LINE: usize = 300;
 
-/// Notes a hidden failure of a complete task. Call this after the task's state is recorded.
-pub(super) fn record(db: &Connection, task: TaskId, report: &JobReport) -> rusqlite::Result<()> {
+/// Notes a hidden failure of a complete task. Call this after the task's state is recorded. A late
+/// report of an earlier attempt, such as one that was preempted, changes nothing.
+pub(super) fn record(
+    db: &Connection,
+    attempt: Attempt,
+    report: &JobReport,
+) -> rusqlite::Result<()> {
     let Some((status, reason)) = failure_in(report) else { return Ok(()) };
     let changed = db.execute(
-        "UPDATE tasks SET exit_code = ?, reason = ? WHERE id = ? AND state = ? AND exit_code = 0",
-        (status, reason, task, tes::State::Complete),
+        "UPDATE tasks SET exit_code = ?, reason = ? WHERE id = ? AND state = ? AND exit_code = 0 \
+         AND NOT EXISTS (SELECT 1 FROM attempts WHERE task = id AND number > ?)",
+        (status, reason, attempt.task, tes::State::Complete, attempt.number),
     )?;
     if changed > 0 {
         db.execute(

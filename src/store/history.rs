@@ -1,4 +1,4 @@
-//! What has happened: a task's attempts with their logs, and events.
+//! What has happened: the logs of a task's attempts, and events.
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
@@ -11,7 +11,7 @@ use super::{
     database::Database,
 };
 use crate::{
-    model::{AttemptSummary, EventKind, NodeId, TaskId},
+    model::{EventKind, NodeId, TaskId},
     protocol::{AttemptLog, Stored},
 };
 
@@ -77,46 +77,22 @@ impl History<'_> {
 
     /// How many events there have been of each kind.
     pub(crate) fn count_events(&self) -> Result<BTreeMap<String, u64>, StoreError> {
-        self.0.read(|db| {
-            let mut query = db.prepare_cached("SELECT kind, count(*) FROM events GROUP BY kind")?;
-            let rows =
-                query.query_map([], |row| Ok((row.get(0)?, i64::cast_unsigned(row.get(1)?))))?;
-            Ok(rows.collect::<Result<_, _>>()?)
-        })
+        self.count("SELECT kind, count(*) FROM events GROUP BY kind")
     }
 
-    /// The task's attempts that have started, oldest first.
-    pub(crate) fn started_attempts(&self, task: TaskId) -> Result<Vec<AttemptSummary>, StoreError> {
+    /// How many attempts have been preempted, by cause.
+    pub(crate) fn count_preemptions(&self) -> Result<BTreeMap<String, u64>, StoreError> {
+        self.count(
+            "SELECT preemption, count(*) FROM attempts WHERE preemption IS NOT NULL \
+             GROUP BY preemption",
+        )
+    }
+
+    fn count(&self, sql: &str) -> Result<BTreeMap<String, u64>, StoreError> {
         self.0.read(|db| {
-            let mut query = db.prepare_cached(
-                "SELECT number, node, request, started_at, ended_at, peak_scratch, waited_for \
-                 FROM attempts WHERE task = ? ORDER BY number",
-            )?;
-            let rows = query.query_map([task], |row| {
-                let (
-                    number,
-                    node,
-                    Json(request),
-                    Millis(started_at),
-                    end,
-                    peak_scratch,
-                    waited_for,
-                ) = row.try_into()?;
-                let ended_at = Option::map(end, |Millis(at)| at);
-                Ok(AttemptSummary {
-                    consumption: None,
-                    reserved: None,
-                    peak_memory: None,
-                    preemption: None,
-                    number,
-                    node,
-                    request,
-                    started_at,
-                    ended_at,
-                    peak_scratch,
-                    waited_for,
-                })
-            })?;
+            let mut query = db.prepare_cached(sql)?;
+            let rows =
+                query.query_map([], |row| Ok((row.get(0)?, i64::cast_unsigned(row.get(1)?))))?;
             Ok(rows.collect::<Result<_, _>>()?)
         })
     }

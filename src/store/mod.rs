@@ -1,6 +1,7 @@
 //! The server's state, in SQLite. One process writes it, and reads never wait for a write.
 
 // The database.
+mod attempts;
 mod clock;
 mod columns;
 mod conditions;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::{Connection, params};
 
 use super::{
-    StoreError,
+    StoreError, attempts,
     columns::{Json, Millis},
     database::Database,
     hidden_failures,
@@ -97,23 +97,7 @@ fn record_task(db: &Connection, task: &TaskSummary, at: Duration) -> rusqlite::R
          WHERE id = ?5 AND state != ?1",
         (state, ended_at, exit_code, reason, task.id),
     )?;
-    task.attempts.iter().try_for_each(|attempt| {
-        execute(
-            db,
-            "REPLACE INTO attempts (task, number, node, request, started_at, ended_at, peak_scratch, \
-             waited_for) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                task.id,
-                attempt.number,
-                attempt.node,
-                Json(&attempt.request),
-                Millis(attempt.started_at),
-                attempt.ended_at.map(Millis),
-                attempt.peak_scratch,
-                attempt.waited_for
-            ],
-        )
-    })
+    task.attempts.iter().try_for_each(|attempt| attempts::record(db, task.id, attempt))
 }
 
 fn record_node(db: &Connection, node: &NodeSummary, at: Duration) -> rusqlite::Result<()> {
@@ -147,7 +131,7 @@ fn record_event(db: &Connection, event: &Event) -> rusqlite::Result<()> {
 
 /// Keeps the first log of an attempt, since a repeated report of its end may hold less.
 fn record_log(db: &Connection, attempt: Attempt, log: &AttemptLog) -> rusqlite::Result<()> {
-    hidden_failures::record(db, attempt.task, &log.report)?;
+    hidden_failures::record(db, attempt, &log.report)?;
     execute(
         db,
         "INSERT OR IGNORE INTO logs (task, number, log) SELECT id, ?, ? FROM tasks WHERE id = ?",

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use rusqlite::{Connection, Row, params_from_iter};
 
 use super::{
-    StoreError,
+    StoreError, attempts,
     columns::{Json, Millis},
     conditions::Conditions,
     database::Database,
@@ -13,7 +13,7 @@ use super::{
     hidden_failures::IS_HIDDEN_FAILURE,
 };
 use crate::{
-    model::{NodeId, TaskId},
+    model::{AttemptSummary, NodeId, TaskId},
     task::Request,
     tes,
 };
@@ -48,9 +48,8 @@ pub(crate) struct SelectedTask {
     pub ended_at: Option<Duration>,
     pub exit_code: Option<i32>,
     pub reason: Option<String>,
-    pub attempts: u32,
-    /// Where and when the last attempt started.
-    pub last_start: Option<(NodeId, Duration)>,
+    /// Those that have started, oldest first.
+    pub attempts: Vec<AttemptSummary>,
 }
 
 impl Selection {
@@ -158,31 +157,29 @@ fn ids(
 
 fn rows(db: &Connection, ids: &[TaskId]) -> rusqlite::Result<Vec<SelectedTask>> {
     let mut query = db.prepare_cached(
-        "SELECT id, state, name, kind, workflow, tasks.request, created_at, tasks.ended_at, \
-         exit_code, reason, (SELECT count(*) FROM attempts WHERE task = id), node, started_at \
-         FROM tasks LEFT JOIN attempts ON task = id WHERE id = ? ORDER BY number DESC LIMIT 1",
+        "SELECT id, state, name, kind, workflow, request, created_at, ended_at, exit_code, reason \
+         FROM tasks WHERE id = ?",
     )?;
     let mut tasks = Vec::with_capacity(ids.len());
     for id in ids {
-        tasks.extend(query.query_map([id], read_task)?.next().transpose()?);
+        tasks.extend(query.query_map([id], |row| read_task(db, row))?.next().transpose()?);
     }
     Ok(tasks)
 }
 
-fn read_task(row: &Row<'_>) -> rusqlite::Result<SelectedTask> {
-    let time = |column: usize| row.get::<_, Option<Millis>>(column).map(|at| at.map(|at| at.0));
+fn read_task(db: &Connection, row: &Row<'_>) -> rusqlite::Result<SelectedTask> {
+    let id = row.get(0)?;
     Ok(SelectedTask {
-        id: row.get(0)?,
+        id,
         state: row.get(1)?,
         name: row.get(2)?,
         kind: row.get(3)?,
         workflow: row.get(4)?,
         request: row.get::<_, Json<_>>(5)?.0,
         created_at: row.get::<_, Millis>(6)?.0,
-        ended_at: time(7)?,
+        ended_at: row.get::<_, Option<Millis>>(7)?.map(|at| at.0),
         exit_code: row.get(8)?,
         reason: row.get(9)?,
-        attempts: row.get(10)?,
-        last_start: row.get::<_, Option<NodeId>>(11)?.zip(time(12)?),
+        attempts: attempts::of(db, id)?,
     })
 }

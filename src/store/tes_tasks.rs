@@ -5,14 +5,13 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, ToSql, params_from_iter};
 
 use super::{
-    StoreError,
+    StoreError, attempts,
     columns::{Json, Millis},
     database::Database,
 };
 use crate::{
-    model::{EventKind, NodeId, TaskId},
+    model::{AttemptSummary, EventKind, TaskId},
     protocol::AttemptLog,
-    task::Request,
     tes,
     units::Bytes,
 };
@@ -51,11 +50,7 @@ pub(crate) struct TesTask {
 
 #[derive(Debug)]
 pub(crate) struct TesAttempt {
-    pub number: u32,
-    pub node: NodeId,
-    pub request: Request,
-    pub started_at: Duration,
-    pub ended_at: Option<Duration>,
+    pub summary: AttemptSummary,
     /// The exit code of the last executor that the attempt started.
     pub exit_code: Option<i32>,
 }
@@ -100,11 +95,15 @@ impl TesTasks<'_> {
         self.0.read(|db| {
             let Some(mut task) = task(db, id).optional()? else { return Ok(None) };
             if task.state != tes::State::Queued {
-                (task.attempts, task.events) = (attempts(db, id)?, events(db, id)?);
+                (task.attempts, task.events) = (with_exit_codes(db, id)?, events(db, id)?);
             }
             if task.state.has_ended() {
-                let last = task.attempts.last().map_or(0, |attempt| attempt.number);
-                let (log, size) = log(db, id, last).optional()?.unzip();
+                // A preempted attempt decided nothing, even if no other followed it.
+                let first =
+                    task.attempts.last().map_or(0, |TesAttempt { summary: last, .. }| {
+                        last.number + u32::from(last.preemption.is_some())
+                    });
+                let (log, size) = log(db, id, first).optional()?.unzip();
                 (task.log, task.size) = (log, task.size.saturating_add(size.unwrap_or(0)));
             }
             Ok(Some(task))
@@ -178,23 +177,15 @@ fn task(db: &Connection, id: TaskId) -> rusqlite::Result<TesTask> {
     })
 }
 
-fn attempts(db: &Connection, id: TaskId) -> rusqlite::Result<Vec<TesAttempt>> {
+fn with_exit_codes(db: &Connection, id: TaskId) -> rusqlite::Result<Vec<TesAttempt>> {
     let mut query = db.prepare_cached(
-        "SELECT number, node, request, started_at, ended_at, \
-         log ->> '$.report.executors[#-1].exit_code' \
-         FROM attempts LEFT JOIN logs USING (task, number) WHERE task = ? ORDER BY number",
+        "SELECT log ->> '$.report.executors[#-1].exit_code' FROM logs WHERE task = ? AND number = ?",
     )?;
-    let rows = query.query_map([id], |row| {
-        Ok(TesAttempt {
-            number: row.get(0)?,
-            node: row.get(1)?,
-            request: row.get::<_, Json<_>>(2)?.0,
-            started_at: row.get::<_, Millis>(3)?.0,
-            ended_at: row.get::<_, Option<Millis>>(4)?.map(|time| time.0),
-            exit_code: row.get(5)?,
-        })
-    })?;
-    rows.collect()
+    let add_exit_code = |summary: AttemptSummary| {
+        let exit_code = query.query_row((id, summary.number), |row| row.get(0)).optional()?;
+        Ok(TesAttempt { summary, exit_code: exit_code.flatten() })
+    };
+    attempts::of(db, id)?.into_iter().map(add_exit_code).collect()
 }
 
 /// Leaves out the events that only repeat the task's reason, or describe a wait that is over.
@@ -208,11 +199,12 @@ fn events(db: &Connection, id: TaskId) -> rusqlite::Result<Vec<String>> {
     query.query_map((id, waiting, unfit, failed, MOST_EVENTS), |row| row.get(0))?.collect()
 }
 
-/// An attempt that failed before it started has a log and no other record.
-fn log(db: &Connection, id: TaskId, last_started: u32) -> rusqlite::Result<(AttemptLog, u32)> {
+/// The latest log from attempt `first` on. An attempt that failed before it started has a log and
+/// no other record.
+fn log(db: &Connection, id: TaskId, first: u32) -> rusqlite::Result<(AttemptLog, u32)> {
     let mut query = db.prepare_cached(
         "SELECT log, octet_length(log) FROM logs WHERE task = ? AND number >= ? \
          ORDER BY number DESC LIMIT 1",
     )?;
-    query.query_row((id, last_started), |row| Ok((row.get::<_, Json<_>>(0)?.0, row.get(1)?)))
+    query.query_row((id, first), |row| Ok((row.get::<_, Json<_>>(0)?.0, row.get(1)?)))
 }

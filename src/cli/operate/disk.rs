@@ -78,14 +78,14 @@ fn the_running_task(client: &Client, id: &str) -> anyhow::Result<Task> {
     let query = TaskQuery { name, state, page_size: Some(NAMED), ..TaskQuery::default() };
     let TaskPage { count, mut tasks, .. } = client.get(&["tasks"], &query)?;
     if count > 1 {
-        let labels: Vec<_> = tasks.iter().map(|task| label(&task.id, &task.name)).collect();
+        let labels: Vec<_> = tasks.iter().map(|it| label(&it.task.id, &it.task.name)).collect();
         let (id, count) = (excerpt(id), counted(count, "running task"));
         bail!("`{id}` matches {count}; give the id of one, such as:\n  {}", labels.join("\n  "));
     }
-    let Some(task) = tasks.pop() else {
-        let Task { id, name, state, .. } = &tasks::find(client, id, 1)?.tasks[0];
+    let Some(listed) = tasks.pop() else {
+        let Task { id, name, state, .. } = &tasks::find(client, id, 1)?.tasks[0].task;
         let (task, state) = (label(id, name), <&str>::from(state));
         bail!("{task} is {state}, and only a task that is running has a scratch to enlarge");
     };
-    Ok(task)
+    Ok(listed.task)
 }

@@ -11,7 +11,7 @@ use crate::{
     cli::output,
     client::Client,
     protocol::admin::{
-        Cancel, Canceled, Logs, MAX_PAGE_SIZE, Story, Task, TaskPage, TaskQuery, Waiting,
+        Cancel, Canceled, ListedTask, Logs, MAX_PAGE_SIZE, Story, TaskPage, TaskQuery, Waiting,
     },
     report::{
         admin::{label, shown_output, write_story, write_tasks, write_waiting},
@@ -171,7 +171,7 @@ fn show_each<T: serde::Serialize + serde::de::DeserializeOwned>(
 ) -> anyhow::Result<()> {
     let (client, is_glob) = (options.connect()?, id.contains(['*', '?']));
     let TaskPage { count, tasks, .. } = find(&client, id, if is_glob { DETAILED } else { 1 })?;
-    let ask = |task: &Task| client.get(&["tasks", &task.id, route], &());
+    let ask = |listed: &ListedTask| client.get(&["tasks", &listed.task.id, route], &());
     let answers: Vec<T> = tasks.iter().rev().map(ask).collect::<Result<_, _>>()?;
     match is_glob {
         true => options

@@ -86,6 +86,7 @@ impl Tasks {
             request: record.request.clone(),
             started_at: now,
             ended_at: None,
+            held_for: Duration::ZERO,
             reserved: placement.reserved,
             peak_scratch: None,
             peak_memory: None,
@@ -111,6 +112,7 @@ impl Tasks {
         let recorded = ran_for.min(now - record.submitted_at);
         attempt.started_at = attempt.started_at.min(now - recorded);
         attempt.ended_at = Some(attempt.started_at + recorded);
+        attempt.held_for = measured.held_for;
         attempt.peak_scratch = measured.peak_scratch;
         attempt.peak_memory = measured.peak_memory;
         attempt.consumption =

@@ -33,8 +33,8 @@ pub(crate) use fleet::{
     Resources, Waiting, WaitingGroup,
 };
 pub(crate) use task::{
-    Attach, AttemptLogs, AttemptStory, Cancel, Canceled, Grow, Logs, Output, Scratch, Story, Task,
-    TaskPage, TaskQuery, TaskRequest,
+    Attach, AttemptLogs, AttemptStory, Cancel, Canceled, Grow, ListedTask, Logs, Output, Scratch,
+    Story, Task, TaskPage, TaskQuery, TaskRequest,
 };
 pub(crate) use task_name::TaskName;
 

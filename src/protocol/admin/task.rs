@@ -3,8 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Event, Seconds, Size, Spend};
-use crate::{model::Market, task::Request, tes, units::Bytes};
+use super::{Event, Money, Seconds, Size, Spend};
+use crate::{
+    model::{Market, Preemption},
+    task::Request,
+    tes,
+    units::Bytes,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -32,8 +37,18 @@ pub(crate) struct TaskPage {
     /// How many match, on all pages together.
     pub count: u64,
     /// The newest first.
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<ListedTask>,
     pub next_page_token: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct ListedTask {
+    #[serde(flatten)]
+    pub task: Task,
+    /// Of the node of its last attempt.
+    pub node_type: Option<String>,
+    /// Its share of its nodes so far; null on the server's own machine, which costs nothing.
+    pub cost: Option<Money>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -48,14 +63,29 @@ pub(crate) struct Task {
     /// Why it waits, is held, failed or can never fit. A list gives only the first line.
     pub reason: Option<String>,
     pub request: TaskRequest,
+    /// All that have started, whether as a retry or as a restart.
     pub attempts: u32,
-    /// Of its last attempt, as are `started_at` and `exit_code`.
+    /// How many of them snugfit ended so that the task could start again elsewhere.
+    #[serde(default)]
+    pub restarts: u32,
+    /// Of its last attempt, as are `started_at`, `exit_code`, and what was reserved and used.
     pub node: Option<String>,
     pub submitted_at: Seconds,
     pub started_at: Option<Seconds>,
     pub ended_at: Option<Seconds>,
     /// A `COMPLETE` task has one other than 0 if its command failed, as Cromwell's `rc` may say.
     pub exit_code: Option<i32>,
+    /// What was kept for it on its node when it started.
+    pub reserved_cpus: Option<f64>,
+    #[schema(value_type = Option<u64>)]
+    pub reserved_memory_bytes: Option<Bytes>,
+    /// The mean: its cpu time over its run time without holds. Use is known once it has ended.
+    pub cpus_used: Option<f64>,
+    /// The peak, without page cache that could be reclaimed.
+    #[schema(value_type = Option<u64>)]
+    pub memory_used_bytes: Option<Bytes>,
+    #[schema(value_type = Option<u64>)]
+    pub peak_scratch_bytes: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -110,6 +140,13 @@ pub(crate) struct AttemptStory {
     pub number: u32,
     /// A retry may have more than the task asked for.
     pub request: TaskRequest,
+    /// What was kept for it on its node when it started.
+    pub reserved_cpus: Option<f64>,
+    #[schema(value_type = Option<u64>)]
+    pub reserved_memory_bytes: Option<Bytes>,
+    /// Why snugfit ended it so that the task could start again: `node-short` or `straggler`.
+    #[schema(value_type = Option<String>)]
+    pub preemption: Option<Preemption>,
     /// The last thing that kept a node from being bought for it.
     pub waited_for: Option<String>,
     pub node: String,
@@ -120,7 +157,7 @@ pub(crate) struct AttemptStory {
     pub node_ready_at: Option<Seconds>,
     pub started_at: Seconds,
     pub ended_at: Option<Seconds>,
-    /// Of each executor that has ended, in order.
+    /// Of each executor that has ended, in order. A preempted attempt has none.
     pub exit_codes: Vec<i32>,
     /// How long it was held in all, while space arrived.
     pub held_seconds: Seconds,
@@ -132,6 +169,8 @@ pub(crate) struct AttemptStory {
     pub peak_scratch_bytes: Option<Bytes>,
     /// The user and system time of all its processes, known once it has ended.
     pub cpu_seconds: Option<Seconds>,
+    /// The mean: its cpu time over its run time without holds.
+    pub cpus_used: Option<f64>,
     /// What it read from storage, and not from the page cache.
     #[schema(value_type = Option<u64>)]
     pub read_bytes: Option<Bytes>,

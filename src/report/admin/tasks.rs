@@ -26,7 +26,7 @@ pub(crate) fn label(id: &str, name: &str) -> String {
 }
 
 pub(crate) fn write_tasks(out: &mut impl Write, page: &TaskPage, width: Width) -> io::Result<()> {
-    let tasks = || page.tasks.iter().rev();
+    let tasks = || page.tasks.iter().rev().map(|listed| &listed.task);
     let text = |text: &Option<String>, width| shortened(text.as_deref().unwrap_or_default(), width);
     let ran = |task: &Task| {
         let until = task.ended_at.unwrap_or(page.now);

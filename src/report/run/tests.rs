@@ -46,6 +46,7 @@ fn task(id: u64, node: u64, started_at: u64, ended_at: u64) -> TaskSummary {
         request: Request::new(Millicores::cpus(2), Bytes::gib(2), Bytes::gib(8)),
         started_at: seconds(started_at),
         ended_at: Some(seconds(ended_at)),
+        held_for: Duration::ZERO,
         peak_scratch: None,
         consumption: None,
         reserved: None,

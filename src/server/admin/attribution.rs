@@ -23,17 +23,12 @@ pub(super) fn attribute(
     let mut groups: BTreeMap<Option<&str>, (FxHashSet<TaskId>, Spend)> = BTreeMap::new();
     let mut unused = Spend::default();
     for node in nodes {
-        let Some(bill) = NodeBill::within(node, period) else { continue };
-        let mut on_node = by_node.remove(&node.id).unwrap_or_default();
-        on_node.retain(|attempt| bill.covers(&stay(attempt)));
-        if on_node.is_empty() {
-            unused = unused + Spend::new(Dollars::ZERO, bill.disk, bill.machine);
-        }
-        let stays: Vec<Stay> = on_node.iter().copied().map(stay).collect();
-        for (attempt, [compute, disk, idle]) in on_node.iter().zip(bill.divide(&stays)) {
+        let division = divide(node, by_node.remove(&node.id).unwrap_or_default(), period);
+        unused = unused + division.unused;
+        for (attempt, spend) in division.shares {
             let (tasks, sum) = groups.entry(attempt.group.as_deref()).or_default();
             tasks.insert(attempt.task);
-            *sum = *sum + Spend::new(compute, disk, idle);
+            *sum = *sum + spend;
         }
     }
     let row = |name: Option<&str>, tasks: usize, spend| CostRow {
@@ -46,6 +41,31 @@ pub(super) fn attribute(
     rows.extend((unused != Spend::default()).then(|| row(None, 0, unused)));
     rows.sort_by_key(|row| Reverse(row.spend.total.0));
     rows
+}
+
+/// One node's bill within a period.
+#[derive(Default)]
+pub(super) struct Division<'a> {
+    pub shares: Vec<(&'a BilledAttempt, Spend)>,
+    /// All of the bill if no attempt ran, and otherwise none of it.
+    unused: Spend,
+}
+
+pub(super) fn divide<'a>(
+    node: &NodeSummary,
+    mut attempts: Vec<&'a BilledAttempt>,
+    period: &Range<Duration>,
+) -> Division<'a> {
+    let Some(bill) = NodeBill::within(node, period) else { return Division::default() };
+    attempts.retain(|attempt| bill.covers(&stay(attempt)));
+    if attempts.is_empty() {
+        let unused = Spend::new(Dollars::ZERO, bill.disk, bill.machine);
+        return Division { shares: Vec::new(), unused };
+    }
+    let stays: Vec<Stay> = attempts.iter().copied().map(stay).collect();
+    let spend = |[compute, disk, idle]: [Dollars; 3]| Spend::new(compute, disk, idle);
+    let shares = attempts.into_iter().zip(bill.divide(&stays).into_iter().map(spend));
+    Division { shares: shares.collect(), unused: Spend::default() }
 }
 
 fn stay(attempt: &BilledAttempt) -> Stay {
@@ -113,6 +133,13 @@ mod tests {
             figures(&attribute(&nodes, &[half_the_cpus, a_quarter_of_the_memory], &ALWAYS)),
             [(Some("a"), [300, 10, 300]), (Some("b"), [100, 30, 100]), (None, [0, 5, 70])]
         );
+    }
+
+    #[test]
+    fn reservations_that_sum_to_more_than_the_node_hide_no_idle_time() {
+        let attempts = ["a", "b", "c", "d"].map(|group| attempt(group, 50, Some(100), [2, 1, 1]));
+        let rows = attribute(&[node(1, 0, Some(100), [800, 0])], &attempts, &ALWAYS);
+        assert_eq!(figures(&rows), ["a", "b", "c", "d"].map(|it| (Some(it), [100, 0, 100])));
     }
 
     #[test]

@@ -37,7 +37,7 @@ fn compute(service: &Service, query: &CostQuery) -> Result<Cost, ApiError> {
     bills.extend(
         store.bills().settled(start, None)?.into_iter().filter(|it| !open.contains(&it.id)),
     );
-    let rows = attribute(&bills, &store.bills().attempts(&by, start, None)?, &(start..now));
+    let rows = attribute(&bills, &store.bills().attempts(&by, start)?, &(start..now));
     Ok(Cost {
         by: by.to_string(),
         since: since.map(|at| dates::of_open(at, store)),

@@ -9,6 +9,7 @@ mod explanation;
 mod fleet;
 mod lookup;
 mod reply;
+mod task_costs;
 mod tasks;
 mod why;
 

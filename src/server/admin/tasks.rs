@@ -8,11 +8,13 @@ use axum::{
 };
 use indexmap::IndexMap;
 
-use super::{Reply, TAG, dates, lookup, lookup::given};
+use super::{Reply, TAG, dates, lookup, lookup::given, task_costs::TaskCosts};
 use crate::{
     control::Waiters,
-    model::TaskId,
-    protocol::admin::{Seconds, Task, TaskName, TaskPage, TaskQuery, Waiting, WaitingGroup},
+    model::{AttemptSummary, TaskId},
+    protocol::admin::{
+        ListedTask, Seconds, Task, TaskName, TaskPage, TaskQuery, Waiting, WaitingGroup,
+    },
     server::{ApiError, App},
     service::Service,
     store::{SelectedTask, Selection, Store},
@@ -36,9 +38,14 @@ fn page(service: &Service, query: &TaskQuery) -> Result<TaskPage, ApiError> {
     let (reasons, now) = service.inspect(|state, now| {
         (rows.iter().map(|row| state.present_reason(row.id)).collect::<Vec<_>>(), now)
     });
-    let entry = |(row, reason)| {
+    let costs = TaskCosts::of(service, &rows)?;
+    let entry = |(row, reason): (SelectedTask, _)| {
+        let node = row.attempts.last().and_then(|last| costs.nodes.get(&last.node));
+        let node_type = node.map(|node| node.node_type.clone());
+        let cost = costs.spend_of(row.id).map(|spend| spend.total);
         let task = dates::of_task(describe(store, row, reason), store);
-        Task { reason: task.reason.and_then(|all| all.lines().next().map(From::from)), ..task }
+        let reason = task.reason.and_then(|all| all.lines().next().map(From::from));
+        ListedTask { task: Task { reason, ..task }, node_type, cost }
     };
     Ok(TaskPage {
         now: dates::of_open(now, store),
@@ -70,6 +77,8 @@ fn selection(store: &Store, query: &TaskQuery) -> Result<Selection, ApiError> {
 
 /// `present_reason` comes from the step, which knows only the tasks that have not ended.
 pub(super) fn describe(store: &Store, row: SelectedTask, present_reason: Option<Arc<str>>) -> Task {
+    let last = row.attempts.last();
+    let reserved = last.map(AttemptSummary::reservation);
     Task {
         id: store.tes_id(row.id),
         name: row.name,
@@ -78,12 +87,18 @@ pub(super) fn describe(store: &Store, row: SelectedTask, present_reason: Option<
         state: row.state,
         reason: row.reason.or_else(|| present_reason.as_deref().map(From::from)),
         request: (&row.request).into(),
-        attempts: row.attempts,
-        node: row.last_start.map(|(node, _)| node.to_string()),
+        attempts: row.attempts.len() as u32,
+        restarts: row.attempts.iter().filter(|it| it.preemption.is_some()).count() as u32,
+        node: last.map(|last| last.node.to_string()),
         submitted_at: Seconds(row.created_at),
-        started_at: row.last_start.map(|(_, at)| Seconds(at)),
+        started_at: last.map(|last| Seconds(last.started_at)),
         ended_at: row.ended_at.map(Seconds),
         exit_code: row.exit_code,
+        reserved_cpus: reserved.map(|reserved| reserved.cpus.as_cpus()),
+        reserved_memory_bytes: reserved.map(|reserved| reserved.memory),
+        cpus_used: last.and_then(AttemptSummary::cpus_used),
+        memory_used_bytes: last.and_then(|last| last.peak_memory),
+        peak_scratch_bytes: last.and_then(|last| last.peak_scratch),
     }
 }
 

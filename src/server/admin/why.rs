@@ -1,23 +1,24 @@
 //! One task's history and logs.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, slice, sync::Arc, time::Duration};
 
 use axum::{
     Json,
     extract::{Path, State},
 };
 
-use super::{Reply, TAG, attribution::attribute, dates, events, explanation, lookup, tasks};
+use super::{Reply, TAG, dates, events, explanation, lookup, task_costs::TaskCosts, tasks};
 use crate::{
-    model::{AttemptSummary, NodeId, NodeSummary, TaskId},
+    model::{AttemptSummary, NodeSummary, TaskId},
     protocol::{
         AttemptLog,
-        admin::{AttemptLogs, AttemptStory, Event, Grouping, Logs, Output, Seconds, Spend, Story},
+        admin::{AttemptLogs, AttemptStory, Event, Logs, Output, Seconds, Story},
         registry,
     },
-    server::{ApiError, App},
+    server::{ApiError, App, restart},
     service::Service,
     store::{EventSelection, Store, StoreError},
+    task::Consumption,
 };
 
 /// The limit on a task's own events, and on those that each attempt shared. The newest are kept.
@@ -38,7 +39,10 @@ pub(super) async fn why(State(app): State<App>, Path(id): Path<String>) -> Reply
 pub(super) async fn logs(State(app): State<App>, Path(id): Path<String>) -> Reply<Logs> {
     let read = move |service: &Service| {
         let row = lookup::task_by_id(service.store(), &id)?;
-        let attempts = logs_of(service, row.id)?.into_iter().map(describe_log).collect();
+        let describe = |(number, log)| {
+            describe_log(number, log, row.attempts.iter().find(|it| it.number == number))
+        };
+        let attempts = logs_of(service, row.id)?.into_iter().map(describe).collect();
         let reason = service.inspect(|state, _| state.present_reason(row.id));
         let task = tasks::describe(service.store(), row, reason);
         Ok(Logs { task: dates::of_task(task, service.store()), logs: attempts })
@@ -52,29 +56,36 @@ fn logs_of(service: &Service, task: TaskId) -> Result<BTreeMap<u32, AttemptLog>,
     Ok(live.into_iter().chain(service.store().history().final_logs(task)?).collect())
 }
 
-fn describe_log((number, AttemptLog { report, .. }): (u32, AttemptLog)) -> AttemptLogs {
+fn describe_log(
+    number: u32,
+    AttemptLog { report, .. }: AttemptLog,
+    attempt: Option<&AttemptSummary>,
+) -> AttemptLogs {
     let executors = report.executors.into_iter().map(|executor| Output {
         stdout: executor.stdout,
         stderr: executor.stderr,
         exit_code: report.wrapped_status.or(executor.exit_code),
     });
     let wrapped = report.wrapped_status.map(|it| format!("its command exited with status {it}"));
-    let notes = report.notes.into_iter().chain(report.failure).chain(wrapped).collect();
+    let restart = attempt.and_then(|attempt| {
+        Some(format!("attempt {number} {}", restart::describe(attempt.preemption?, attempt.node)))
+    });
+    let notes = report.notes.into_iter().chain(report.failure).chain(restart.or(wrapped)).collect();
     AttemptLogs { number, executors: executors.collect(), notes }
 }
 
 fn gather(service: &Service, id: &str) -> Result<Story, ApiError> {
     let store = service.store();
     let row = lookup::task_by_id(store, id)?;
-    let (attempts, logs) = (store.history().started_attempts(row.id)?, logs_of(service, row.id)?);
-    let bills = bills_of(service, &attempts)?;
+    let (attempts, logs) = (&row.attempts, logs_of(service, row.id)?);
+    let costs = TaskCosts::of(service, slice::from_ref(&row))?;
     let (reason, now) = service.inspect(|state, now| (state.present_reason(row.id), now));
     let under_way = attempts.last().filter(|attempt| attempt.ended_at.is_none());
     let reason = reason.or_else(|| image_wait(logs.get(&under_way?.number)?));
-    let events = events_of(store, row.id, &attempts, now)?;
+    let events = events_of(store, row.id, attempts, now)?;
     let describe = |attempt: &AttemptSummary| {
         let mut described =
-            describe_attempt(attempt, bills.get(&attempt.node), logs.get(&attempt.number));
+            describe_attempt(attempt, costs.nodes.get(&attempt.node), logs.get(&attempt.number));
         if attempt.ended_at.is_none() {
             let seen = explanation::held_so_far(&events, described.started_at, Seconds(now));
             described.held_seconds.0 = described.held_seconds.0.max(seen.0);
@@ -82,8 +93,7 @@ fn gather(service: &Service, id: &str) -> Result<Story, ApiError> {
         described
     };
     let history = attempts.iter().map(describe).collect();
-    let is_free = service.settings().catalog.is_this_machine();
-    let cost = (!is_free).then(|| spend_of(store, row.id, bills, now)).transpose()?;
+    let cost = costs.spend_of(row.id);
     let task = tasks::describe(store, row, reason);
     let described = Story { now: Seconds(now), task, history, events, cost, lines: Vec::new() };
     Ok(dates::of_story(Story { lines: explanation::lines(&described), ..described }, store))
@@ -93,17 +103,6 @@ fn gather(service: &Service, id: &str) -> Result<Story, ApiError> {
 fn image_wait(log: &AttemptLog) -> Option<Arc<str>> {
     let note = log.report.notes.iter().find(|note| note.starts_with(registry::WAITING))?;
     Some(note.as_str().into())
-}
-
-fn bills_of(
-    service: &Service,
-    attempts: &[AttemptSummary],
-) -> Result<BTreeMap<NodeId, NodeSummary>, StoreError> {
-    let mut bills = BTreeMap::new();
-    for &AttemptSummary { node, .. } in attempts {
-        bills.extend(service.bill_of(node)?.map(|bill| (node, bill)));
-    }
-    Ok(bills)
 }
 
 fn events_of(
@@ -133,12 +132,19 @@ fn describe_attempt(
     log: Option<&AttemptLog>,
 ) -> AttemptStory {
     let usage = log.map(|log| log.usage.clone()).unwrap_or_default();
-    let consumption = log.map(|log| log.report.consumption).unwrap_or_default();
-    let executors = log.into_iter().flat_map(|log| &log.report.executors);
+    // A direct task has no log, and an attempt that still runs has only that.
+    let logged = log.map_or(Consumption::UNKNOWN, |log| log.report.consumption);
+    let consumption = attempt.consumption.as_deref().map_or(logged, |stored| stored.max(logged));
+    let executors = log.filter(|_| attempt.preemption.is_none());
+    let executors = executors.into_iter().flat_map(|log| &log.report.executors);
+    let reserved = attempt.reservation();
     let wrapped_status = log.and_then(|log| log.report.wrapped_status);
     AttemptStory {
         number: attempt.number,
         request: (&attempt.request).into(),
+        reserved_cpus: Some(reserved.cpus.as_cpus()),
+        reserved_memory_bytes: Some(reserved.memory),
+        preemption: attempt.preemption,
         waited_for: attempt.waited_for.as_deref().map(From::from),
         node: attempt.node.to_string(),
         node_type: node.map(|node| node.node_type.clone()),
@@ -148,29 +154,13 @@ fn describe_attempt(
         started_at: Seconds(attempt.started_at),
         ended_at: attempt.ended_at.map(Seconds),
         exit_codes: executors.filter_map(|it| wrapped_status.or(it.exit_code)).collect(),
-        held_seconds: Seconds(usage.held_for),
-        peak_memory_bytes: usage.peak_memory,
+        held_seconds: Seconds(usage.held_for.max(attempt.held_for)),
+        peak_memory_bytes: attempt.peak_memory.or(usage.peak_memory),
         peak_swap_bytes: usage.peak_swap,
         peak_scratch_bytes: usage.peak_scratch.or(attempt.peak_scratch),
         cpu_seconds: consumption.cpu_time.map(Seconds),
+        cpus_used: attempt.cpus_used(),
         read_bytes: consumption.bytes_read,
         written_bytes: consumption.bytes_written,
     }
-}
-
-/// The task's share of the bills of the nodes that it ran on.
-fn spend_of(
-    store: &Store,
-    task: TaskId,
-    bills: BTreeMap<NodeId, NodeSummary>,
-    now: Duration,
-) -> Result<Spend, StoreError> {
-    let mut billed = Vec::new();
-    for &node in bills.keys() {
-        billed.extend(store.bills().attempts(&Grouping::Kind, Duration::ZERO, Some(node))?);
-    }
-    billed.iter_mut().for_each(|it| it.group = (it.task == task).then(Arc::default));
-    let bills: Vec<_> = bills.into_values().collect();
-    let rows = attribute(&bills, &billed, &(Duration::ZERO..now));
-    Ok(rows.iter().filter(|row| row.name.is_some()).map(|row| row.spend).sum())
 }

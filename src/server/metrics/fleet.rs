@@ -1,6 +1,6 @@
 //! The figures of tasks, nodes and money, which are read afresh for each scrape.
 
-use std::sync::atomic::AtomicU64;
+use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
 use prometheus_client::{
     metrics::{
@@ -14,7 +14,7 @@ use prometheus_client::{
 use strum::VariantNames;
 
 use crate::{
-    model::EventKind,
+    model::{EventKind, Preemption},
     protocol::admin::{Buying, Node, Overview},
     server::{ApiError, admin},
     service::Service,
@@ -30,7 +30,11 @@ pub(super) fn read(service: &Service) -> Result<Registry, ApiError> {
     registry.register("build", "The version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     registry.register("tasks", "Tasks by TES state", tasks_by_state(&overview));
     registry.register("nodes", "Nodes by type, market and state", nodes_by_offer(&nodes));
-    registry.register("events", "What has happened, by kind", events_by_kind(service)?);
+    let history = service.store().history();
+    let events = counters("kind", EventKind::VARIANTS, &history.count_events()?);
+    registry.register("events", "What has happened, by kind", events);
+    let restarts = counters("cause", Preemption::VARIANTS, &history.count_preemptions()?);
+    registry.register("task_restarts", "Attempts that were stopped to start again", restarts);
     let cost = ConstCounter::new(overview.cost.0.as_f64());
     registry.register("cost_dollars", "All that was spent", cost);
     let longest_wait = ("longest_wait_seconds", "Age of the oldest waiting task", age(service));
@@ -98,15 +102,18 @@ fn nodes_by_offer(nodes: &[Node]) -> Counts<3> {
     counts
 }
 
-/// Every kind is there from the start, since a rate misses the first step of a new series.
-fn events_by_kind(service: &Service) -> Result<Family<Labels<1>, Counter>, ApiError> {
-    let stored = service.store().history().count_events()?;
+/// Every value is there from the start, since a rate misses the first step of a new series.
+fn counters(
+    label: &'static str,
+    values: &[&str],
+    stored: &BTreeMap<String, u64>,
+) -> Family<Labels<1>, Counter> {
     let counts = Family::<Labels<1>, Counter>::default();
-    for &kind in EventKind::VARIANTS {
-        let count = stored.get(kind).copied().unwrap_or(0);
-        counts.get_or_create(&[("kind", kind.to_owned())]).inc_by(count);
+    for &value in values {
+        let count = stored.get(value).copied().unwrap_or(0);
+        counts.get_or_create(&[(label, value.to_owned())]).inc_by(count);
     }
-    Ok(counts)
+    counts
 }
 
 /// The age, in seconds, of the task that has waited longest.

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    model::TaskId,
+    model::{AttemptSummary, TaskId},
     protocol::{AttemptLog, JobReport, Usage},
+    server::restart,
     service::Service,
     store::{Store, TesAttempt, TesTask},
     task::Consumption,
@@ -23,7 +24,7 @@ pub(super) fn add_live_state(
     view: View,
     client: Client,
 ) {
-    let is_under_way = task.attempts.last().is_some_and(|attempt| attempt.ended_at.is_none());
+    let is_under_way = task.attempts.last().is_some_and(|last| last.summary.ended_at.is_none());
     // Cromwell polls with FULL, and reads nothing of a task that has not ended but its price.
     if task.state.has_ended() || client == Client::Cromwell {
         return;
@@ -48,9 +49,16 @@ pub(super) fn of(task: TesTask, store: &Store) -> Record {
     {
         last.exit_code = task.exit_code;
     }
+    // A status that ends an attempt counts only with the task, which may yet be run again.
+    if let Some(last) = executors.last_mut().filter(|_| !task.state.has_ended()) {
+        last.exit_code = last.exit_code.filter(|&code| code == 0);
+    }
     let is_told = |failure: &String| task.reason.as_ref().is_some_and(|it| it.contains(failure));
     let failure = failure.filter(|failure| !is_told(failure));
-    let earlier = task.attempts.split_last().map_or(&[][..], |(_, earlier)| earlier);
+    let earlier = match task.attempts.split_last() {
+        Some((last, earlier)) if last.summary.preemption.is_none() => earlier,
+        _ => &task.attempts,
+    };
     // Some clients print only the beginning, so the reason comes first.
     let mut system_logs: Vec<_> = task.reason.into_iter().chain(failure).collect();
     system_logs.extend(earlier.iter().map(describe));
@@ -59,24 +67,24 @@ pub(super) fn of(task: TesTask, store: &Store) -> Record {
         state: task.state,
         document: task.document,
         created_at: timestamp(task.created_at),
-        started_at: task.attempts.first().map(|attempt| timestamp(attempt.started_at)),
+        started_at: task.attempts.first().map(|first| timestamp(first.summary.started_at)),
         ended_at: task.ended_at.map(timestamp),
         exit_code: task.exit_code.filter(|_| task.state != State::Canceled),
         executors,
         outputs,
         types,
-        metadata: task
-            .attempts
-            .last()
-            .map(|last| metadata(last, &usage, consumption))
-            .unwrap_or_default(),
+        metadata: metadata(&task.attempts, &usage, consumption),
         system_logs,
     }
 }
 
-fn describe(attempt: &TesAttempt) -> String {
-    let TesAttempt { number, node, request, started_at, ended_at, exit_code, .. } = attempt;
+fn describe(TesAttempt { summary, exit_code }: &TesAttempt) -> String {
+    let AttemptSummary { number, node, request, started_at, ended_at, .. } = summary;
     let time = Elapsed(ended_at.unwrap_or(*started_at).saturating_sub(*started_at));
+    if let Some(cause) = summary.preemption {
+        let (what, meaning) = (restart::describe(cause, node), restart::CONSEQUENCE);
+        return format!("attempt {number}, after {time}, {what}; that is {meaning}");
+    }
     let (memory, disk) = (request.memory, request.disk);
     let end = exit_code.map_or("was cut short".to_owned(), |code| format!("exited with {code}"));
     format!(
@@ -85,12 +93,15 @@ fn describe(attempt: &TesAttempt) -> String {
 }
 
 fn metadata(
-    last: &TesAttempt,
+    attempts: &[TesAttempt],
     usage: &Usage,
     consumption: Consumption,
 ) -> BTreeMap<&'static str, String> {
+    let Some(TesAttempt { summary: last, .. }) = attempts.last() else { return BTreeMap::new() };
+    let reserved = last.reservation();
     let sizes = [
         ("memory_bytes", Some(last.request.memory)),
+        ("reserved_memory_bytes", Some(reserved.memory)),
         ("disk_bytes", Some(last.request.disk)),
         ("peak_memory_bytes", usage.peak_memory),
         ("peak_swap_bytes", usage.peak_swap),
@@ -103,6 +114,12 @@ fn metadata(
     metadata.insert("attempts", last.number.to_string());
     metadata.insert("node", last.node.to_string());
     metadata.insert("cpus", last.request.cpus.as_cpus().to_string());
+    metadata.insert("reserved_cpus", reserved.cpus.as_cpus().to_string());
+    metadata.extend(last.cpus_used().map(|cpus| ("cpus_used", cpus.to_string())));
+    let restarts = attempts.iter().filter(|it| it.summary.preemption.is_some()).count();
+    if restarts > 0 {
+        metadata.insert("restarts", restarts.to_string());
+    }
     if let Some(time) = consumption.cpu_time {
         metadata.insert("cpu_seconds", format!("{:.2}", time.as_secs_f64()));
     }
@@ -115,3 +132,6 @@ fn metadata(
 fn timestamp(since_1970: Duration) -> Timestamp {
     Timestamp::UNIX_EPOCH.checked_add(since_1970).unwrap_or(Timestamp::MAX)
 }
+
+#[cfg(test)]
+mod tests;

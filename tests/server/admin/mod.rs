@@ -5,6 +5,7 @@ mod machine;
 mod preferences;
 mod reaching;
 mod tasks;
+mod usage;
 
 use std::process::{Command, Output};
 

@@ -14,6 +14,7 @@ use crate::{
     },
     protocol::admin::{AttemptStory, Event, Seconds, Spend, Story, Task, TaskRequest},
     report::parts_of_sum,
+    server::restart,
     tes::State,
     units::{Bytes, Elapsed, listed},
 };
@@ -41,6 +42,7 @@ pub(super) fn lines(story: &Story) -> Vec<String> {
     for (position, attempt) in story.history.iter().enumerate() {
         lines.push(wait(attempt, waiting_since));
         lines.push(run(attempt, story));
+        lines.extend(reservation(attempt));
         let next = story.history.get(position + 1).map(|next| next.started_at.0);
         let is_its_own = |event: &&Event| next.is_none_or(|next| event.at.0 < next);
         let own: Vec<&Event> = std::iter::from_fn(|| events.next_if(is_its_own)).collect();
@@ -50,12 +52,20 @@ pub(super) fn lines(story: &Story) -> Vec<String> {
         lines.extend(consumption(attempt));
         let retries = own.iter().filter(|event| is(event, TaskRetried));
         lines.extend(retries.map(|event| format!("It {}.", event.message)));
+        if let Some(cause) = attempt.preemption {
+            lines.push(format!("It {}.", restart::describe(cause, &attempt.node)));
+            lines.push(format!("That is {}.", restart::CONSEQUENCE));
+        }
         waiting_since = attempt.ended_at.unwrap_or(*now);
     }
     lines
         .extend(outcome(story, waiting_since).iter().flat_map(|text| text.lines()).map(From::from));
     lines.extend((!story.history.is_empty()).then(|| cost(story.cost, task)));
     lines
+}
+
+fn plural(count: f64) -> &'static str {
+    if count == 1.0 { "" } else { "s" }
 }
 
 fn amounts(request: &TaskRequest) -> String {
@@ -68,7 +78,6 @@ fn amounts(request: &TaskRequest) -> String {
         gpu_memory_bytes,
         node_type,
     } = request;
-    let plural = |count: f64| if count == 1.0 { "" } else { "s" };
     let model = gpu_model.as_ref().map_or_else(String::new, |model| format!("{model} "));
     let size = gpu_memory_bytes.map_or_else(String::new, |size| format!(" of at least {size}"));
     let place = node_type.as_ref().map_or_else(String::new, |name| format!(" on {name}"));
@@ -131,6 +140,18 @@ fn run(attempt: &AttemptStory, story: &Story) -> String {
     format!("{subject} for {time} on {}{offer}{with}.", attempt.node)
 }
 
+/// An attempt that was reserved in full needs no such line.
+fn reservation(attempt: &AttemptStory) -> Option<String> {
+    let (cpus, memory) = attempt.reserved_cpus.zip(attempt.reserved_memory_bytes)?;
+    let TaskRequest { cpus: asked_cpus, memory_bytes: asked_memory, .. } = attempt.request;
+    (cpus < asked_cpus || memory < asked_memory).then(|| {
+        format!(
+            "It had {cpus} cpu{} and {memory} of memory reserved, and could use all that it asked for.",
+            plural(cpus)
+        )
+    })
+}
+
 fn growths(events: &[&Event], attempt: &AttemptStory) -> Vec<String> {
     let line = |event: &&Event| {
         let after = Elapsed(event.at.since(attempt.started_at));
@@ -172,8 +193,10 @@ fn peaks(attempt: &AttemptStory) -> Option<String> {
 }
 
 fn consumption(attempt: &AttemptStory) -> Option<String> {
+    let mean = attempt.cpus_used.map(|cpus| format!(" ({cpus:.2} cpus on average)"));
+    let mean = mean.unwrap_or_default();
     let parts = [
-        attempt.cpu_seconds.map(|time| format!("took {} of cpu time", Elapsed(time.0))),
+        attempt.cpu_seconds.map(|time| format!("took {} of cpu time{mean}", Elapsed(time.0))),
         attempt.read_bytes.map(|size| format!("read {size}")),
         attempt.written_bytes.map(|size| format!("wrote {size}")),
     ];

@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    model::Market,
+    model::{Market, Preemption},
     protocol::admin::TaskName,
     task::Request,
     units::{Dollars, Millicores},
@@ -23,6 +23,9 @@ fn attempt(number: u32, [launched, ready, started, ended]: [u64; 4]) -> AttemptS
     AttemptStory {
         number,
         request: request(4 * u64::from(number)),
+        reserved_cpus: Some(2.0),
+        reserved_memory_bytes: Some(Bytes::gib(4 * u64::from(number))),
+        preemption: None,
         waited_for: None,
         node: format!("n{number}"),
         node_type: Some("m5.large".into()),
@@ -37,6 +40,7 @@ fn attempt(number: u32, [launched, ready, started, ended]: [u64; 4]) -> AttemptS
         peak_swap_bytes: None,
         peak_scratch_bytes: None,
         cpu_seconds: None,
+        cpus_used: None,
         read_bytes: None,
         written_bytes: None,
     }
@@ -52,11 +56,17 @@ fn story(state: State, reason: Option<&str>) -> Story {
         reason: reason.map(str::to_owned),
         request: request(4),
         attempts: 0,
+        restarts: 0,
         node: None,
         submitted_at: at(0),
         started_at: None,
         ended_at: state.has_ended().then(|| at(900)),
         exit_code: None,
+        reserved_cpus: None,
+        reserved_memory_bytes: None,
+        cpus_used: None,
+        memory_used_bytes: None,
+        peak_scratch_bytes: None,
     };
     Story { now: at(960), task, history: vec![], events: vec![], cost: None, lines: vec![] }
 }
@@ -99,6 +109,38 @@ fn an_eventful_task_is_explained_in_order() {
             "It cost $0.0243: $0.0200 compute, $0.0003 disk and $0.0040 idle.",
         ]
     );
+}
+
+#[test]
+fn a_restart_is_told_with_its_cause_and_as_no_retry() {
+    let told = |cause| {
+        let first = AttemptStory {
+            reserved_cpus: Some(0.5),
+            reserved_memory_bytes: Some(Bytes::gib(1)),
+            preemption: Some(cause),
+            peak_memory_bytes: Some(Bytes::gib(3)),
+            cpu_seconds: Some(at(75)),
+            cpus_used: Some(0.25),
+            ..attempt(1, [0, 0, 0, 300])
+        };
+        let second = AttemptStory { request: request(4), ..attempt(2, [0, 0, 300, 900]) };
+        lines(&Story { history: vec![first, second], ..story(State::Complete, None) })
+    };
+    assert_eq!(
+        told(Preemption::NodeShort)[2..11],
+        [
+            "Attempt 1 ran for 5m on n1 (m5.large, spot).",
+            "It had 0.5 cpus and 1 GiB of memory reserved, and could use all that it asked for.",
+            "It used at most 3 GiB of memory.",
+            "It took 1m 15s of cpu time (0.25 cpus on average).",
+            "It was stopped for a restart, because n1 ran short of memory while it was using more than was reserved for it.",
+            "That is no failure and no retry, and from then on all that the task asks for is reserved.",
+            "Waited 0s to start.",
+            "Attempt 2 ran for 10m on n2 (m5.large, spot).",
+            "Completed 1m ago, with exit code 0.",
+        ]
+    );
+    assert!(told(Preemption::Straggler)[6].contains("far longer than others of its kind"));
 }
 
 #[test]
