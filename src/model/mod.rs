@@ -23,7 +23,7 @@ pub(crate) use event::{Event, EventKind};
 pub(crate) use fact::{Fact, Listing, Measurements, Outcome, Submission};
 pub(crate) use ids::{Attempt, NodeId, NotAnId, ScratchId, Space, TaskId, VolumeId};
 pub(crate) use node::{NodeState, Overhead};
-pub(crate) use node_bill::{NodeBill, Stay};
+pub(crate) use node_bill::{NodeBill, Stay, apportion};
 pub(crate) use quota::{Family, Quota, QuotaListing, QuotaOf};
 pub(crate) use scheduler_status::SchedulerStatus;
 pub(crate) use summary::{

@@ -116,8 +116,9 @@ fn share(amount: Dollars, part: u128, whole: u128) -> Dollars {
     Dollars::new((u128::from(amount.get()) * (part >> excess) / (whole >> excess)) as u64)
 }
 
-/// Rounds the running sum instead of each part, so that the parts sum to `amount`.
-fn apportion(amount: Dollars, weights: &[u128]) -> impl Iterator<Item = Dollars> {
+/// Rounds the running sum instead of each part, so that the parts sum to `amount`, unless every
+/// weight is zero.
+pub(crate) fn apportion(amount: Dollars, weights: &[u128]) -> impl Iterator<Item = Dollars> {
     let whole = weights.iter().sum();
     weights.iter().scan(0, move |so_far, weight| {
         let before = share(amount, *so_far, whole);

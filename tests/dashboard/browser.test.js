@@ -4,9 +4,9 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
@@ -109,6 +109,18 @@ test("load, reasons and growth appear as they happen, and outlast a restart", as
   await sees("#story pre", /requested/);
   await page.keyboard.press("Escape");
   await page.locator("dialog").waitFor({ state: "hidden" });
+});
+
+test("a task shows what it asked for, had reserved and used", async (t) => {
+  const types = join(mkdtempSync(join(tmpdir(), "snugfit-dashboard-")), "nodes.csv");
+  t.after(() => rmSync(dirname(types), { recursive: true }));
+  writeFileSync(types, "name,vcpus,memory_mib,usable_memory_mib,price_on_demand\nsmall,2,1200,1100,0.5\n");
+  const settings = ["--set", "sizing.enabled=true", "--set", "scale.batch_window=0s"];
+  const { page, submit, sees } = await serve(t, "--runtime", "host", "--catalog", types, ...settings);
+  await submit("measure me", "head -c 40M /dev/zero | tail -n 1 > /dev/null; sleep 1", { ram_gb: 1 });
+  await sees("#tasks tr", /measure me.*complete.*[\d.]+ cpus?, \d+ MiB.*\$0\.\d+/);
+  await page.locator("#tasks").getByRole("link", { name: "measure me" }).click();
+  await sees("#story tbody tr", /^11 cpu, 1 GiB0\.\d+ cpus, \d+ MiB[\d.]+ cpus?, \d+ MiB$/);
 });
 
 test("spend is shown, and many tasks are searched, filtered and paged", async (t) => {

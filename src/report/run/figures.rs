@@ -6,11 +6,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     catalog::Catalog,
-    model::{
-        AttemptSummary, Market, NodeBill, NodeSummary, Stay, Summary, TaskId, TaskState,
-        TaskSummary,
-    },
+    model::{AttemptSummary, Market, NodeSummary, Stay, Summary, TaskState, TaskSummary},
     report::text::{counted, grouped, parts_of_sum},
+    task::Reservation,
     units::{Bytes, Dollars},
 };
 
@@ -22,7 +20,6 @@ pub(super) struct Figures<'a> {
     pub makespan: Duration,
     /// Nothing if no task started.
     pub waits: Option<Waits>,
-    pub utilisation: Utilisation,
     pub states: BTreeMap<TaskState, u64>,
 }
 
@@ -37,6 +34,8 @@ pub(super) struct NodeUse<'a> {
 /// One attempt on its node.
 pub(super) struct AttemptSpan<'a> {
     pub task: &'a TaskSummary,
+    /// The task's position in the summary.
+    pub position: usize,
     pub attempt: &'a AttemptSummary,
     pub ended_at: Duration,
 }
@@ -57,13 +56,6 @@ pub(super) struct Waits {
     pub median: Duration,
     pub p95: Duration,
     pub longest: Duration,
-}
-
-/// What running tasks asked for, as a share of what the nodes offered from launch to end.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Utilisation {
-    pub cpus: f64,
-    pub memory: f64,
 }
 
 /// The few figures by which runs are compared.
@@ -103,7 +95,6 @@ impl<'a> Figures<'a> {
                 .unwrap_or_default()
                 .saturating_sub(first_submission.unwrap_or_default()),
             waits: waits(&summary.tasks),
-            utilisation: utilisation(&nodes),
             states,
             nodes,
         }
@@ -128,20 +119,6 @@ impl<'a> Figures<'a> {
         spans.map(AttemptSpan::length).fold(Duration::ZERO, Duration::saturating_add)
     }
 
-    /// Each task's part of the bills of its nodes. No task pays for a node that ran nothing.
-    pub(super) fn task_costs(&self) -> FxHashMap<TaskId, Dollars> {
-        let mut costs = FxHashMap::<TaskId, Dollars>::default();
-        for NodeUse { node, ended_at, spans } in &self.nodes {
-            let Some(bill) = NodeBill::within(node, &(Duration::ZERO..*ended_at)) else { continue };
-            let stays = spans.iter().map(|span| (span.task.id, span.stay()));
-            let (tasks, stays): (Vec<_>, Vec<_>) = stays.filter(|(_, it)| bill.covers(it)).unzip();
-            for (task, parts) in tasks.into_iter().zip(bill.divide(&stays)) {
-                *costs.entry(task).or_default() += parts.into_iter().sum();
-            }
-        }
-        costs
-    }
-
     pub(super) fn peak_nodes(&self) -> u64 {
         peak(self.nodes.iter().map(|node| (node.node.launched_at, node.ended_at, 1)))
     }
@@ -149,10 +126,15 @@ impl<'a> Figures<'a> {
 
 fn node_uses(summary: &Summary) -> Vec<NodeUse<'_>> {
     let mut spans = FxHashMap::<_, Vec<AttemptSpan<'_>>>::default();
-    for task in &summary.tasks {
+    for (position, task) in summary.tasks.iter().enumerate() {
         for attempt in &task.attempts {
             let ended_at = attempt.ended_at.unwrap_or(summary.until).max(attempt.started_at);
-            spans.entry(attempt.node).or_default().push(AttemptSpan { task, attempt, ended_at });
+            spans.entry(attempt.node).or_default().push(AttemptSpan {
+                task,
+                position,
+                attempt,
+                ended_at,
+            });
         }
     }
     let nodes = summary.nodes.iter().map(|node| {
@@ -199,14 +181,14 @@ impl AttemptSpan<'_> {
         self.ended_at - self.attempt.started_at
     }
 
-    fn stay(&self) -> Stay {
+    pub(super) fn stay(&self) -> Stay {
         let AttemptSummary { request, started_at, .. } = self.attempt;
-        let (cpus, memory, disk) = (request.cpus, request.memory, request.disk);
+        let (Reservation { cpus, memory }, disk) = (self.attempt.reservation(), request.disk);
         Stay { cpus, memory, disk, started_at: *started_at, ended_at: Some(self.ended_at) }
     }
 
-    pub(super) fn cpu_seconds(&self) -> f64 {
-        self.attempt.request.cpus.as_cpus() * self.length().as_secs_f64()
+    pub(super) fn reserved_cpu_seconds(&self) -> f64 {
+        self.attempt.reservation().cpus.as_cpus() * self.length().as_secs_f64()
     }
 }
 
@@ -247,20 +229,6 @@ fn waits(tasks: &[TaskSummary]) -> Option<Waits> {
     waits.sort_unstable();
     let longest = *waits.last()?;
     Some(Waits { median: percentile(&waits, 50), p95: percentile(&waits, 95), longest })
-}
-
-fn utilisation(nodes: &[NodeUse<'_>]) -> Utilisation {
-    let spans = || nodes.iter().flat_map(|node| &node.spans);
-    let of = |asked: fn(&AttemptSummary) -> u64, offered: fn(&NodeSummary) -> u64| {
-        let asked = spans().map(|span| asked(span.attempt) as f64 * span.length().as_secs_f64());
-        let offered =
-            nodes.iter().map(|node| offered(node.node) as f64 * node.life().as_secs_f64());
-        share(asked.sum(), offered.sum())
-    };
-    Utilisation {
-        cpus: of(|attempt| attempt.request.cpus.get(), |node| node.usable.cpus.get()),
-        memory: of(|attempt| attempt.request.memory.get(), |node| node.usable.memory.get()),
-    }
 }
 
 pub(super) fn share(part: f64, whole: f64) -> f64 {

@@ -1,12 +1,16 @@
 //! The report of a run, real or simulated: as text, as JSON, or as a page with a timeline.
 
+mod costs;
 mod document;
 mod figures;
+mod kind_table;
 mod page;
+mod repeats;
 mod simulation;
 mod table;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub(crate) use figures::Estimate;
 pub(crate) use simulation::{Delays, FixedDisk, Simulation, interruptions};

@@ -1,4 +1,4 @@
-//! A run as text: its nodes, its figures, and why any task did not complete.
+//! A run as text: its nodes, its kinds, its figures, and why any task did not complete.
 
 use std::{cmp::Reverse, collections::BTreeMap, io, io::Write, time::Duration};
 
@@ -6,24 +6,31 @@ use indexmap::IndexMap;
 
 use super::{
     RunReport, Simulation,
-    figures::{Figures, NodeUse, compared, percent},
+    costs::{Costs, EmptyNodes},
+    figures::{Figures, NodeUse, compared},
+    kind_table, repeats,
+    repeats::Repeats,
+    usage::{Amounts, Usage},
     word,
 };
 use crate::{
-    model::{AttemptSummary, EventKind, Market, TaskState, TaskSummary},
+    model::{AttemptSummary, EventKind, Market, TaskState},
     report::{
         text,
         text::{
-            Affected, Column, LONGEST_NAME, Width, counted, grouped, range, shortened, without_path,
+            Affected, Column, LONGEST_NAME, Width, counted, grouped, or_blank, range, shortened,
+            without_path,
         },
     },
-    units::{Dollars, Elapsed, printable},
+    units::{Dollars, Elapsed, listed, printable},
 };
 
 /// A real run of up to this many tasks lists each of them, and each node.
 const LISTED_TASKS: usize = 24;
-/// The cheapest types beyond these are summed up in one line.
+/// The cheapest types and kinds beyond these are summed up in one line.
 const LISTED_TYPES: usize = 12;
+const LISTED_KINDS: usize = 12;
+const NAMED_TASKS: usize = 3;
 const SHORTEST_NAME: usize = 12;
 
 /// Nodes of one type in one market, which make one row of a table.
@@ -100,12 +107,16 @@ impl RunReport<'_> {
     fn write_run(&self, out: &mut impl Write, width: Width) -> io::Result<()> {
         let figures = Figures::of(self.summary, self.catalog);
         let is_small = self.simulation.is_none() && self.summary.tasks.len() <= LISTED_TASKS;
+        let (costs, bill) = (Costs::of(&self.summary.tasks, &figures.nodes), figures.bill.total());
         if !figures.nodes.is_empty() {
             if is_small {
                 writeln!(out, "{}", each_node(&figures, width))?;
-                writeln!(out, "{}", self.each_task(width))?;
+                writeln!(out, "{}", self.each_task(&costs, bill > Dollars::ZERO, width))?;
             } else {
                 write_types(out, &figures, width)?;
+            }
+            if !is_small || (bill > Dollars::ZERO && costs.kinds.len() > 1) {
+                write_kinds(out, &costs, bill, width)?;
             }
         }
         let (outcome, took) = (figures.outcome(), Elapsed(figures.makespan));
@@ -113,15 +124,20 @@ impl RunReport<'_> {
             0 => writeln!(out, "{outcome}; no node was launched."),
             nodes => writeln!(out, "{outcome}, in {took} on {}.", counted(nodes, "node")),
         }?;
-        text::write_labelled(out, &self.lines(&figures, is_small))?;
+        text::write_labelled(out, &self.lines(&figures, &costs, is_small))?;
         for (state, verbs) in INCOMPLETE_STATES {
             text::write_reasons(out, self.reasons(state), |&reason| reason.to_owned(), verbs)?;
         }
         Ok(())
     }
 
-    fn lines(&self, figures: &Figures<'_>, is_small: bool) -> Vec<(&'static str, String)> {
-        let Figures { bill, waits, utilisation, .. } = figures;
+    fn lines(
+        &self,
+        figures: &Figures<'_>,
+        costs: &Costs<'_>,
+        is_small: bool,
+    ) -> Vec<(&'static str, String)> {
+        let Figures { bill, waits, .. } = figures;
         let mut lines = Vec::new();
         if bill.total() > Dollars::ZERO {
             let [compute, disk, idle] = bill.parts();
@@ -140,6 +156,10 @@ impl RunReport<'_> {
                     ("", format!("a fixed disk of {size} on each node would cost {cost}; this disk is {change}"))
                 }));
             }
+            lines.extend(empty_nodes(costs.empty_nodes).map(|line| ("", line)));
+            if !is_small {
+                lines.extend(self.dearest_tasks(costs).map(|line| ("Tasks", line)));
+            }
             lines.push(("Catalog", printable(&self.catalog.origin()).into_owned()));
         }
         if let Some(waits) = waits.filter(|_| !is_small) {
@@ -148,12 +168,27 @@ impl RunReport<'_> {
                 "Waits",
                 format!("median {median}, 95th percentile {p95}, longest {longest}"),
             ));
-            let (cpus, memory) = (percent(utilisation.cpus), percent(utilisation.memory));
-            lines.push(("Utilisation", format!("{cpus} of cpus, {memory} of memory")));
         }
+        if waits.is_some() && (!is_small || bill.total() > Dollars::ZERO) {
+            let Usage { cpus, memory } = Usage::of_fleet(&figures.nodes);
+            lines.push(("Utilisation", format!("of the nodes' cpus, {}", utilisation(cpus))));
+            lines.push(("", format!("of their memory, {}", utilisation(memory))));
+        }
+        lines.extend(Repeats::of(&self.summary.tasks).describe().map(|line| ("Run again", line)));
         lines.extend(self.event_counts(adds_information).map(|events| ("Events", events)));
         lines.extend(self.simulation.iter().flat_map(|it| it.lines(figures.run_time())));
         lines
+    }
+
+    fn dearest_tasks(&self, costs: &Costs<'_>) -> Option<String> {
+        let (tasks, mut order) = (&self.summary.tasks, costs.dearest_tasks());
+        order.retain(|&position| !tasks[position].attempts.is_empty());
+        let median = costs.tasks[*order.get(order.len() / 2)?];
+        let named = order.iter().take(NAMED_TASKS).map(|&position| {
+            let name = (self.task_name)(tasks[position].id);
+            format!("{} {}", shortened(without_path(&name), LONGEST_NAME), costs.tasks[position])
+        });
+        Some(format!("median {median}; dearest {}", listed(named, "and")))
     }
 
     /// `3 disk-grown, 1 task-held`, if there are any events of the `wanted` kinds.
@@ -178,7 +213,7 @@ impl RunReport<'_> {
         reasons
     }
 
-    fn each_task(&self, width: Width) -> String {
+    fn each_task(&self, costs: &Costs<'_>, is_priced: bool, width: Width) -> String {
         let tasks = &self.summary.tasks;
         let of_last = |cell: fn(&AttemptSummary) -> Option<String>| {
             tasks.iter().map(move |task| task.attempts.last().and_then(cell).unwrap_or_default())
@@ -186,15 +221,25 @@ impl RunReport<'_> {
         let time = |last: &AttemptSummary| {
             Some(Elapsed(last.ended_at?.saturating_sub(last.started_at)).to_string())
         };
+        let scratch = |last: &AttemptSummary| match last.peak_scratch {
+            Some(peak) => Some(format!("{peak} of {}", last.request.disk)),
+            None => Some(last.request.disk.to_string()),
+        };
+        let usages = || tasks.iter().map(|task| task.attempts.last().map(Usage::of));
+        let is_sized = usages().flatten().any(|usage| usage.is_sized());
+        let usage = |which: usize, is_shown: bool| {
+            let shown = usages().map(move |usage| usage.filter(|_| is_shown));
+            shown.map(move |usage| usage.map(|it| it.cells()[which].clone()).unwrap_or_default())
+        };
         let mut columns = vec![
             Column::left("NODE", of_last(|last| Some(last.node.to_string()))).optional(3),
-            Column::right("CPUS", of_last(|last| Some(last.request.cpus.to_string()))).optional(1),
-            Column::right("MEMORY", of_last(|last| Some(last.request.memory.to_string())))
-                .optional(2),
-            Column::right("SCRATCH", of_last(|last| Some(last.request.disk.to_string()))),
-            Column::right("USED", of_last(|last| Some(last.peak_scratch?.to_string()))),
+            Column::right("ASKED", usage(0, true)).optional(2),
+            Column::right("RESERVED", usage(1, is_sized)).optional(1),
+            Column::right("USED", usage(2, true)).optional(4),
+            Column::right("SCRATCH", of_last(scratch)).optional(5),
             Column::right("TIME", of_last(time)),
-            Column::left("RESULT", tasks.iter().map(result)),
+            Column::right("COST", costs.tasks.iter().map(|it| or_blank(is_priced.then_some(it)))),
+            Column::left("RESULT", tasks.iter().map(repeats::result)),
         ];
         let dropped = width.drop_columns(&mut columns, SHORTEST_NAME + text::GAP);
         let room = width.columns().saturating_sub(columns.iter().map(Column::width).sum());
@@ -206,21 +251,22 @@ impl RunReport<'_> {
     }
 }
 
+/// `41% used, 55% reserved, 120% asked for`.
+fn utilisation(shares: Amounts) -> String {
+    let parts = shares.percentages().into_iter().map(|(share, word)| format!("{share} {word}"));
+    let unknown = if shares.used.is_none() { "; use is not known" } else { "" };
+    parts.collect::<Vec<_>>().join(", ") + unknown
+}
+
+pub(super) fn empty_nodes(EmptyNodes { count, cost }: EmptyNodes) -> Option<String> {
+    let nodes = counted(count, "node");
+    (count > 0).then(|| format!("{cost} went on {nodes} that ran no task, and all tasks share it"))
+}
+
 /// Whether such events tell something that the tables and the reasons do not.
 fn adds_information(kind: EventKind) -> bool {
     use EventKind::{TaskFailed, TaskUnfit, TaskWaiting};
     !kind.is_routine() && !matches!(kind, TaskWaiting | TaskUnfit | TaskFailed)
-}
-
-fn result(task: &TaskSummary) -> String {
-    let mut result = word(task.state);
-    if let Some(status) = task.exit_status.filter(|&status| status != 0) {
-        result += &format!(", status {status}");
-    }
-    if task.attempts.len() > 1 {
-        result += &format!(", attempt {}", task.attempts.len());
-    }
-    result
 }
 
 fn each_node(figures: &Figures<'_>, width: Width) -> String {
@@ -239,6 +285,24 @@ fn write_types(out: &mut impl Write, figures: &Figures<'_>, width: Width) -> io:
         let nodes = counted(rest.iter().map(|row| row.0.len() as u64).sum(), "more node");
         let cost: Dollars = rest.iter().map(NodeRow::cost).sum();
         writeln!(out, "and {nodes} of {}, for {cost}", counted(rest.len() as u64, "type"))?;
+    }
+    writeln!(out)
+}
+
+fn write_kinds(
+    out: &mut impl Write,
+    costs: &Costs<'_>,
+    bill: Dollars,
+    width: Width,
+) -> io::Result<()> {
+    let kinds: Vec<_> = costs.kinds.values().collect();
+    let (shown, rest) = text::split_rows(&kinds, LISTED_KINDS);
+    write!(out, "{}", text::fitted_table(kind_table::columns(costs, shown.len(), bill), width))?;
+    if !rest.is_empty() {
+        let tasks = counted(rest.iter().map(|kind| kind.tasks).sum(), "more task");
+        let cost: Dollars = rest.iter().map(|kind| kind.cost).sum();
+        let cost = or_blank((bill > Dollars::ZERO).then(|| format!(", for {cost}")));
+        writeln!(out, "and {tasks} of {}{cost}", counted(rest.len() as u64, "kind"))?;
     }
     writeln!(out)
 }

@@ -75,14 +75,26 @@ interface Task extends TaskName {
   started_at: number | null;
   ended_at: number | null;
   exit_code: number | null;
+  cpus_used: number | null;
+  memory_used_bytes: number | null;
 }
 interface TaskPage {
   now: number;
   count: number;
-  tasks: Task[];
+  tasks: (Task & { cost: number | null })[];
   next_page_token: string | null;
 }
+interface Attempt {
+  number: number;
+  request: Resources;
+  reserved_cpus: number;
+  reserved_memory_bytes: number;
+  cpus_used: number | null;
+  peak_memory_bytes: number | null;
+  preemption: string | null;
+}
 interface Story extends Task {
+  history: Attempt[];
   lines: string[];
 }
 interface Logs {

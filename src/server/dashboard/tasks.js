@@ -1,7 +1,7 @@
 // Tasks: why they wait, the list of them, and one task's history.
 
 import { aside, element, link, table, taskLink } from "./dom.js";
-import { count, counted, duration, firstLine, moment, size } from "./format.js";
+import { count, counted, duration, firstLine, moment, money, size } from "./format.js";
 
 /** @type {Record<string, [words: string, tone: string]>} */
 const STATES = {
@@ -63,9 +63,11 @@ export function drawTasks({ now, count: total, tasks, next_page_token: next }, v
     ["Workflow", "name", (task) => task.workflow],
     ["State", "", stateOf],
     ["Cpus, memory, disk", "", ({ request }) => requestOf(request)],
+    ["Used", "", (task) => cpusAndMemory(task.cpus_used, task.memory_used_bytes)],
     ["Node", "", (task) => task.node],
     ["Submitted", "", (task) => moment(task.submitted_at)],
     ["Ran", "number", (task) => task.started_at !== null && duration((task.ended_at ?? now) - task.started_at)],
+    ["Cost", "number", (task) => task.cost !== null && task.started_at !== null && money(task.cost)],
     ["Reason", "words", (task) => firstLine(task.reason ?? "")],
   ]);
   return [element("div", { class: "scroll" }, shown), pages];
@@ -76,12 +78,40 @@ function requestOf({ cpus, memory_bytes, disk_bytes, gpus }) {
   return `${cpus}, ${size(memory_bytes)}, ${size(disk_bytes)}${gpus > 0 ? `, ${counted(gpus, "GPU")}` : ""}`;
 }
 
+/** What is not known is left out. @param {number | null} cpus @param {number | null} memory */
+const cpusAndMemory = (cpus, memory) =>
+  [cpus !== null && counted(cpus, "cpu"), memory !== null && size(memory)].filter(Boolean).join(", ");
+
+/** @type {Record<string, string>} */
+const RESTARTS = {
+  "node-short": "restarted: its node ran short of memory",
+  straggler: "restarted: it far outlived its kind",
+};
+
+/** @param {Attempt[]} attempts */
+function drawAttempts(attempts) {
+  /** @param {Attempt} attempt */
+  const sequel = (attempt) => {
+    if (attempt.preemption !== null) return RESTARTS[attempt.preemption] ?? "restarted";
+    return attempt !== attempts.at(-1) && "retried";
+  };
+  const shown = table(attempts, [
+    ["Attempt", "number", (attempt) => count(attempt.number)],
+    ["Asked", "", ({ request }) => cpusAndMemory(request.cpus, request.memory_bytes)],
+    ["Reserved", "", (attempt) => cpusAndMemory(attempt.reserved_cpus, attempt.reserved_memory_bytes)],
+    ["Used", "", (attempt) => cpusAndMemory(attempt.cpus_used, attempt.peak_memory_bytes)],
+    ["", "words", sequel],
+  ]);
+  return element("div", { class: "scroll" }, shown);
+}
+
 /** @param {Story} story */
 export function drawStory(story) {
-  const { id, name, workflow, lines } = story;
+  const { id, name, workflow, history, lines } = story;
   return [
     element("h2", {}, name || id),
     element("p", { class: "quiet" }, stateOf(story), ` · ${id}`, workflow && ` · ${workflow}`),
+    ...(history.length > 0 ? [drawAttempts(history)] : []),
     element("pre", {}, lines.join("\n")),
   ];
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use crate::{report::run::figures::NodeUse, units::Elapsed};
+use crate::report::run::figures::NodeUse;
 
 /// Round steps, in seconds. Beyond a day they double.
 const STEPS: [u64; 16] =
@@ -51,7 +51,37 @@ impl TimeAxis {
                     ticks if count as f64 - ticks < 0.3 => "end",
                     _ => "middle",
                 };
-                text x=(x) y=(bottom + 17.0) text-anchor=(anchor) { (Elapsed(tick).to_string()) }
+                text x=(x) y=(bottom + 17.0) text-anchor=(anchor) { (label(tick)) }
+            }
+        }
+    }
+}
+
+/// A time to the second, as `1d 2h 30m`. Its two largest units alone would repeat at a high zoom.
+fn label(time: Duration) -> String {
+    let seconds = time.as_secs();
+    let (days, hours, minutes) = (seconds / DAY, seconds / 3600 % 24, seconds / 60 % 60);
+    let parts = [(days, 'd'), (hours, 'h'), (minutes, 'm'), (seconds % 60, 's')];
+    let parts = parts.into_iter().filter(|&(count, _)| count > 0);
+    let parts: Vec<_> = parts.map(|(count, unit)| format!("{count}{unit}")).collect();
+    if parts.is_empty() { "0s".to_owned() } else { parts.join(" ") }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn no_label_repeats_at_any_length_or_zoom() {
+        assert_eq!(label(Duration::from_secs(DAY + 600)), "1d 10m");
+        let ends = std::iter::successors(Some(1), |end| Some(end + end / 10 + 1));
+        for end in ends.take_while(|&end| end < 4000 * DAY) {
+            let axis = TimeAxis { end: Duration::from_secs(end) };
+            for count in [7, 12, 48, 192] {
+                let labels: BTreeSet<String> = axis.ticks(count).map(label).collect();
+                assert_eq!(labels.len(), axis.ticks(count).count(), "{end} s in {count}");
             }
         }
     }

@@ -58,13 +58,18 @@ impl Series {
 pub(super) fn cpus(nodes: &[NodeUse<'_>], kinds: &Kinds<'_>, axis: &TimeAxis) -> Markup {
     let slice_seconds = axis.end.as_secs_f64() / SLICES as f64;
     let (mut by_colour, mut unused) = (vec![Series::new(); COLOURS.len()], Series::new());
+    let mut busy = Series::new();
     for used in nodes {
         let offered = used.node.usable.cpus.as_cpus() * used.life().as_secs_f64();
         unused.spread(axis, used.node.launched_at, used.ended_at, offered / slice_seconds);
         for span in &used.spans {
-            let (start, asked) = (span.attempt.started_at, span.cpu_seconds() / slice_seconds);
-            by_colour[kinds.colour(span)].spread(axis, start, span.ended_at, asked);
-            unused.spread(axis, start, span.ended_at, -asked);
+            let (start, reserved) =
+                (span.attempt.started_at, span.reserved_cpu_seconds() / slice_seconds);
+            by_colour[kinds.colour(span)].spread(axis, start, span.ended_at, reserved);
+            unused.spread(axis, start, span.ended_at, -reserved);
+            let cpu_time = span.attempt.consumption.as_ref().and_then(|it| it.cpu_time);
+            let seconds = cpu_time.unwrap_or_default().as_secs_f64();
+            busy.spread(axis, start, span.ended_at, seconds / slice_seconds);
         }
     }
     let layers = by_colour.into_iter().enumerate().map(|(colour, series)| Layer {
@@ -72,13 +77,17 @@ pub(super) fn cpus(nodes: &[NodeUse<'_>], kinds: &Kinds<'_>, axis: &TimeAxis) ->
         label: kinds.label(colour),
         series,
     });
-    let unused = Layer { class: "node".into(), label: "unused".into(), series: unused };
+    let unused = Layer { class: "node".into(), label: "not reserved".into(), series: unused };
     let label =
         |cpus: f64| if cpus < 1000.0 { format!("{}", cpus as f32) } else { grouped(cpus as u64) };
+    let busy = Some(&busy).filter(|busy| busy.0.iter().any(|&cpus| cpus > 0.0));
     html! {
         section {
-            div.heading { h2 { "Cpus in the fleet" } span.quiet { "coloured as in the timeline" } }
-            (chart(&layers.chain([unused]).collect::<Vec<_>>(), axis, "Cpus over time", label))
+            div.heading {
+                h2 { "Cpus in the fleet" }
+                span.quiet { "reserved, in the colours of the kinds" @if busy.is_some() { "; the line is use" } }
+            }
+            (chart(&layers.chain([unused]).collect::<Vec<_>>(), busy, axis, "Cpus over time", label))
         }
     }
 }
@@ -100,18 +109,25 @@ pub(super) fn cost(nodes: &[NodeUse<'_>], axis: &TimeAxis) -> Markup {
                 h2 { "Cost so far" }
                 ul.legend { @for layer in &layers { li class=(layer.class) { i {} (layer.label) } } }
             }
-            (chart(&layers, axis, "Cost over time", |dollars| format!("${}", dollars as f32)))
+            (chart(&layers, None, axis, "Cost over time", |dollars| format!("${}", dollars as f32)))
         }
     }
 }
 
-fn chart(layers: &[Layer], axis: &TimeAxis, name: &str, label: fn(f64) -> String) -> Markup {
+/// `line` is drawn over the layers.
+fn chart(
+    layers: &[Layer],
+    line: Option<&Series>,
+    axis: &TimeAxis,
+    name: &str,
+    label: fn(f64) -> String,
+) -> Markup {
     let tops = layers.iter().scan(Series::new(), |top, layer| {
         top.0.iter_mut().zip(&layer.series.0).for_each(|(top, amount)| *top += amount.max(0.0));
         Some(top.clone())
     });
     let tops: Vec<Series> = tops.collect();
-    let highest = tops.iter().flat_map(|top| &top.0).copied().fold(1e-6, f64::max);
+    let highest = tops.iter().chain(line).flat_map(|top| &top.0).copied().fold(1e-6, f64::max);
     let step = round_step(highest);
     // The margin keeps a level of exactly 2, summed inexactly, from adding a step.
     let steps = (highest / step - 1e-6).ceil();
@@ -135,6 +151,7 @@ fn chart(layers: &[Layer], axis: &TimeAxis, name: &str, label: fn(f64) -> String
                         path class=(layer.class) d=(outline(top)) { title { (layer.label) } }
                     }
                 }
+                @if let Some(line) = line { path.line d=(outline(line)) {} }
             }
         }
     }

@@ -1,23 +1,30 @@
-//! A run as one page that needs no script and no network.
+//! A run as one page that needs no network.
 
 mod axis;
 mod charts;
 mod kinds;
 mod lists;
 mod stack;
+mod tasks;
 mod timeline;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use sha2::{Digest, Sha256};
 
 use self::{
     axis::TimeAxis,
     kinds::Kinds,
     lists::{left_out, table},
+    tasks::TaskList,
 };
 use super::{
     RunReport,
-    figures::{Figures, compared, percent},
-    table::{INCOMPLETE_STATES, NodeRow},
+    costs::Costs,
+    figures::{Figures, compared},
+    repeats::Repeats,
+    table::{INCOMPLETE_STATES, NodeRow, empty_nodes},
+    usage::{Amounts, Usage},
     word,
 };
 use crate::{
@@ -26,15 +33,21 @@ use crate::{
     units::{Dollars, Elapsed, printable},
 };
 
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// Lists end here, so that the page of a very large run still opens.
 const LISTED_EVENTS: usize = 1000;
 const LISTED_REASONS: usize = 50;
 
+/// The page loads nothing, and runs no script but its own.
+fn policy() -> String {
+    let script = BASE64_STANDARD.encode(Sha256::digest(tasks::SCRIPT));
+    format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script}'")
+}
+
 impl RunReport<'_> {
     pub(crate) fn html(&self) -> String {
         let figures = Figures::of(self.summary, self.catalog);
-        let kinds = Kinds::of(&figures.nodes);
+        let costs = Costs::of(&self.summary.tasks, &figures.nodes);
+        let (kinds, tasks) = (Kinds::of(&costs), TaskList::of(self, &costs));
         let axis = TimeAxis::covering(&figures.nodes);
         let is_priced = figures.bill.total() > Dollars::ZERO;
         let title = printable(self.title);
@@ -44,7 +57,7 @@ impl RunReport<'_> {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content=(POLICY);
+                    meta http-equiv="Content-Security-Policy" content=(policy());
                     title { (title) " · snugfit" }
                     style { (PreEscaped(include_str!("style.css"))) (PreEscaped(kinds::style())) }
                 }
@@ -52,6 +65,9 @@ impl RunReport<'_> {
                     header {
                         h1 { (title) }
                         p.quiet { (self.subtitle(is_priced)) }
+                        @if let Some(repeats) = Repeats::of(&self.summary.tasks).describe() {
+                            p.quiet { "Run again: " (repeats) "." }
+                        }
                         @for (label, line) in self.simulation.iter().flat_map(|it| it.lines(figures.run_time())) {
                             p.quiet { (label) ": " (line) "." }
                         }
@@ -59,20 +75,23 @@ impl RunReport<'_> {
                     (self.headline_figures(&figures))
                     (self.incomplete_tasks())
                     @if !figures.nodes.is_empty() {
-                        (timeline::section(self, &figures.nodes, &kinds, &axis))
+                        (kinds.section(figures.bill.total()))
+                        @if let Some(note) = empty_nodes(costs.empty_nodes) { p.quiet { (note) "." } }
+                        (timeline::section(self, &figures.nodes, &kinds, &tasks, &axis))
+                    }
+                    (tasks.section(is_priced))
+                    @if !figures.nodes.is_empty() {
                         div.pair {
                             (charts::cpus(&figures.nodes, &kinds, &axis))
                             @if is_priced { (charts::cost(&figures.nodes, &axis)) }
                         }
-                        div.pair {
-                            section { h2 { "Kinds of task" } (kinds.table()) }
-                            section {
-                                h2 { "Node types" }
-                                (table(&NodeRow::columns(&NodeRow::by_type(&figures.nodes), is_priced)))
-                            }
+                        section {
+                            h2 { "Node types" }
+                            (table(&NodeRow::columns(&NodeRow::by_type(&figures.nodes), is_priced)))
                         }
                     }
                     (self.event_lists())
+                    script type="module" { (PreEscaped(tasks::SCRIPT)) }
                 }
             }
         };
@@ -91,12 +110,19 @@ impl RunReport<'_> {
     }
 
     fn headline_figures(&self, figures: &Figures<'_>) -> Markup {
-        let Figures { bill, utilisation, .. } = figures;
+        let (bill, Usage { cpus, memory }) = (figures.bill, Usage::of_fleet(&figures.nodes));
         let [compute, disk, idle] = bill.parts();
         let card = |label: &str, figure: String, detail: String| {
             // Lines break only after commas, so that a figure stays with its name.
             let detail = detail.replace(' ', "\u{a0}").replace(",\u{a0}", ", ");
             html! { div { dt { (label) } dd.figure { (figure) } dd.quiet { (detail) } } }
+        };
+        let utilisation = |resource: &str, shares: Amounts| {
+            let mut parts = shares.percentages().into_iter();
+            let (figure, word) = parts.next().unwrap_or_default();
+            let rest = parts.map(|(share, word)| format!("{share} {word}"));
+            let rest = rest.chain(shares.used.is_none().then(|| "use is not known".to_owned()));
+            card(&format!("{resource} {word}"), figure, rest.collect::<Vec<_>>().join(", "))
         };
         html! {
             dl.cards {
@@ -116,7 +142,8 @@ impl RunReport<'_> {
                 @if let Some(waits) = figures.waits {
                     @let detail = format!("95% within {}, longest {}", Elapsed(waits.p95), Elapsed(waits.longest));
                     (card("Median wait", Elapsed(waits.median).to_string(), detail))
-                    (card("Cpu utilisation", percent(utilisation.cpus), format!("memory {}", percent(utilisation.memory))))
+                    (utilisation("Cpus", cpus))
+                    (utilisation("Memory", memory))
                 }
             }
         }

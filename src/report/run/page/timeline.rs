@@ -9,6 +9,7 @@ use super::{
     axis::TimeAxis,
     kinds::Kinds,
     stack::{Block, stack},
+    tasks::TaskList,
 };
 use crate::{
     model::{Event, NodeId, TaskState},
@@ -16,6 +17,7 @@ use crate::{
         run::{
             RunReport,
             figures::{AttemptSpan, NodeUse},
+            usage::Usage,
             word,
         },
         text::{LONGEST_NAME, counted, grouped, shortened, without_path},
@@ -42,6 +44,7 @@ const LONGEST_HOVER: usize = 160;
 struct Drawing<'a> {
     report: &'a RunReport<'a>,
     kinds: &'a Kinds<'a>,
+    tasks: &'a TaskList<'a>,
     axis: &'a TimeAxis,
 }
 
@@ -71,11 +74,12 @@ pub(super) fn section<'a>(
     report: &'a RunReport<'a>,
     all: &[NodeUse<'_>],
     kinds: &'a Kinds<'a>,
+    tasks: &'a TaskList<'a>,
     axis: &'a TimeAxis,
 ) -> Markup {
     let nodes = drawn(all);
     let (bands, height) = lay_out(&nodes);
-    let drawing = Drawing { report, kinds, axis };
+    let drawing = Drawing { report, kinds, tasks, axis };
     let marks = drawing.marks(&nodes, &bands);
     html! {
         section.timeline {
@@ -88,7 +92,7 @@ pub(super) fn section<'a>(
                 }
             }
             p.quiet {
-                "Each bar is a node from launch to end, filled by its tasks' shares of its cpus. "
+                "Each bar is a node from launch to end, filled by the cpus that were reserved for its tasks. "
                 "Point at one for details."
                 @if nodes.len() < all.len() {
                     b { " Only the " (grouped(nodes.len() as u64)) " dearest of " (counted(all.len() as u64, "node")) " are drawn." }
@@ -100,7 +104,7 @@ pub(super) fn section<'a>(
             ul.legend {
                 (kinds.legend())
                 li.boot { i {} "booting" }
-                li.node { i {} "unused" }
+                li.node { i {} "not reserved" }
                 @if nodes.iter().flat_map(|node| &node.spans).any(is_incomplete) { li.setback { i {} "did not complete" } }
                 @if !marks.0.is_empty() { li.mark { i {} "event" } }
             }
@@ -156,7 +160,7 @@ impl Drawing<'_> {
         let block = |span: &AttemptSpan<'_>| Block {
             start: span.attempt.started_at,
             end: span.ended_at,
-            height: span.attempt.request.cpus.get().max(1),
+            height: span.attempt.reservation().cpus.get().max(1),
         };
         // Gaps between tasks can make the pile taller than the node, so the pile is scaled to fit.
         let (offsets, top) = stack(spans.iter().map(block));
@@ -171,26 +175,28 @@ impl Drawing<'_> {
                     @let class = format!("stay k{}{modifier}", self.kinds.colour(span));
                     @let band = band.part(offset, block(span).height, whole);
                     @let band = if band.height > OUTLINED_FROM { band.spaced(1.0) } else { band };
-                    @let details = Some(self.span_details(span, used));
-                    (self.rectangle(&class, span.attempt.started_at, span.ended_at, band, details))
+                    @let task = Some((self.tasks.row_of(span.position), self.span_details(span, used)));
+                    (self.rectangle(&class, span.attempt.started_at, span.ended_at, band, task))
                     (self.label(span, band))
                 }
             }
         }
     }
 
+    /// `task` has a task's row in the list of tasks, and its details.
     fn rectangle(
         &self,
         class: &str,
         start: Duration,
         end: Duration,
         band: Band,
-        details: Option<String>,
+        task: Option<(usize, String)>,
     ) -> Markup {
         // Even the shortest task is drawn wide enough to see.
         let length = end.saturating_sub(start).max(self.axis.end / 4000);
+        let (row, details) = task.unzip();
         html! {
-            rect class=(class) x=(self.axis.percent(start)) width=(self.axis.percent(length))
+            rect class=(class) data-row=[row] x=(self.axis.percent(start)) width=(self.axis.percent(length))
                 y=(format!("{:.2}", band.top)) height=(format!("{:.2}", band.height)) {
                 @if let Some(details) = details { title { (details) } }
             }
@@ -214,18 +220,28 @@ impl Drawing<'_> {
 
     fn span_details(&self, span: &AttemptSpan<'_>, used: &NodeUse<'_>) -> String {
         let name = shortened(&(self.report.task_name)(span.task.id), LONGEST_HOVER);
-        let request = &span.attempt.request;
-        format!(
-            "{name}\n{} cpus, {}, {} of scratch\n{} from {} on {} ({}){}",
-            request.cpus,
-            request.memory,
-            request.disk,
-            Elapsed(span.length()),
-            Elapsed(span.attempt.started_at),
-            used.node.id,
-            printable(&used.node.node_type),
-            if is_incomplete(span) { "\ndid not complete" } else { "" }
-        )
+        let usage = Usage::of(span.attempt);
+        let [asked, reserved, in_use] = usage.cells();
+        let cost = self.tasks.cost_of(span.position);
+        let lines = [
+            Some(name),
+            Some(format!("asked {asked}, {} of scratch", span.attempt.request.disk)),
+            usage.is_sized().then(|| format!("reserved {reserved}")),
+            (!in_use.is_empty()).then(|| format!("used {in_use}")),
+            Some(format!(
+                "{} from {} on {} ({})",
+                Elapsed(span.length()),
+                Elapsed(span.attempt.started_at),
+                used.node.id,
+                printable(&used.node.node_type)
+            )),
+            (cost > Dollars::ZERO).then(|| format!("the task cost {cost}")),
+            match span.attempt.preemption {
+                Some(cause) => Some(format!("stopped for a restart: {}", word(cause))),
+                None => is_incomplete(span).then(|| "did not complete".to_owned()),
+            },
+        ];
+        lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
     /// A dot on its node for each event that is not routine.
