@@ -98,6 +98,7 @@ impl AttemptSummary {
     Debug,
     PartialEq,
     Eq,
+    Hash,
     Serialize,
     Deserialize,
     strum::EnumString,

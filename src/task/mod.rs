@@ -5,6 +5,7 @@ mod consumption;
 mod direct;
 mod kind;
 mod program;
+mod report_schedule;
 mod reservation;
 mod time_limit;
 
@@ -13,6 +14,7 @@ pub(crate) use consumption::Consumption;
 pub(crate) use direct::{Direct, Feature, Rule};
 pub(crate) use kind::{Kind, cromwell_call, kind_of, shard_name, snakemake_run, without_tag};
 pub(crate) use program::Program;
+pub(crate) use report_schedule::ReportSchedule;
 pub(crate) use reservation::Reservation;
 pub(crate) use time_limit::TimeLimit;
 
@@ -53,6 +55,10 @@ pub struct Request {
     /// The task has effects that must not be repeated, so it is never started a second time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) forbids_restart: bool,
+    /// What the task may need beyond `memory`, if that is only its expected peak. A node's tasks
+    /// pool their headroom. Only right-sizing sets this, on a request that it never stores.
+    #[serde(skip)]
+    pub(crate) headroom: Bytes,
 }
 
 impl Request {
@@ -71,6 +77,7 @@ impl Request {
             direct: None,
             time_limit: None,
             forbids_restart: false,
+            headroom: Bytes::ZERO,
         }
     }
 
