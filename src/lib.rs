@@ -26,6 +26,7 @@ pub mod plan;
 pub mod task;
 pub mod units;
 
+mod advise;
 mod agent;
 mod cli;
 mod client;

@@ -1,12 +1,12 @@
 //! `snugfit compare`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::ensure;
 
 use super::{
     TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, model, model::ModelOptions,
-    output,
+    output, task_files::TaskFiles,
 };
 use crate::{
     config::Purpose,
@@ -28,9 +28,8 @@ Examples:
   snugfit compare trace.txt --measured-on r6i.4xlarge --max-hourly-cost 20
   snugfit compare tasks.csv --cloud aws --region eu-west-1 --json")]
 pub(super) struct Args {
-    /// A task table (CSV or TSV), Nextflow trace, WfFormat instance or TES task JSON; `-` reads
-    /// standard input
-    file: PathBuf,
+    #[command(flatten)]
+    files: TaskFiles,
 
     #[command(flatten)]
     model: ModelOptions,
@@ -55,10 +54,10 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let measured_on = args.model.measured_on(&catalogs)?;
     fleets.sort_by_key(|settings| settings.catalog.seller());
 
-    let memory = MemoryGuard::for_file(&args.file)?;
-    let workload = model::read(&args.file, &chosen)?;
+    let memory = MemoryGuard::for_file(&args.files.name())?;
+    let workload = model::read(&args.files.paths, &chosen)?;
     advice::on_units(&workload.tasks);
-    let tasks = args.model.tasks(&args.file, workload, &chosen)?;
+    let tasks = args.model.tasks(&args.files.name(), workload, &chosen)?;
     memory.check(tasks.len())?;
 
     let faults = args.model.faults(Faults::ordinary_day);

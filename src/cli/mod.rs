@@ -1,6 +1,7 @@
 //! The command line: parse arguments, call one thing, print.
 
 mod advice;
+mod advise;
 mod agent;
 mod batch_task;
 mod catalog;
@@ -27,6 +28,7 @@ mod signals;
 mod simulate;
 mod slurm_task;
 mod status;
+mod task_files;
 
 use std::process::ExitCode;
 
@@ -44,6 +46,7 @@ Examples:
   snugfit plan tasks.csv --catalog gcp     The cheapest nodes, and their price
   snugfit simulate trace.txt --html r.html What a past run would have cost
   snugfit compare trace.txt                Its bill on each cloud
+  snugfit advise trace.txt                 What its tasks should ask for
   snugfit run --disk 10GiB -- ./job.sh     One command, with scratch that grows
   snugfit catalog --node-types 'm7*'       Sizes and prices
   snugfit serve --allow-path \"$PWD\"        A TES server for workflow engines
@@ -61,6 +64,7 @@ enum Command {
     Run(run::Args),
     Simulate(simulate::Args),
     Compare(compare::Args),
+    Advise(advise::Args),
     Catalog(catalog::Args),
     Serve(serve::Args),
     #[command(flatten)]
@@ -91,6 +95,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Simulate(args) => simulate::main(args),
         Command::Compare(args) => compare::main(args),
+        Command::Advise(args) => advise::main(&args),
         Command::Operate(command) => operate::main(command),
         Command::Down(args) => down::main(args),
         #[cfg(feature = "test-hooks")]

@@ -1,6 +1,10 @@
 //! What `simulate` and `compare` share: the options of the model, and notes on what it assumes.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 
@@ -50,8 +54,8 @@ fn interruption_rate(text: &str) -> anyhow::Result<f64> {
 }
 
 /// Reads a file's tasks as the engine would grant them, and tells the user how it was read.
-pub(super) fn read(file: &Path, settings: &Settings) -> anyhow::Result<Workload> {
-    let mut workload = workload::read(file, &settings.task_defaults)?;
+pub(super) fn read(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Workload> {
+    let mut workload = workload::read_all(files, &settings.task_defaults)?;
     workload.tasks.iter_mut().for_each(|task| settings.policy.round(&mut task.request));
     workload.notices.iter().chain(&workload.assumptions).for_each(|it| output::notice(it));
     Ok(workload)

@@ -1,8 +1,10 @@
 //! `snugfit plan`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
-use super::{TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, output};
+use super::{
+    TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, output, task_files::TaskFiles,
+};
 use crate::{config::Purpose, plan, report::PlanReport, workload, workload::Requests};
 
 /// Show the nodes that would run all of a file's tasks at once for the lowest price
@@ -20,9 +22,8 @@ A task table is like this. Every column is optional:
   name,count,cpus,memory,disk
   align,8,16,49GiB,389GiB")]
 pub(super) struct Args {
-    /// A task table (CSV or TSV), Nextflow trace, WfFormat instance or TES task JSON; `-` reads
-    /// standard input
-    file: PathBuf,
+    #[command(flatten)]
+    files: TaskFiles,
 
     /// Print one JSON document
     #[arg(long)]
@@ -34,9 +35,9 @@ pub(super) struct Args {
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.fleet.settings(Purpose::Estimate)?;
-    let _memory = MemoryGuard::for_file(&args.file)?;
+    let _memory = MemoryGuard::for_file(&args.files.name())?;
     let Requests { tasks, kinds, has_durations, notices } =
-        workload::read_requests(&args.file, &settings.task_defaults)?;
+        workload::read_requests(&args.files.paths, &settings.task_defaults)?;
     notices.iter().for_each(|notice| output::notice(notice));
     advice::give(&settings.catalog, &settings.policy, &tasks);
     // A million kinds are large, and only the table shows them.

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 
 use super::{
     TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, model, model::ModelOptions,
-    output, output::Page,
+    output, output::Page, task_files::TaskFiles,
 };
 use crate::{
     config::{Purpose, Settings},
@@ -36,9 +36,8 @@ Examples:
   snugfit simulate trace.txt --catalog gcp --spot --faults --seed 7
   snugfit simulate tasks.csv --boot-time 3m --actual-memory m5.large=6GiB")]
 pub(super) struct Args {
-    /// A task table (CSV or TSV), Nextflow trace, WfFormat instance or TES task JSON; `-` reads
-    /// standard input
-    file: PathBuf,
+    #[command(flatten)]
+    files: TaskFiles,
 
     #[command(flatten)]
     model: ModelOptions,
@@ -78,7 +77,7 @@ fn actual_memory(text: &str) -> anyhow::Result<(String, Bytes)> {
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.fleet.settings(Purpose::Estimate)?;
-    let memory = MemoryGuard::for_file(&args.file)?;
+    let memory = MemoryGuard::for_file(&args.files.name())?;
     let scenario = args.scenario(settings)?;
     memory.check(scenario.tasks.len())?;
     let page = args.html.as_deref().map(Page::create).transpose()?;
@@ -91,7 +90,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
         output::notice(&format!("slowest step: {millis:.1} ms, {waiting} waiting, {nodes} nodes"));
     }
     let report = RunReport {
-        title: &args.file.file_name().unwrap_or_default().to_string_lossy(),
+        title: &args.files.title(),
         summary: &replay.summary,
         events: &replay.events,
         task_name: &|task| scenario.tasks.name(task),
@@ -115,7 +114,7 @@ fn earlier_run(
     let name = file.display();
     let mut workload = workload::read(file, &settings.task_defaults)?;
     workload.tasks.iter_mut().for_each(|task| settings.policy.round(&mut task.request));
-    workload.notices.iter().for_each(|notice| output::notice(&format!("{name}: {notice}")));
+    workload.notices.iter().for_each(|notice| output::notice(notice));
     let tasks = Numbered::new(workload).with_context(|| name.to_string())?;
     let observations: Vec<_> = tasks.observations(measured_on).collect();
     ensure!(
@@ -145,9 +144,9 @@ impl Args {
             }
         }
         let measured_on = self.model.measured_on(&[catalog])?;
-        let workload = model::read(&self.file, &settings)?;
+        let workload = model::read(&self.files.paths, &settings)?;
         advice::give(catalog, &settings.policy, &workload.tasks);
-        let tasks = self.model.tasks(&self.file, workload, &settings)?;
+        let tasks = self.model.tasks(&self.files.name(), workload, &settings)?;
         let faults =
             self.model.faults(if self.faults { Faults::bad_day } else { Faults::ordinary_day });
         let mut history = Vec::new();

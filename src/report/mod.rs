@@ -1,6 +1,7 @@
 //! What the commands print: tables for people, JSON for programs, and a page with a timeline.
 
 pub(crate) mod admin;
+mod advice;
 mod catalog;
 mod comparison;
 mod doctor;
@@ -9,6 +10,7 @@ mod plan;
 mod run;
 mod text;
 
+pub(crate) use advice::{AdviceReport, Dialect};
 pub(crate) use catalog::CatalogReport;
 pub(crate) use comparison::{Comparison, ComparisonRow, NoBill};
 pub(crate) use doctor::{DoctorReport, Finding, Health};

@@ -78,7 +78,8 @@ impl<R: Read> Sheet<R> {
     pub(crate) fn open(source: Source<R>, known: &[&[Column]]) -> Result<Self, Problem> {
         let header = Header::find(source.head(), known)?;
         let notation = Notation::separated_by(header.separator);
-        let layout = Layout { header, notation, bound: Vec::new(), tagged_name: None, barred_name: None };
+        let layout =
+            Layout { header, notation, bound: Vec::new(), tagged_name: None, barred_name: None };
         Ok(Self { source, layout })
     }
 

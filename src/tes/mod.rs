@@ -15,7 +15,6 @@ mod view;
 pub(crate) use document::{Document, Executor, FileType, Input, Output};
 pub(crate) use file::FileTask;
 pub(crate) use log::{ExecutorLog, FoundTypes, OutputLog};
-pub(crate) use origin::Invalid;
 pub(crate) use parameters::parameter_keys;
 pub(crate) use read::{Accepted, read};
 pub(crate) use resources::Asked;

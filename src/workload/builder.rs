@@ -81,7 +81,16 @@ pub(super) struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub(super) fn new(defaults: &'a TaskDefaults, details: Option<Vec<Details>>) -> Self {
         let (texts, defaulted, assumptions, requests) = Default::default();
-        Self { defaults, texts, task_count: 0, defaulted, keeps_cached: false, assumptions, requests, details }
+        Self {
+            defaults,
+            texts,
+            task_count: 0,
+            defaulted,
+            keeps_cached: false,
+            assumptions,
+            requests,
+            details,
+        }
     }
 
     pub(super) fn into_workload(self) -> Workload {

@@ -9,13 +9,19 @@ use crate::{
 
 /// Milliseconds since 1970. Most writers' dates have no zone, and only their differences matter.
 /// A bare number counts units of `bare_millis`.
-pub(super) fn instant(row: &Row<'_>, field: Field, bare_millis: u64) -> Result<Option<i64>, Problem> {
+pub(super) fn instant(
+    row: &Row<'_>,
+    field: Field,
+    bare_millis: u64,
+) -> Result<Option<i64>, Problem> {
     let Some(cell) = row.value(field) else { return Ok(None) };
     // A time has colons, and `1.7E+12` has lost the digits that matter.
     let millis =
         if cell.contains([':', 'e', 'E']) { None } else { row.count(field).ok().flatten() };
     let instant = match millis {
-        Some(millis) => Timestamp::from_millisecond(millis.saturating_mul(bare_millis).try_into().unwrap_or(i64::MAX)),
+        Some(millis) => Timestamp::from_millisecond(
+            millis.saturating_mul(bare_millis).try_into().unwrap_or(i64::MAX),
+        ),
         None => zoneless(cell).map_or_else(|| cell.parse(), |date| Offset::UTC.to_timestamp(date)),
     };
     instant.map(|instant| Some(instant.as_millisecond())).map_err(|_| {

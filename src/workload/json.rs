@@ -78,7 +78,8 @@ impl From<UniqueKeys> for Item {
         } else if has("request") && has("state") {
             Self::Listed(serde_json::from_value(value).map_err(|error| cause(&error)))
         } else {
-            unread::json(&value).map_or_else(|| Self::Tes(tes::Task::new(value).into()), Self::Unread)
+            unread::json(&value)
+                .map_or_else(|| Self::Tes(tes::Task::new(value).into()), Self::Unread)
         }
     }
 }
@@ -106,7 +107,10 @@ pub(super) fn read(
     Ok(Vec::new())
 }
 
-fn read_pages(pages: Vec<Page>, builder: &mut Builder<'_>) -> Result<Vec<benchmark::Job>, Problems> {
+fn read_pages(
+    pages: Vec<Page>,
+    builder: &mut Builder<'_>,
+) -> Result<Vec<benchmark::Job>, Problems> {
     let token = pages.last().and_then(|page| page.next_page_token.as_str());
     if token.is_some_and(|token| !token.is_empty()) {
         builder.notice_once("the listing goes on, having a `next_page_token`; add the other pages");
@@ -114,7 +118,10 @@ fn read_pages(pages: Vec<Page>, builder: &mut Builder<'_>) -> Result<Vec<benchma
     read_items(pages.into_iter().flat_map(|page| page.tasks.0).collect(), builder)
 }
 
-fn read_items(items: Vec<Item>, builder: &mut Builder<'_>) -> Result<Vec<benchmark::Job>, Problems> {
+fn read_items(
+    items: Vec<Item>,
+    builder: &mut Builder<'_>,
+) -> Result<Vec<benchmark::Job>, Problems> {
     if items.len() as u64 > MAX_ROWS {
         return Err(Problem::in_file(too_many()).into());
     }

@@ -18,6 +18,9 @@ const MEMORY_STEP: Bytes = Bytes::mib(256);
 /// More than a task's shell takes before it has started anything.
 const SHELL_MEMORY: Bytes = Bytes::mib(16);
 
+/// These words are in each notice of what stands in for a request.
+pub(crate) const NO_REQUEST: &str = "request recorded: using";
+
 /// Fills in missing requests: from the task's own use, else from the largest of its kind.
 #[derive(Debug, Default)]
 pub(super) struct Estimator {
@@ -127,7 +130,6 @@ impl Sources {
         .filter(|&(count, _)| count > 0)
         .map(|(count, source)| format!("{source}, for {}", counted(count, "task")))
         .collect();
-        (!sources.is_empty())
-            .then(|| format!("no {resource} request recorded: using {}", sources.join("; ")))
+        (!sources.is_empty()).then(|| format!("no {resource} {NO_REQUEST} {}", sources.join("; ")))
     }
 }

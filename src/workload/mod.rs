@@ -32,6 +32,7 @@ pub(crate) use defaults::{TaskDefaults, TaskRule};
 pub(crate) use details::{Details, Use};
 pub(crate) use files::ReadError;
 pub(crate) use listing::Listed;
+pub(crate) use measured::NO_REQUEST;
 pub(crate) use numbered::{Numbered, Row, TooManyTasks};
 pub(crate) use tes::read_document;
 

@@ -65,7 +65,8 @@ pub(super) fn read(mut sheet: Sheet<impl Read>, builder: &mut Builder<'_>) -> Re
     let fields = sheet.bind(&COLUMNS)?;
     let [name, _, tag, ..] = fields;
     sheet.allow_separators_in(name, tag);
-    let mut trace = Trace { estimator: Estimator::sampled_every(SAMPLING_INTERVAL), ..Trace::default() };
+    let mut trace =
+        Trace { estimator: Estimator::sampled_every(SAMPLING_INTERVAL), ..Trace::default() };
     let notices = sheet.read_rows(|row| trace.read_row(row, &fields, builder))?;
     builder.notice(notices);
     trace.finish(builder);
@@ -197,4 +198,3 @@ fn request_and_use<'a>(row: &Row<'a>, fields: &[Field; 10]) -> Result<Entry<'a>,
         ..Entry::default()
     })
 }
-

@@ -88,7 +88,9 @@ pub(super) fn json(object: &Value) -> Option<String> {
         () if has(&["id", "state"]) && keys.len() == 2 => {
             ("TES's MINIMAL view, which has only ids and states", FULL_LISTING)
         }
-        () if has(&["calls"]) => ("a list of workflows", "each one's metadata as a file of its own"),
+        () if has(&["calls"]) => {
+            ("a list of workflows", "each one's metadata as a file of its own")
+        }
         () if object["outputs"].is_object() => ("a Cromwell workflow's outputs", METADATA),
         () if has(&["id", "status"]) => ("a Cromwell workflow's status", METADATA),
         () if has(&["results", "totalResultsCount"]) => ("Cromwell's list of workflows", METADATA),

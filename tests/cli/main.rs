@@ -4,6 +4,7 @@
 mod common;
 mod support;
 
+mod advise;
 mod agent;
 mod catalog;
 mod compare;

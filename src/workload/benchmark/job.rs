@@ -54,7 +54,8 @@ struct Resources {
 impl Job {
     /// There is none in a row of totals.
     pub(super) fn from_row(row: &Row<'_>, fields: &[Field; 10]) -> Result<Option<Self>, Problem> {
-        let &[seconds, _, max_rss, read, written, load, cpu_time, rule, threads, resources] = fields;
+        let &[seconds, _, max_rss, read, written, load, cpu_time, rule, threads, resources] =
+            fields;
         if row.is_labelled_total(seconds) {
             return Ok(None);
         }

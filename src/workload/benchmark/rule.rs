@@ -12,7 +12,9 @@ const WORD_BREAKS: [char; 2] = ['_', '-'];
 /// The rest of `path` after its last folder with a name like `benchmarks`.
 pub(super) fn below_benchmarks(path: &Path) -> Option<PathBuf> {
     let is_one = |folder: &&Path| {
-        folder.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("bench"))
+        folder
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().to_lowercase().contains("bench"))
     };
     let folder = path.ancestors().skip(1).find(is_one)?;
     path.strip_prefix(folder).ok().map(Path::to_owned)

@@ -187,7 +187,8 @@ impl Call {
     /// The time for which the job held its resources, by the narrowest record that its backend
     /// keeps. The call's own start and end include its wait for Cromwell's permission to run.
     fn duration(&self) -> Result<Option<Duration>, String> {
-        let (worked_from, worked_to) = self.span(&["Localization", "UserAction", "Delocalization"])?;
+        let (worked_from, worked_to) =
+            self.span(&["Localization", "UserAction", "Delocalization"])?;
         let on_machine = between(
             instant("vmStartTime", &self.vm_start_time)?,
             instant("vmEndTime", &self.vm_end_time)?,

@@ -17,22 +17,14 @@ use crate::{
     sheet::{Column, Problem, Problems, Row, Sheet},
     task::Ending,
 };
-use job::{Allocation, Fields, Step};
 pub(super) use job::COLUMNS;
+use job::{Allocation, Fields, Step};
 
 /// Slurm samples memory this often, unless `JobAcctGatherFrequency` is set.
 const SAMPLING_INTERVAL: Duration = Duration::from_secs(30);
 /// The columns that only Slurm has.
-const OWN_COLUMNS: [&str; 8] = [
-    "alloccpus",
-    "reqcpus",
-    "reqmem",
-    "alloctres",
-    "reqtres",
-    "totalcpu",
-    "maxrss",
-    "elapsedraw",
-];
+const OWN_COLUMNS: [&str; 8] =
+    ["alloccpus", "reqcpus", "reqmem", "alloctres", "reqtres", "totalcpu", "maxrss", "elapsedraw"];
 
 pub(super) fn is_sacct(sheet: &Sheet<impl Read>) -> bool {
     let has = |name: &str| {

@@ -45,7 +45,10 @@ impl Task {
 }
 
 /// Each task comes with its number in the file.
-pub(super) fn read(tasks: Vec<(u64, Box<Task>)>, builder: &mut Builder<'_>) -> Result<(), Problems> {
+pub(super) fn read(
+    tasks: Vec<(u64, Box<Task>)>,
+    builder: &mut Builder<'_>,
+) -> Result<(), Problems> {
     let (mut problems, mut timeline) = (Problems::default(), Timeline::default());
     for (number, task) in tasks {
         let Task { id, labels, parsed } = *task;
@@ -86,7 +89,8 @@ pub(crate) fn read_document(
 ) -> Result<(Request, Details), String> {
     let (asked, kind) = (document.asked()?, document.kind());
     let mut builder = Builder::new(defaults, Some(Vec::new()));
-    let entry = Entry { label: Some(&kind), has_image: true, ..entry(&asked, document, &mut builder) };
+    let entry =
+        Entry { label: Some(&kind), has_image: true, ..entry(&asked, document, &mut builder) };
     builder.push(entry).map_err(|error| error.to_string())?;
     let mut workload = builder.into_workload();
     warnings.append(&mut workload.notices);

@@ -126,8 +126,8 @@ fn a_broken_graph_is_refused() {
     ] {
         assert_has(&refusal(instance(specified, executed).as_bytes()), cause);
     }
-    let old = json!({"schemaVersion": "1.4", "workflow": {"tasks": []}}).to_string();
-    assert_has(&refusal(old.as_bytes()), "only WfFormat 1.5 and 1.6");
+    let empty = json!({"schemaVersion": "1.4", "workflow": {}}).to_string();
+    assert_has(&refusal(empty.as_bytes()), "give an instance of WfFormat 1.0 to 1.6");
 }
 
 #[test]
@@ -147,4 +147,32 @@ fn wfformat_gives_what_a_task_used() {
     let [memory, bytes_read, bytes_written] = [7, 9, 8].map(|it| Some(Bytes::new(it)));
     let cpus = Some(Millicores::new(201));
     assert_eq!(read.details[0].used, Use { cpus, memory, bytes_read, bytes_written });
+}
+
+#[test]
+fn older_versions_of_wfformat_give_what_the_newest_does() {
+    let newest = workload(&instance(
+        json!([{"id": "scan_ID1"}, {"id": "merge_ID2", "parents": ["scan_ID1"]}]),
+        json!([{"id": "scan_ID1", "runtimeInSeconds": 9.5, "coreCount": 2, "avgCPU": 80,
+                "memoryInBytes": 484_000_000, "readBytes": 46_000}]),
+    ));
+    let kilobytes = json!({"runtime": 9.5, "memory": 484_000, "bytesRead": 46});
+    let of_pegasus = json!({"runtime": 9.5, "memory": 484_000, "bytesRead": 46_000});
+    let renamed = json!({"runtimeInSeconds": 9.5, "memory": 1, "memoryInBytes": 484_000_000,
+                         "readBytes": 46_000});
+    for (version, list, system, mut scan, parent) in [
+        ("1.0", "jobs", "Makeflow", kilobytes.clone(), "scan_ID1"),
+        ("1.2", "jobs", "Pegasus", of_pegasus, "ID1"),
+        ("1.3", "tasks", "Nextflow", kilobytes, "scan_ID1"),
+        ("1.4", "tasks", "Pegasus", renamed, "scan_ID1"),
+    ] {
+        (scan["name"], scan["id"]) = ("scan_ID1".into(), "ID1".into());
+        (scan["cores"], scan["avgCPU"]) = (2.into(), 80.into());
+        let jobs = json!([scan, {"name": "merge_ID2", "parents": [parent]}]);
+        let old =
+            json!({"schemaVersion": version, "wms": {"name": system}, "workflow": {list: jobs}});
+        let read = workload(&old.to_string());
+        assert_eq!((&read.tasks, &read.details), (&newest.tasks, &newest.details), "{version}");
+        assert_eq!(read.notices, newest.notices);
+    }
 }

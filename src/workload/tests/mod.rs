@@ -1,11 +1,21 @@
+mod benchmark;
+mod cromwell;
 mod hardware;
 mod json;
 mod limits;
+mod listing;
+mod sacct;
 mod table;
 mod trace;
+mod unread;
 
-use super::*;
-use crate::{task::Task, units::Millicores};
+use std::{io, io::Read};
+
+use super::{limited::Limited, *};
+use crate::{
+    task::{Ending, Task},
+    units::{Bytes, Millicores},
+};
 
 fn try_read(input: impl Read, defaults: &TaskDefaults) -> Result<Workload, String> {
     read_from(input, "file", defaults).map_err(|error| error.to_string())
@@ -34,6 +44,20 @@ fn sizes(workload: &Workload) -> Vec<(f64, u64)> {
 
 fn kinds(workload: &Workload) -> Vec<&str> {
     workload.details.iter().map(|details| &*details.kind).collect()
+}
+
+/// Each task's mean cpus and its peak in MiB.
+fn uses(workload: &Workload) -> Vec<(Option<f64>, Option<u64>)> {
+    let of = |used: Use| (used.cpus.map(Millicores::as_cpus), used.memory.map(|it| it.get() >> 20));
+    workload.details.iter().map(|details| of(details.used)).collect()
+}
+
+fn endings(workload: &Workload) -> Vec<Ending> {
+    workload.details.iter().map(|details| details.ending).collect()
+}
+
+fn seconds(workload: &Workload) -> Vec<Option<u64>> {
+    workload.details.iter().map(|details| Some(details.duration?.as_secs())).collect()
 }
 
 #[test]

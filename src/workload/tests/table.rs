@@ -185,3 +185,13 @@ fn defaults_are_counted_for_a_simulations_notes() {
     assert_has(&read.assumptions[0], "no memory request is given for 4 of 4 tasks, so 2 GiB");
     assert_has(&read.assumptions[1], "no disk request is given for 3 of 4 tasks, so 20 GiB");
 }
+
+#[test]
+fn a_row_names_its_workflow_and_can_forbid_restarts() {
+    let read = workload("name,workflow,restart\na,rna,false\nb,,true\nc,dna,\nd,dna,Never\n");
+    let forbids = Vec::from_iter(read.tasks.iter().map(|task| task.request.forbids_restart));
+    assert_eq!(forbids, [true, false, false, true]);
+    assert_eq!([0, 1].map(|at| read.details[at].workflow.as_deref()), [Some("rna"), None]);
+    assert_has(&refusal("name,restart\na,maybe".as_bytes()), "`maybe` is not true or false");
+    assert_has(&workload("name,restarts,workflow_id\na,3,x").notices[0], "ignored the columns");
+}

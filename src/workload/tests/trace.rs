@@ -119,3 +119,21 @@ fn a_damaged_trace_is_refused() {
         assert_has(&refusal(text.as_bytes()), cause);
     }
 }
+
+#[test]
+fn older_traces_have_other_headings() {
+    let read = workload(
+        "name\tstatus\trealtime\t%cpu\trss\tvmem\nA (1)\tCOMPLETED\t9s\t3.8%\t4 GB\t7 GB\n",
+    );
+    assert_eq!(uses(&read), [(Some(0.038), Some(4096))]);
+    let read =
+        workload("hash,name,status,exit_status,wall_time,run_time\nab/12,A,FAILED,137,9s,7s\n");
+    assert_eq!((seconds(&read), endings(&read)), (vec![Some(7)], vec![Ending::OutOfMemory]));
+    assert_eq!(uses(&workload("name,rss,peak_rss\nA,1 GB,2 GB\n")), [(None, Some(2048))]);
+}
+
+#[test]
+fn a_task_too_short_to_be_sampled_has_no_peak() {
+    let read = workload("name,realtime,peak_rss\nA,9s,0\nB,0ms,3 MB\nC,9s,3 MB\nD,500ms,1 GB\n");
+    assert_eq!(uses(&read), [None, None, Some(3), Some(1024)].map(|peak| (None, peak)));
+}

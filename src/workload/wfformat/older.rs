@@ -31,7 +31,8 @@ pub(super) struct Job {
 /// The jobs as a later version has them. `system` describes what ran them.
 pub(super) fn split(jobs: Vec<Job>, system: &Value) -> (Vec<Specified>, Vec<Executed>) {
     // The schema says kilobytes, but Pegasus's instances count bytes.
-    let is_pegasus = system["name"].as_str().is_some_and(|it| it.to_lowercase().contains("pegasus"));
+    let is_pegasus =
+        system["name"].as_str().is_some_and(|it| it.to_lowercase().contains("pegasus"));
     let traffic_unit = if is_pegasus { 1.0 } else { 1e3 };
     let (ids, references) = identify(&jobs);
     let resolve = |others: Option<Vec<String>>| {

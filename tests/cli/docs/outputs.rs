@@ -9,7 +9,7 @@ use super::{
 use crate::support::{Outcome, Sandbox};
 
 /// What the other commands print depends on the machine or the moment.
-const REPEATABLE: [&str; 4] = ["plan", "simulate", "compare", "catalog"];
+const REPEATABLE: [&str; 5] = ["plan", "simulate", "compare", "advise", "catalog"];
 /// A line that stands for any number of lines.
 const ELISION: &str = "…";
 

@@ -1,5 +1,6 @@
 //! The routes under `/api/v1`, and the commands that call them.
 
+mod advise;
 mod fleet;
 mod machine;
 mod preferences;
