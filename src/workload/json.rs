@@ -76,7 +76,7 @@ impl From<UniqueKeys> for Item {
         } else if has("h:m:s") {
             Self::Benchmark(benchmark::Job::from_json(&value))
         } else if has("request") && has("state") {
-            Self::Listed(serde_json::from_value(value).map_err(|error| cause(&error)))
+            Self::Listed(Listed::try_from(value).map(Box::new))
         } else {
             unread::json(&value)
                 .map_or_else(|| Self::Tes(tes::Task::new(value).into()), Self::Unread)
@@ -155,14 +155,11 @@ fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
     serde_json::from_slice(bytes).map_err(problem)
 }
 
-/// The error without its place. A wrong value is quoted whole, so the text is cut short.
-fn cause(error: &serde_json::Error) -> String {
-    let place = format!(" at line {} column {}", error.line(), error.column());
-    error.to_string().trim_end_matches(&place).chars().take(300).collect()
-}
-
 fn problem(error: serde_json::Error) -> Problem {
-    let (line, column, cause) = (error.line(), error.column(), cause(&error));
+    let (line, column, text) = (error.line(), error.column(), error.to_string());
+    let cause = text.trim_end_matches(&format!(" at line {line} column {column}"));
+    // A wrong value is quoted whole, however long it is.
+    let cause: String = cause.chars().take(300).collect();
     let message = match error.classify() {
         Category::Eof => "the JSON ends too early; check that the file is complete".to_owned(),
         Category::Data => cause,

@@ -1,39 +1,93 @@
 //! A snugfit server's own list of tasks, as `snugfit tasks --json` prints it.
 
+use std::time::Duration;
+
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Use,
     builder::{Builder, Entry},
+    json_values::amount,
     timeline::{Timeline, between},
 };
 use crate::{
-    protocol::admin::{Seconds, TaskRequest},
     sheet::{Problem, Problems},
     task::Ending,
-    units::{Bytes, Gpus, Millicores, excerpt},
+    units::{Bytes, Gpus, Millicores, Rounding::Up, excerpt, parse_count, parse_duration},
 };
 
 /// How a server's reason for a failure says that memory was the cause.
 const OUT_OF_MEMORY: &str = "ran out of memory";
+/// A moment after this many seconds since 1970 is surely counted in a smaller unit.
+const LAST_MOMENT: Duration = Duration::from_secs(100_000_000_000);
 
 /// As much of a listed task as a workload holds. An older server lists no use.
 #[derive(Debug, Deserialize)]
+#[serde(try_from = "Value")]
 pub(crate) struct Listed {
-    id: String,
     name: String,
-    kind: String,
+    kind: Option<String>,
     workflow: Option<String>,
-    state: String,
-    reason: Option<String>,
-    request: TaskRequest,
-    submitted_at: Seconds,
-    started_at: Option<Seconds>,
-    ended_at: Option<Seconds>,
-    exit_code: Option<i64>,
-    cpus_used: Option<f64>,
-    memory_used_bytes: Option<Bytes>,
-    peak_scratch_bytes: Option<Bytes>,
+    cpus: Option<Millicores>,
+    memory: Option<Bytes>,
+    disk: Option<Bytes>,
+    gpus: Option<Gpus>,
+    gpu_model: Option<String>,
+    gpu_memory: Option<Bytes>,
+    node_type: Option<String>,
+    /// In milliseconds since 1970.
+    submitted: Option<i64>,
+    started: Option<i64>,
+    ended: Option<i64>,
+    ending: Ending,
+    used: Use,
+    disk_used: Option<Bytes>,
+}
+
+impl TryFrom<Value> for Listed {
+    type Error = String;
+    fn try_from(task: Value) -> Result<Self, String> {
+        let request = &task["request"];
+        let text = |value: &Value| value.as_str().filter(|it| !it.is_empty()).map(str::to_owned);
+        let bytes = |object: &Value, key| {
+            amount(key, &object[key], |text| Bytes::parse(text, Some(Bytes::new(1)), Up))
+        };
+        let is_some = |size: &Bytes| *size > Bytes::ZERO;
+        let exit_code = amount("exit_code", &task["exit_code"], parse_count).unwrap_or(Some(1));
+        let exit_code = exit_code.map(|code| code.try_into().unwrap_or(i64::MAX));
+        let state = task["state"].as_str().unwrap_or_default().trim().to_ascii_uppercase();
+        Ok(Self {
+            name: text(&task["name"]).or(text(&task["id"])).unwrap_or_else(|| "task".to_owned()),
+            kind: text(&task["kind"]),
+            workflow: text(&task["workflow"]),
+            // A pod may ask for nothing.
+            cpus: amount("cpus", &request["cpus"], str::parse)?.filter(|&it| it > Millicores::ZERO),
+            memory: bytes(request, "memory_bytes")?.filter(is_some),
+            disk: bytes(request, "disk_bytes")?,
+            gpus: amount("gpus", &request["gpus"], str::parse)?,
+            gpu_model: text(&request["gpu_model"]),
+            gpu_memory: bytes(request, "gpu_memory_bytes")?,
+            node_type: text(&request["node_type"]),
+            submitted: moment(&task, "submitted_at")?,
+            started: moment(&task, "started_at")?,
+            ended: moment(&task, "ended_at")?,
+            ending: ending(&state, exit_code, task["reason"].as_str().into_iter()),
+            used: Use {
+                cpus: amount("cpus_used", &task["cpus_used"], str::parse)?,
+                memory: bytes(&task, "memory_used_bytes")?.filter(is_some),
+                ..Use::default()
+            },
+            disk_used: bytes(&task, "peak_scratch_bytes")?,
+        })
+    }
+}
+
+fn moment(task: &Value, key: &str) -> Result<Option<i64>, String> {
+    amount(key, &task[key], |text| match parse_duration(text, Some(Duration::from_secs(1))) {
+        Ok(since_1970) if since_1970 <= LAST_MOMENT => Ok(since_1970.as_millis() as i64),
+        _ => Err(format!("`{}` is not a number of seconds since 1970", excerpt(text))),
+    })
 }
 
 /// The ending of a task in a TES `state`, of which its server has `said` these things.
@@ -54,57 +108,40 @@ pub(super) fn ending<'a>(
 
 pub(super) fn read(mut tasks: Vec<Listed>, builder: &mut Builder<'_>) -> Result<(), Problems> {
     let listed = tasks.len();
-    tasks.retain(|task| task.started_at.is_some() || task.ended_at.is_none());
+    tasks.retain(|task| task.started.is_some() || task.ended.is_none());
     builder.notice_count(listed - tasks.len(), "task", "skipped, having ended without a start");
     // A server lists the newest first.
     tasks.reverse();
-    tasks.sort_by_key(|task| task.submitted_at.0);
+    tasks.sort_by_key(|task| task.submitted);
     let (mut problems, mut timeline) = (Problems::default(), Timeline::default());
     for task in &tasks {
-        timeline.push(millis(Some(task.submitted_at)), millis(task.ended_at));
-        let pushed = task.entry().and_then(|it| builder.push(it).map_err(|it| it.to_string()));
-        let place = || format!("task `{}`", excerpt(&task.id));
-        problems.note(pushed.map_err(|message| Problem::at(place(), message)))?;
+        timeline.push(task.submitted, task.ended);
+        let place = || format!("task `{}`", excerpt(&task.name));
+        problems.note(builder.push(task.entry()).map_err(|it| Problem::at(place(), it)))?;
     }
     timeline.finish(builder);
     problems.into_result()
 }
 
-fn millis(moment: Option<Seconds>) -> Option<i64> {
-    moment?.0.as_millis().try_into().ok()
-}
-
-fn thousandths(key: &str, amount: f64) -> Result<u64, String> {
-    let negative = || format!("in `{key}`, {amount} is negative");
-    (amount >= 0.0).then(|| (amount * 1e3).round() as u64).ok_or_else(negative)
-}
-
 impl Listed {
-    fn entry(&self) -> Result<Entry<'_>, String> {
-        let request = &self.request;
-        let cpus = Millicores::new(thousandths("cpus", request.cpus)?);
-        let cpus_used = self.cpus_used.map(|cpus| thousandths("cpus_used", cpus)).transpose()?;
-        Ok(Entry {
-            name: if self.name.is_empty() { &self.id } else { &self.name },
-            label: Some(&self.kind),
+    fn entry(&self) -> Entry<'_> {
+        let Self { cpus, memory, disk, gpus, gpu_memory, ending, used, disk_used, .. } = *self;
+        Entry {
+            name: &self.name,
+            label: self.kind.as_deref(),
             workflow: self.workflow.as_deref(),
-            // A pod may ask for nothing.
-            cpus: Some(cpus).filter(|&cpus| cpus > Millicores::ZERO),
-            memory: Some(request.memory_bytes).filter(|&memory| memory > Bytes::ZERO),
-            disk: Some(request.disk_bytes),
-            gpus: Some(Gpus::new(thousandths("gpus", request.gpus)?)),
-            gpu_model: request.gpu_model.as_deref(),
-            gpu_memory: request.gpu_memory_bytes,
-            node_type: request.node_type.as_deref(),
-            duration: between(millis(self.started_at), millis(self.ended_at)),
-            ending: ending(&self.state, self.exit_code, self.reason.as_deref().into_iter()),
-            used: Use {
-                cpus: cpus_used.map(Millicores::new),
-                memory: self.memory_used_bytes.filter(|&peak| peak > Bytes::ZERO),
-                ..Use::default()
-            },
-            disk_used: self.peak_scratch_bytes,
+            cpus,
+            memory,
+            disk,
+            gpus,
+            gpu_model: self.gpu_model.as_deref(),
+            gpu_memory,
+            node_type: self.node_type.as_deref(),
+            duration: between(self.started, self.ended),
+            ending,
+            used,
+            disk_used,
             ..Entry::default()
-        })
+        }
     }
 }

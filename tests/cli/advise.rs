@@ -58,6 +58,13 @@ fn the_fleets_options_set_the_prices() {
 }
 
 #[test]
+fn processes_with_one_name_are_told_apart_by_their_paths() {
+    let table = "name\nPIPELINE:CALL_SOMATIC:CALL\nPIPELINE:CALL_GERMLINE:CALL\nPIPELINE:CALL_GERMLINE:SORT\n";
+    let text = Sandbox::new().run_with_input("advise -", table).exits(0).stdout;
+    assert_has(&text, &["\nSOMATIC:CALL ", "\nGERMLINE:CALL ", "\nSORT "]);
+}
+
+#[test]
 fn one_workflow_can_be_chosen() {
     let advice = table().run("advise t.csv --workflow rna --json").exits(0).json();
     assert_eq!(each(&advice, "kind"), ["sort"]);

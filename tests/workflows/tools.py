@@ -46,6 +46,7 @@ INSTALLERS: dict[str, Callable[[Path], None]] = {
     "sprocket": lambda folder: conda(folder, "sprocket=0.17.1"),
     "py-tes-0": lambda folder: venv(folder, "py-tes==0.4.2", "six"),
     "py-tes-1": lambda folder: venv(folder, "py-tes==1.1.4"),
+    "groovy": lambda folder: conda(folder, "--no-deps", "groovy=5"),
     "moto": lambda folder: venv(folder, "moto[server,s3]==5.2.7"),
 }
 

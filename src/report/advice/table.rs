@@ -1,6 +1,6 @@
 //! The advice as a table.
 
-use std::{collections::BTreeMap, fmt::Display, io, io::Write};
+use std::{fmt::Display, io, io::Write};
 
 use super::AdviceReport;
 use crate::{
@@ -124,14 +124,18 @@ fn columns(kinds: &[KindAdvice]) -> Vec<Column> {
     ]
 }
 
-/// Each kind without its path, unless another has the same last part.
+/// Each kind without its path. Kinds with the same last part keep their paths from the word at which
+/// those first differ.
 fn names(kinds: &[KindAdvice]) -> Vec<String> {
-    let mut uses = BTreeMap::<_, usize>::new();
-    kinds.iter().for_each(|kind| *uses.entry(without_path(&kind.kind)).or_default() += 1);
-    let name = |kind: &KindAdvice| {
-        let short = without_path(&kind.kind);
-        let parent = kind.kind.rmatch_indices(':').nth(1).map_or(0, |(at, _)| at + 1);
-        shortened(if uses[short] > 1 { &kind.kind[parent..] } else { short }, LONGEST_KIND)
+    let name = |KindAdvice { kind, .. }: &KindAdvice| {
+        let short = without_path(kind);
+        let others = kinds.iter().filter(|it| it.kind != *kind && without_path(&it.kind) == short);
+        let shared = |other: &KindAdvice| {
+            kind.bytes().zip(other.kind.bytes()).take_while(|(own, its)| own == its).count()
+        };
+        let Some(shared) = others.map(shared).max() else { return shortened(short, LONGEST_KIND) };
+        let word = kind.as_bytes()[..shared].iter().rposition(|byte| b":._".contains(byte));
+        shortened(&kind[word.map_or(0, |at| at + 1)..], LONGEST_KIND)
     };
     kinds.iter().map(name).collect()
 }

@@ -82,7 +82,11 @@ impl Job {
         let size = |key| measured(job, key, |text| Bytes::parse(text, Some(MIB), Up));
         let resource = |key: &str| amount(key, &job["resources"][key], parse_count).ok().flatten();
         Ok(Self {
-            rule: job["rule_name"].as_str().filter(|rule| !rule.is_empty()).map(str::to_owned),
+            rule: job["rule_name"]
+                .as_str()
+                .map(str::trim)
+                .filter(|rule| !rule.is_empty())
+                .map(str::to_owned),
             duration: time("s")?,
             threads: measured(job, "threads", str::parse)?,
             resources: Resources::new(resource),

@@ -81,7 +81,7 @@ struct Found<'a> {
 
 pub(super) fn read(workflow: &Workflow, builder: &mut Builder<'_>) -> Result<(), Problems> {
     let mut found = Found::default();
-    found.add(workflow);
+    found.add(workflow)?;
     let Found { mut jobs, cached, unstarted, unexpanded } = found;
     if unexpanded > 0 && jobs.is_empty() {
         let what = "metadata whose subworkflows are not expanded";
@@ -97,15 +97,14 @@ pub(super) fn read(workflow: &Workflow, builder: &mut Builder<'_>) -> Result<(),
     let (mut problems, mut timeline) = (Problems::default(), Timeline::default());
     for job in &jobs {
         let pushed = job.push(workflow.id.as_deref(), &mut timeline, builder);
-        let place = || format!("call `{}`", excerpt(&job.name));
-        problems.note(pushed.map_err(|message| Problem::at(place(), message)))?;
+        problems.note(pushed.map_err(|message| at_call(&job.name, message)))?;
     }
     timeline.finish(builder);
     let is_failed = |job: &&Job<'_>| matches!(job.ending, Ending::Failed | Ending::OutOfMemory);
     let failed = jobs.iter().filter(is_failed).count();
     builder.notice_count(cached, "cached call", "skipped, having not run");
     builder.notice_count(unstarted, "call", "skipped, having not started");
-    builder.notice_count(failed, "failed attempt", "included, since they are billed");
+    builder.notice_count(failed, "failed attempt", "included, since failures are billed");
     builder.notice((unexpanded > 0).then(|| {
         let subworkflows = counted(unexpanded, "subworkflow");
         format!("the calls of {subworkflows} are missing; give {METADATA}")
@@ -113,18 +112,22 @@ pub(super) fn read(workflow: &Workflow, builder: &mut Builder<'_>) -> Result<(),
     problems.into_result()
 }
 
+fn at_call(name: &str, message: String) -> Problem {
+    Problem::at(format!("call `{}`", excerpt(name)), message)
+}
+
 impl<'a> Found<'a> {
     /// The JSON parser limits how deeply subworkflows nest.
-    fn add(&mut self, workflow: &'a Workflow) {
+    fn add(&mut self, workflow: &'a Workflow) -> Result<(), Problem> {
         for (kind, List(calls)) in workflow.calls.iter().flatten() {
             for call in calls {
                 if let Some(subworkflow) = &call.sub_workflow_metadata {
-                    self.add(subworkflow);
+                    self.add(subworkflow)?;
                 } else if call.sub_workflow_id.is_some() {
                     self.unexpanded += 1;
                 } else if call.call_caching.as_ref().is_some_and(|it| is_true(&it.hit)) {
                     self.cached += 1;
-                } else if let Some(ending) = call.ending() {
+                } else if let Some(ending) = call.ending().map_err(|it| at_call(kind, it))? {
                     let index = integer(&call.shard_index).and_then(|it| it.try_into().ok());
                     let name = index.map_or_else(|| kind.clone(), |index| shard_name(kind, index));
                     self.jobs.push(Job { call, kind, name, ending });
@@ -133,6 +136,7 @@ impl<'a> Found<'a> {
                 }
             }
         }
+        Ok(())
     }
 }
 
@@ -167,10 +171,11 @@ impl Job<'_> {
 
 impl Call {
     /// There is none if no job was started.
-    fn ending(&self) -> Option<Ending> {
-        Some(match self.execution_status.as_deref() {
-            None | Some("Done") => Ending::Complete,
-            Some("Failed" | "RetryableFailure") => {
+    fn ending(&self) -> Result<Option<Ending>, String> {
+        let status = self.execution_status.as_deref().unwrap_or("Done");
+        Ok(Some(match status.trim().to_ascii_lowercase().as_str() {
+            "done" => Ending::Complete,
+            "failed" | "retryablefailure" => {
                 let said = self.failures.to_string().to_lowercase();
                 if OUT_OF_MEMORY.iter().any(|words| said.contains(words)) {
                     Ending::OutOfMemory
@@ -178,10 +183,19 @@ impl Call {
                     Ending::of_failure(integer(&self.return_code))
                 }
             }
-            Some("Aborted" | "Preempted") => Ending::Failed,
-            Some("Running" | "Aborting") => Ending::Unfinished,
-            Some(_) => return None,
-        })
+            "aborted" | "preempted" => Ending::Failed,
+            "running" | "aborting" => Ending::Unfinished,
+            "notstarted"
+            | "waitingforqueuespace"
+            | "queuedincromwell"
+            | "starting"
+            | "unstartable"
+            | "bypassed" => return Ok(None),
+            _ => {
+                let status = excerpt(status);
+                return Err(format!("`{status}` is not an `executionStatus`, such as Done"));
+            }
+        }))
     }
 
     /// The time for which the job held its resources, by the narrowest record that its backend

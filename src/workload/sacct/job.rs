@@ -15,30 +15,33 @@ use crate::{
 };
 
 /// sacct has a hundred columns, of which many are one letter apart.
-const fn column(name: &'static str, measure: Measure, aliases: &'static str) -> Column {
-    Column::new(name, measure, aliases).without_typos()
+const fn column(name: &'static str, measure: Measure) -> Column {
+    Column::new(name, measure, "").without_typos()
 }
 
-pub(in crate::workload) const COLUMNS: [Column; 19] = [
-    column("jobid", Text, "jobidraw"),
-    column("jobname", Text, ""),
-    column("comment", Text, ""),
-    column("state", Text, ""),
-    column("submit", Text, ""),
-    column("start", Text, ""),
-    column("end", Text, ""),
-    column("elapsed", Text, ""),
-    column("elapsedraw", Time, ""),
-    column("alloccpus", Number, "ncpus"),
-    column("reqcpus", Number, ""),
-    column("nnodes", Number, "allocnodes"),
-    column("ntasks", Number, ""),
-    column("reqmem", Text, ""),
-    column("alloctres", Text, ""),
-    column("reqtres", Text, ""),
-    column("totalcpu", Text, ""),
-    column("maxrss", Measure::Size, ""),
-    column("tresusageintot", Text, ""),
+pub(in crate::workload) const COLUMNS: [Column; 22] = [
+    column("jobid", Text),
+    column("jobidraw", Text),
+    column("alloccpus", Number),
+    column("ncpus", Number),
+    column("nnodes", Number),
+    column("allocnodes", Number),
+    column("jobname", Text),
+    column("comment", Text),
+    column("state", Text),
+    column("submit", Text),
+    column("start", Text),
+    column("end", Text),
+    column("elapsed", Text),
+    column("elapsedraw", Time),
+    column("reqcpus", Number),
+    column("ntasks", Number),
+    column("reqmem", Text),
+    column("alloctres", Text),
+    column("reqtres", Text),
+    column("totalcpu", Text),
+    column("maxrss", Measure::Size),
+    column("tresusageintot", Text),
 ];
 
 pub(super) struct Fields {
@@ -64,12 +67,15 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    pub(super) fn new(fields: [Field; 19]) -> Self {
-        let [id, name, comment, state, submit, start, end, rest @ ..] = fields;
-        let [elapsed, elapsed_seconds, allocated_cpus, requested_cpus, nodes, rest @ ..] = rest;
+    pub(super) fn new(fields: [Field; 22]) -> Self {
+        // `sacct -l` prints both of some pairs.
+        let [id, raw_id, allocated_cpus, cpus, nodes, allocated_nodes, fields @ ..] = fields;
+        let either = |first: Field, second| if first.is_present() { first } else { second };
+        let [name, comment, state, submit, start, end, rest @ ..] = fields;
+        let [elapsed, elapsed_seconds, requested_cpus, rest @ ..] = rest;
         let [tasks, memory, allocated, requested, cpu_time, max_rss, total_use] = rest;
         Self {
-            id,
+            id: either(id, raw_id),
             name,
             comment,
             state,
@@ -78,9 +84,9 @@ impl Fields {
             end,
             elapsed,
             elapsed_seconds: elapsed_seconds.or_unit(Unit::Time(Duration::from_secs(1))),
-            allocated_cpus,
+            allocated_cpus: either(allocated_cpus, cpus),
             requested_cpus,
-            nodes,
+            nodes: either(nodes, allocated_nodes),
             tasks,
             memory,
             allocated,

@@ -31,7 +31,8 @@ pub(super) fn is_sacct(sheet: &Sheet<impl Read>) -> bool {
         COLUMNS.iter().filter(|it: &&Column| it.name() == name).any(|column| sheet.has(column))
     };
     let own = OWN_COLUMNS.into_iter().filter(|name| has(name)).count();
-    own > 1 || has("jobid") && (own > 0 || has("state") && has("jobname"))
+    let has_id = has("jobid") || has("jobidraw");
+    own > 1 || has_id && (own > 0 || has("state") && has("jobname"))
 }
 
 /// A job's own row, once it has been met, and its steps.
@@ -102,7 +103,7 @@ fn push(jobs: &[Job], fields: &Fields, builder: &mut Builder<'_>) -> Result<(), 
     let (rows, ran) = (whole().count(), started().count());
     builder.notice_count(jobs.len() - rows, "job", "skipped, having only steps in the file");
     builder.notice_count(rows - ran, "job", "skipped, having not started");
-    builder.notice_count(failed, "failed job", "included, since they are billed");
+    builder.notice_count(failed, "failed job", "included, since failures are billed");
     let spread = count(|job| job.nodes > 1);
     builder.notice_count(spread, "job", "on several nodes: read as a task for each node");
     let unnamed = count(Allocation::is_of_unknown_rule);
@@ -111,7 +112,10 @@ fn push(jobs: &[Job], fields: &Fields, builder: &mut Builder<'_>) -> Result<(), 
     if fields.max_rss.is_present() && ran > 0 && started().all(|it| it.0.peak(it.1).is_none()) {
         builder.notice_once("no job has a MaxRSS: it is in the steps' rows, which -X leaves out");
     }
-    if !fields.tasks.is_present() && steps().any(|step| step.is_of_srun) {
+    if fields.max_rss.is_present()
+        && !fields.tasks.is_present()
+        && steps().any(|step| step.is_of_srun)
+    {
         builder.notice_once("MaxRSS is that of one task of a step; add NTasks if srun starts more");
     }
     estimator.finish(builder);

@@ -65,6 +65,8 @@ fn each_backends_spellings_give_the_request() {
 fn a_bad_value_names_its_call_and_key() {
     let message = refusal(with(json!({"memory": "lots"})).as_bytes());
     assert_has(&message, "call `w.a`: in `memory`");
+    let unknown = with(json!({})).replace("Done", "Dune");
+    assert_has(&refusal(unknown.as_bytes()), "call `w.a`: `Dune` is not an `executionStatus`");
     let nested = r#"{"calls": {"a": [{"subWorkflowMetadata": "#.repeat(1000);
     assert_has(&refusal(nested.as_bytes()), "line 1");
 }

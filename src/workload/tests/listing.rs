@@ -23,6 +23,19 @@ fn a_servers_listing_is_read_oldest_first_whole_or_task_by_task() {
 }
 
 #[test]
+fn a_listing_may_respell_its_numbers_but_not_change_their_unit() {
+    let respelled =
+        OWN.replace("1.5", r#""1.5""#).replace(r#""exit_code": 0"#, r#""exit_code": 0.0"#);
+    assert_ne!(respelled, OWN);
+    assert_eq!(workload(&respelled).details, workload(OWN).details);
+    let in_millis = OWN.replace("1715680860.0", "1715680860000");
+    assert_has(
+        &refusal(in_millis.as_bytes()),
+        "in `started_at`, `1715680860000` is not a number of",
+    );
+}
+
+#[test]
 fn a_full_tes_listing_gives_the_use_of_each_last_attempt() {
     let read = workload(FULL);
     assert_eq!(kinds(&read), ["w.align_2", "sort", "sort"]);

@@ -79,6 +79,12 @@ fn a_requeued_job_is_a_task_for_each_run() {
 }
 
 #[test]
+fn columns_that_say_the_same_may_all_be_there() {
+    let read = workload("JobIDRaw|JobID|NCPUS|AllocCPUS|NNodes|AllocNodes\n9|7_1|2|2|1|1\n");
+    assert_eq!((&*read.tasks[0].name, sizes(&read)[0].0), ("job 7_1", 2.0));
+}
+
+#[test]
 fn a_task_table_with_job_ids_stays_a_table() {
     let read = workload("JobID,JobName,State,cpus,memory\nx,a,new,3,1GiB\n");
     assert_eq!(sizes(&read), [(3.0, 1024)]);
