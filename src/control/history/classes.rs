@@ -11,6 +11,9 @@ use crate::{
     units::{Bytes, Millicores},
 };
 
+/// Over fewer seconds than this, a use of cpus is mostly chance.
+const LEAST_INTERVAL: f64 = 20.0;
+
 /// A task that completed.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::control) struct Completion {
@@ -31,6 +34,13 @@ impl Reading {
         let cpus_got =
             measured.cpu_time.filter(|_| seconds > 0.0).map(|it| it.as_secs_f64() / seconds);
         Self { seconds, cpus: cpus_got.map(wanted), cpus_got, peak: measured.peak_memory }
+    }
+
+    /// The mean cpus that the task got between an `earlier` reading and this one.
+    pub(in crate::control) fn cpus_since(self, earlier: Self) -> Option<f64> {
+        let (now, then) = self.cpus_got.zip(earlier.cpus_got)?;
+        let interval = Some(self.seconds - earlier.seconds).filter(|&it| it >= LEAST_INTERVAL)?;
+        Some((now * self.seconds - then * earlier.seconds) / interval)
     }
 }
 
@@ -62,25 +72,33 @@ impl History {
     pub(in crate::control) fn note_reading(
         &mut self,
         class: Class,
-        (task, started): (TaskId, Duration),
+        task: TaskId,
         reading: Reading,
     ) {
-        self.records.kinds.check_against(class, reading, started);
         self.records.kinds.sizes_mut(class.kind).touch(class).note_reading(task, class, reading);
+    }
+
+    /// Drops what a class has taught, if a task that `started` then has inputs of another order.
+    pub(in crate::control) fn check_against(
+        &mut self,
+        class: Class,
+        reading: Reading,
+        started: Duration,
+    ) {
+        self.records.kinds.check_against(class, reading, started);
     }
 
     /// Call this before [`Self::note_stop`], which marks the kind's record for storing.
     pub(in crate::control) fn note_use(
         &mut self,
         class: Class,
-        (task, started): (TaskId, Duration),
+        task: TaskId,
         completion: Option<Completion>,
         now: Duration,
     ) {
         let kinds = &mut self.records.kinds;
         kinds.sizes_mut(class.kind).iter_mut().for_each(|size| size.note_stop(task));
         let Some(Completion { reading, had, needed_retry }) = completion else { return };
-        kinds.check_against(class, reading, started);
         let size = kinds.sizes_mut(class.kind).touch(class);
         size.note_completion(class, had, reading, Some(now));
         if needed_retry {

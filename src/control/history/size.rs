@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{knob, moments::Moments};
+use super::moments::Moments;
 use crate::{
     control::keys::Class,
     model::TaskId,
@@ -14,9 +14,11 @@ use crate::{
 };
 
 /// With no evidence a task reserves these shares of its cpus and memory, with headroom up to the third.
-const PRIOR: Shares = Shares { cpus: 0.8, memory: 0.5, highest: 0.75 };
+const PRIOR: Shares = Shares { cpus: 0.75, memory: 0.5, highest: 0.75 };
 /// A task reserves its class's mean cpus and this many standard deviations.
-const CPU_DEVIATIONS: f64 = 0.5;
+const CPU_DEVIATIONS: f64 = 0.25;
+/// How long the tasks of a class with no completion are taken to be starting up.
+const STARTING_SECONDS: f64 = 60.0;
 /// Headroom reaches to the highest peak, a share of it that shrinks with more peaks, and some bytes.
 const PEAK_MARGIN: f64 = 0.15;
 const FIRST_PEAK_MARGIN: f64 = 0.5;
@@ -84,7 +86,7 @@ struct Running {
     cpus: Moments,
     /// The highest peak of any, since there last was none.
     highest: f64,
-    /// The oldest reading with a peak, and the highest rate of growth among those nearly as old.
+    /// The age of the oldest reading, and the highest rate of growth among those nearly as old.
     oldest_seconds: f64,
     growth_per_second: f64,
 }
@@ -110,7 +112,10 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    pub(super) const UNKNOWN: Self = PRIOR;
+    /// For a task that asks for so many `cpus`, of which the first is nearly always kept busy.
+    pub(super) fn prior(cpus: Millicores) -> Self {
+        Self { cpus: PRIOR.cpus.max(1.0 / cpus.as_cpus().max(1.0)), ..PRIOR }
+    }
 
     fn all(self) -> [f64; 3] {
         [self.cpus, self.memory, self.highest].map(|share| share.max(1e-4))
@@ -123,6 +128,12 @@ impl Shares {
             highest: self.highest.max(least.highest * part),
         }
     }
+}
+
+/// The share of an earlier estimate of cpus that still stands against a use that was seen for so
+/// many `seconds`. A task may be staging its inputs or starting up for about `starting` seconds.
+pub(in crate::control) fn doubt(seconds: f64, starting: f64) -> f64 {
+    starting / (starting + seconds).max(f64::MIN_POSITIVE)
 }
 
 fn share(part: Bytes, whole: Bytes) -> f64 {
@@ -207,9 +218,10 @@ impl SizeRecord {
             earlier.cpus.inspect(|&cpus| running.cpus.add(cpus, -earlier.seconds));
         }
         reading.cpus.inspect(|&cpus| running.cpus.add(cpus, reading.seconds));
-        let Some(peak) = reading.peak.map(|peak| share(peak, class.memory)) else { return };
-        running.highest = running.highest.max(peak);
-        let growth = peak / reading.seconds.max(1.0);
+        let peak = reading.peak.map(|peak| share(peak, class.memory));
+        running.highest = running.highest.max(peak.unwrap_or_default());
+        // Memory that is not measured may be growing at any rate.
+        let growth = peak.map_or(1.0, |peak| peak / reading.seconds.max(1.0));
         if reading.seconds > 1.5 * running.oldest_seconds {
             (running.oldest_seconds, running.growth_per_second) = (reading.seconds, growth);
         } else if reading.seconds >= 0.9 * running.oldest_seconds {
@@ -277,22 +289,24 @@ impl SizeRecord {
     pub(super) fn shares(&self, fallback: Shares, now: Duration) -> Shares {
         let cpus = self.completed.cpus.plus(&self.running.cpus);
         let cpus = cpus.mean().map_or(fallback.cpus, |mean| {
-            (mean + knob("DEV", CPU_DEVIATIONS) * cpus.deviation()) / self.cpus.as_cpus().max(1e-3)
+            (mean + CPU_DEVIATIONS * cpus.deviation()) / self.cpus.as_cpus().max(1e-3)
         });
+        let is_only_running = self.completed.cpus.mean().is_none();
+        let kept = doubt(self.running.oldest_seconds, STARTING_SECONDS);
+        let cpus = if is_only_running { cpus.max(fallback.cpus * kept) } else { cpus };
         let (memory, highest) = self.memory_shares(fallback);
         let shares = Shares { cpus, memory, highest };
         let Completed { tasks, at, longest_seconds, .. } = self.completed;
         if tasks == 0 || at.is_some_and(|at| now < at + RECENT) {
             return shares;
         }
-        shares.at_least(PRIOR, DISTRUST * (1.0 - longest_seconds / knob("BRIEF", BRIEF_SECONDS)))
+        shares.at_least(PRIOR, DISTRUST * (1.0 - longest_seconds / BRIEF_SECONDS))
     }
 
     fn memory_shares(&self, fallback: Shares) -> (f64, f64) {
         let (running, fixed) = (&self.running, share(FIXED_MARGIN, self.memory));
         if let (_, Some(mean), Some(highest)) = self.figures() {
-            let margin = knob("PM", PEAK_MARGIN)
-                + knob("FPM", FIRST_PEAK_MARGIN) / self.completed.peak_count as f64;
+            let margin = PEAK_MARGIN + FIRST_PEAK_MARGIN / self.completed.peak_count as f64;
             return (mean, highest.max(running.highest) * (1.0 + margin) + fixed);
         }
         if self.completed.tasks >= UNMEASURED
@@ -301,8 +315,8 @@ impl SizeRecord {
             return (1.0, 1.0);
         }
         let Running { highest: so_far, oldest_seconds, growth_per_second, .. } = *running;
-        let bound = so_far + growth_per_second * knob("GH", GROWTH_HORIZON);
-        let is_telling = oldest_seconds >= knob("MT", BRIEF_SECONDS);
+        let bound = so_far + growth_per_second * GROWTH_HORIZON;
+        let is_telling = oldest_seconds >= BRIEF_SECONDS;
         let memory = if is_telling { fallback.memory.min(bound) } else { fallback.memory };
         let memory = memory.max(so_far);
         (
