@@ -62,9 +62,10 @@ impl Numbered {
         })
     }
 
-    /// The tasks that have a duration, as measured on a machine of this `speed`.
+    /// The tasks that completed and have a duration, as measured on a machine of this `speed`. One
+    /// that stopped early would teach too little.
     pub(crate) fn observations(&self, speed: Speed) -> impl Iterator<Item = Observation> {
-        self.rows.iter().flat_map(move |row| {
+        self.rows.iter().filter(|row| row.details.ending.is_complete()).flat_map(move |row| {
             let times = row.task.count.min(OBSERVATIONS_OF_A_ROW) as usize;
             row.observation(speed).into_iter().flat_map(move |it| repeat_n(it, times))
         })

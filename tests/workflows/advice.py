@@ -57,7 +57,7 @@ class Selectors {
     def methodMissing(String name, arguments) { record(name, arguments[0]) }
 }
 def script = new GroovyShell(this.class.classLoader, config).parse(new File('settings').getText('UTF-8'))
-script.delegate = new Selectors(record: record)
+script.setDelegate(new Selectors(record: record))
 script.run()
 def matching = { name -> blocks.findAll { !it.key.startsWith('!') && Pattern.matches(it.key.trim(), name) }*.value }
 println JsonOutput.toJson(new JsonSlurper().parse(new File('names.json')).collect(matching))
@@ -106,7 +106,8 @@ def check(snugfit: Path, dialect: str, installed: Path, folder: Path) -> None:
     environment = {**os.environ, "HOME": str(folder), "JAVA_HOME": str(java_home)}
 
     def run(*argv: str | Path) -> str:
-        done = subprocess.run(["unshare", "--net", *argv], cwd=folder, env=environment, capture_output=True, text=True)
+        isolated = ["unshare", "--net", *argv]
+        done = subprocess.run(isolated, cwd=folder, env=environment, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

@@ -137,3 +137,9 @@ fn a_task_too_short_to_be_sampled_has_no_peak() {
     let read = workload("name,realtime,peak_rss\nA,9s,0\nB,0ms,3 MB\nC,9s,3 MB\nD,500ms,1 GB\n");
     assert_eq!(uses(&read), [None, None, Some(3), Some(1024)].map(|peak| (None, peak)));
 }
+
+#[test]
+fn only_tasks_that_completed_are_learned_from() {
+    let read = workload("name,status,realtime\nA,FAILED,1s\nA,RUNNING,2s\nA,COMPLETED,9s\n");
+    assert_eq!(Numbered::new(read).unwrap().observations(crate::units::Speed::ONE).count(), 1);
+}
