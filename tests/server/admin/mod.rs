@@ -1,10 +1,12 @@
 //! The routes under `/api/v1`, and the commands that call them.
 
+mod advise;
 mod fleet;
 mod machine;
 mod preferences;
 mod reaching;
 mod tasks;
+mod usage;
 
 use std::process::{Command, Output};
 
