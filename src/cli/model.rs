@@ -2,18 +2,20 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::output;
 use crate::{
     catalog::{Catalog, Provider},
     config::Settings,
     control::ControlSettings,
+    model::Observation,
     plan, report,
     sim::{ASSUMED_DURATION, Faults, Scenario},
+    task::Request,
     units::{Elapsed, ParseError, Speed, excerpt, parse_duration},
     workload,
-    workload::{Details, Numbered, Workload},
+    workload::{Details, Numbered, TaskDefaults, Workload},
 };
 
 #[derive(Debug, clap::Args)]
@@ -57,38 +59,71 @@ pub(super) fn read(file: &Path, settings: &Settings) -> anyhow::Result<Workload>
     Ok(workload)
 }
 
-impl ModelOptions {
-    /// The speed at which the file's run times were measured. A type is looked for in `catalogs`,
-    /// of which there is at least one, and then in the built-in ones.
-    pub(super) fn measured_on(&self, catalogs: &[&Catalog]) -> anyhow::Result<Speed> {
-        let Some(name) = self.measured_on.as_deref().map(str::trim) else {
-            let mut types = catalogs.iter().flat_map(|catalog| catalog.node_types());
-            if types.any(|it| it.assumed_speed() != Speed::ONE) {
-                output::notice(
-                    "run times are assumed to be those of a speed of 1, as AWS's m5 has; \
+/// The tasks of a file that a history can learn from. `round` makes a request what the engine grants.
+pub(super) fn earlier_run(
+    file: &Path,
+    defaults: &TaskDefaults,
+    round: impl Fn(&mut Request),
+    measured_on: Speed,
+) -> anyhow::Result<Vec<Observation>> {
+    let name = file.display();
+    let mut workload = workload::read(file, defaults)?;
+    workload.tasks.iter_mut().for_each(|task| round(&mut task.request));
+    for notice in &workload.notices {
+        // Some notices name their file already.
+        let prefix = format!("{name}: ");
+        output::notice(&format!("{prefix}{}", notice.strip_prefix(&prefix).unwrap_or(notice)));
+    }
+    let tasks = Numbered::new(workload).with_context(|| name.to_string())?;
+    let observations: Vec<_> = tasks.observations(measured_on).collect();
+    ensure!(
+        !observations.is_empty(),
+        "{name} gives no task's duration, so there is nothing to learn; give a trace, or a table with `duration`"
+    );
+    if !tasks.has_figures_of_use() {
+        output::notice(&format!(
+            "{name} gives no use of cpus or memory, so only run times are learned"
+        ));
+    }
+    Ok(observations)
+}
+
+/// The speed at which a file's run times were measured. A type is looked for in `catalogs`,
+/// of which there is at least one, and then in the built-in ones.
+pub(super) fn speed_of(measured_on: Option<&str>, catalogs: &[&Catalog]) -> anyhow::Result<Speed> {
+    let Some(name) = measured_on.map(str::trim) else {
+        let mut types = catalogs.iter().flat_map(|catalog| catalog.node_types());
+        if types.any(|it| it.assumed_speed() != Speed::ONE) {
+            output::notice(
+                "run times are assumed to be those of a speed of 1, as AWS's m5 has; \
                      --measured-on TYPE says where they were measured",
-                );
-            }
-            return Ok(Speed::ONE);
-        };
-        let find = |catalog: &Catalog| {
-            let mut types = catalog.node_types().iter();
-            let found = types.find(|it| it.name.eq_ignore_ascii_case(name))?;
-            Some(found.speed.map(|_| found.assumed_speed()))
-        };
-        let built_in = || Provider::ALL.into_iter().find_map(|it| find(&Catalog::built_in(it)));
-        match catalogs.iter().copied().find_map(find).or_else(built_in) {
-            Some(Some(speed)) => Ok(speed),
-            Some(None) => {
-                output::notice(&format!("the speed of {name} is not known, so 1 is assumed"));
-                Ok(Speed::ONE)
-            }
-            None if name.parse::<f64>().is_ok() => name.parse().context("--measured-on"),
-            None => {
-                plan::types_matching(name, catalogs[0]).context("--measured-on")?;
-                bail!("--measured-on: `{}` is a pattern; name one type", excerpt(name))
-            }
+            );
         }
+        return Ok(Speed::ONE);
+    };
+    let find = |catalog: &Catalog| {
+        let mut types = catalog.node_types().iter();
+        let found = types.find(|it| it.name.eq_ignore_ascii_case(name))?;
+        Some(found.speed.map(|_| found.assumed_speed()))
+    };
+    let built_in = || Provider::ALL.into_iter().find_map(|it| find(&Catalog::built_in(it)));
+    match catalogs.iter().copied().find_map(find).or_else(built_in) {
+        Some(Some(speed)) => Ok(speed),
+        Some(None) => {
+            output::notice(&format!("the speed of {name} is not known, so 1 is assumed"));
+            Ok(Speed::ONE)
+        }
+        None if name.parse::<f64>().is_ok() => name.parse().context("--measured-on"),
+        None => {
+            plan::types_matching(name, catalogs[0]).context("--measured-on")?;
+            bail!("--measured-on: `{}` is a pattern; name one type", excerpt(name))
+        }
+    }
+}
+
+impl ModelOptions {
+    pub(super) fn measured_on(&self, catalogs: &[&Catalog]) -> anyhow::Result<Speed> {
+        speed_of(self.measured_on.as_deref(), catalogs)
     }
 
     /// Numbers the tasks, and tells the user what else is assumed of them and of their nodes.

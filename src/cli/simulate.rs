@@ -1,10 +1,6 @@
 //! `snugfit simulate`.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
 
@@ -14,14 +10,12 @@ use super::{
 };
 use crate::{
     config::{Purpose, Settings},
-    model::{Observation, TaskState, Totals},
+    model::{TaskState, Totals},
     plan,
     report::RunReport,
     sim,
     sim::{Faults, Scenario},
-    units::{Bytes, Rounding, Speed},
-    workload,
-    workload::Numbered,
+    units::{Bytes, Rounding},
 };
 
 /// Replay a file's tasks through the real autoscaler, under virtual time, and show the bill
@@ -107,29 +101,6 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::from(TASK_FAILED) })
 }
 
-fn earlier_run(
-    file: &Path,
-    settings: &Settings,
-    measured_on: Speed,
-) -> anyhow::Result<Vec<Observation>> {
-    let name = file.display();
-    let mut workload = workload::read(file, &settings.task_defaults)?;
-    workload.tasks.iter_mut().for_each(|task| settings.policy.round(&mut task.request));
-    workload.notices.iter().for_each(|notice| output::notice(&format!("{name}: {notice}")));
-    let tasks = Numbered::new(workload).with_context(|| name.to_string())?;
-    let observations: Vec<_> = tasks.observations(measured_on).collect();
-    ensure!(
-        !observations.is_empty(),
-        "{name} gives no task's duration, so there is nothing to learn; give a trace, or a table with `duration`"
-    );
-    if !tasks.has_figures_of_use() {
-        output::notice(&format!(
-            "{name} gives no use of cpus or memory, so only run times are learned"
-        ));
-    }
-    Ok(observations)
-}
-
 impl Args {
     fn scenario(&self, settings: Settings) -> anyhow::Result<Scenario> {
         let catalog = &settings.catalog;
@@ -152,7 +123,9 @@ impl Args {
             self.model.faults(if self.faults { Faults::bad_day } else { Faults::ordinary_day });
         let mut history = Vec::new();
         for file in &self.history {
-            history.extend(earlier_run(file, &settings, measured_on).context("--history")?);
+            let round = |request: &mut _| settings.policy.round(request);
+            let run = model::earlier_run(file, &settings.task_defaults, round, measured_on);
+            history.extend(run.context("--history")?);
         }
         Ok(Scenario {
             actual_memory,

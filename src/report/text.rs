@@ -9,7 +9,7 @@ use comfy_table::{Table, presets};
 use indexmap::IndexMap;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::units::{Dollars, printable};
+use crate::units::{Bytes, Dollars, printable};
 pub(super) use column::{Column, GAP};
 pub(crate) use width::Width;
 
@@ -75,6 +75,17 @@ pub(crate) fn parts_of_sum<const N: usize>(parts: [Dollars; N]) -> [String; N] {
 /// A cell for something that may not be known.
 pub(super) fn or_blank(value: Option<impl std::fmt::Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// `2 cpus, 4 GiB`, without what is not known.
+pub(super) fn cpus_and_memory(cpus: Option<f64>, memory: Option<Bytes>) -> String {
+    let cpus = cpus.map(|cpus| (cpus * 100.0).round() / 100.0);
+    let noun = if cpus == Some(1.0) { "cpu" } else { "cpus" };
+    match (cpus, memory) {
+        (Some(cpus), Some(memory)) => format!("{cpus} {noun}, {memory}"),
+        (Some(cpus), None) => format!("{cpus} {noun}"),
+        (None, memory) => or_blank(memory),
+    }
 }
 
 /// `12,345`.

@@ -2,6 +2,7 @@
 
 mod disk;
 mod fleet;
+mod history;
 mod options;
 mod preferences;
 mod tasks;
@@ -20,6 +21,7 @@ pub(super) enum Command {
     Disk(disk::Args),
     Preferences(preferences::Args),
     Cost(fleet::CostArgs),
+    History(history::Args),
     Pause(fleet::PauseArgs),
     Resume(fleet::ResumeArgs),
 }
@@ -34,6 +36,7 @@ pub(super) fn main(command: Command) -> anyhow::Result<ExitCode> {
         Command::Disk(args) => disk::main(args),
         Command::Preferences(args) => preferences::main(args),
         Command::Cost(args) => fleet::cost(args),
+        Command::History(args) => history::main(args),
         Command::Pause(args) => fleet::pause(&args),
         Command::Resume(args) => fleet::resume(&args),
     }?;

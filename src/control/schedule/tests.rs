@@ -23,7 +23,13 @@ fn with_queue(tasks: u64, policy: &Policy) -> (State, QueueId) {
     let mut state = State::new(&catalog(), policy, Default::default()).unwrap();
     let kind = state.history.kind_id("align".into());
     for _ in 0..50 {
-        state.history.note_completion(kind, secs(600), &Default::default(), Default::default(), secs(0));
+        state.history.note_completion(
+            kind,
+            secs(600),
+            &Default::default(),
+            Default::default(),
+            secs(0),
+        );
     }
     (1..=tasks).for_each(|id| state.tasks.submit(TaskId(id), kind, request(2), None, secs(0)));
     let queue = state.tasks.queues().next().unwrap().0;

@@ -10,6 +10,9 @@
 //! | `GET waiting` | | [`Waiting`] |
 //! | `GET events` | [`EventQuery`] | [`EventPage`] |
 //! | `GET cost` | [`CostQuery`] | [`Cost`] |
+//! | `GET history` | | [`History`] |
+//! | `POST history/import` | [`Import`] | [`Imported`] |
+//! | `POST history/forget` | [`Forget`] | [`Forgotten`] |
 //! | `GET preferences` | [`PreferenceQuery`] | [`Preferences`] |
 //! | `PATCH preferences` | [`Preferences`] | [`Preferences`] |
 //! | `POST tasks/{id}/disk/grow` | [`Grow`] | [`Scratch`] |
@@ -23,6 +26,7 @@
 mod amounts;
 mod cost;
 mod fleet;
+mod history;
 mod task;
 mod task_name;
 
@@ -32,6 +36,7 @@ pub(crate) use fleet::{
     DownQuery, Event, EventPage, EventQuery, Fleet, Node, Overview, PreferenceQuery, Preferences,
     Resources, Waiting, WaitingGroup,
 };
+pub(crate) use history::{Forget, Forgotten, History, Import, Imported, LearnedKind, PastTask};
 pub(crate) use task::{
     Attach, AttemptLogs, AttemptStory, Cancel, Canceled, Grow, ListedTask, Logs, Output, Scratch,
     Story, Task, TaskPage, TaskQuery, TaskRequest,

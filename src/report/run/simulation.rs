@@ -6,15 +6,8 @@ use super::figures::{percent, share};
 use crate::units::{Bytes, Dollars, Elapsed, listed};
 
 /// What a simulation leaves out of its bill and its times.
-pub(in crate::report) const NOT_MODELLED: &[&str] = &[
-    "staging",
-    "image pulls",
-    "shared storage",
-    "network charges",
-    "memory use",
-    "page cache",
-    "IOPS",
-];
+pub(in crate::report) const NOT_MODELLED: &[&str] =
+    &["staging", "image pulls", "shared storage", "network charges", "page cache", "IOPS"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Simulation {

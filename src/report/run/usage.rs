@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::figures::{AttemptSpan, NodeUse, percent, share};
-use crate::{model::AttemptSummary, units::Bytes};
+use crate::{model::AttemptSummary, report::text::cpus_and_memory, units::Bytes};
 
 /// Even the shortest attempt counts in a mean.
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -76,25 +76,15 @@ impl Usage {
         [self.cpus, self.memory].iter().any(|amounts| amounts.reserved < amounts.asked)
     }
 
-    /// What was asked for, reserved and used, each as `2 cpus, 4 GiB`. What is unknown is left out.
+    /// What was asked for, reserved and used, as the cells of a table.
     pub(super) fn cells(&self) -> [String; 3] {
         let Self { cpus, memory } = self;
+        let cell = |cpus, memory: Option<f64>| cpus_and_memory(cpus, memory.map(bytes));
         [
             cell(Some(cpus.asked), Some(memory.asked)),
             cell(Some(cpus.reserved), Some(memory.reserved)),
             cell(cpus.used, memory.used),
         ]
-    }
-}
-
-fn cell(cpus: Option<f64>, memory: Option<f64>) -> String {
-    let cpus = cpus.map(|cpus| (cpus * 100.0).round() / 100.0);
-    let noun = if cpus == Some(1.0) { "cpu" } else { "cpus" };
-    match (cpus, memory.map(bytes)) {
-        (Some(cpus), Some(memory)) => format!("{cpus} {noun}, {memory}"),
-        (Some(cpus), None) => format!("{cpus} {noun}"),
-        (None, Some(memory)) => memory.to_string(),
-        (None, None) => String::new(),
     }
 }
 

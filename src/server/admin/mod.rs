@@ -7,6 +7,7 @@ mod dates;
 mod events;
 mod explanation;
 mod fleet;
+mod history;
 mod lookup;
 mod reply;
 mod task_costs;
@@ -31,6 +32,9 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(why::logs))
         .routes(routes!(events::events))
         .routes(routes!(cost::cost))
+        .routes(routes!(history::history))
+        .routes(routes!(history::import))
+        .routes(routes!(history::forget))
         .routes(routes!(commands::preferences))
         .routes(routes!(commands::change_preferences))
         .routes(routes!(commands::grow))

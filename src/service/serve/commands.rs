@@ -12,9 +12,11 @@ use super::{Service, Shared, preferences};
 use crate::{
     control::{Resize, ResizeError, Resized},
     host::Locked,
-    model::{Buying, Fact, TaskId},
+    model::{Buying, Fact, Observation, TaskId},
     service::ServiceError,
     store::{Selection, StoreError},
+    task::Request,
+    units::Bytes,
 };
 
 /// Azure can take ten minutes to show a guest its larger disk.
@@ -79,6 +81,27 @@ impl Service {
         *current.locked() = Arc::new(settings);
         drop(state);
         self.shared.wait_until_recorded()
+    }
+
+    /// Requests are rounded as those of new tasks are, so that both have the same sizes.
+    pub(crate) fn import_history(&self, mut tasks: Vec<Observation>) -> Result<(), ServiceError> {
+        let settings = self.settings();
+        for task in &mut tasks {
+            let mut request = Request::new(task.cpus, task.memory, Bytes::ZERO);
+            settings.policy.round(&mut request);
+            (task.cpus, task.memory) = (request.cpus, request.memory);
+        }
+        // A refused import may be sent again, so it must not be learned while nothing can be stored.
+        self.shared.wait_until_recorded()?;
+        self.shared.state.lock().import(tasks);
+        self.shared.wait_until_recorded()
+    }
+
+    /// Says whether anything had been learned of the kind.
+    pub(crate) fn forget_kind(&self, kind: &str) -> Result<bool, ServiceError> {
+        self.shared.wait_until_recorded()?;
+        let was_known = self.shared.state.lock().forget(kind);
+        self.shared.wait_until_recorded().map(|()| was_known)
     }
 
     /// Returns once the task can use the space. A growth that is under way finishes first.

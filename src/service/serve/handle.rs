@@ -115,6 +115,11 @@ impl Service {
         self.shared.options.is_dry_run
     }
 
+    /// Whether tasks reserve what their kinds use.
+    pub(crate) fn is_sizing(&self) -> bool {
+        self.shared.backend.control_settings(&self.settings()).sizing.lowers
+    }
+
     /// Reads the state, and makes the loop wait meanwhile. Tasks that have ended and nodes that
     /// have gone are in the store instead.
     pub(crate) fn inspect<T>(&self, read: impl FnOnce(&State, Duration) -> T) -> T {

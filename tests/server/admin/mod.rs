@@ -1,6 +1,7 @@
 //! The routes under `/api/v1`, and the commands that call them.
 
 mod fleet;
+mod history;
 mod machine;
 mod preferences;
 mod reaching;
