@@ -114,11 +114,26 @@ pub(crate) fn simulate(scenario: &Scenario) -> Result<Replay, SimulationError> {
         run.step()?;
     }
     Ok(Replay {
-        summary: run.state.summary(run.time()),
+        summary: without_assumed_use(run.state.summary(run.time()), scenario),
         events: run.events,
         delays: run.world.engine.delays,
         slowest_step: run.slowest_step,
     })
+}
+
+/// A task with no figure is modelled as using all that it asks for. A report must not show that as
+/// its use, which would hide waste.
+fn without_assumed_use(mut summary: Summary, scenario: &Scenario) -> Summary {
+    for task in &mut summary.tasks {
+        let given = scenario.tasks.row(task.id).details.used;
+        for attempt in &mut task.attempts {
+            attempt.peak_memory = given.memory.and(attempt.peak_memory);
+            if let (None, Some(consumption)) = (given.cpus, &mut attempt.consumption) {
+                consumption.cpu_time = None;
+            }
+        }
+    }
+    summary
 }
 
 /// A simulation under way.

@@ -208,3 +208,17 @@ fn plan_and_simulate_round_as_the_engine_does() {
     assert_eq!(nodes("4,0.5,1GiB,0", "slurm"), [2, 2]);
     assert_eq!(nodes("2,1,1GiB,0.5", "kubernetes"), [2, 2]);
 }
+
+#[test]
+fn kinds_are_ranked_by_dollars_and_use_that_is_not_given_is_not_shown() {
+    let sandbox =
+        with_tasks("name,count,cpus,memory,duration\nwide,4,16,16GiB,1h\ndeep,4,4,480GiB,2h\n");
+    let text = sandbox.run("simulate tasks.csv").exits(0).stdout;
+    assert!(text.find("\ndeep ").zip(text.find("\nwide ")).is_some_and(|(a, b)| a < b), "{text}");
+    assert_has(&text, &["use is not known"]);
+    let report = sandbox.run("simulate tasks.csv --json").exits(0).json();
+    let [deep, wide] = [0, 1].map(|rank| report["kinds"][rank]["cost"].as_f64().unwrap());
+    assert!(deep > 5.0 * wide && (deep + wide - report["cost"].as_f64().unwrap()).abs() < 1e-9);
+    assert!(report["kinds"][0]["memory_used_bytes"].is_null());
+    assert!(report["utilisation"]["cpus_used"].is_null());
+}

@@ -89,12 +89,12 @@ test("kinds are ranked by dollars, and a task is found by name", async (t) => {
 
 test("without scripts the dearest tasks are still listed", async (t) => {
   const { page, column } = await open(t, TWO_KINDS, { javaScriptEnabled: false });
-  assert.equal((await column("#tasks", "KIND")).join(), "deep,deep,deep,deep,wide,wide,wide,wide");
+  assert.equal((await column("#tasks", "TASK")).map((name) => name.split(" ")[0]).join(), "deep,deep,deep,deep,wide,wide,wide,wide");
   assert.equal(await page.locator("#tasks input").isVisible(), false);
 });
 
 test("no label of the axis repeats or overlaps at any zoom, even on a phone", async (t) => {
-  const { page } = await open(t, ["name,duration", "long,26h"], { viewport: { width: 390, height: 800 } });
+  const { page } = await open(t, ["name,duration", "long,100h"], { viewport: { width: 390, height: 800 } });
   for (const zoom of [1, 4, 16]) {
     await page.getByLabel(`${zoom}×`, { exact: true }).check();
     const labels = await page.locator(".timeline .ticks text:visible").evaluateAll((all) =>
@@ -104,6 +104,7 @@ test("no label of the axis repeats or overlaps at any zoom, even on a phone", as
       }),
     );
     assert.ok(labels.length > 3 * zoom, `${labels.length} labels at ${zoom}×`);
+    assert.equal(labels.filter((label) => label.text === "1d").length, 1);
     assert.equal(new Set(labels.map((label) => label.text)).size, labels.length);
     assert.ok(labels.slice(1).every((label, index) => labels[index].right < label.left));
   }
@@ -123,16 +124,16 @@ test("markup in a name stays text", async (t) => {
 test("any of 100,000 tasks is found, in a page of a modest size", async (t) => {
   const rows = Array.from({ length: 100_000 }, (_, number) => {
     const [duration, cpus, memory] = [600 + (number % 97), 0.5 + (number % 41) / 100, 900 + (number % 499)];
-    return `step${number % 4} (sample_${number}),1,2GiB,${duration},${cpus},${memory}MiB`;
+    return `NFCORE_SAREK:SAREK:BAM_VARIANT_CALLING:step${number % 4} (sample_${number}),1,2GiB,${duration},${cpus},${memory}MiB`;
   });
-  const header = "name,cpus,memory,duration,cpus_used,memory_used";
+  const header = "name,cpus,memory,duration_s,cpus_used,memory_used";
   const { page, column, find, status, file } = await open(t, [header, ...rows]);
   assert.ok(statSync(file).size < 20e6, `${statSync(file).size} bytes`);
   assert.equal(await status(), "100,000 tasks, the dearest first.");
   assert.equal(await page.locator("#tasks tbody tr").count(), 25);
   assert.deepEqual(await find("sample_99999"), ["step3 (sample_99999)"]);
   assert.deepEqual(await column("#tasks", "ASKED"), ["1 cpu, 2 GiB"]);
-  assert.equal((await find("step1")).length, 25);
+  assert.equal((await find("calling:step1")).length, 25);
   assert.match(await status(), /^25,000 tasks match/);
   await page.locator("#tasks button").click();
   assert.equal(new Set(await column("#tasks", "TASK")).size, 125);

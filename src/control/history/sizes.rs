@@ -99,7 +99,8 @@ impl Sizes {
         let is_known = own.is_some_and(|own| own.figures().1.is_some());
         let fallback = (!is_known).then(|| self.by_other_size(class, now)).flatten();
         let fallback = fallback.unwrap_or(Shares {
-            cpus: knob("PC", Shares::UNKNOWN.cpus).max(knob("P1", 1.0) / class.cpus.as_cpus().max(1.0)),
+            cpus: knob("PC", Shares::UNKNOWN.cpus)
+                .max(knob("P1", 1.0) / class.cpus.as_cpus().max(1.0)),
             memory: knob("PME", Shares::UNKNOWN.memory),
             highest: knob("PH", Shares::UNKNOWN.highest),
         });

@@ -109,8 +109,13 @@ fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> R
     let used =
         own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
     let run_time = state.history.run_time(record.kind, state.now()).whole.mean();
-    let kept = if used.is_some() { doubt(own.seconds, run_time * knob("SS", STARTING_SHARE)) } else { 1.0 };
-    let least = Millicores::new((of_class.cpus.get() as f64 * kept) as u64).max(Estimate::LEAST_CPUS);
+    let kept = if used.is_some() {
+        doubt(own.seconds, run_time * knob("SS", STARTING_SHARE))
+    } else {
+        1.0
+    };
+    let least =
+        Millicores::new((of_class.cpus.get() as f64 * kept) as u64).max(Estimate::LEAST_CPUS);
     let cpus = used.unwrap_or_default().max(least);
     let peak = Bytes::new((own.peak.unwrap_or_default().get() as f64 * MEMORY_MARGIN) as u64);
     let memory = pooled_memory(&of_class, node.room.memory).max(peak);

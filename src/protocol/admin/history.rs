@@ -33,7 +33,7 @@ pub(crate) struct LearnedKind {
     pub memory_bytes: Bytes,
     /// How many have completed or were imported.
     pub tasks: u64,
-    /// The kind's mean over all its sizes, at a speed of 1.
+    /// The run time that is expected of the kind, over all its sizes, at a speed of 1.
     pub run_seconds: Seconds,
     /// The mean, weighted by time.
     pub cpus_used: Option<f64>,

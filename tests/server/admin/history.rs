@@ -40,7 +40,7 @@ fn an_import_lowers_reservations_until_its_kind_is_forgotten_and_both_outlast_a_
     run(&server, "history import earlier.csv").prints(&["41 tasks of 2 kinds"]);
     let warm = reserved_for_a_task(&server);
     assert!(warm[0] < 0.7 * cold[0] && warm[1] < 0.7 * cold[1], "{warm:?} after {cold:?}");
-    run(&server, "history show").prints(&["align", "1h", "4 cpus, 16 GiB", "0.5 cpus, 2 GiB"]);
+    run(&server, "history show").prints(&["align", "4 cpus, 16 GiB", "0.5 cpus, 2 GiB"]);
 
     let history = run(&server, "history --json").json();
     let align = &history["kinds"][1];
@@ -85,7 +85,9 @@ fn a_file_says_what_it_lacks_and_a_bad_one_stops_the_whole_import() {
 
     let imported = run(&server, "history import timed.csv --measured-on 2").prints(&["1 task"]);
     imported.notes(&["timed.csv gives no use of cpus or memory"]);
-    run(&server, "history").prints(&["sort", "10m"]);
+    let sort = run(&server, "history --json").json()["kinds"][0].take();
+    let seconds = sort["run_seconds"].as_f64().unwrap();
+    assert!((600.0..900.0).contains(&seconds) && sort["cpus_used"].is_null(), "{sort:#}");
 }
 
 #[test]

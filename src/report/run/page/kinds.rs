@@ -80,8 +80,8 @@ impl<'a> Kinds<'a> {
         let length = |percent| lengths.iter().map(move |all| Elapsed(percentile(all, percent)));
         let mut columns = kind_table::columns(self.costs, LISTED_KINDS, bill);
         columns.extend([
-            Column::right("HIGHEST MEMORY", kinds().map(|kind| or_blank(kind.highest_memory))),
-            Column::right("MEDIAN TIME", length(50).map(|time| time.to_string())),
+            Column::right("HIGHEST", kinds().map(|kind| or_blank(kind.highest_memory))),
+            Column::right("MEDIAN", length(50).map(|time| time.to_string())),
             Column::right("LONGEST", length(100).map(|time| time.to_string())),
         ]);
         columns.retain(|column| column.width() > 0);

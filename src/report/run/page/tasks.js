@@ -10,6 +10,8 @@ function part(tag) {
   return found;
 }
 
+const { step, blank } = document.getElementById("tasks")?.dataset ?? {};
+
 /** An empty cell stands for the one above it. @param {string} text */
 function readRows(text) {
   /** @type {string[]} */
@@ -17,21 +19,21 @@ function readRows(text) {
   const lines = text.split("\n").slice(0, -1);
   return lines.map((line, number) => {
     above = line.split("\t").map((cell, column) => cell || (above[column] ?? ""));
-    const [name = "", kind = ""] = above;
-    return { number, cells: above, name: name.toLowerCase(), kind: kind.toLowerCase() };
+    const [path = "", name = ""] = above;
+    const whole = path === blank ? name : path + name;
+    return { number, cells: above, whole, name: name.toLowerCase(), searched: whole.toLowerCase() };
   });
 }
 
 const [search, summary, body, more] = [part("input"), part("p"), part("tbody"), part("button")];
-const step = Number(document.getElementById("tasks")?.dataset.step);
 const headings = [...part("thead").querySelectorAll("th")];
 const rows = readRows(part("template").content.textContent ?? "");
 const summaryOfAll = summary.textContent;
 let found = rows;
 
 /** @param {(typeof rows)[number]} row */
-function drawRow({ cells }) {
-  const line = document.createElement("tr");
+function drawRow({ cells, whole }) {
+  const line = Object.assign(document.createElement("tr"), { title: whole });
   for (const { className, dataset } of headings) {
     Object.assign(line.insertCell(), { className, textContent: cells[Number(dataset.column)] });
   }
@@ -56,17 +58,17 @@ function markFound() {
 /** A task with just that name comes first, so that `align (1)` is not lost among longer names. */
 function find() {
   const text = search.value.trim().toLowerCase();
-  const matches = rows.filter(({ name, kind }) => name.includes(text) || kind.includes(text));
+  const matches = rows.filter(({ searched }) => searched.includes(text));
   found = [...matches.filter(({ name }) => name === text), ...matches.filter(({ name }) => name !== text)];
   const count = found.length === 1 ? "1 task matches" : `${found.length.toLocaleString("en-US")} tasks match`;
   if (text === "") summary.textContent = summaryOfAll;
   else summary.textContent = found.length === 0 ? "No task matches." : `${count}. The timeline fades the others.`;
   body.replaceChildren();
-  showMore(step);
+  showMore(Number(step));
   markFound();
 }
 
 search.addEventListener("input", find);
-more.addEventListener("click", () => showMore(4 * step));
+more.addEventListener("click", () => showMore(4 * Number(step)));
 search.hidden = false;
-showMore(0);
+find();

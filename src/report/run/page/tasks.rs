@@ -9,7 +9,7 @@ use super::lists::left_out;
 use crate::{
     report::{
         run::{RunReport, costs::Costs, repeats, usage::Usage},
-        text::{counted, or_blank, shortened},
+        text::{counted, or_blank, shortened, without_path},
     },
     units::{Dollars, Elapsed},
 };
@@ -20,11 +20,13 @@ const LISTED_TASKS: usize = 250_000;
 /// The rows that are there without the script, and that it adds at a time.
 const SHOWN_TASKS: usize = 25;
 const LONGEST_TEXT: usize = 400;
-/// The first two are searched.
+/// A row starts with the long path that Nextflow puts before a name. It is searched, but not shown.
 const HEADINGS: [&str; 10] =
-    ["TASK", "KIND", "COST", "ASKED", "RESERVED", "USED", "STARTED", "TIME", "NODE", "RESULT"];
+    ["", "TASK", "COST", "ASKED", "RESERVED", "USED", "STARTED", "TIME", "NODE", "RESULT"];
+const NAME: usize = 1;
 const COST: usize = 2;
-const UNKNOWN: &str = "–";
+const RESULT: usize = 9;
+const BLANK: &str = "–";
 
 type Row = [String; HEADINGS.len()];
 
@@ -56,17 +58,17 @@ impl<'a> TaskList<'a> {
 
     pub(super) fn section(&self, is_priced: bool) -> Markup {
         let rows = |count| self.order.iter().take(count).map(|&it| self.row(it, is_priced));
-        let columns = || (0..HEADINGS.len()).filter(|&column| is_priced || column != COST);
+        let columns = || (NAME..HEADINGS.len()).filter(|&column| is_priced || column != COST);
         let class = |column| match column {
-            0 | 1 => Some("name"),
-            2..=7 => Some("number"),
-            _ => None,
+            NAME => Some("name"),
+            RESULT => None,
+            _ => Some("number"),
         };
         html! {
-            section #tasks data-step=(SHOWN_TASKS) {
+            section #tasks data-step=(SHOWN_TASKS) data-blank=(BLANK) {
                 div.heading {
                     h2 { @if is_priced { "Cost by task" } @else { "Tasks" } }
-                    input type="search" placeholder="Find a task by name or kind" aria-label="Find a task" hidden;
+                    input type="search" placeholder="Find a task by name" aria-label="Find a task" hidden;
                 }
                 p.quiet role="status" {
                     (counted(self.order.len() as u64, "task")) @if is_priced { ", the dearest first" } "."
@@ -93,9 +95,11 @@ impl<'a> TaskList<'a> {
         let last = task.attempts.last();
         let [asked, reserved, used] = last.map(|it| Usage::of(it).cells()).unwrap_or_default();
         let time = last.and_then(|it| Some(Elapsed(it.ended_at?.saturating_sub(it.started_at))));
+        let name = (self.report.task_name)(task.id);
+        let (path, name) = name.split_at(name.len() - without_path(&name).len());
         let cells = [
-            shortened(&(self.report.task_name)(task.id), LONGEST_TEXT),
-            shortened(&task.kind, LONGEST_TEXT),
+            shortened(path, LONGEST_TEXT),
+            shortened(name, LONGEST_TEXT),
             or_blank(is_priced.then(|| self.cost_of(position))),
             asked,
             reserved,
@@ -105,7 +109,7 @@ impl<'a> TaskList<'a> {
             or_blank(last.map(|last| last.node)),
             repeats::result(task),
         ];
-        cells.map(|cell| if cell.is_empty() { UNKNOWN.to_owned() } else { cell })
+        cells.map(|cell| if cell.is_empty() { BLANK.to_owned() } else { cell })
     }
 }
 
