@@ -1,4 +1,5 @@
-//! The node's daemon: makes, watches, grows and removes scratch and swap, and holds tasks.
+//! The node's daemon: makes, watches, grows and removes scratch and swap, and measures, holds and
+//! preempts tasks.
 //!
 //! Three processes take part. The [`supervisor`] runs in the caller's process and restarts the
 //! daemon. The [`daemon`] does the work, from a [`record`] on disk. Its [`guard`] ends the holds if
@@ -25,7 +26,7 @@ pub(crate) use sweep::sweep;
 
 use std::sync::Arc;
 
-use self::{folders::Folders, supervisor::Supervisor};
+use self::{folders::Folders, supervisor::Supervisor, wire::Observation};
 use crate::{
     model::Fact,
     protocol::{Agent, AgentError, AgentSettings, Devices},
@@ -40,8 +41,9 @@ pub(crate) fn start(
         return Ok(Arc::new(Folders::new(settings.folder)));
     }
     let settings = AgentSettings { folder: paths::make_folder(&settings.folder)?, ..settings };
-    let supervisor = Supervisor::start(settings, move |node, space, update| {
-        report(update.into_fact(node, space));
+    let supervisor = Supervisor::start(settings, move |observation| match observation {
+        Observation::Space { node, space, update } => report(update.into_fact(node, space)),
+        Observation::Use(used) => report(used.into_fact()),
     })?;
     Ok(Arc::new(supervisor))
 }

@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::devices::CloudDevices;
 use crate::{
     host::{at, device::Uuid, loop_device, unless_gone, write_atomically},
-    model::{Backing, NodeId, ScratchId, VolumeId, VolumeSpec},
+    model::{Attempt, Backing, NodeId, ScratchId, VolumeId, VolumeSpec},
     protocol,
     protocol::{DeviceName, Devices, RunningTask},
     units::Bytes,
@@ -30,9 +31,20 @@ pub(super) struct Record {
     pub swaps: BTreeMap<NodeId, Swap>,
     #[serde(rename = "tenants")]
     pub tasks: Vec<RunningTask>,
+    #[serde(default)]
+    entries: Vec<Entry>,
     /// What a paid cloud calls its volumes.
     #[serde(default)]
     pub names: BTreeMap<VolumeId, DeviceName>,
+}
+
+/// When a task entered, and whether it has been preempted since.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    attempt: Attempt,
+    /// The machine's uptime.
+    pub uptime: Duration,
+    pub is_preempted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,8 +85,33 @@ impl Scratch {
 
 impl Record {
     pub(super) fn new(devices: Devices) -> Self {
-        let (scratches, swaps, names) = Default::default();
-        Self { version: VERSION, devices, scratches, swaps, tasks: Vec::new(), names }
+        let (scratches, swaps, tasks, entries, names) = Default::default();
+        Self { version: VERSION, devices, scratches, swaps, tasks, entries, names }
+    }
+
+    /// A task that enters again keeps its entry.
+    pub(super) fn add_task(&mut self, task: RunningTask, uptime: Duration) {
+        let attempt = task.attempt;
+        self.tasks.retain(|known| known.attempt != attempt);
+        self.tasks.push(task);
+        if self.entry(attempt).is_none() {
+            self.entries.push(Entry { attempt, uptime, is_preempted: false });
+        }
+    }
+
+    pub(super) fn remove_task(&mut self, attempt: Attempt) {
+        self.tasks.retain(|task| task.attempt != attempt);
+        self.entries.retain(|entry| entry.attempt != attempt);
+    }
+
+    pub(super) fn entry(&self, attempt: Attempt) -> Option<Entry> {
+        self.entries.iter().find(|entry| entry.attempt == attempt).copied()
+    }
+
+    pub(super) fn note_preemption(&mut self, attempt: Attempt) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.attempt == attempt) {
+            entry.is_preempted = true;
+        }
     }
 
     pub(super) fn load(folder: &Path) -> io::Result<Option<Self>> {

@@ -21,12 +21,11 @@ use super::{
     guard,
     paths::this_program,
     sweep::sweep,
-    wire::{Notice, write_line},
+    wire::{Notice, Observation, write_line},
 };
 use crate::{
-    growth::SpaceUpdate,
     host::Locked,
-    model::{Attempt, NodeId, Space, TaskId, VolumeId},
+    model::{Attempt, TaskId, VolumeId},
     protocol::{
         AgentCommand, AgentError, AgentSettings, AgentTransport, CommandEnvelope, CommandResult,
         DeviceName,
@@ -79,7 +78,7 @@ struct Connection {
 impl Supervisor {
     pub(super) fn start(
         settings: AgentSettings,
-        report: impl Fn(NodeId, Space, SpaceUpdate) + Send + 'static,
+        report: impl Fn(Observation) + Send + 'static,
     ) -> io::Result<Self> {
         let shared =
             Arc::new(Shared { settings: Mutex::new(settings), connection: Mutex::default() });
@@ -222,7 +221,7 @@ impl Shared {
         Ok(daemon)
     }
 
-    fn supervise(&self, mut daemon: Child, report: &impl Fn(NodeId, Space, SpaceUpdate)) {
+    fn supervise(&self, mut daemon: Child, report: &impl Fn(Observation)) {
         let mut short_lives = 0;
         loop {
             let started = Instant::now();
@@ -259,13 +258,13 @@ impl Shared {
     }
 
     /// Returns when the daemon has ended.
-    fn listen(&self, daemon: &mut Child, report: &impl Fn(NodeId, Space, SpaceUpdate)) {
+    fn listen(&self, daemon: &mut Child, report: &impl Fn(Observation)) {
         let Some(pipe) = daemon.stdout.take() else { return };
         let lines = BufReader::new(pipe).split(b'\n').map_while(Result::ok);
         // A daemon that is killed can leave half a line.
         for notice in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
             match notice {
-                Notice::Update { node, space, update } => report(node, space, update),
+                Notice::Observed(observation) => report(observation),
                 Notice::Reply { id, result } => {
                     if let Some((_, caller)) = self.connection.locked().unanswered.remove(&id) {
                         // Nobody waits for the reply to a supply.

@@ -10,14 +10,21 @@ use serde::{Deserialize, Serialize};
 use crate::{
     growth::SpaceUpdate,
     model::{NodeId, Space},
-    protocol::CommandResult,
+    protocol::{CommandResult, UseReport},
 };
 
 /// A line from the daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Notice {
     Reply { id: u64, result: CommandResult },
-    Update { node: NodeId, space: Space, update: SpaceUpdate },
+    Observed(Observation),
+}
+
+/// What the daemon says without being asked.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Observation {
+    Space { node: NodeId, space: Space, update: SpaceUpdate },
+    Use(UseReport),
 }
 
 pub(super) fn write_line(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -175,7 +175,18 @@ impl SlurmNodes for Agents {
         node: NodeId,
         command: SlurmCommand,
     ) -> Result<Option<SlurmTaskStatus>, AgentError> {
-        match self.call_on(&*self.link(node)?, AgentCommand::Slurm(command))? {
+        let link = self.link(node)?;
+        // A node's reports count only for the attempts in its record.
+        match command {
+            SlurmCommand::Prepare { attempt, .. } => {
+                self.record(&link, |record| _ = record.attempts.insert(attempt))?;
+            }
+            SlurmCommand::Finish(attempt) | SlurmCommand::Discard(attempt) => {
+                self.record(&link, |record| _ = record.attempts.remove(&attempt))?;
+            }
+            _ => {}
+        }
+        match self.call_on(&link, AgentCommand::Slurm(command))? {
             AgentReply::SlurmTask(status) => Ok(status.map(|status| *status)),
             other => Err(other.unexpected()),
         }

@@ -20,6 +20,9 @@ use crate::{
     units::Bytes,
 };
 
+/// More cpu time than a thousand cpus give in ten years. Sums of such times cannot overflow.
+const LONGEST_TIME: Duration = Duration::from_secs(1 << 39);
+
 /// The links of all the nodes that a paid cloud has been asked for and that have not gone.
 pub(crate) struct NodeRegistry {
     store: Store,
@@ -218,7 +221,11 @@ impl NodeRegistry {
                 Message::Interrupted if record.is_spot => {
                     (self.report)(Fact::Interrupted(link.node));
                 }
-                Message::Interrupted => {}
+                Message::Use(report) if record.attempts.contains(&report.attempt) => {
+                    (self.report)(report.into_fact());
+                }
+                // A report on a task that has just left is only late.
+                Message::Interrupted | Message::Use(_) => {}
             }
         }
         Ok(())
@@ -236,10 +243,17 @@ fn check(message: &mut Message) -> Result<(), Refusal> {
             AgentReply::Usage(it) => (it.peak_scratch.max(it.peak_memory).max(it.peak_swap), None),
             AgentReply::Done | AgentReply::SlurmTask(_) => (None, None),
         },
+        Message::Use(it) => (it.peak_memory.max(it.peak_scratch), None),
         _ => (None, None),
+    };
+    let time = match &*message {
+        Message::Use(it) => it.cpu_time.max(Some(it.ran_for.max(it.held_for))),
+        _ => None,
     };
     let fault = if size > Some(Bytes::MAX_STATED) {
         format!("a size is over {}", Bytes::MAX_STATED)
+    } else if time > Some(LONGEST_TIME) {
+        format!("a time is over {} s", LONGEST_TIME.as_secs())
     } else if path.is_some_and(|it| !it.is_absolute() || it.as_os_str().len() > LONGEST_TEXT) {
         format!("a folder is not an absolute path of up to {LONGEST_TEXT} bytes")
     } else if message.texts().iter().any(|text| text.len() > LONGEST_TEXT) {

@@ -9,9 +9,11 @@ use super::*;
 use crate::{
     growth::{GrowthSettings, SpaceUpdate},
     host::Locked,
-    model::{Backing, Fact, Launch, Market, NodeId, ScratchId, ScratchSpec, Space},
+    model::{
+        Attempt, Backing, Fact, Launch, Market, NodeId, ScratchId, ScratchSpec, Space, TaskId,
+    },
     protocol::{
-        AgentCommand, AgentReply, Contact,
+        AgentCommand, AgentReply, Contact, UseReport,
         node::{LONGEST_TEXT, MOST_MESSAGES, Message, Poll, token},
     },
     store::Store,
@@ -203,4 +205,29 @@ fn messages_past_a_limit_are_refused_whole() {
     assert!(rig.facts.locked().is_empty());
     let mut flood = (0..1000).map(|_| rig.registry.receive(&link, vec![wanted(9); MOST_MESSAGES]));
     assert!(flood.any(|outcome| matches!(outcome, Err(Refusal::TooMany))));
+}
+
+#[test]
+fn a_node_reports_the_use_of_its_own_attempts_only_and_in_sane_figures() {
+    let rig = Rig::new();
+    let [(one, _), (two, _)] = [ONE, TWO].map(|node| rig.joined(node, Market::OnDemand));
+    let report = UseReport {
+        attempt: Attempt { task: TaskId(7), number: 1 },
+        ran_for: HOUR,
+        held_for: Duration::ZERO,
+        cpu_time: Some(HOUR),
+        peak_memory: Some(Bytes::gib(1)),
+        peak_scratch: None,
+    };
+    rig.registry.change(&one, |record| record.attempts.insert(report.attempt)).unwrap();
+    for link in [&one, &two] {
+        rig.registry.receive(link, vec![Message::Use(report)]).unwrap();
+    }
+    for absurd in [
+        UseReport { peak_memory: Some(Bytes::new(u64::MAX)), ..report },
+        UseReport { cpu_time: Some(Duration::MAX), ..report },
+    ] {
+        assert!(rig.registry.receive(&one, vec![Message::Use(absurd)]).is_err());
+    }
+    assert_eq!(*rig.facts.locked(), [report.into_fact()]);
 }

@@ -5,8 +5,8 @@
 //! control step answers their requests with [`next_move`].
 
 mod fill_rate;
+mod memory;
 mod moves;
-mod preemption;
 mod reading;
 mod scratch;
 mod settings;
@@ -15,8 +15,10 @@ mod update;
 mod watermarks;
 
 pub(crate) use fill_rate::time_to_write;
+pub(crate) use memory::{
+    MemoryPeak, MemoryReading, MemoryRoom, MemoryUser, OomEvidence, choose_preemption,
+};
 pub(crate) use moves::{Bound, Growable, GrowableVolume, Move, Refusal, next_move, requested_move};
-pub(crate) use preemption::{MemoryUser, choose_preemption};
 pub(crate) use reading::{FilesystemMetadata, Reading};
 pub(crate) use scratch::{DiskUsage, Effect, ScratchUser, ScratchWatcher, TIME_TO_FAIL};
 pub(crate) use settings::GrowthSettings;

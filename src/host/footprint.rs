@@ -30,11 +30,19 @@ impl Footprint {
     /// but keep open. Links are not followed, and files that vanish during the walk are skipped.
     pub(crate) fn of(folder: &Path, processes: &[Pid]) -> Self {
         let Ok(top) = fs::symlink_metadata(folder) else { return Self::default() };
-        let named = WalkDir::new(folder).follow_root_links(false).same_file_system(true);
-        let named =
-            named.into_iter().filter_map(|entry| fs::symlink_metadata(entry.ok()?.path()).ok());
         let deleted = processes.iter().flat_map(|&process| deleted_files(process));
-        let files = named.chain(deleted.filter(|file| file.dev() == top.dev()));
+        Self::sum(named_files(folder).chain(deleted.filter(|file| file.dev() == top.dev())))
+    }
+
+    /// Measures the files below `folder`. `None` if it has gone, or has more than `most` entries.
+    pub(crate) fn of_few(folder: &Path, most: usize) -> Option<Self> {
+        let mut files = named_files(folder).peekable();
+        files.peek()?;
+        let footprint = Self::sum(files.by_ref().take(most));
+        files.next().is_none().then_some(footprint)
+    }
+
+    fn sum(files: impl Iterator<Item = Metadata>) -> Self {
         let (mut footprint, mut counted) = (Self::default(), FxHashSet::default());
         for file in files.filter(Metadata::is_file) {
             if file.nlink() == 1 || counted.insert(file.ino()) {
@@ -44,6 +52,11 @@ impl Footprint {
         }
         footprint
     }
+}
+
+fn named_files(folder: &Path) -> impl Iterator<Item = Metadata> {
+    let entries = WalkDir::new(folder).follow_root_links(false).same_file_system(true);
+    entries.into_iter().filter_map(|entry| fs::symlink_metadata(entry.ok()?.path()).ok())
 }
 
 fn deleted_files(process: Pid) -> Vec<Metadata> {
@@ -85,5 +98,9 @@ mod tests {
         let found = [mib(&[]), mib(&[Pid::from_child(&holder)])];
         holder.kill().and_then(|()| holder.wait()).unwrap();
         assert_eq!(found, [1, 2]);
+        let few =
+            |folder: &Path, most| Footprint::of_few(folder, most).map(|it| it.size.get() >> 20);
+        assert_eq!([few(own.path(), 4), few(own.path(), 3)], [Some(1), None]);
+        assert_eq!(few(&own.path().join("gone"), 4), None);
     }
 }

@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     growth::GrowthSettings,
-    model::{Attempt, NodeId, ScratchId, ScratchSpec, Space, Start, Supply, VolumeId, VolumeSpec},
+    model::{
+        Attempt, Fact, Measurements, NodeId, ScratchId, ScratchSpec, Space, Start, Supply,
+        VolumeId, VolumeSpec,
+    },
     task::Activity,
     units::Bytes,
 };
@@ -169,6 +172,10 @@ impl MemoryAllocation {
     pub(crate) fn of(start: &Start) -> Option<Self> {
         start.reserved.map(|it| Self { reserved: it.memory, limit: start.request.memory })
     }
+
+    pub(crate) fn is_preemptible(self) -> bool {
+        self.reserved < self.limit
+    }
 }
 
 /// A task's part of its scratch.
@@ -195,10 +202,11 @@ pub(crate) struct CgroupFolders {
 pub(crate) struct Usage {
     /// How long the task was held in all.
     pub held_for: Duration,
-    /// Memory includes the page cache. A task with no cgroup has neither of these two peaks.
+    /// The most that the task needed at once: swap counts, and reclaimable page cache does not.
+    /// A task with no cgroup has neither of these two peaks.
     pub peak_memory: Option<Bytes>,
     pub peak_swap: Option<Bytes>,
-    /// Known only for a task that had its scratch to itself throughout.
+    /// On a shared scratch this is the most that the task's own files were seen to take.
     pub peak_scratch: Option<Bytes>,
     /// Why the scratch could not grow, if it was nearly full. A failure then means out of disk.
     pub out_of_disk: Option<String>,
@@ -210,5 +218,32 @@ pub(crate) struct Usage {
     /// Why swap could not grow. This is the cause if the task was killed for lack of memory.
     pub out_of_swap: Option<String>,
     /// The task was ended because its node ran short of memory, before it had reached its limit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_preempted: bool,
+}
+
+/// What a running task has used so far. A later report makes up for one that is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct UseReport {
+    pub attempt: Attempt,
+    pub ran_for: Duration,
+    pub held_for: Duration,
+    pub cpu_time: Option<Duration>,
+    pub peak_memory: Option<Bytes>,
+    pub peak_scratch: Option<Bytes>,
+}
+
+impl UseReport {
+    pub(crate) fn into_fact(self) -> Fact {
+        let Self { attempt, ran_for, held_for, cpu_time, peak_memory, peak_scratch } = self;
+        let measured = Measurements {
+            ran_for: Some(ran_for),
+            held_for,
+            cpu_time,
+            peak_memory,
+            peak_scratch,
+            ..Measurements::default()
+        };
+        Fact::Measured { attempt, measured }
+    }
 }

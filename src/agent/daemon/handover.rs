@@ -2,12 +2,12 @@
 //!
 //! With no caller, no space arrives, but a task that is held meanwhile loses only time.
 
-use std::{fs, thread, time::Duration};
+use std::{fs, mem, thread, time::Duration};
 
 use super::{state::Daemon, watcher::SavedUsage};
 use crate::{
     agent::{freezer::cgroup_of, guard},
-    host::file::read_json,
+    host::{file::read_json, system},
 };
 
 const SAVED_USAGE_FILE: &str = "notes.json";
@@ -35,7 +35,10 @@ impl Daemon {
             }
             thread::sleep(POLL_INTERVAL);
         };
-        let saved = self.watcher().save(self.now());
+        let mut saved = self.watcher().save(self.now());
+        for SavedUsage { attempt, usage, .. } in &mut saved {
+            *usage = self.memory().complete(*attempt, mem::take(usage), system::uptime());
+        }
         // If this fails, the successor's figures only start from zero.
         let _ = serde_json::to_vec(&saved)
             .map(|text| fs::write(self.settings().folder.join(SAVED_USAGE_FILE), text));

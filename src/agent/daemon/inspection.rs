@@ -18,6 +18,8 @@ use crate::{
 /// Files get their times from a clock that lags by up to a tick.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 const CHECK_POLL: Duration = Duration::from_millis(5);
+/// A task that had the time to make more files than this has been measured while it ran.
+const MOST_LAST_FILES: usize = 10_000;
 
 impl Daemon {
     pub(super) fn inspect(&self, inspection: Inspection) {
@@ -35,6 +37,19 @@ impl Daemon {
                 self.change_watcher(|watcher| watcher.checked(scratch, &writers, self.now()));
             }
             Inspection::End(task) => end(&task),
+        }
+    }
+
+    /// Measures the files that a task leaves on a shared scratch, unless they are too many.
+    pub(super) fn measure_last_files(&self, attempt: Attempt) {
+        let task = self.task(attempt).filter(|_| self.watcher().has_shared_scratch(attempt));
+        let Some(RunningTask { scratch: Some(scratch), allocation: Some(allocation), .. }) = task
+        else {
+            return;
+        };
+        let folder = mount_point(&self.settings().folder, scratch).join(allocation.folder);
+        if let Some(Footprint { size, .. }) = Footprint::of_few(&folder, MOST_LAST_FILES) {
+            self.watcher().note_last_size(attempt, size);
         }
     }
 

@@ -1,8 +1,9 @@
-//! The daemon: one thread watches, and each command is carried out on a thread of its own.
+//! The daemon: one thread watches spaces and one memory, and each command has a thread of its own.
 
 mod backend;
 mod handover;
 mod inspection;
+mod memory;
 mod pod;
 mod scratch;
 mod state;
@@ -18,6 +19,8 @@ use std::{
     thread,
     time::Duration,
 };
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::{state::Daemon, watcher::Watcher};
 use super::{
@@ -49,6 +52,9 @@ pub(crate) fn serve() -> io::Result<()> {
     // A page that the kernel has evicted can take seconds to return while tasks keep the disk busy,
     // and no hold begins meanwhile. Without `CAP_IPC_LOCK`, the daemon works unlocked.
     let _ = system::lock_memory();
+    // Under cgroup v1 each preemptible task takes two descriptors.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let mut lines = io::stdin().lock().lines();
     let Some(first) = lines.next() else { return Ok(()) };
     let settings: AgentSettings = serde_json::from_str(&first?)?;
@@ -61,6 +67,10 @@ pub(crate) fn serve() -> io::Result<()> {
     let watching = thread::spawn({
         let daemon = Arc::clone(&daemon);
         move || daemon.watch(lock)
+    });
+    thread::spawn({
+        let (daemon, notices) = (Arc::clone(&daemon), notices.clone());
+        move || daemon.monitor_memory(&notices)
     });
     let outcome = await_tools().and_then(|()| daemon.take_commands(lines, &notices));
     if daemon.settings().is_durable && daemon.await_successor() {
@@ -85,7 +95,9 @@ impl Daemon {
         for &node in record.swaps.keys() {
             daemon.watch_swap(node)?;
         }
-        daemon.watcher().inherit(record.tasks, daemon.read_saved_usage());
+        let saved = daemon.read_saved_usage();
+        daemon.inherit_memory(&record, &saved);
+        daemon.watcher().inherit(record.tasks, saved);
         Ok(daemon)
     }
 
@@ -196,28 +208,33 @@ impl Daemon {
     }
 
     fn enter(&self, task: RunningTask) -> io::Result<()> {
-        self.change_record(|record| {
-            record.tasks.retain(|known| known.attempt != task.attempt);
-            record.tasks.push(task.clone());
-        })?;
+        let uptime = system::uptime();
+        self.change_record(|record| record.add_task(task.clone(), uptime))?;
+        self.change_memory(|monitor| monitor.enter(task.clone(), uptime));
         self.change_watcher(|watcher| watcher.enter(task, self.now()));
         Ok(())
     }
 
     /// The processes are read with no lock held, so that no hold has to wait for that.
     fn usage(&self, attempt: Attempt) -> Usage {
-        let record = self.record();
-        let cgroup = record.tasks.iter().find(|it| it.attempt == attempt).and_then(cgroup_of);
-        drop(record);
+        let cgroup = self.task(attempt).as_ref().and_then(cgroup_of);
         let activity = cgroup.map(|cgroup| cgroup.activity());
-        Usage { activity, ..self.watcher().usage(attempt, self.now()) }
+        let usage = Usage { activity, ..self.watcher().usage(attempt, self.now()) };
+        self.memory().complete(attempt, usage, system::uptime())
+    }
+
+    fn task(&self, attempt: Attempt) -> Option<RunningTask> {
+        self.record().tasks.iter().find(|it| it.attempt == attempt).cloned()
     }
 
     fn leave(&self, attempt: Attempt) -> Usage {
         self.await_last_check(attempt);
+        self.measure_last_files(attempt);
         let usage = self.change_watcher(|watcher| watcher.leave(attempt, self.now()));
+        let usage = self.memory().complete(attempt, usage, system::uptime());
+        self.change_memory(|monitor| monitor.leave(attempt));
         // A full disk must not hide the usage, and a stale task in the record does no harm.
-        let _ = self.change_record(|record| record.tasks.retain(|it| it.attempt != attempt));
+        let _ = self.change_record(|record| record.remove_task(attempt));
         usage
     }
 

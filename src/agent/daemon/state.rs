@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::watcher::Watcher;
+use super::{memory::MemoryMonitor, watcher::Watcher};
 use crate::{
     agent::{record::Record, wire::Notice},
     host::Locked,
@@ -24,6 +24,9 @@ pub(super) struct Daemon {
     record: Mutex<Record>,
     watcher: Mutex<Watcher>,
     watcher_changed: Condvar,
+    /// This is locked before `watcher`.
+    memory: Mutex<MemoryMonitor>,
+    memory_changed: Condvar,
     /// The spaces that a command is working on.
     busy: Mutex<BTreeSet<(NodeId, Space)>>,
     space_freed: Condvar,
@@ -54,6 +57,8 @@ impl Daemon {
             record: Mutex::new(record),
             settings,
             watcher_changed: Condvar::new(),
+            memory: Mutex::new(MemoryMonitor::new()),
+            memory_changed: Condvar::new(),
             busy: Mutex::default(),
             space_freed: Condvar::new(),
         }
@@ -101,6 +106,25 @@ impl Daemon {
         timeout: Duration,
     ) -> MutexGuard<'a, Watcher> {
         let woken = self.watcher_changed.wait_timeout(watcher, timeout);
+        woken.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// Unlike [`Self::change_memory`], this does not wake the monitoring thread.
+    pub(super) fn memory(&self) -> MutexGuard<'_, MemoryMonitor> {
+        self.memory.locked()
+    }
+
+    pub(super) fn change_memory(&self, change: impl FnOnce(&mut MemoryMonitor)) {
+        change(&mut self.memory.locked());
+        self.memory_changed.notify_one();
+    }
+
+    pub(super) fn await_memory_change<'a>(
+        &self,
+        monitor: MutexGuard<'a, MemoryMonitor>,
+        timeout: Option<Duration>,
+    ) -> MutexGuard<'a, MemoryMonitor> {
+        let woken = self.memory_changed.wait_timeout(monitor, timeout.unwrap_or(Duration::MAX));
         woken.unwrap_or_else(PoisonError::into_inner).0
     }
 }

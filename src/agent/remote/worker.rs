@@ -9,7 +9,9 @@ use std::{
 
 use super::slurm_node::SlurmNode;
 use crate::{
-    agent::{devices::CLOUD_DELIVERY, paths::make_folder, supervisor::Supervisor},
+    agent::{
+        devices::CLOUD_DELIVERY, paths::make_folder, supervisor::Supervisor, wire::Observation,
+    },
     growth::GrowthSettings,
     host::{file::read_json, write_atomically},
     protocol::{
@@ -46,8 +48,9 @@ impl Worker {
         };
         let mounts = settings.folder.clone();
         // The server knows the node by its token.
-        let supervisor = Supervisor::start(settings, move |_node, space, update| {
-            report(Message::Update { space, update });
+        let supervisor = Supervisor::start(settings, move |observation| match observation {
+            Observation::Space { space, update, .. } => report(Message::Update { space, update }),
+            Observation::Use(used) => report(Message::Use(used)),
         })?;
         let supervisor = Arc::new(supervisor);
         let slurm_node = SlurmNode::start(supervisor.clone(), state, mounts);

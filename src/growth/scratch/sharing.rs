@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::{
-    shares::Shares,
+    shares::{Shares, TOLERANCE},
     user::{ScratchUser, TIME_TO_FAIL},
 };
 use crate::{model::Attempt, units::Bytes};
@@ -40,8 +40,10 @@ impl Measuring {
     /// Returns false if a measurement is running or is not due.
     pub(super) fn try_start(&mut self, used: Bytes, is_urgent: bool, now: Duration) -> bool {
         let waited = now.saturating_sub(self.finished_at);
+        // A task may soon delete what it has added, which would hide its peak.
+        let least_wait = if self.added(used) > TOLERANCE { Duration::ZERO } else { MEASURE_EVERY };
         let is_due = is_urgent && waited >= self.took * WAIT_FACTOR_WHEN_URGENT
-            || used != self.used && waited >= MEASURE_EVERY.max(self.took * WAIT_FACTOR);
+            || used != self.used && waited >= least_wait.max(self.took * WAIT_FACTOR);
         let may_start = is_due && self.running.is_none();
         if may_start {
             self.start(used, now);

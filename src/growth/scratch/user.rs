@@ -16,7 +16,10 @@ pub(crate) struct DiskUsage {
     /// The least that the scratch has held. Use above it is the task's. There is none once the
     /// task has had a neighbour.
     pub baseline: Option<Bytes>,
+    /// Known only while there is a baseline.
     pub peak: Option<Bytes>,
+    /// For a task that has had a neighbour: the most that its own files were seen to take.
+    pub shared_peak: Option<Bytes>,
     /// Why the scratch could not grow, if it was nearly full.
     pub out_of_disk: Option<String>,
     /// The task was refused room or took other tasks' room, so it fails whatever its status.
@@ -110,6 +113,19 @@ impl ScratchUser {
 
     pub(super) fn set_used(&mut self, used: Bytes) {
         (self.used, self.awaits_measurement) = (used, false);
+        // A task that has written nothing yet may still write and delete before it is next seen.
+        if used > Bytes::ZERO {
+            self.note_size(used);
+        }
+    }
+
+    pub(super) fn note_size(&mut self, size: Bytes) {
+        self.usage.shared_peak = self.usage.shared_peak.max(Some(size));
+    }
+
+    /// Whether only its files can tell how much of the scratch is the task's.
+    pub(super) fn has_had_neighbour(&self) -> bool {
+        self.asked.is_some() && self.usage.baseline.is_none()
     }
 
     pub(super) fn skip_measurement(&mut self) {
@@ -125,6 +141,9 @@ impl ScratchUser {
         now: Duration,
     ) {
         let usage = &mut self.usage;
+        if is_shared && self.asked.is_some() {
+            usage.shared_peak = usage.shared_peak.max(usage.peak.filter(|&it| it > Bytes::ZERO));
+        }
         usage.baseline = usage.baseline.filter(|_| !is_shared).map(|least| least.min(used));
         usage.peak = usage.baseline.map(|least| usage.peak.unwrap_or_default().max(used - least));
         if let Some(full) = full {

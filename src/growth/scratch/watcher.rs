@@ -240,6 +240,13 @@ impl ScratchWatcher {
         }
     }
 
+    /// Records the size of the files of a task that is about to leave.
+    pub(crate) fn note_last_size(&mut self, attempt: Attempt, size: Bytes) {
+        if let Ok(position) = self.position(attempt) {
+            self.users[position].note_size(size);
+        }
+    }
+
     /// Answers [`Effect::CheckFull`] with the tasks whose writes were refused.
     pub(crate) fn checked(
         &mut self,
@@ -387,15 +394,20 @@ impl ScratchWatcher {
         }
     }
 
-    /// Also has the tasks measured again, if that is due. A task that is alone is never measured.
+    /// Also has the tasks measured again, if that is due. A task that has always been alone is
+    /// never measured.
     fn update_shares(&mut self, used: Bytes, now: Duration) {
         let shares = self.users.iter().map(ScratchUser::share);
         self.shares = Shares::new(shares, self.measuring.added(used));
-        if self.users.len() <= 1 {
-            return self.users.iter_mut().for_each(ScratchUser::skip_measurement);
+        let is_shared = self.users.len() > 1;
+        if !is_shared {
+            self.users.iter_mut().for_each(ScratchUser::skip_measurement);
+            if !self.users.iter().any(ScratchUser::has_had_neighbour) {
+                return;
+            }
         }
-        let is_urgent =
-            self.shares.is_stale() || self.users.iter().any(ScratchUser::awaits_measurement);
+        let is_urgent = is_shared
+            && (self.shares.is_stale() || self.users.iter().any(ScratchUser::awaits_measurement));
         if self.measuring.try_start(used, is_urgent, now) {
             let attempts = self.users.iter().map(ScratchUser::attempt).collect();
             self.effects.push(Effect::Measure(attempts));

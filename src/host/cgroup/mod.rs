@@ -2,7 +2,10 @@
 
 mod cgroupfs;
 mod delegation;
+mod memory;
 mod own;
+
+pub(crate) use memory::{MemoryCgroup, OomNotices};
 
 use std::{
     fs::File,
@@ -15,6 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustc_hash::FxHashSet;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +104,18 @@ impl Cgroup {
         }
     }
 
+    /// Gives the cgroup a share of contended cpus in proportion to `cpus`, where the kernel can.
+    pub(crate) fn weigh_cpus(&self, cpus: Millicores) -> io::Result<()> {
+        // One cpu has the default weight, and the bounds are the kernel's.
+        let weight = |of_one: u64, least, most| {
+            (cpus.get().saturating_mul(of_one) / 1000).clamp(least, most).to_string()
+        };
+        unless_gone(match self {
+            Self::V1 { cpu, .. } => write(cpu, "cpu.shares", &weight(1024, 2, 262_144)),
+            Self::V2(folder) => write(folder, "cpu.weight", &weight(100, 1, 10_000)),
+        })
+    }
+
     /// What [`limit_cpus`](Self::limit_cpus) has set, if anything.
     pub(crate) fn cpu_limit(&self) -> Option<Millicores> {
         let quota = match self {
@@ -127,17 +143,6 @@ impl Cgroup {
     /// False if the count cannot be read.
     pub(crate) fn has_oom_kills(&self) -> bool {
         self.oom_kills().is_ok_and(|kills| kills > 0)
-    }
-
-    /// The cgroup's peak memory use, page cache included. Before Linux 5.19, v2 gives only the
-    /// current use.
-    pub(crate) fn peak_memory(&self) -> Option<Bytes> {
-        match self {
-            Self::V1 { memory, .. } => size(memory, "memory.max_usage_in_bytes"),
-            Self::V2(folder) => {
-                size(folder, "memory.peak").or_else(|| size(folder, "memory.current"))
-            }
-        }
     }
 
     /// The cgroup's peak swap use where the kernel records that, and otherwise its current use.
@@ -241,6 +246,25 @@ impl Cgroup {
             thread::sleep(Duration::from_millis(5));
         }
         Ok(())
+    }
+
+    /// Kills the processes in this cgroup or below it, and does not wait for them. They are frozen
+    /// meanwhile, so that none sees another die and carries on.
+    pub(crate) fn kill_at_once(&self, is_spared: impl Fn(Pid) -> bool) -> io::Result<()> {
+        // A cgroup that cannot be frozen is killed all the same.
+        let _ = self.freeze();
+        let mut seen = FxHashSet::default();
+        loop {
+            let mut new = self.all_processes();
+            new.retain(|&process| seen.insert(process));
+            if new.is_empty() {
+                return self.tree().iter().try_for_each(Self::thaw);
+            }
+            for process in new.into_iter().filter(|&process| !is_spared(process)) {
+                // The process may have ended by itself.
+                let _ = kill_process(process, Signal::KILL);
+            }
+        }
     }
 
     /// Kills the cgroup's processes, then removes it and its descendants. It may be gone already.

@@ -25,7 +25,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, s
 use serde::{Deserialize, Serialize};
 use signal_hook::iterator::Signals;
 
-use super::{cgroup::Cgroup, cpus, process::ProcessTable, system};
+use super::{cgroup::Cgroup, cpus, oom_score, process::ProcessTable, system};
 
 /// The hidden subcommand of this binary that calls [`keep`].
 pub(crate) const SUBCOMMAND: &str = "keep";
@@ -43,6 +43,7 @@ const OOM_POLL: Duration = Duration::from_millis(100);
 struct Options {
     parent: i32,
     cgroup: Option<Cgroup>,
+    is_preemptible: bool,
     mode: Mode,
 }
 
@@ -81,9 +82,10 @@ impl Exit {
 pub(crate) fn command(
     argv: &[OsString],
     cgroup: Option<Cgroup>,
+    is_preemptible: bool,
     mode: Mode,
 ) -> io::Result<Command> {
-    let options = Options { parent: getpid().as_raw_nonzero().get(), cgroup, mode };
+    let options = Options { parent: getpid().as_raw_nonzero().get(), cgroup, is_preemptible, mode };
     let mut command = Command::new(THIS_PROGRAM);
     command.arg0("snugfit").arg(SUBCOMMAND).arg(serde_json::to_string(&options)?);
     command.arg("--").args(argv);
@@ -212,6 +214,10 @@ fn confine(command: &mut Command, options: &Options) -> io::Result<()> {
     if !matches!(options.mode, Mode::Foreground) {
         // SAFETY: the closure only makes a system call. It neither allocates nor takes a lock.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+    }
+    // A runner must outlive its executor, so its own score stays.
+    if options.is_preemptible && command.get_program() != THIS_PROGRAM {
+        oom_score::put_command_first(command);
     }
     options.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(command))
 }

@@ -7,7 +7,7 @@ use std::{
     io,
     ops::Range,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsRawFd, FromRawFd, OwnedFd},
         linux::net::SocketAddrExt,
         unix::{
             fs::MetadataExt,
@@ -251,5 +251,22 @@ pub(crate) fn release_large_blocks() {
     // allocated.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
+#[expect(unsafe_code, reason = "only the C library knows this")]
+pub(crate) fn page_size() -> Bytes {
+    // SAFETY: the call takes no pointer, and cannot fail for this name.
+    Bytes::new(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+}
+
+/// An eventfd. A read gives its count and resets it, and fails at once if that is zero.
+#[expect(unsafe_code, reason = "the descriptor comes from the C library")]
+pub(crate) fn event_counter() -> io::Result<File> {
+    // SAFETY: the call takes no pointer.
+    match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is open, and has no other owner.
+        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
     }
 }

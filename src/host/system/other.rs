@@ -15,7 +15,7 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use crate::task::Consumption;
+use crate::{task::Consumption, units::Bytes};
 
 fn unsupported<T>(what: &str) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("{what} needs Linux")))
@@ -130,3 +130,11 @@ pub(crate) fn lock_name(_: &str) -> io::Result<std::os::fd::OwnedFd> {
 }
 
 pub(crate) fn release_large_blocks() {}
+
+pub(crate) fn page_size() -> Bytes {
+    Bytes::new(4096)
+}
+
+pub(crate) fn event_counter() -> io::Result<File> {
+    unsupported("watching a cgroup")
+}

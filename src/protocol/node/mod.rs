@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentError, AgentReply, CommandEnvelope, CommandResult};
+use super::{AgentError, AgentReply, CommandEnvelope, CommandResult, UseReport};
 use crate::{
     growth::{GrowthSettings, SpaceUpdate},
     model::Space,
@@ -73,7 +73,10 @@ pub(crate) struct PollResponse {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
     #[serde(rename = "Answer")]
-    Reply { id: u64, result: CommandResult },
+    Reply {
+        id: u64,
+        result: CommandResult,
+    },
     #[serde(rename = "News")]
     Update {
         space: Space,
@@ -82,6 +85,7 @@ pub(crate) enum Message {
     },
     /// The cloud has given notice that it will take the node back.
     Interrupted,
+    Use(UseReport),
 }
 
 impl Message {

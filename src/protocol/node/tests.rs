@@ -95,5 +95,9 @@ fn version_1_stays_as_it_is() {
         {"News": {"space": "Swap", "news": {"Stuck": "no"}}},
         {"News": {"space": "Swap", "news": {"Held": true}}},
         "Interrupted",
+        {"Use": {
+            "attempt": attempt, "ran_for": second, "held_for": second, "cpu_time": second,
+            "peak_memory": 9, "peak_scratch": null,
+        }},
     ]));
 }

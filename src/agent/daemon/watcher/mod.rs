@@ -16,7 +16,10 @@ use std::{
 use self::{swap_pool::SwapPool, task::WatchedTask};
 use super::backend::ScratchBackend;
 use crate::{
-    agent::{freezer::thaw, wire::Notice},
+    agent::{
+        freezer::thaw,
+        wire::{Notice, Observation},
+    },
     growth::{Effect, GrowthSettings, Reading, ScratchWatcher, SpaceUpdate},
     model::{Attempt, NodeId, ScratchId, Space},
     protocol::{AgentSettings, RunningTask, Usage},
@@ -319,6 +322,22 @@ impl Watcher {
         self.tasks.get(&attempt)?.task().scratch
     }
 
+    /// Whether the task's peak on its scratch is known only from its files.
+    pub(super) fn has_shared_scratch(&self, attempt: Attempt) -> bool {
+        let scratch = self.scratch_of(attempt).and_then(|id| self.scratches.get(&id));
+        scratch.and_then(|it| it.watcher.usage(attempt)).is_some_and(|it| it.baseline.is_none())
+    }
+
+    pub(super) fn note_last_size(&mut self, attempt: Attempt, size: Bytes) {
+        if let Some(scratch) = self.scratch_of(attempt).and_then(|id| self.scratches.get_mut(&id)) {
+            scratch.watcher.note_last_size(attempt, size);
+        }
+    }
+
+    pub(super) fn can_swap_grow(&self, node: NodeId) -> bool {
+        self.swap.can_grow(node, &self.settings)
+    }
+
     pub(super) fn add_swap(&mut self, node: NodeId, areas: NodeSwap) {
         self.swap.add(node, areas);
     }
@@ -343,5 +362,5 @@ impl Watcher {
 
 fn send(notices: &mpsc::Sender<Notice>, node: NodeId, space: Space, update: SpaceUpdate) {
     // If nothing receives it, the daemon is about to end.
-    let _ = notices.send(Notice::Update { node, space, update });
+    let _ = notices.send(Notice::Observed(Observation::Space { node, space, update }));
 }

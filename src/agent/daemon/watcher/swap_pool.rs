@@ -75,6 +75,10 @@ impl SwapPool {
         self.watcher.is_holding() && self.has(node)
     }
 
+    pub(super) fn can_grow(&self, node: NodeId, settings: &GrowthSettings) -> bool {
+        self.has(node) && self.watcher.obstacle(settings).is_none()
+    }
+
     fn read(&mut self) -> io::Result<Reading> {
         let table = self.table.take().map_or_else(Table::open, Ok)?;
         let areas = self.table.insert(table).areas()?;

@@ -18,7 +18,7 @@ pub(super) struct WatchedTask {
     is_frozen: Option<bool>,
     /// The start of the part of the current hold that `usage` does not count yet.
     held_since: Option<Duration>,
-    /// Its figures on disk are not kept up here: the watcher of the task's scratch has them.
+    /// Its figures on disk and memory are kept up by its scratch's watcher and the memory monitor.
     usage: Usage,
     /// The task's state as a user of its scratch, while no watcher of that scratch holds it.
     detached: Option<ScratchUser>,
@@ -29,7 +29,7 @@ pub(super) struct WatchedTask {
 pub(in crate::agent::daemon) struct SavedUsage {
     pub attempt: Attempt,
     baseline: Option<Bytes>,
-    usage: Usage,
+    pub usage: Usage,
 }
 
 impl WatchedTask {
@@ -43,7 +43,8 @@ impl WatchedTask {
             saved.map(|saved| (saved.baseline, saved.usage)).unwrap_or_default();
         let detached = Some(scratch_user(&task).resumed(DiskUsage {
             baseline,
-            peak: usage.peak_scratch,
+            peak: usage.peak_scratch.filter(|_| baseline.is_some()),
+            shared_peak: usage.peak_scratch.filter(|_| baseline.is_none()),
             out_of_disk: usage.out_of_disk.clone(),
             was_denied: usage.was_denied_disk,
         }));
@@ -93,14 +94,12 @@ impl WatchedTask {
     }
 
     pub(super) fn save(&mut self, disk: Option<&DiskUsage>, now: Duration) -> SavedUsage {
-        let memory = cgroup_of(&self.task).and_then(|cgroup| cgroup.peak_memory());
-        self.usage.peak_memory = self.usage.peak_memory.max(memory);
         self.measure_swap();
         self.count_hold(now);
         let disk = disk.or(self.detached.as_ref().map(ScratchUser::usage));
         let disk = disk.cloned().unwrap_or_default();
         let usage = Usage {
-            peak_scratch: disk.peak,
+            peak_scratch: disk.peak.or(disk.shared_peak),
             out_of_disk: disk.out_of_disk,
             was_denied_disk: disk.was_denied,
             ..self.usage.clone()

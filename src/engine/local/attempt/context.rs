@@ -22,7 +22,6 @@ use crate::{
     host::{Locked, cgroup::Cgroup, cpus, folder, gpus, keeper, keeper::Mode},
     model::{Start, TaskScratch},
     protocol::{CgroupFolders, Job, MemoryAllocation, RunningTask, ScratchAllocation},
-    task::Request,
 };
 
 /// Everything that the thread of one attempt works with.
@@ -49,10 +48,13 @@ impl AttemptContext<'_> {
         folder::make_private(&temp)?;
         if let Some(cgroup) = &handle.cgroup {
             let may_swap = self.node_setup.as_ref().is_some_and(|node_setup| node_setup.has_swap);
-            confine(cgroup, &start.request, may_swap)?;
+            confine(cgroup, start, may_swap)?;
         }
         self.enter()?;
-        let mut command = keeper::command(&self.argv()?, handle.cgroup.clone(), mode)?;
+        let is_preemptible =
+            MemoryAllocation::of(start).is_some_and(MemoryAllocation::is_preemptible);
+        let mut command =
+            keeper::command(&self.argv()?, handle.cgroup.clone(), is_preemptible, mode)?;
         command.env("TMPDIR", temp);
         if let Work::Command(program) = &self.work {
             command.envs(&program.env);
@@ -156,8 +158,13 @@ impl AttemptContext<'_> {
     }
 }
 
-fn confine(cgroup: &Cgroup, request: &Request, may_swap: bool) -> io::Result<()> {
+/// A task with a reservation has no cpu quota, so it gets the cpus that others leave idle.
+fn confine(cgroup: &Cgroup, start: &Start, may_swap: bool) -> io::Result<()> {
     cgroup.create()?;
-    cgroup.limit_memory(request.memory, may_swap)?;
-    if cgroup.can_limit_cpus() { cgroup.limit_cpus(request.cpus) } else { Ok(()) }
+    cgroup.limit_memory(start.request.memory, may_swap)?;
+    match start.reserved {
+        Some(reserved) => cgroup.weigh_cpus(reserved.cpus),
+        None if cgroup.can_limit_cpus() => cgroup.limit_cpus(start.request.cpus),
+        None => Ok(()),
+    }
 }
