@@ -5,20 +5,27 @@ use std::{path::Path, process::Command};
 use crate::support::Outcome;
 
 /// Boots a guest to run the script of this name in `tests/kernel/guest`.
-fn passes(scenario: &str) {
+fn passes(scenario: &str, memory_mib: u32) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kernel/guest");
     let mut boot = Command::new(folder.join("boot.sh"));
-    Outcome::of(boot.arg(env!("CARGO_BIN_EXE_snugfit")).arg(folder.join(scenario))).exits(0);
+    boot.arg(env!("CARGO_BIN_EXE_snugfit")).arg(folder.join(scenario));
+    Outcome::of(boot.arg(memory_mib.to_string())).exits(0);
 }
 
 #[test]
 #[ignore = "needs QEMU and Debian's cloud kernel"]
 fn limits_holds_and_clean_up_work_under_cgroup_v2() {
-    passes("run.sh");
+    passes("run.sh", 1024);
 }
 
 #[test]
 #[ignore = "needs QEMU and Debian's cloud kernel"]
 fn ext4_grows_online_and_swap_and_holds_work_under_cgroup_v2() {
-    passes("growth.sh");
+    passes("growth.sh", 1024);
+}
+
+#[test]
+#[ignore = "needs QEMU and Debian's cloud kernel"]
+fn memory_is_measured_shared_and_preempted_under_cgroup_v2() {
+    passes("memory.sh", 3584);
 }

@@ -11,3 +11,4 @@ mod growth;
 mod guest;
 mod host_disk;
 mod limits;
+mod memory;

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Usage: boot.sh SNUGFIT SCENARIO
+# Usage: boot.sh SNUGFIT SCENARIO [MEMORY_MIB]
 #
 # Runs the shell script SCENARIO as root in a QEMU guest with cgroup v2, and succeeds if it does.
 # The guest has SNUGFIT, busybox, the programs and modules listed below, the functions of init.sh
-# and no network. The scenario starts in /work, which is on ext4, as TMPDIR is.
+# and checks.sh, the scripts of ../memory in /memory, the variable SNUGFIT_TEST_ROUNDS and no
+# network. The scenario starts in /work, which is on ext4, as TMPDIR is.
 #
 # Needs an x86_64 Debian with qemu-system-x86, busybox-static, cpio, binutils, btrfs-progs and
 # e2fsprogs. Debian's cloud kernel is downloaded once, to the folder `guest-kernel` beside SNUGFIT.
@@ -15,6 +16,7 @@ modules=(virtio_pci virtio_blk loop crc32c_generic btrfs)
 
 snugfit=$1
 scenario=$2
+memory=${3:-1024}
 kernel=$(dirname "$snugfit")/guest-kernel
 PATH=$PATH:/usr/sbin:/sbin
 work=$(mktemp -d)
@@ -55,6 +57,7 @@ add_module() {
 mkdir -p "$root"/{bin,dev,modules,proc,sys,tmp,usr/sbin,work}
 cp "$(command -v busybox)" "$root/bin/busybox"
 install -m 755 "$(dirname "$0")/init.sh" "$root/init"
+cp -r "$(dirname "$0")"/{checks.sh,../memory} "$root"
 cp "$scenario" "$root/scenario.sh"
 for program in "${programs[@]}"; do add_program "$(command -v "$program")" "$program"; done
 for module in "${modules[@]}"; do add_module "$module"; done
@@ -66,7 +69,8 @@ mkfs.ext4 -q "$work/disk" 8G > /dev/null
 # Without no_timer_check, the kernel panics on a busy host. The other three speed up the emulator:
 # at fixed addresses, it translates a program once however often it is started.
 options='no_timer_check norandmaps mitigations=off init_on_alloc=0'
-timeout 20m qemu-system-x86_64 -accel tcg -m 1024 -nic none -nodefaults -no-reboot \
+options+=" SNUGFIT_TEST_ROUNDS=${SNUGFIT_TEST_ROUNDS:-1}"
+timeout 20m qemu-system-x86_64 -accel tcg -m "$memory" -nic none -nodefaults -no-reboot \
     -display none -serial stdio -kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" \
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
     -append "console=ttyS0 quiet panic=-1 $options" < /dev/null | tee "$work/console"

@@ -2,32 +2,8 @@
 # shellcheck shell=dash
 # The guest's first process: readies the machine, runs the scenario and powers off.
 
-fail() {
-    echo "FAILED: $*"
-    exit 1
-}
-
-# Usage: expect STATUS COMMAND...  What the command prints is left in the file `output`.
-expect() {
-    local wanted="$1" status=0
-    shift
-    "$@" > output 2>&1 || status=$?
-    cat output
-    [ "$status" = "$wanted" ] || fail "status $status, not $wanted, from: $*"
-}
-
-printed() {
-    grep -q -- "$1" output || fail "\`$1\` was not printed"
-}
-
-# Usage: wait_until COMMAND...
-wait_until() {
-    for _ in $(seq 2400); do
-        "$@" && return
-        sleep 0.1
-    done
-    fail "never true: $*"
-}
+# shellcheck source=/dev/null
+. /checks.sh
 
 nothing_is_left() {
     [ -z "$(ls -A "$TMPDIR")" ] || fail "files are left: $(ls -A "$TMPDIR")"
