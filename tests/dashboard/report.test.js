@@ -30,7 +30,9 @@ async function open(t, table, options = {}) {
   const file = join(folder, "report.html");
   writeFileSync(join(folder, "tasks.csv"), `${table.join("\n")}\n`);
   const env = { ...process.env, XDG_CACHE_HOME: folder };
-  execFileSync(SNUGFIT, ["simulate", "tasks.csv", "--html", file], { cwd: folder, env, stdio: "pipe" });
+  // Sizing would double the time that the largest table takes.
+  const simulate = ["simulate", "tasks.csv", "--as-requested", "--html", file];
+  execFileSync(SNUGFIT, simulate, { cwd: folder, env, stdio: "pipe" });
 
   const context = await browser.newContext(options);
   const page = await context.newPage();
@@ -89,7 +91,8 @@ test("kinds are ranked by dollars, and a task is found by name", async (t) => {
 
 test("without scripts the dearest tasks are still listed", async (t) => {
   const { page, column } = await open(t, TWO_KINDS, { javaScriptEnabled: false });
-  assert.equal((await column("#tasks", "TASK")).map((name) => name.split(" ")[0]).join(), "deep,deep,deep,deep,wide,wide,wide,wide");
+  const kinds = (await column("#tasks", "TASK")).map((name) => name.split(" ")[0]);
+  assert.equal(kinds.join(), "deep,deep,deep,deep,wide,wide,wide,wide");
   assert.equal(await page.locator("#tasks input").isVisible(), false);
 });
 

@@ -5,6 +5,7 @@ mod history;
 mod machine;
 mod preferences;
 mod reaching;
+mod restarts;
 mod tasks;
 mod usage;
 
