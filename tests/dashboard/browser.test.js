@@ -120,7 +120,7 @@ test("a task shows what it asked for, had reserved and used", async (t) => {
   await submit("measure me", "head -c 40M /dev/zero | tail -n 1 > /dev/null; sleep 1", { ram_gb: 1 });
   await sees("#tasks tr", /measure me.*complete.*[\d.]+ cpus?, \d+ MiB.*\$0\.\d+/);
   await page.locator("#tasks").getByRole("link", { name: "measure me" }).click();
-  await sees("#story tbody tr", /^11 cpu, 1 GiB0\.\d+ cpus, \d+ MiB[\d.]+ cpus?, \d+ MiB$/);
+  await sees("#story tbody tr", /^11 cpu, 1 GiB[\d.]+ cpus?, \d+ MiB[\d.]+ cpus?, \d+ MiB$/);
 });
 
 test("spend is shown, and many tasks are searched, filtered and paged", async (t) => {

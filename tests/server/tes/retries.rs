@@ -48,7 +48,9 @@ fn only_the_last_attempt_leaves_outputs_whether_it_succeeds_or_fails() {
     assert_eq!(names(&server), ["log", "whole"]);
 
     fs::remove_dir_all(server.setup.path("data/out")).unwrap();
-    let ended = server.await_state(&server.create(&hungry(&server, 900)), "EXECUTOR_ERROR");
+    // A task of the same kind would start with the memory that the first one needed.
+    let larger = with(hungry(&server, 900), "name", json!("larger"));
+    let ended = server.await_state(&server.create(&larger), "EXECUTOR_ERROR");
     assert_eq!(ended["logs"][0]["metadata"]["attempts"], "2");
     let names = names(&server);
     assert!(
