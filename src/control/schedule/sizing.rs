@@ -3,7 +3,7 @@
 use crate::{
     control::{
         fleet::Node,
-        history::{Estimate, Reading, doubt, knob},
+        history::{Estimate, Reading, doubt},
         keys::Class,
         state::State,
         tasks::{Queue, TaskRecord},
@@ -43,7 +43,10 @@ pub(in crate::control) fn request_for(state: &State, queue: &Queue) -> Request {
 
 pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) -> Request {
     let Estimate { cpus, memory, highest } = state.history.estimate(class, state.now());
-    let highest = highest.min(asked.memory);
+    // A retry after running out of memory has shown that its class's use says little of its own.
+    let is_retry = asked.memory > state.history.raised_memory(class).unwrap_or(class.memory);
+    let (memory, highest) =
+        if is_retry { (asked.memory, asked.memory) } else { (memory, highest.min(asked.memory)) };
     let mut request = Request { cpus, memory: memory.min(highest), ..asked.clone() };
     state.market.policy().round(&mut request);
     let Request { cpus, memory, .. } = request;
@@ -77,7 +80,7 @@ pub(in crate::control) fn cpus_wanted(state: &State, task: TaskId, got: f64) -> 
     };
     let is_saturated = node.tasks.iter().map(used_by).sum::<f64>() >= enough;
     let asked = state.tasks[task].request.cpus.as_cpus();
-    if is_saturated { (got * knob("SAT", WANTED_WHEN_SATURATED)).min(asked).max(got) } else { got }
+    if is_saturated { (got * WANTED_WHEN_SATURATED).min(asked).max(got) } else { got }
 }
 
 /// What a running task should take of its node now, if that is a change.
@@ -99,21 +102,19 @@ pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<R
     let (takes, most) = (placement.takes, placement.takes.plus(&node.free));
     let revised = Room { cpus: wanted.cpus, memory: wanted.memory, ..takes }.at_most(&most);
     let differs = |new: u64, old: u64| new.abs_diff(old) as f64 > old as f64 * LEAST_CHANGE;
-    (differs(revised.cpus.get(), takes.cpus.get())
+    let is_cut_short =
+        revised != takes && (revised.cpus < wanted.cpus || revised.memory < wanted.memory);
+    (is_cut_short
+        || differs(revised.cpus.get(), takes.cpus.get())
         || differs(revised.memory.get(), takes.memory.get()))
     .then_some(revised)
 }
 
 fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> Reservation {
     let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
-    let used =
-        own.cpus.map(|cpus| Millicores::new((cpus * knob("CM", CPU_MARGIN) * 1e3).ceil() as u64));
+    let used = own.cpus.map(|cpus| Millicores::new((cpus * CPU_MARGIN * 1e3).ceil() as u64));
     let run_time = state.history.run_time(record.kind, state.now()).whole.mean();
-    let kept = if used.is_some() {
-        doubt(own.seconds, run_time * knob("SS", STARTING_SHARE))
-    } else {
-        1.0
-    };
+    let kept = if used.is_some() { doubt(own.seconds, run_time * STARTING_SHARE) } else { 1.0 };
     let least =
         Millicores::new((of_class.cpus.get() as f64 * kept) as u64).max(Estimate::LEAST_CPUS);
     let cpus = used.unwrap_or_default().max(least);

@@ -8,10 +8,11 @@ use crate::{
         keys::{Class, KindId, QueueId},
         schedule::sizing::{cpus_wanted, raised_memory, request_for, revised_takes},
         state::State,
-        tasks::Stage,
+        tasks::{Queue, Stage},
     },
     model::{EventKind, Measurements, NodeId, TaskId},
     task::Request,
+    units::{Bytes, Millicores},
 };
 
 fn running_since(state: &State, task: TaskId) -> Option<Duration> {
@@ -25,7 +26,8 @@ fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements
 }
 
 pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measurements) {
-    let Some(since) = running_since(state, task) else { return };
+    let since = running_since(state, task).filter(|_| state.settings.sizing.lowers);
+    let Some(since) = since else { return };
     let (class, mut reading) = (state.tasks[task].class(), reading(state, task, since, measured));
     let earlier = state.history.reading(class, task);
     if earlier.is_some_and(|earlier| earlier.seconds >= reading.seconds) {
@@ -34,7 +36,8 @@ pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measuremen
     // A task that has finished staging wants more than its mean so far.
     let lately = earlier.and_then(|earlier| reading.cpus_since(earlier));
     reading.cpus = reading.cpus.map(|mean| mean.max(lately.unwrap_or_default()));
-    state.history.note_reading(class, (task, since), reading);
+    state.history.check_against(class, reading, since);
+    state.history.note_reading(class, task, reading);
     follow_use(state, task);
     spread_news(state, class);
 }
@@ -53,7 +56,10 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
             .any(|attempt| attempt.request.memory < had && record.retries > 0),
     });
     let raised = state.history.raised_memory(class);
-    state.history.note_use(class, (task, since), completion, state.now());
+    if let Some(completion) = completion.filter(|_| state.settings.sizing.lowers) {
+        state.history.check_against(class, completion.reading, since);
+    }
+    state.history.note_use(class, task, completion, state.now());
     if let Some(more) = state.history.raised_memory(class).filter(|&now| Some(now) > raised)
         && state.settings.sizing.raises
         && state.tasks[task].request.direct.is_none()
@@ -79,13 +85,10 @@ fn spread_news(state: &mut State, class: Class) {
 /// Applies what is now known of a kind to its waiting tasks.
 pub(in crate::control) fn revise_queues(state: &mut State, kind: KindId) {
     for id in state.tasks.queues_of(kind) {
-        let mut tasks = state.tasks.queue(id).into_iter().flat_map(|queue| queue.positions());
-        let first = tasks.next().map(|(_, task)| task);
-        if first.is_some_and(|first| raised_memory(state, &state.tasks[first]).is_some()) {
-            let all: Vec<TaskId> = first.into_iter().chain(tasks.map(|(_, task)| task)).collect();
-            all.into_iter().for_each(|task| raise_memory(state, task));
-        } else {
-            drop(tasks);
+        let tasks =
+            || state.tasks.queue(id).into_iter().flat_map(Queue::positions).map(|(_, task)| task);
+        if tasks().next().is_some_and(|first| raised_memory(state, &state.tasks[first]).is_some()) {
+            tasks().collect::<Vec<_>>().into_iter().for_each(|task| raise_memory(state, task));
         }
         if revise_queue(state, id) {
             state.tasks.review([id]);
@@ -118,6 +121,12 @@ fn follow_use(state: &mut State, task: TaskId) {
         state.tasks.set_takes(task, takes);
         state.fleet.change_takes(placement.node, &placement.takes, &takes);
     }
+}
+
+/// A task that outgrows its node takes all that is free, so only on a full one can any be short.
+pub(super) fn is_full(state: &State, node: NodeId) -> bool {
+    let free = state.fleet.node(node).map(|node| node.free);
+    free.is_some_and(|free| free.cpus == Millicores::ZERO || free.memory == Bytes::ZERO)
 }
 
 /// Tasks that have outgrown a full node get its room before any new task does.
