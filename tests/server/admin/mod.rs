@@ -2,9 +2,11 @@
 
 mod advise;
 mod fleet;
+mod history;
 mod machine;
 mod preferences;
 mod reaching;
+mod restarts;
 mod tasks;
 mod usage;
 
