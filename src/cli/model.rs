@@ -138,7 +138,9 @@ impl ModelOptions {
         settings: &Settings,
     ) -> anyhow::Result<Numbered> {
         let tasks = Numbered::new(workload).with_context(|| file.display().to_string())?;
-        missing_figures(&tasks).iter().for_each(|note| output::notice(note));
+        missing_figures(&tasks, settings.control.sizing.lowers())
+            .iter()
+            .for_each(|note| output::notice(note));
         let deadline = settings.control.boot_deadline;
         if self.boot_deadline(deadline) != deadline {
             output::notice(&format!(
@@ -164,7 +166,9 @@ impl ModelOptions {
         faults: Faults,
     ) -> Scenario {
         let mut control = settings.control.clone();
-        control.sizing.lowers &= tasks.has_figures_of_use();
+        // Where the file has no figure at all, sizing would only be caught out by the model.
+        control.sizing.lowers_cpus &= tasks.has_figure(|used| used.cpus);
+        control.sizing.lowers_memory &= tasks.has_figure(|used| used.memory);
         let boot_deadline = self.boot_deadline(control.boot_deadline);
         Scenario {
             catalog: settings.catalog.clone(),
@@ -193,7 +197,7 @@ impl ModelOptions {
 }
 
 /// A note on each figure that the model needs and some tasks lack.
-fn missing_figures(tasks: &Numbered) -> Vec<String> {
+fn missing_figures(tasks: &Numbered, is_sizing: bool) -> Vec<String> {
     let all = tasks.len() as u64;
     let note = |figure: &str, lacks: fn(&Details) -> bool, consequence: &str| {
         let rows = tasks.rows().iter().filter(|row| lacks(&row.details));
@@ -203,22 +207,16 @@ fn missing_figures(tasks: &Numbered) -> Vec<String> {
     };
     let duration =
         format!("{} is assumed; a task table takes a `duration` column", Elapsed(ASSUMED_DURATION));
-    let as_requested = if tasks.has_figures_of_use() { "" } else { "run as requested and " };
+    let all_of = |has_any: bool, column: &str, field: &str| {
+        let run = if has_any { "" } else { "run as requested and " };
+        format!("they {run}use all that they ask for; give `{column}`, or `{field}` in a trace")
+    };
+    let cpus = all_of(tasks.has_figure(|used| used.cpus), "cpus_used", "%cpu");
+    let memory = all_of(tasks.has_figure(|used| used.memory), "memory_used", "peak_rss");
     let notes = [
         note("duration", |task| task.duration.is_none(), &duration),
-        note(
-            "use of cpus",
-            |task| task.used.cpus.is_none(),
-            &format!(
-                "they {as_requested}use all that they ask for; give `cpus_used`, or `%cpu` in a trace"
-            ),
-        ),
-        note(
-            "use of memory",
-            |task| task.used.memory.is_none(),
-            "they use all that they ask for; give `memory_used`, or `peak_rss` in a trace",
-        )
-        .filter(|_| as_requested.is_empty()),
+        note("use of cpus", |task| task.used.cpus.is_none(), &cpus),
+        note("use of memory", |task| task.used.memory.is_none(), &memory).filter(|_| is_sizing),
         note(
             "I/O",
             |task| task.used.disk_traffic().is_none(),

@@ -127,7 +127,8 @@ impl Draft {
             ));
         }
         self.control.sizing = SizingSettings {
-            lowers: is_on && engine.has_agent,
+            lowers_cpus: is_on && engine.has_agent,
+            lowers_memory: is_on && engine.has_agent,
             raises: self.wants_sizing != Some(false),
             moves_stragglers: self.moves_stragglers.unwrap_or(costs_money),
         };

@@ -35,7 +35,8 @@ impl State {
             let asked =
                 Request::new(history.cpus, raised_memory.unwrap_or(history.memory), Bytes::ZERO);
             let Request { cpus, memory, headroom, .. } = lowered(self, class, &asked);
-            let reserved = sizing.lowers.then_some(Reservation { cpus, memory: memory + headroom });
+            let reserved =
+                sizing.lowers().then_some(Reservation { cpus, memory: memory + headroom });
             KindHistory { reserved, raised_memory, ..history }
         };
         let mut all: Vec<_> = self.history.classes().map(with_reservation).collect();

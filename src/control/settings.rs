@@ -31,12 +31,19 @@ pub(crate) struct ControlSettings {
 /// What the `sizing` settings turn on. By default none of it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SizingSettings {
-    /// Tasks reserve what their kinds use, and not all that they ask for.
-    pub lowers: bool,
+    /// Tasks reserve what their kinds use of these, and not all that they ask for.
+    pub lowers_cpus: bool,
+    pub lowers_memory: bool,
     /// Tasks start with more memory than they ask for, once their kind has needed more.
     pub raises: bool,
     /// A straggler starts again on a node of its own size, rather than keep a large one alive.
     pub moves_stragglers: bool,
+}
+
+impl SizingSettings {
+    pub(crate) fn lowers(self) -> bool {
+        self.lowers_cpus || self.lowers_memory
+    }
 }
 
 impl Default for ControlSettings {

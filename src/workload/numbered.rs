@@ -55,11 +55,13 @@ impl Numbered {
         &self.rows
     }
 
-    /// Whether any task has a figure of the cpus or the memory that it used.
+    /// Whether any task has this figure of its use.
+    pub(crate) fn has_figure<T>(&self, figure: fn(Use) -> Option<T>) -> bool {
+        self.rows.iter().any(|row| figure(row.details.used).is_some())
+    }
+
     pub(crate) fn has_figures_of_use(&self) -> bool {
-        self.rows.iter().any(|Row { details: Details { used, .. }, .. }| {
-            used.cpus.is_some() || used.memory.is_some()
-        })
+        self.has_figure(|used| used.cpus) || self.has_figure(|used| used.memory)
     }
 
     /// The tasks that completed and have a duration, as measured on a machine of this `speed`. One

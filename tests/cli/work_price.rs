@@ -146,7 +146,7 @@ fn a_small_task_with_a_vast_disk_gets_a_machine_that_can_fill_it() {
 fn under_a_limit_kinds_that_wait_and_kinds_that_compute_each_get_their_own_type() {
     let rows = |count, hour| format!("nap,{count},4,0,30m,{hour}h\nsum,{count},4,4,30m,{hour}h\n");
     let tasks = format!("name,count,cpus,cpus_used,duration,submit\n{}{}", rows(1, 0), rows(3, 2));
-    let report = simulate(TYPES, &tasks, "--max-nodes 5");
+    let report = simulate(TYPES, &tasks, "--max-nodes 5 --as-requested");
     let type_of = |task: &Value| {
         let node = entries(&report["nodes"]).iter().find(|node| node["id"] == task["node"]);
         node.expect("a node")["type"].clone()

@@ -35,7 +35,7 @@ fn can_lower(request: &Request) -> bool {
 
 /// What buying and placing should count for each of a queue's tasks.
 pub(in crate::control) fn request_for(state: &State, queue: &Queue) -> Request {
-    match state.settings.sizing.lowers && queue.preemption.is_none() && can_lower(&queue.asked) {
+    match state.settings.sizing.lowers() && queue.preemption.is_none() && can_lower(&queue.asked) {
         true => lowered(state, queue.class, &queue.asked),
         false => queue.asked.clone(),
     }
@@ -45,8 +45,11 @@ pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) 
     let Estimate { cpus, memory, highest } = state.history.estimate(class, state.now());
     // A retry after running out of memory has shown that its class's use says little of its own.
     let is_retry = asked.memory > state.history.raised_memory(class).unwrap_or(class.memory);
-    let (memory, highest) =
-        if is_retry { (asked.memory, asked.memory) } else { (memory, highest.min(asked.memory)) };
+    let (memory, highest) = match state.settings.sizing.lowers_memory && !is_retry {
+        true => (memory, highest.min(asked.memory)),
+        false => (asked.memory, asked.memory),
+    };
+    let cpus = if state.settings.sizing.lowers_cpus { cpus } else { asked.cpus };
     let mut request = Request { cpus, memory: memory.min(highest), ..asked.clone() };
     state.market.policy().round(&mut request);
     let Request { cpus, memory, .. } = request;
@@ -112,7 +115,10 @@ pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<R
 
 fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> Reservation {
     let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
-    let used = own.cpus.map(|cpus| Millicores::new((cpus * CPU_MARGIN * 1e3).ceil() as u64));
+    let used = own
+        .cpus
+        .filter(|_| state.settings.sizing.lowers_cpus)
+        .map(|cpus| Millicores::new((cpus * CPU_MARGIN * 1e3).ceil() as u64));
     let run_time = state.history.run_time(record.kind, state.now()).whole.mean();
     let kept = if used.is_some() { doubt(own.seconds, run_time * STARTING_SHARE) } else { 1.0 };
     let least =

@@ -56,7 +56,7 @@ pub(super) fn advance(state: &mut State, task: TaskId) {
                 (&state.tasks[task].request, placement.takes);
             // The settings may have changed since the task was placed.
             let is_lowered = takes.cpus < *cpus || takes.memory < *memory;
-            state.tasks.begin_attempt(task, is_lowered || state.settings.sizing.lowers);
+            state.tasks.begin_attempt(task, is_lowered || state.settings.sizing.lowers());
             send_start(state, task);
         }
         (Stage::Reserved { .. } | Stage::Starting | Stage::Running { .. }, _) => {}

@@ -26,7 +26,7 @@ fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements
 }
 
 pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measurements) {
-    let since = running_since(state, task).filter(|_| state.settings.sizing.lowers);
+    let since = running_since(state, task).filter(|_| state.settings.sizing.lowers());
     let Some(since) = since else { return };
     let (class, mut reading) = (state.tasks[task].class(), reading(state, task, since, measured));
     let earlier = state.history.reading(class, task);
@@ -56,7 +56,7 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
             .any(|attempt| attempt.request.memory < had && record.retries > 0),
     });
     let raised = state.history.raised_memory(class);
-    if let Some(completion) = completion.filter(|_| state.settings.sizing.lowers) {
+    if let Some(completion) = completion.filter(|_| state.settings.sizing.lowers()) {
         state.history.check_against(class, completion.reading, since);
     }
     state.history.note_use(class, task, completion, state.now());
@@ -76,7 +76,7 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
 
 /// Brings the reservations of a class's other tasks up to date, if its estimate has moved.
 fn spread_news(state: &mut State, class: Class) {
-    if state.settings.sizing.lowers && state.history.take_news(class, state.now()) {
+    if state.settings.sizing.lowers() && state.history.take_news(class, state.now()) {
         revise_queues(state, class.kind);
         state.history.reported(class).into_iter().for_each(|task| follow_use(state, task));
     }
@@ -131,7 +131,7 @@ pub(super) fn is_full(state: &State, node: NodeId) -> bool {
 
 /// Tasks that have outgrown a full node get its room before any new task does.
 pub(super) fn top_up(state: &mut State, node: NodeId) {
-    if state.settings.sizing.lowers {
+    if state.settings.sizing.lowers() {
         state.fleet.tasks_on(node).into_iter().for_each(|task| follow_use(state, task));
     }
 }

@@ -173,7 +173,7 @@ impl Tasks {
             match resource {
                 Resource::Memory => {
                     record.asked_memory.get_or_insert(record.request.memory);
-                    record.request.memory = to;
+                    (record.request.memory, record.unlearned_memory) = (to, None);
                 }
                 Resource::Disk => (record.request.disk, record.default_disk) = (to, None),
             }

@@ -37,6 +37,7 @@ impl Tasks {
     pub(in crate::control) fn raise_memory(&mut self, task: TaskId, to: Bytes, now: Duration) {
         self.change_request(task, now, |record| {
             record.asked_memory.get_or_insert(record.request.memory);
+            record.unlearned_memory.get_or_insert(record.request.memory);
             record.request.memory = to;
         });
     }
@@ -49,7 +50,9 @@ impl Tasks {
     pub(in crate::control) fn undo_learning(&mut self, task: TaskId, now: Duration) -> bool {
         let unlearned = self.get(task).map(TaskRecord::unlearned_request);
         let Some(request) = unlearned.filter(|it| *it != self[task].request) else { return false };
-        self.change_request(task, now, |it| (it.request, it.default_disk) = (request, None));
+        self.change_request(task, now, |it| {
+            (it.request, it.default_disk, it.unlearned_memory) = (request, None, None);
+        });
         true
     }
 

@@ -65,6 +65,9 @@ pub(in crate::control) struct TaskRecord {
     /// The memory that the user asked for, if a retry or learning has raised it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked_memory: Option<Bytes>,
+    /// The memory that the request had before learning raised it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlearned_memory: Option<Bytes>,
     /// Why the task was restarted for the fleet's sake. That happens at most once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preemption: Option<Preemption>,
@@ -85,7 +88,7 @@ impl TaskRecord {
     /// What the task would ask for if nothing had been learned.
     pub(in crate::control) fn unlearned_request(&self) -> Request {
         Request {
-            memory: self.asked_memory.filter(|_| self.retries == 0).unwrap_or(self.request.memory),
+            memory: self.unlearned_memory.unwrap_or(self.request.memory),
             disk: self.default_disk.unwrap_or(self.request.disk),
             ..self.request.clone()
         }

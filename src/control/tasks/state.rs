@@ -170,6 +170,7 @@ impl Tasks {
             default_disk,
             is_ruled_out_by_change: false,
             asked_memory: None,
+            unlearned_memory: None,
             preemption: None,
         };
         self.records.by_id.insert(task, record);

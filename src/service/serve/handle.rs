@@ -117,7 +117,7 @@ impl Service {
 
     /// Whether tasks reserve what their kinds use.
     pub(crate) fn is_sizing(&self) -> bool {
-        self.shared.backend.control_settings(&self.settings()).sizing.lowers
+        self.shared.backend.control_settings(&self.settings()).sizing.lowers()
     }
 
     /// Reads the state, and makes the loop wait meanwhile. Tasks that have ended and nodes that

@@ -31,7 +31,7 @@ use crate::{
 };
 
 const SIZING: SizingSettings =
-    SizingSettings { lowers: true, raises: true, moves_stragglers: true };
+    SizingSettings { lowers_cpus: true, lowers_memory: true, raises: true, moves_stragglers: true };
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)

@@ -9,7 +9,8 @@ fn with_straggler(straggler: impl Fn(Tasks) -> Tasks) -> Scenario {
     let rows =
         [straggler(row(1, minutes(480))), row(15, minutes(5)), row(40, minutes(5)).at(minutes(0))];
     let mut scenario = sized(vec![node_type("m1", 1, 4, 5), node_type("m16", 16, 64, 40)], rows);
-    scenario.settings.sizing.lowers = false;
+    scenario.settings.sizing =
+        SizingSettings { moves_stragglers: true, ..SizingSettings::default() };
     scenario
 }
 

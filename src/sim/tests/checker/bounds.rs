@@ -93,7 +93,7 @@ impl Checker<'_> {
     }
 
     fn may_follow(&self, start: &Start) -> bool {
-        self.scenario.settings.sizing.lowers && !start.request.forbids_restart
+        self.scenario.settings.sizing.lowers() && !start.request.forbids_restart
     }
 
     fn check_load(&self, run: &Run<'_>, machine: &Machine<'_>) -> Result<(), Violation> {

@@ -38,7 +38,7 @@ impl Checker<'_> {
         let is_in_full =
             (reserved.cpus, reserved.memory) == (start.request.cpus, start.request.memory);
         let needs_all =
-            was_preempted || asked.forbids_restart || !self.scenario.settings.sizing.lowers;
+            was_preempted || asked.forbids_restart || !self.scenario.settings.sizing.lowers();
         require!(8, is_in_full || !needs_all, "{start:?} is not reserved in full");
         let is_repeat = asked.forbids_restart
             && self.restarts.begun.contains(&task)

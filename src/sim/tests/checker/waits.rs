@@ -164,7 +164,7 @@ impl Checker<'_> {
         let Some(launch) = self.launches.get(&node) else { return Ok(()) };
         let known = self.measured.get(&launch.node_type).filter(|&&(_, from)| node >= from);
         let asked = self.scenario.tasks.row(task).task.request.memory;
-        let reserved = match self.scenario.settings.sizing.lowers {
+        let reserved = match self.scenario.settings.sizing.lowers() {
             true => run.state.reserved_for(task).map_or(asked, |it| it.memory),
             false => asked,
         };
@@ -243,7 +243,7 @@ impl Checker<'_> {
         let has_node_beside_that_of = |first: TaskId| {
             let asked = &self.scenario.tasks.row(first).task.request;
             let types = self.scenario.catalog.node_types().iter();
-            let is_sized = self.scenario.settings.sizing.lowers;
+            let is_sized = self.scenario.settings.sizing.lowers();
             types.filter(|it| is_sized || it.cpus >= asked.cpus && it.memory >= asked.memory).all(
                 |kept| {
                     let mut fleet = fleet.clone();
@@ -271,7 +271,7 @@ impl Checker<'_> {
     /// Whether waiting could lower the bill: a node is there, or some type has room for a neighbour.
     fn could_share(&self, summary: &Summary, task: &TaskSummary) -> bool {
         let cpus = self.request(task.id).cpus;
-        self.scenario.settings.sizing.lowers
+        self.scenario.settings.sizing.lowers()
             || summary.nodes.iter().any(|node| node.ended_at.is_none_or(|at| at == summary.until))
             || self.scenario.catalog.node_types().iter().any(|node_type| node_type.cpus >= cpus * 2)
     }

@@ -56,7 +56,7 @@ impl Checker<'_> {
         let by_weight = self.scenario.actual(node_type).cpus.as_cpus() * weight(start)
             / neighbours.iter().map(|it| weight(it)).sum::<f64>();
         let least_cpus =
-            if self.scenario.settings.sizing.lowers { by_weight } else { asked.as_cpus() };
+            if self.scenario.settings.sizing.lowers() { by_weight } else { asked.as_cpus() };
         let on_shared_disk = on_scratch.max(on_node) * neighbours.len() as f64;
         let most = alone.max(on_shared_disk).max((cpu_time + TOLERANCE * cpus) / least_cpus);
         let ran_for = (measured.ran_for.unwrap() - measured.held_for).as_secs_f64();
