@@ -41,8 +41,8 @@ def cromwell_twice(rig: Rig) -> None:
     def reserved(since: int) -> dict[str, list[int]]:
         listed = json.loads(rig.run(rig.snugfit, "tasks", "--state", "complete", "--json"))["tasks"]
         by_kind: dict[str, list[int]] = {}
-        for task in sorted(listed, key=lambda task: task["created_at"])[since:]:
-            assert task["reserved_memory_bytes"] < task["memory_bytes"], task
+        for task in sorted(listed, key=lambda task: task["submitted_at"])[since:]:
+            assert task["reserved_memory_bytes"] < task["request"]["memory_bytes"], task
             by_kind.setdefault(task["kind"], []).append(task["reserved_memory_bytes"])
         return by_kind
 
