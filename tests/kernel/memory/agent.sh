@@ -52,10 +52,11 @@ start_node() {
 
 end_node() {
     trap - EXIT
-    exec 3>&-
     kill -CONT "$daemon"
-    wait "$daemon"
+    # The shells that wait for tasks keep the daemon's pipe open.
     wait_until is_node_gone
+    exec 3>&-
+    wait "$daemon"
     rm -rf agent held.* go.* "/dev/shm/memory-test-$$"
 }
 

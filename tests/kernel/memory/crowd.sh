@@ -13,31 +13,33 @@ END
 cat > task.sh << 'END'
 index=$SNUGFIT_INDEX
 await() {
-    until [ -e "$1" ]; do sleep 0.5; done
+    until [ -e "round/$1" ]; do sleep 1; done
+}
+# Usage: holding MIB COMMAND...
+holding() {
+    dd if=/dev/zero bs="$1M" count=1 2> /dev/null | { head -c 1 > /dev/null; shift; "$@"; }
 }
 crowd() {
     touch "round/ready.$index"
-    await round/go
-    if [ $((index % 2)) = 1 ] && [ "$index" -lt 12 ]; then
-        dd if=/dev/zero bs=900M count=1 | { head -c 1 > /dev/null; await round/release; }
-    fi
-    await round/release
+    await go
+    case $index in 3 | 5 | 7 | 9 | 11) holding 900 await release ;; *) await release ;; esac
 }
-# Busybox's own cmp reads a byte at a time.
-cmp=$(ls /usr/sbin/cmp /usr/bin/cmp 2> /dev/null | head -n 1)
-# The task keeps the seed in memory throughout. The first two only show what their kind uses.
-dd if=seed bs=100M count=1 iflag=fullblock 2> /dev/null | {
+# The first two tasks only show what their kind uses.
+if [ "$index" -lt 2 ]; then work='sleep 1'; else work=crowd; fi
+# The seed is in the task's memory throughout, and is its output.
+dd if=seed bs=1M count=1 2> /dev/null | {
     dd bs=1 count=1 2> /dev/null
-    if [ "$index" -lt 2 ]; then sleep 1; else crowd; fi
-    dd bs=1M 2> /dev/null
-} | "$cmp" - seed && echo "$index" >> round/intact
+    holding 100 $work
+    cat
+} > "round/output.$index"
+echo "$index" >> round/ended
 END
-head -c 1048577 /dev/urandom > part
-for _ in $(seq 100); do cat part; done | dd of=seed bs=1M count=100 iflag=fullblock 2> /dev/null
+head -c 1048576 /dev/urandom > seed
 
 are_all_ready() {
     kill -0 "$run" || fail "the run has ended: $(cat log)"
-    [ "$(find round -name 'ready.*' | wc -l)" = 12 ]
+    set -- round/ready.*
+    [ $# = 12 ]
 }
 
 for round in $(seq "${SNUGFIT_TEST_ROUNDS:-1}"); do
@@ -52,7 +54,8 @@ for round in $(seq "${SNUGFIT_TEST_ROUNDS:-1}"); do
     touch round/release
     trap - EXIT
     wait "$run" || fail "the run failed: $(cat log)"
-    [ "$(sort -n round/intact)" = "$(seq 0 13)" ] || fail "intact: $(cat round/intact)"
+    [ "$(sort -n round/ended)" = "$(seq 0 13)" ] || fail "ended: $(cat round/ended)"
+    [ "$(md5sum seed round/output.* | cut -c -32 | uniq | wc -l)" = 1 ] || fail 'an output is wrong'
     echo "== round $round: all complete, with $(grep -c 'ran short of memory' log) preempted"
     rm -r round
 done

@@ -17,30 +17,30 @@ unseen() {
     kill -CONT "$daemon"
 }
 
-fill_cache='dd if=/dev/zero of=data bs=1M count=300 conv=fsync'
-spike='dd if=/dev/zero of=/dev/null bs=100M count=1'
+fill_cache='dd if=/dev/zero of=data bs=1M count=140 conv=fsync'
+spike='dd if=/dev/zero of=/dev/null bs=64M count=1'
 start_node 1024
 
 echo '== page cache is no need'
 enter 1 256 256
-as_task 1 "for _ in 1 2 3; do $fill_cache; done; rm data"
+as_task 1 'for file in a b c; do dd if=/dev/zero of=data.$file bs=1M count=96 conv=fsync; done; rm data.*'
 has_peak 1 1 24
 
 echo '== nor is cache that comes and goes between two readings'
-enter 2 256 256
+enter 2 128 128
 unseen 2 "$fill_cache; rm data"
 has_peak 2 1 24
 
 echo '== a task that begins and ends between two readings is measured'
-enter 3 256 256
+enter 3 128 128
 unseen 3 "$spike"
-has_peak 3 99 116
+has_peak 3 63 80
 
 echo '== so is a spike in a task whose cache has filled its limit'
-enter 4 256 256
+enter 4 128 128
 as_task 4 "$fill_cache"
 unseen 4 "$spike"
-has_peak 4 90 124
+has_peak 4 56 88
 rm data
 
 echo '== files in memory count'
