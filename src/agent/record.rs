@@ -31,7 +31,7 @@ pub(super) struct Record {
     pub swaps: BTreeMap<NodeId, Swap>,
     #[serde(rename = "tenants")]
     pub tasks: Vec<RunningTask>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     entries: Vec<Entry>,
     /// What a paid cloud calls its volumes.
     #[serde(default)]

@@ -22,7 +22,8 @@ echo '== a right-sized task has a weight and no quota'
 expect 0 snugfit run --cpus 0.5 --memory 64MiB --disk 0 --set sizing.enabled=true -- sh -c '
     cd "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
     echo "$(cat memory.max) $(cat cpu.max) $(cat cpu.weight) $(cat /proc/self/oom_score_adj)"'
-printed '^67108864 max 100000 [1-4][0-9] 1000$'
+# A whole cpu, and a cgroup that is given no weight, have 100.
+printed '^67108864 max 100000 \([1-4][0-9]\|50\) 1000$'
 
 . /memory/crowd.sh
 nothing_is_left

@@ -67,11 +67,11 @@ fn a_right_sized_task_has_its_request_as_its_limit_and_a_weight_in_place_of_a_qu
     let script = "of() { cat /sys/fs/cgroup/$1$(sed -n s/^[0-9]*:$1://p /proc/self/cgroup)/$1.$2; }; \
         echo $(of memory limit_in_bytes) $(of cpu cfs_quota_us) $OMP_NUM_THREADS; of cpu shares; \
         grep Cpus_allowed: /proc/self/status";
-    let outcome = Rig::new().run(&format!("--cpus 1 --memory 64MiB --disk 0 {SIZING}"), script);
+    let outcome = Rig::new().run(&format!("--cpus 0.5 --memory 64MiB --disk 0 {SIZING}"), script);
     let outcome = outcome.exits(0);
     let lines: Vec<&str> = outcome.stdout.lines().collect();
     assert_eq!(lines[0], "67108864 -1 1");
-    assert!((100..1024).contains(&lines[1].parse::<u32>().unwrap()), "{lines:?}");
+    assert!((100..=512).contains(&lines[1].parse::<u32>().unwrap()), "{lines:?}");
     assert!(fs::read_to_string("/proc/self/status").unwrap().contains(lines[2]), "{lines:?}");
 }
 
