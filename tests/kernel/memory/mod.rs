@@ -92,6 +92,23 @@ fn swap_is_used_before_any_task_is_preempted() {
 }
 
 #[test]
+#[ignore = "needs root and bubblewrap"]
+fn without_swap_one_of_two_jobs_is_preempted_and_then_completes_with_no_retries_allowed() {
+    let rig = rig_with_node(2, 460);
+    let restart = shell_until("grep -q ran.short.of.memory log");
+    let hold = "dd if=/dev/zero bs=215M count=1";
+    let table = format!(
+        "name,count,cpus,memory,disk,image,command\n\
+         work,2,1,256MiB,0,any,{hold} | {{ head -c 1 > /dev/null; {restart}; }}\n"
+    );
+    let options = format!("{ON_ONE_NODE} --runtime=host --set task.retries=0");
+    let outcome = rig.run_logged(&mut rig.table(&options, &table)).exits(0);
+    let attempts = of_tasks(&outcome, "attempts");
+    assert!(attempts == [1, 2] || attempts == [2, 1], "{attempts:?}");
+    rig.assert_nothing_is_left();
+}
+
+#[test]
 #[ignore = "needs root"]
 fn of_four_tasks_that_need_more_than_they_ask_for_only_the_first_is_killed() {
     let rig = rig_with_node(1, 2048);
