@@ -122,11 +122,11 @@ fn of_four_tasks_that_need_more_than_they_ask_for_only_the_first_is_killed() {
 #[test]
 #[ignore = "needs root"]
 fn the_report_of_a_running_task_that_waits_frees_its_cpu_for_another() {
-    let rig = rig_with_node(1, 1024);
+    let rig = rig_with_node(15, 1024);
     let both = shell_until("[ -e started0 ] && [ -e started1 ]").replace("0.05", "1");
     let table = format!(
         "name,count,cpus,memory,disk,command\n\
-         work,2,1,64MiB,0,touch started$SNUGFIT_INDEX; {both}\n"
+         work,2,10,64MiB,0,touch started$SNUGFIT_INDEX; {both}\n"
     );
     let outcome = Outcome::of(&mut rig.table(ON_ONE_NODE, &table)).exits(0);
     // The first report comes after 30 s, and nothing else could have made room.
