@@ -61,7 +61,9 @@ end_node() {
 }
 
 is_node_gone() {
-    find "$memory" -name cgroup.procs -exec cat {} + 2> /dev/null | xargs -r kill -KILL 2> /dev/null
+    find "$memory" -name cgroup.procs -exec cat {} + 2> /dev/null | while read -r process; do
+        kill -KILL "$process" 2> /dev/null
+    done
     find "$memory" "$freezer" -depth -type d -exec rmdir {} + 2> /dev/null
     [ ! -e "$memory" ] && [ ! -e "$freezer" ]
 }

@@ -40,7 +40,9 @@ fn a_task_that_fills_its_scratch_with_no_server_is_held_until_the_next_one_grows
     let attempt = &server.history(&id)[0];
     assert!(attempt["held_seconds"].as_f64() > Some(0.0), "{attempt}");
     assert!(attempt["peak_scratch_bytes"].as_u64() > Some(850 * MIB), "{attempt}");
-    assert!(attempt["peak_memory_bytes"].as_u64() > Some(10 * MIB), "{attempt}");
+    // The page cache of what it wrote does not count.
+    let peak_memory = attempt["peak_memory_bytes"].as_u64();
+    assert!(peak_memory.is_some_and(|peak| (MIB..40 * MIB).contains(&peak)), "{attempt}");
     assert!(attempt["written_bytes"].as_u64() > Some(850 * MIB), "{attempt}");
     assert_grows_and_completes(server, &id);
 }

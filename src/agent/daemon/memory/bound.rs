@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Tasks, task::MonitoredTask};
+use super::task::{MonitoredTask, Tasks};
 use crate::{
     growth::{MemoryRoom, choose_preemption},
     host::{

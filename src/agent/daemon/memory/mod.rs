@@ -11,13 +11,12 @@ mod task;
 pub(super) use monitor::MemoryMonitor;
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
-use self::{monitor::Effect, task::MonitoredTask};
+use self::monitor::Effect;
 use super::{state::Daemon, watcher::SavedUsage};
 use crate::{
     agent::{
@@ -29,8 +28,6 @@ use crate::{
     model::Attempt,
     protocol::{RunningTask, UseReport, slurm},
 };
-
-type Tasks = BTreeMap<Attempt, MonitoredTask>;
 
 /// The pause before another try to start a thread.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);

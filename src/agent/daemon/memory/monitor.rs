@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, mem, thread, time::Duration};
 
-use super::{Tasks, bound::Bound, task::MonitoredTask};
+use super::{
+    bound::Bound,
+    task::{MonitoredTask, Tasks},
+};
 use crate::{
     growth::MemoryPeak,
     host::machine_memory::MemoryEvents,

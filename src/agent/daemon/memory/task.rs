@@ -1,6 +1,6 @@
 //! A running task's memory: what it needs, whether it may be preempted, and whether it was.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     agent::freezer::cgroup_of,
@@ -10,6 +10,7 @@ use crate::{
         machine_memory::MemoryEvents,
         oom_score,
     },
+    model::Attempt,
     protocol::{MemoryAllocation, RunningTask},
     task::ReportSchedule,
     units::Bytes,
@@ -17,6 +18,8 @@ use crate::{
 
 /// Slurm sets a job's limit on the cgroup with this prefix, which is above those of its steps.
 const SLURM_JOB: &str = "job_";
+
+pub(super) type Tasks = BTreeMap<Attempt, MonitoredTask>;
 
 pub(super) struct MonitoredTask {
     task: RunningTask,
