@@ -52,15 +52,18 @@ start_node() {
 
 end_node() {
     trap - EXIT
-    exec 3>&-
     kill -CONT "$daemon"
-    wait "$daemon"
+    # The shells that wait for tasks keep the daemon's pipe open.
     wait_until is_node_gone
+    exec 3>&-
+    wait "$daemon"
     rm -rf agent held.* go.* "/dev/shm/memory-test-$$"
 }
 
 is_node_gone() {
-    find "$memory" -name cgroup.procs -exec cat {} + 2> /dev/null | xargs -r kill -KILL 2> /dev/null
+    find "$memory" -name cgroup.procs -exec cat {} + 2> /dev/null | while read -r process; do
+        kill -KILL "$process" 2> /dev/null
+    done
     find "$memory" "$freezer" -depth -type d -exec rmdir {} + 2> /dev/null
     [ ! -e "$memory" ] && [ ! -e "$freezer" ]
 }

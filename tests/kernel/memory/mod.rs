@@ -67,11 +67,11 @@ fn a_right_sized_task_has_its_request_as_its_limit_and_a_weight_in_place_of_a_qu
     let script = "of() { cat /sys/fs/cgroup/$1$(sed -n s/^[0-9]*:$1://p /proc/self/cgroup)/$1.$2; }; \
         echo $(of memory limit_in_bytes) $(of cpu cfs_quota_us) $OMP_NUM_THREADS; of cpu shares; \
         grep Cpus_allowed: /proc/self/status";
-    let outcome = Rig::new().run(&format!("--cpus 1 --memory 64MiB --disk 0 {SIZING}"), script);
+    let outcome = Rig::new().run(&format!("--cpus 0.5 --memory 64MiB --disk 0 {SIZING}"), script);
     let outcome = outcome.exits(0);
     let lines: Vec<&str> = outcome.stdout.lines().collect();
     assert_eq!(lines[0], "67108864 -1 1");
-    assert!((100..1024).contains(&lines[1].parse::<u32>().unwrap()), "{lines:?}");
+    assert!((100..=512).contains(&lines[1].parse::<u32>().unwrap()), "{lines:?}");
     assert!(fs::read_to_string("/proc/self/status").unwrap().contains(lines[2]), "{lines:?}");
 }
 
@@ -92,6 +92,23 @@ fn swap_is_used_before_any_task_is_preempted() {
 }
 
 #[test]
+#[ignore = "needs root and bubblewrap"]
+fn without_swap_one_of_two_jobs_is_preempted_and_then_completes_with_no_retries_allowed() {
+    let rig = rig_with_node(2, 460);
+    let restart = shell_until("grep -q ran.short.of.memory log");
+    let hold = "dd if=/dev/zero bs=215M count=1";
+    let table = format!(
+        "name,count,cpus,memory,disk,image,command\n\
+         work,2,1,256MiB,0,any,{hold} | {{ head -c 1 > /dev/null; {restart}; }}\n"
+    );
+    let options = format!("{ON_ONE_NODE} --runtime=host --set task.retries=0");
+    let outcome = rig.run_logged(&mut rig.table(&options, &table)).exits(0);
+    let attempts = of_tasks(&outcome, "attempts");
+    assert!(attempts == [1, 2] || attempts == [2, 1], "{attempts:?}");
+    rig.assert_nothing_is_left();
+}
+
+#[test]
 #[ignore = "needs root"]
 fn of_four_tasks_that_need_more_than_they_ask_for_only_the_first_is_killed() {
     let rig = rig_with_node(1, 2048);
@@ -105,11 +122,11 @@ fn of_four_tasks_that_need_more_than_they_ask_for_only_the_first_is_killed() {
 #[test]
 #[ignore = "needs root"]
 fn the_report_of_a_running_task_that_waits_frees_its_cpu_for_another() {
-    let rig = rig_with_node(1, 1024);
+    let rig = rig_with_node(15, 1024);
     let both = shell_until("[ -e started0 ] && [ -e started1 ]").replace("0.05", "1");
     let table = format!(
         "name,count,cpus,memory,disk,command\n\
-         work,2,1,64MiB,0,touch started$SNUGFIT_INDEX; {both}\n"
+         work,2,10,64MiB,0,touch started$SNUGFIT_INDEX; {both}\n"
     );
     let outcome = Outcome::of(&mut rig.table(ON_ONE_NODE, &table)).exits(0);
     // The first report comes after 30 s, and nothing else could have made room.
