@@ -51,7 +51,7 @@ def cromwell_twice(rig: Rig) -> None:
     cromwell(rig)
     second = reserved(since=sum(map(len, first.values())))
     assert first.keys() == second.keys() == {"letters.split", "letters.join"}, (first, second)
-    assert all(sum(second[kind]) < sum(first[kind]) for kind in first), (first, second)
+    assert all(max(second[kind]) < max(first[kind]) for kind in first), (first, second)
     print("MiB reserved:", *({kind: [it >> 20 for it in run[kind]] for kind in run} for run in (first, second)))
 
 
