@@ -56,7 +56,8 @@ pub(crate) struct EngineCapabilities {
     pub can_share_gpus: bool,
     /// The engine divides a node into equal slots, and grants tasks nothing but slots.
     pub counts_slots: bool,
-    /// The engine grants only whole cpus and whole MiB of memory.
+    /// The engine grants only whole cpus and whole MiB of memory. A reservation may still be a
+    /// fraction of a cpu while the engine says so, with `Fact::SharesCpus`.
     pub rounds_requests: bool,
     /// The engine hands over a local disk that is ready for use, so all of it is scratch.
     pub formats_local_disk: bool,

@@ -154,6 +154,7 @@ fn build(
         without_preferences: None,
         settings,
         settings_digest,
+        shares_cpus: false,
         effects,
     };
     if ledger.settings_digest != Some(settings_digest) {

@@ -18,6 +18,8 @@ pub(crate) struct State {
     pub(super) settings: ControlSettings,
     /// A hash of the catalog and the policy, to tell a restart under other settings from a plain one.
     pub(super) settings_digest: u64,
+    /// The latest `Fact::SharesCpus`.
+    pub(super) shares_cpus: bool,
     pub(super) effects: Effects,
 }
 

@@ -77,7 +77,8 @@ impl<T> AttemptTable<T> {
     }
 
     /// Reports [`Fact::Ended`], unless the attempt has ended already or has been forgotten.
-    pub(super) fn end(&mut self, attempt: Attempt, outcome: Outcome, log: AttemptLog) {
+    pub(super) fn end(&mut self, attempt: Attempt, outcome: Outcome, mut log: AttemptLog) {
+        log.count_outside_memory();
         if let Some(Active { node, .. }) = self.active.remove(&attempt) {
             self.ended.insert(attempt, Ended { node: Some(node), outcome, log });
             self.report_latest(attempt);

@@ -2,6 +2,7 @@
 
 mod attempt_table;
 pub(crate) mod azure_batch;
+mod direct_logs;
 mod interface;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod kubernetes;
@@ -16,4 +17,6 @@ pub(crate) mod slurm;
 
 pub(crate) use crate::protocol::Check;
 pub(crate) use interface::{Engine, EngineError, FactCallback, Work};
-pub(crate) use scheduler::{DirectTask, Explanation, Key, PendingStatus, Scheduler, Snapshot};
+pub(crate) use scheduler::{
+    DirectEnd, DirectTask, Explanation, Key, PendingStatus, Scheduler, Snapshot,
+};

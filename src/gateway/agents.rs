@@ -143,6 +143,10 @@ impl AgentTransport for Agents {
         }
     }
 
+    fn call_node(&self, node: NodeId, command: AgentCommand) -> CommandResult {
+        self.call_on(&*self.link(node)?, command)
+    }
+
     fn send(&self, command: AgentCommand) {
         let AgentCommand::Supply { node, space, .. } = command else {
             // The only other command that is sent is `SetGrowth`, which waits for no node.

@@ -17,6 +17,7 @@ pub(crate) mod keeper;
 pub(crate) mod loop_device;
 mod machine;
 pub(crate) mod machine_memory;
+pub(crate) mod membership;
 pub(crate) mod memory;
 pub(crate) mod mounts;
 pub(crate) mod names;

@@ -25,6 +25,9 @@ pub(crate) enum Fact {
     /// Where the engine's scheduler has the tasks that were submitted straight to it.
     SchedulerStatuses(Vec<(TaskId, SchedulerStatus)>),
     Overhead(Overhead),
+    /// Whether an engine that rounds requests can, for now, grant a fraction of a cpu. It is not in
+    /// the ledger, so it is told again after a restart.
+    SharesCpus(bool),
     /// It is not in the ledger, so it is told again after a restart.
     Buying(Buying),
     Replied {

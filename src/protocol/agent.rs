@@ -16,7 +16,7 @@ use crate::{
         Attempt, Fact, Measurements, NodeId, ScratchId, ScratchSpec, Space, Start, Supply,
         VolumeId, VolumeSpec,
     },
-    task::Activity,
+    task::{Activity, Consumption},
     units::Bytes,
 };
 
@@ -64,6 +64,11 @@ pub(crate) trait Agent: Send + Sync {
 
     /// What has been seen so far of a task that has entered and not left.
     fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError>;
+
+    /// What a node has measured of a pod or job that was submitted straight to its engine.
+    fn direct_usage(&self, _node: NodeId, _id: super::DirectId) -> Result<Usage, AgentError> {
+        Ok(Usage::default())
+    }
 
     /// Whether a node that has joined still has its agent. It returns at once.
     fn contact(&self, _node: NodeId) -> Contact {
@@ -220,6 +225,9 @@ pub(crate) struct Usage {
     /// The task was ended because its node ran short of memory, before it had reached its limit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_preempted: bool,
+    /// Known only for a pod or job that was submitted directly. A runner reports a task's own.
+    #[serde(skip_serializing_if = "Consumption::is_unknown")]
+    pub consumption: Consumption,
 }
 
 /// What a running task has used so far. A later report makes up for one that is lost.

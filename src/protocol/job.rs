@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::{Resource, Retries, ShortageMessage, Stored, Usage};
 use crate::{
     growth,
-    model::Measurements,
-    task::{Consumption, Request},
+    model::{Measurements, Start},
+    task::{Consumption, Request, Reservation},
     tes,
+    units::Bytes,
 };
 
 /// One attempt's work. It holds inline content, so it is a secret.
@@ -21,6 +22,9 @@ use crate::{
 pub(crate) struct Job {
     pub document: tes::Document,
     pub request: Request,
+    /// With a reservation, the job's cpus are a weight: it gets no quota and is bound to no cpu.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Reservation>,
     pub settings: RunnerSettings,
     /// A folder of this machine that is mounted, writable, at its own path and is the workdir.
     /// Such a job also uses the runner's own stdin, stdout and stderr, and reports no tails.
@@ -32,8 +36,9 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(document: tes::Document, request: Request, settings: RunnerSettings) -> Self {
-        Self { document, request, settings, attached_to: None, retries: None }
+    pub(crate) fn new(document: tes::Document, start: &Start, settings: RunnerSettings) -> Self {
+        let (request, reserved) = (start.request.clone(), start.reserved);
+        Self { document, request, reserved, settings, attached_to: None, retries: None }
     }
 
     pub(crate) fn has_outputs(&self) -> bool {
@@ -145,6 +150,8 @@ pub(crate) struct JobReport {
     /// What the runner, its runtime and the executors consumed in `ran_for`.
     #[serde(skip_serializing_if = "Consumption::is_unknown")]
     pub consumption: Consumption,
+    #[serde(skip_serializing_if = "OutsideMemory::is_none")]
+    pub outside_memory: OutsideMemory,
     /// What the task's user should know, in lines for `system_logs`.
     pub notes: Vec<String>,
     /// Why the job failed through no executor's fault: staging, an image, or the runtime.
@@ -160,6 +167,24 @@ pub(crate) struct JobReport {
     pub shortage_message: Option<ShortageMessage>,
     /// The status of a command that failed inside Cromwell's script, which exits with 0.
     pub wrapped_status: Option<i32>,
+}
+
+/// The memory that executors had outside the task's cgroup, which the agent's figure lacks. The
+/// variants are in the order in which one overrides another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OutsideMemory {
+    #[default]
+    None,
+    /// The most that a container had in a cgroup of its runtime's.
+    Peak(Bytes),
+    Unknown,
+}
+
+impl OutsideMemory {
+    fn is_none(&self) -> bool {
+        *self == Self::None
+    }
 }
 
 impl JobReport {
@@ -205,6 +230,17 @@ pub(crate) struct AttemptLog {
 const SHORTEST_IDLE_RUN: Duration = Duration::from_secs(1);
 
 impl AttemptLog {
+    /// Makes the peak that of the task's cgroup and its containers together. It is unknown if
+    /// either is, because too low a figure would get the task's kind too small a reservation.
+    pub(crate) fn count_outside_memory(&mut self) {
+        let inside = self.usage.peak_memory;
+        self.usage.peak_memory = match std::mem::take(&mut self.report.outside_memory) {
+            OutsideMemory::None => inside,
+            OutsideMemory::Peak(outside) => inside.map(|inside| inside + outside),
+            OutsideMemory::Unknown => None,
+        };
+    }
+
     pub(crate) fn measured(&self) -> Measurements {
         let is_brief = self.report.ran_for.is_none_or(|time| time < SHORTEST_IDLE_RUN);
         let Consumption { cpu_time, bytes_read, bytes_written } = self.report.consumption;
@@ -223,7 +259,22 @@ impl AttemptLog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::Bytes;
+
+    #[test]
+    fn memory_outside_the_tasks_cgroup_is_added_or_makes_the_peak_unknown() {
+        let peak = |outside_memory| {
+            let report = JobReport { outside_memory, ..JobReport::default() };
+            let usage = Usage { peak_memory: Some(Bytes::mib(5)), ..Usage::default() };
+            let mut log = AttemptLog { report, usage };
+            log.count_outside_memory();
+            log.measured().peak_memory
+        };
+        let outside = OutsideMemory::Peak(Bytes::mib(100));
+        assert_eq!(
+            [OutsideMemory::None, outside, outside.max(OutsideMemory::Unknown)].map(peak),
+            [Some(Bytes::mib(5)), Some(Bytes::mib(105)), None]
+        );
+    }
 
     #[test]
     fn the_step_is_told_of_holds_and_of_a_cpu_time_of_zero_unless_the_run_was_brief() {

@@ -5,6 +5,7 @@ mod agent;
 mod check;
 mod command;
 mod device;
+mod direct;
 mod job;
 pub(crate) mod node;
 pub(crate) mod registry;
@@ -18,7 +19,10 @@ pub(crate) use agent::*;
 pub(crate) use check::{Check, Fault};
 pub(crate) use command::{AgentCommand, AgentReply, CommandEnvelope, CommandResult};
 pub(crate) use device::DeviceName;
-pub(crate) use job::{AttemptLog, Job, JobReport, PodLayout, RunnerSettings, Runtime};
+pub(crate) use direct::DirectId;
+pub(crate) use job::{
+    AttemptLog, Job, JobReport, OutsideMemory, PodLayout, RunnerSettings, Runtime,
+};
 pub(crate) use retries::{FileTime, Retries, Stored, StoredKind};
 pub(crate) use shortage::{Resource, ShortageMessage};
 pub(crate) use transport::AgentTransport;

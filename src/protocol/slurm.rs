@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{AgentError, AttemptLog, Job};
 use crate::{
     model::{Attempt, NodeId, ScratchId},
+    task::Reservation,
     units::{Bytes, Gpus, Millicores},
 };
 
@@ -78,6 +79,9 @@ pub(crate) struct NodeDeclaration {
 pub(crate) struct SlurmTaskStatus {
     /// A batch job has started the attempt, and no other ever will.
     pub is_claimed: bool,
+    /// The job need ask Slurm only for this, because the node raises its limits to its request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Reservation>,
     #[serde(rename = "departure")]
     pub exit: Option<RunnerExit>,
     /// The node has carried out [`SlurmCommand::Finish`], so the usage in `log` is final.

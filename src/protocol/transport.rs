@@ -16,6 +16,11 @@ pub(crate) trait AgentTransport: Send + Sync {
     /// Sends a command, and waits until it is answered or overdue.
     fn call(&self, command: AgentCommand) -> CommandResult;
 
+    /// As [`Self::call`], for a command that does not lead to its node by itself.
+    fn call_node(&self, _node: NodeId, command: AgentCommand) -> CommandResult {
+        self.call(command)
+    }
+
     /// Sends a command and returns at once. Its reply is dropped.
     fn send(&self, command: AgentCommand);
 
@@ -78,6 +83,10 @@ impl<T: AgentTransport> Agent for T {
 
     fn usage(&self, attempt: Attempt) -> Result<Usage, AgentError> {
         self.call(AgentCommand::Usage(attempt)).and_then(usage_in)
+    }
+
+    fn direct_usage(&self, node: NodeId, id: super::DirectId) -> Result<Usage, AgentError> {
+        self.call_node(node, AgentCommand::Usage(id.to_attempt())).and_then(usage_in)
     }
 
     fn contact(&self, node: NodeId) -> Contact {

@@ -72,6 +72,7 @@ pub(crate) fn run(folder: &Path, stage: Option<Stage>) -> io::Result<u8> {
     let mut meter = Meter::start(stage.map(|_| getpid()).or_else(subreaper::of_runner));
     let began_at = *reporter.report.began_at.get_or_insert_with(system::uptime);
     let outcome = run_on_scratch(folder, stage, &mut meter, &mut reporter);
+    reporter.report.outside_memory = meter.outside_memory();
     reporter.report.consumption = earlier + meter.finish();
     reporter.report.ran_for = Some(system::uptime().saturating_sub(began_at));
     let status = match (stop::status(), outcome) {

@@ -1,4 +1,4 @@
-//! Measuring the cpu time and storage traffic of a job's stage.
+//! Measuring the cpu time and storage traffic of a job's stage, and the memory that the agent misses.
 //!
 //! The kernel adds a process's counts to its parent's when the parent waits for it, so the runner's
 //! tree of processes has nearly everything at the end. It lacks what ran outside it, and what was
@@ -11,9 +11,13 @@ use std::{
 
 use rustix::process::Pid;
 
-use super::runtime::{Accounting, wait_until};
+use super::{
+    outside_memory::OutsideReadings,
+    runtime::{Accounting, wait_until},
+};
 use crate::{
     host::{accounting, cgroup::Cgroup, process},
+    protocol::OutsideMemory,
     task::Consumption,
 };
 
@@ -31,6 +35,7 @@ pub(super) struct Meter {
     cgroup_at_start: Option<Duration>,
     /// What earlier executors have consumed that the tree's counts lack.
     uncounted: Consumption,
+    outside_memory: OutsideMemory,
     executor: RefCell<Option<Readings>>,
 }
 
@@ -40,6 +45,7 @@ struct Readings {
     due: Instant,
     tree: Consumption,
     outside: Consumption,
+    outside_memory: OutsideReadings,
 }
 
 impl Meter {
@@ -51,6 +57,7 @@ impl Meter {
             cgroup_at_start: cgroup.as_ref().and_then(Cgroup::cpu_time),
             cgroup,
             uncounted: Consumption::ZERO,
+            outside_memory: OutsideMemory::None,
             executor: RefCell::default(),
         }
     }
@@ -64,17 +71,25 @@ impl Meter {
 
     pub(super) fn read(&self, accounting: Accounting) {
         let tree = self.root.map(process::tree).unwrap_or_default();
-        let outside = match accounting {
+        let outside = match &accounting {
             Accounting::InTree => Consumption::ZERO,
-            Accounting::Reported(consumption) => consumption,
+            Accounting::Reported(consumption) => *consumption,
             Accounting::Detached(None) => Consumption::UNKNOWN,
             // A program called `docker` may be podman, whose containers are in the tree.
-            Accounting::Detached(Some(first)) if tree.contains(&first) => Consumption::ZERO,
-            Accounting::Detached(Some(first)) => accounting::of_tree(&process::tree(first)),
+            Accounting::Detached(Some(it)) if tree.contains(&it.first) => Consumption::ZERO,
+            Accounting::Detached(Some(it)) => accounting::of_tree(&process::tree(it.first)),
         };
-        let (tree, now) = (accounting::of_tree(&tree), Instant::now());
+        let (processes, now) = (tree, Instant::now());
+        let tree = accounting::of_tree(&processes);
         let mut executor = self.executor.borrow_mut();
-        let readings = executor.get_or_insert(Readings { began: now, due: now, tree, outside });
+        let readings = executor.get_or_insert_with(|| Readings {
+            began: now,
+            due: now,
+            tree,
+            outside,
+            outside_memory: OutsideReadings::new(),
+        });
+        readings.outside_memory.read(&accounting, &processes, now - readings.began);
         readings.due = now + ((now - readings.began) / PAUSE_DIVISOR).min(LONGEST_PAUSE);
         (readings.tree, readings.outside) =
             (readings.tree.max(tree), readings.outside.max(outside));
@@ -82,9 +97,14 @@ impl Meter {
 
     /// Call this once no process of the executor is left.
     pub(super) fn end_executor(&mut self) {
-        if let Some(Readings { tree, outside, .. }) = self.executor.take() {
+        if let Some(Readings { tree, outside, outside_memory, .. }) = self.executor.take() {
+            self.outside_memory = self.outside_memory.max(outside_memory.total());
             self.uncounted = self.uncounted + (tree - settled_reading(self.root)) + outside;
         }
+    }
+
+    pub(super) fn outside_memory(&self) -> OutsideMemory {
+        self.outside_memory
     }
 
     pub(super) fn finish(self) -> Consumption {

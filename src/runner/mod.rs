@@ -6,6 +6,7 @@ mod job;
 mod location;
 mod meter;
 mod nextflow;
+mod outside_memory;
 mod paths;
 mod plan;
 mod redact;

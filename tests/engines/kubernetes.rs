@@ -10,6 +10,7 @@ use crate::{
     common::wait::{let_time_pass, poll, poll_every, wait_until},
     contract::{self, Gated, IMAGE, only_attempt},
     machines::{HOSTS, HUB, Machines, output},
+    sizing::{self, Crowd},
     support::{Reply, Server, Setup, assert_has},
 };
 
@@ -470,4 +471,22 @@ fn small_pods_of_different_kinds_share_one_node() {
     contract::go_down(&cluster.server);
     contract::await_empty_fleet(&cluster.server);
     assert_eq!(launches["events"].as_array().map(Vec::len), Some(1), "{launches:#}");
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn sized_tasks_share_a_node_and_all_complete_though_they_overfill_it_and_a_pod_is_measured() {
+    let cluster = Cluster::start(sizing::OPTIONS);
+    let crowd = Crowd::gather(&cluster.server);
+    let quotas = "find /sys/fs/cgroup/cpu/kubepods -name cpu.cfs_quota_us | xargs cat | sort -u";
+    assert_eq!(cluster.machines.shell("n1", quotas), "-1");
+    crowd.take_all();
+    sizing::the_request_is_the_limit(&cluster.server);
+
+    let line = format!("cd /tmp; {}", sizing::direct_load());
+    cluster.create(&[cluster.gated_pod("plain", json!({"cpu": "100m", "memory": "400Mi"}), &line)]);
+    cluster.open_gate();
+    sizing::assert_direct_is_measured(&cluster.server, "plain");
+    contract::go_down(&cluster.server);
+    cluster.assert_nothing_is_left();
 }

@@ -13,6 +13,7 @@ mod machines;
 #[path = "../clouds/mock.rs"]
 mod mock;
 mod shortage;
+mod sizing;
 mod slurm;
 #[allow(dead_code, reason = "it is the server's own tests that use all of it")]
 #[path = "../server/support.rs"]

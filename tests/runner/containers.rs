@@ -187,6 +187,9 @@ fn docker_is_given_the_limits_and_asked_about_memory() {
         assert_has(ended.exited(137).stdout(0), &["--memory=268435456", "--cpu-quota=100000"]);
         assert_eq!(ended.report["was_out_of_memory"], verdict);
     }
+    let sized = bench.run_sized(json!({}));
+    assert_has(sized.stdout(0), &["--memory=268435456", "--cpu-shares=256"]);
+    assert!(!sized.stdout(0).contains("--cpu-quota"), "{sized:?}");
 }
 
 #[test]
@@ -263,6 +266,12 @@ fn apptainer_conforms_to_tes() {
         ended.exited(0).stdout(0),
         "/proc/sys ro\n/sys/devices ro\n/sys/devices/system/cpu/online ro\n"
     );
+    bench.write(
+        "image/.singularity.d/env/90-own.sh",
+        "export JDK_JAVA_OPTIONS=${JDK_JAVA_OPTIONS:--ea}\n",
+    );
+    call(&bench, "apptainer", &["build", "--force", "data/image.sif", "image"]);
+    share::the_images_options_for_java_are_kept(&bench);
     bench.image = bench.path("secret/key").display().to_string();
     bench.run(json!({})).failed(&["cannot get the image", "outside the allowed folders"]);
 }
@@ -324,7 +333,9 @@ fn doctor_finds_a_podman_that_answers_and_cannot_start_a_container() {
 #[ignore = "needs root, podman, runc and busybox-static"]
 fn a_container_is_bound_to_its_cpus_and_keeps_its_images_variables() {
     let bench = bare_podman();
-    call(&bench, "podman", &["import", "--change=ENV=GOMAXPROCS=5", "image.tar", IMAGE]);
+    let variables = ["--change=ENV=GOMAXPROCS=5", "--change=ENV=JDK_JAVA_OPTIONS=-ea"];
+    call(&bench, "podman", &["import", variables[0], variables[1], "image.tar", IMAGE]);
+    share::the_images_options_for_java_are_kept(&bench);
     fs::create_dir(bench.path("work")).expect("a folder");
     let mut run = bench.command(env!("CARGO_BIN_EXE_snugfit"));
     run.env("TMPDIR", bench.path("data")).current_dir(bench.path("work"));

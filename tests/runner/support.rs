@@ -104,6 +104,15 @@ impl Bench {
         self.runner().spawn().expect("the runner starts")
     }
 
+    /// As [`Self::run`], for a job that has a quarter of its cpu reserved.
+    pub(crate) fn run_sized(&self, document: Value) -> Ended {
+        self.give(document);
+        let mut job: Value = serde_json::from_str(&self.read("job/job.json")).expect("JSON");
+        job["reserved"] = json!({"cpus": 250, "memory": 1 << 26});
+        self.write("job/job.json", job.to_string());
+        self.finish(self.runner().spawn().expect("the runner starts"))
+    }
+
     pub(crate) fn run(&self, document: Value) -> Ended {
         self.finish(self.start(document))
     }

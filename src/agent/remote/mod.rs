@@ -1,5 +1,6 @@
 //! The agent of a node that a cloud has launched, whose server is on another machine.
 
+mod direct_meter;
 mod orphan;
 mod outbox;
 mod relay;

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::slurm_node::SlurmNode;
+use super::{direct_meter::DirectMeter, slurm_node::SlurmNode};
 use crate::{
     agent::{
         devices::CLOUD_DELIVERY, paths::make_folder, supervisor::Supervisor, wire::Observation,
@@ -16,7 +16,7 @@ use crate::{
     host::{file::read_json, write_atomically},
     protocol::{
         Agent, AgentCommand, AgentReply, AgentSettings, CommandEnvelope, CommandResult, Devices,
-        node::Message,
+        DirectId, node::Message,
     },
 };
 
@@ -29,6 +29,7 @@ const READY: &str = "ready";
 pub(super) struct Worker {
     supervisor: Arc<Supervisor>,
     slurm_node: Arc<SlurmNode>,
+    direct_meter: Arc<DirectMeter>,
     state: PathBuf,
 }
 
@@ -53,12 +54,18 @@ impl Worker {
             Observation::Use(used) => report(Message::Use(used)),
         })?;
         let supervisor = Arc::new(supervisor);
+        let direct_meter = DirectMeter::start(&mounts)?;
         let slurm_node = SlurmNode::start(supervisor.clone(), state, mounts);
-        Ok(Self { supervisor, slurm_node, state: state.to_owned() })
+        Ok(Self { supervisor, slurm_node, direct_meter, state: state.to_owned() })
     }
 
     /// Blocks until the command is done.
     pub(super) fn carry_out(&self, envelope: CommandEnvelope) -> CommandResult {
+        if let AgentCommand::Usage(attempt) = envelope.command
+            && let Some(id) = DirectId::from_attempt(attempt)
+        {
+            return Ok(AgentReply::Usage(self.direct_meter.usage(id)));
+        }
         let reply = match envelope.command {
             AgentCommand::Slurm(command) => {
                 self.slurm_node.carry_out(command).map(|it| AgentReply::SlurmTask(it.map(Box::new)))

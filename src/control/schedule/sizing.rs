@@ -49,7 +49,7 @@ pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) 
         if is_retry { (asked.memory, asked.memory) } else { (memory, highest.min(asked.memory)) };
     let mut request = Request { cpus, memory: memory.min(highest), ..asked.clone() };
     state.market.policy().round(&mut request);
-    let Request { cpus, memory, .. } = request;
+    let (cpus, memory) = (if state.shares_cpus { cpus } else { request.cpus }, request.memory);
     let memory = memory.min(asked.memory);
     Request { cpus: cpus.min(asked.cpus), memory, headroom: highest - memory, ..request }
 }

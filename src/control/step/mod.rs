@@ -91,6 +91,7 @@ fn take_in(state: &mut State, fact: Fact) {
         }
         Fact::SchedulerStatuses(statuses) => direct::on_statuses(state, statuses),
         Fact::Overhead(overhead) => capacity::on_overhead(state, overhead),
+        Fact::SharesCpus(shares) => sizing::on_shares_cpus(state, shares),
         Fact::Replied { call, result } => replies::on_reply(state, &call, &result),
         Fact::Listed(listing) => nodes::on_listed(state, &listing),
         Fact::QuotasListed(listing) => refusals::on_quotas_listed(state, listing.as_ref()),

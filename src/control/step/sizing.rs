@@ -82,6 +82,11 @@ fn spread_news(state: &mut State, class: Class) {
     }
 }
 
+pub(super) fn on_shares_cpus(state: &mut State, shares_cpus: bool) {
+    state.shares_cpus = shares_cpus;
+    state.tasks.kinds().into_iter().for_each(|kind| revise_queues(state, kind));
+}
+
 /// Applies what is now known of a kind to its waiting tasks.
 pub(in crate::control) fn revise_queues(state: &mut State, kind: KindId) {
     for id in state.tasks.queues_of(kind) {

@@ -61,6 +61,10 @@ impl State {
         self.tasks.current_attempt(task)
     }
 
+    pub(crate) fn node_of(&self, task: TaskId) -> Option<crate::model::NodeId> {
+        self.tasks.placement(task).map(|placement| placement.node)
+    }
+
     pub(crate) fn attempts_under_way(&self) -> BTreeSet<Attempt> {
         let placed = self.fleet.nodes().flat_map(|node| &node.tasks);
         placed.filter_map(|&task| self.attempt_at(task)).collect()

@@ -30,7 +30,8 @@ use crate::{
     host::Locked,
     model::{Fact, Outcome, Start, TaskScratch},
     protocol::{
-        AgentError, AttemptLog, Job, JobReport, RunningTask, ScratchAllocation, Usage, registry,
+        AgentError, AttemptLog, Job, JobReport, MemoryAllocation, RunningTask, ScratchAllocation,
+        Usage, registry,
     },
 };
 
@@ -60,7 +61,7 @@ pub(super) fn run(
     // A held task must be released before it can end.
     let has_exited = matches!(followed, Ok(End::Exited { .. }));
     let usage = context.leave(if has_exited { AGENT_TIMEOUT } else { Duration::ZERO });
-    let (has_agent, usage) = (usage.is_some(), usage.unwrap_or_default());
+    let (has_agent, mut usage) = (usage.is_some(), usage.unwrap_or_default());
     let (mut report, errors) = context.final_report();
     let followed = match followed {
         Ok(end @ End::Exited { .. }) => Ok(context.await_last_status().unwrap_or(end)),
@@ -81,6 +82,9 @@ pub(super) fn run(
     }
     let is_kubelets_disk = matches!(followed, Ok(End::EvictedForDisk(_)))
         || !matches!(start.scratch, TaskScratch::Own(_));
+    usage.was_preempted |= followed
+        .as_ref()
+        .is_ok_and(|end| progress::was_ended_for_node(end, start, &report, &usage));
     let outcome =
         followed.map_or_else(|it| it, |end| progress::outcome(end, &report, &errors, &usage));
     if is_kubelets_disk && matches!(outcome, Outcome::OutOfDisk { .. }) {
@@ -281,7 +285,7 @@ impl AttemptContext<'_> {
             scratch: scratch.id(),
             cgroup: None,
             allocation,
-            memory: None,
+            memory: MemoryAllocation::of(self.start),
         };
         self.shared.agent.enter_pod(task, uid)
     }

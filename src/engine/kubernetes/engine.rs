@@ -12,10 +12,12 @@ use super::{
     watch,
 };
 use crate::{
-    engine::{Engine, EngineError, Explanation, FactCallback, Key, Scheduler, Snapshot, Work},
+    engine::{
+        DirectEnd, Engine, EngineError, Explanation, FactCallback, Key, Scheduler, Snapshot, Work,
+    },
     host::Locked,
-    model::{Attempt, Fact, Launch, NodeId, Outcome, Start, Usable},
-    protocol::{Agent, AttemptLog},
+    model::{Attempt, Fact, Launch, Measurements, NodeId, Outcome, Start, Usable},
+    protocol::{Agent, AttemptLog, DirectId},
     task::Activity,
 };
 
@@ -63,7 +65,9 @@ impl Engine for KubernetesEngine {
         if let Some(log) = state.attempts.final_log(attempt) {
             return Some(log.clone());
         }
-        let handle = Arc::clone(state.attempts.get(attempt)?);
+        let Some(handle) = state.attempts.get(attempt).cloned() else {
+            return self.0.direct_logs.get(attempt);
+        };
         drop(state);
         Some(attempt::live_log(&self.0, &handle))
     }
@@ -74,6 +78,7 @@ impl Engine for KubernetesEngine {
     }
 
     fn forget(&self, attempt: Attempt) {
+        self.0.direct_logs.forget(attempt);
         if self.0.state.locked().attempts.forget_if_ended(attempt) {
             let job = manifest::job_name(attempt, &self.0.config);
             self.0.in_background(move |shared| shared.delete_job(&job, || true));
@@ -131,5 +136,9 @@ impl Scheduler for KubernetesEngine {
 
     fn withdraw(&self, key: &Key) {
         self.0.withdraw(key);
+    }
+
+    fn measure(&self, ends: &[DirectEnd]) -> Vec<Measurements> {
+        self.0.direct_logs.measure(&self.0.agent, ends, DirectId::of_pod)
     }
 }

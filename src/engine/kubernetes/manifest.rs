@@ -10,11 +10,7 @@ use k8s_openapi::ByteString;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{
-    config::EngineConfig,
-    demand::{CPU, DISK, GPU, MEMORY},
-    objects::BatchJob,
-};
+use super::{config::EngineConfig, objects::BatchJob, resources};
 use crate::{
     engine::kubernetes_settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL},
     model::{Attempt, Start},
@@ -28,6 +24,8 @@ const FOLDER: &str = "/snugfit/job";
 const SCRATCH: &str = "/snugfit/scratch";
 const DOCUMENT: &str = "job.json";
 const LARGEST_SECRET: Bytes = Bytes::mib(1);
+/// The kubelet keeps this taint for five minutes after it has evicted a pod for memory.
+const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
 /// The runner ends within 5 seconds.
 const GRACE_SECONDS: u32 = 10;
 
@@ -114,14 +112,9 @@ pub(super) fn job(
             "volumeMounts": mounts,
         })
     };
-    // The pod's request is the sum of its containers', so one of them makes it for all.
     let disk = if placement.own_scratch.is_some() { Bytes::ZERO } else { request.disk };
     let mut main = runner(RUNNER, "pod");
-    main["resources"] = json!({"requests": {
-        CPU: format!("{}m", request.cpus.get()),
-        MEMORY: request.memory.get().to_string(),
-        DISK: disk.get().to_string(),
-    }});
+    main["resources"] = resources::of_runner(start, layout.executors.len() as u64, disk);
     let executors =
         (0..layout.executors.len()).map(|index| executor(index, &layout, start, allowed));
 
@@ -132,6 +125,7 @@ pub(super) fn job(
     });
     let taints =
         config.setup.settings.taints.iter().map(|it| it.key.as_str()).chain([STARTING_TAINT]);
+    let taints = taints.chain(start.reserved.map(|_| MEMORY_PRESSURE));
     let tolerations: Vec<_> = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
     let pinned = json!({"key": "metadata.name", "operator": "In", "values": [placement.node_name]});
     let mut pod = json!({
@@ -182,17 +176,11 @@ fn executor(index: usize, layout: &PodLayout, start: &Start, allowed: &[PathBuf]
             json!({"name": format!("allowed-{index}"), "subPath": source, "mountPath": target})
         }));
     }
-    let request = &start.request;
-    let mut limits =
-        json!({CPU: format!("{}m", request.cpus.get()), MEMORY: request.memory.get().to_string()});
-    if request.gpus > Gpus::ZERO {
-        limits[GPU] = json!(request.gpus.as_f64().ceil().to_string());
-    }
     let mut container = json!({
         "name": format!("executor-{index}"),
         "image": image,
         "command": PodLayout::WAITER,
-        "resources": {"requests": {CPU: "0", MEMORY: "0"}, "limits": limits},
+        "resources": resources::of_executor(start, layout.executors.len() as u64),
         "volumeMounts": mounts,
     });
     if let Some(workdir) = workdir {

@@ -16,6 +16,7 @@ mod objects;
 mod origin;
 mod pod;
 mod progress;
+mod resources;
 mod scheduler;
 mod shared;
 mod snapshot;

@@ -6,11 +6,12 @@ use super::{
     manifest::{RUNNER, STAGE_IN},
     objects::{ContainerStateTerminated, ContainerStatus, PodStatus},
     pod::{Role, SeenPod},
+    resources,
 };
 use crate::{
     engine::{outcome, outcome::runner_fault},
     host::keeper::Exit,
-    model::Outcome,
+    model::{Outcome, Start},
     protocol::{JobReport, Usage, registry, registry::PullFailure},
     units::Elapsed,
 };
@@ -29,6 +30,9 @@ const START_FAILURES: [&str; 2] = ["StartError", "ContainerCannotRun"];
 /// How the kubelet's message begins when it has evicted a pod to free its disk.
 const LOW_ON_DISK: [&str; 2] =
     ["The node was low on resource: ephemeral-storage", "The node was low on resource: inodes"];
+const LOW_ON_MEMORY: &str = "The node was low on resource: memory";
+/// An executor whose pod was seen to need this percentage of its limit was killed at that limit.
+const AT_LIMIT_PERCENT: u64 = 90;
 const TERMINATED: i32 = 143;
 /// The kubelet retries a network or a mount for ever. snugfit's own image may be queued behind
 /// others.
@@ -61,6 +65,8 @@ pub(super) enum End {
     Stalled(String),
     /// The kubelet's filesystem was full, as this message of its own says.
     EvictedForDisk(String),
+    /// The kubelet has evicted the pod because its node was short of memory.
+    EvictedForMemory,
     /// Kubernetes or one of its users took the pod away for any other reason.
     Removed,
 }
@@ -144,6 +150,7 @@ fn disruption(status: &PodStatus) -> End {
     let message = status.message.as_deref().unwrap_or_default().trim();
     match LOW_ON_DISK.iter().any(|start| message.starts_with(start)) {
         true => End::EvictedForDisk(message.to_owned()),
+        false if message.starts_with(LOW_ON_MEMORY) => End::EvictedForMemory,
         false => End::Removed,
     }
 }
@@ -182,6 +189,28 @@ fn describe_fault(container: &ContainerStatus, message: &Option<String>) -> Stri
     )
 }
 
+/// Whether the kubelet or the kernel ended a preemptible pod because its node was short of memory.
+///
+/// Kubernetes reports a kill at the container's limit and one below it alike. In doubt the pod counts
+/// as preempted, which costs the task no retry: at its full request, a second kill is its own.
+pub(super) fn was_ended_for_node(
+    end: &End,
+    start: &Start,
+    report: &JobReport,
+    usage: &Usage,
+) -> bool {
+    let at_limit = start.request.memory.get() / 100 * AT_LIMIT_PERCENT;
+    let was_below_limit = usage.peak_memory.is_none_or(|peak| peak.get() < at_limit);
+    resources::is_preemptible(start)
+        && match end {
+            End::EvictedForMemory => true,
+            End::Exited { was_out_of_memory, .. } => {
+                (*was_out_of_memory || report.was_out_of_memory) && was_below_limit
+            }
+            _ => false,
+        }
+}
+
 /// `errors` is what the runner printed besides its report.
 pub(super) fn outcome(end: End, report: &JobReport, errors: &str, usage: &Usage) -> Outcome {
     match end {
@@ -201,7 +230,8 @@ pub(super) fn outcome(end: End, report: &JobReport, errors: &str, usage: &Usage)
             let cause = usage.out_of_disk.clone().unwrap_or(message);
             Outcome::OutOfDisk { status: TERMINATED, cause: Some(cause) }
         }
-        End::Removed => Outcome::Lost,
+        End::EvictedForMemory | End::Removed if usage.was_preempted => Outcome::Preempted,
+        End::EvictedForMemory | End::Removed => Outcome::Lost,
     }
 }
 

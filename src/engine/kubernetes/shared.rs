@@ -13,7 +13,9 @@ use super::{
     cluster::Cluster, config::EngineConfig, handle::Handle, lag::Lag, snapshot::ClusterSnapshot,
 };
 use crate::{
-    engine::{Explanation, FactCallback, Key, attempt_table::AttemptTable},
+    engine::{
+        Explanation, FactCallback, Key, attempt_table::AttemptTable, direct_logs::DirectLogs,
+    },
     model::{NodeId, Usable},
     protocol::Agent,
     units::Gpus,
@@ -33,6 +35,7 @@ pub(super) struct Shared {
     pub snapshot: Mutex<ClusterSnapshot>,
     pub state: Mutex<State>,
     pub outbox: Outbox,
+    pub direct_logs: DirectLogs,
     /// Limits token reviews, because anyone who reaches the server can cause one.
     pub reviews: Semaphore,
 }
@@ -104,12 +107,12 @@ impl Shared {
         agent: Arc<dyn Agent>,
         report: FactCallback,
     ) -> Self {
-        let (nodes, released, steering, lag, snapshot, outbox) = Default::default();
+        let (nodes, released, steering, lag, snapshot, outbox, direct_logs) = Default::default();
         let attempts = AttemptTable::new(Arc::clone(&report));
         let state =
             Mutex::new(State { nodes, released, steering, lag, attempts, cleared_at: None });
         let reviews = Semaphore::new(REVIEWS_AT_ONCE);
-        Self { config, cluster, agent, report, snapshot, state, outbox, reviews }
+        Self { config, cluster, agent, report, snapshot, state, outbox, direct_logs, reviews }
     }
 
     /// If no thread can be started the work is dropped, and the step asks again.

@@ -200,7 +200,8 @@ impl ClusterSnapshot {
         let mut typical = config.labels.clone();
         let chosen = [(ARCH_LABEL, "amd64"), (MARKET_LABEL, "on-demand"), (NODE_LABEL, "n0")];
         typical.extend(chosen.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        Snapshot { tasks: tasks.collect(), overhead: self.overhead(&typical, config) }
+        let overhead = self.overhead(&typical, config);
+        Snapshot { tasks: tasks.collect(), overhead, ..Snapshot::default() }
     }
 
     /// The Jobs whose pods have been given a node.

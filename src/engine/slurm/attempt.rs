@@ -10,6 +10,7 @@ use super::{
     commands::Submission,
     rows::{JobRow, Phase},
     shared::{ActiveAttempt, Shared},
+    sharing,
     snapshot::ClusterSnapshot,
 };
 use crate::{
@@ -23,6 +24,8 @@ use crate::{
         AgentError, Job,
         slurm::{RunnerExit, SlurmCommand, SlurmTaskStatus},
     },
+    task::Reservation,
+    units::Bytes,
 };
 
 /// How often a running attempt's log is fetched from its node.
@@ -52,9 +55,20 @@ impl AttemptContext<'_> {
             retry_while(self.shared.placement_deadline, || self.is_wanted(), || self.prepare());
         let end = match prepared {
             Ok(status) if status.is_finished => End::Over(None),
-            Ok(status) => self.follow(!status.is_claimed),
+            Ok(status) => {
+                // Rounding up could make the jobs of a full node more than Slurm lets onto it.
+                let in_mib = |it: Reservation| Reservation {
+                    memory: Bytes::mib(it.memory.get() >> 20),
+                    ..it
+                };
+                let room = status
+                    .reserved
+                    .map(in_mib)
+                    .unwrap_or(Reservation::in_full(&self.start.request));
+                self.follow((!status.is_claimed).then_some(room))
+            }
             // An earlier server may have submitted the job, which then runs without the agent.
-            Err(AgentError(reason)) => match self.follow(false) {
+            Err(AgentError(reason)) => match self.follow(None) {
                 End::Over(None) => End::Unstarted(Outcome::StartFailed(reason)),
                 end => end,
             },
@@ -133,8 +147,9 @@ impl AttemptContext<'_> {
         seen
     }
 
-    /// Submits the batch job unless Slurm has it already, and returns when it is over.
-    fn follow(&self, mut may_submit: bool) -> End {
+    /// Submits a batch job of the size `to_submit` unless Slurm has it already, and returns when it
+    /// is over.
+    fn follow(&self, mut to_submit: Option<Reservation>) -> End {
         let name = self.shared.reader.names.job(self.start.attempt);
         let (mut waiting_since, mut log_due) = (Instant::now(), Instant::now());
         let mut refused_since = None;
@@ -144,11 +159,18 @@ impl AttemptContext<'_> {
                 rows.clone().filter(|job| job.phase() != Phase::Over).collect();
             let is_open =
                 snapshot.nodes.get(&self.start.node).is_some_and(|node| !node.is_closed());
-            may_submit &= rows.clone().next().is_none() && is_open && !is_canceled;
-            if may_submit {
+            to_submit.take_if(|_| rows.clone().next().is_some() || !is_open || is_canceled);
+            if let Some(room) = to_submit {
+                let is_shared = snapshot.sharing.takes(self.start.node, room.cpus);
                 let since = *refused_since.get_or_insert_with(Instant::now);
-                match self.submit(&name) {
-                    Ok(()) => (may_submit, waiting_since) = (false, Instant::now()),
+                match self.submit(&name, room, is_shared) {
+                    Ok(()) => (to_submit, waiting_since) = (None, Instant::now()),
+                    Err(error) if is_shared && commands::is_permanent_refusal(&error) => {
+                        tracing::warn!(
+                            "{error}; tasks get whole cpus until the server is restarted"
+                        );
+                        self.shared.state.locked().may_share = false;
+                    }
                     Err(error) if commands::is_permanent_refusal(&error) => {
                         return End::Unstarted(Outcome::NotStarted(error.to_string()));
                     }
@@ -208,10 +230,12 @@ impl AttemptContext<'_> {
         }
     }
 
-    fn submit(&self, name: &str) -> std::io::Result<()> {
+    fn submit(&self, name: &str, room: Reservation, is_shared: bool) -> std::io::Result<()> {
         let (Start { attempt, node, request, .. }, reader) = (&self.start, &self.shared.reader);
-        let (node, partitions) = (&reader.names.node(*node), &reader.partitions);
-        commands::submit(&Submission { attempt: *attempt, name, node, partitions, request })
+        let (attempt, node, gpus) = (*attempt, &reader.names.node(*node), request.gpus);
+        let partitions =
+            if is_shared { &[sharing::PARTITION.to_owned()] } else { &reader.partitions[..] };
+        commands::submit(&Submission { attempt, name, node, partitions, room, gpus })
     }
 
     /// Sends a command to the node, and keeps the log that comes with the reply.
@@ -236,7 +260,7 @@ impl AttemptContext<'_> {
     }
 }
 
-/// The runner's own exit decides the outcome, unless Slurm caused that exit.
+/// The runner's own exit or a preemption decides the outcome, unless Slurm caused that exit.
 fn outcome_of_job(job: Option<&JobRow>, task: &SlurmTaskStatus, is_canceled: bool) -> Outcome {
     let describe = |job: &JobRow, what: &str| {
         format!("Slurm's job {} {what} {}", job.id, task.errors).trim().to_owned()
@@ -244,7 +268,8 @@ fn outcome_of_job(job: Option<&JobRow>, task: &SlurmTaskStatus, is_canceled: boo
     let failure = |job: &JobRow| describe(job, &format!("failed ({}).", job.reason));
     let is_own_end = task.exit.is_some_and(|exit| !exit.was_signaled);
     let usage = &task.log.usage;
-    match job.filter(|_| !is_canceled && !is_own_end).map(|job| (job, job.state.as_str())) {
+    let is_slurms_end = !is_canceled && !is_own_end && !usage.was_preempted;
+    match job.filter(|_| is_slurms_end).map(|job| (job, job.state.as_str())) {
         Some((job, "TIMEOUT")) => {
             Outcome::RunnerFailed(describe(job, "reached its partition's time limit."))
         }

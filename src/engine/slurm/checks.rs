@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{commands, names::FEATURE};
+use super::{commands, names::FEATURE, sharing};
 use crate::{
     engine::Check,
     protocol::slurm,
@@ -43,18 +43,57 @@ const NEEDS: [(&str, &str, &str, Option<&str>); 9] = [
 const NO_TMPDIR: &str =
     "direct jobs get no TMPDIR on scratch, unless your own script calls snugfit's";
 
-pub(crate) fn checks(largest: Largest) -> Vec<Check> {
+pub(crate) fn checks(largest: Largest, is_sizing: bool) -> Vec<Check> {
     let asked = commands::control(&["show", "config"]).and_then(|config| {
-        Ok((config, commands::control(&["--future", "--oneliner", "show", "nodes"])?))
+        let nodes = commands::control(&["--future", "--oneliner", "show", "nodes"])?;
+        Ok((config, nodes, commands::partitions()?))
     });
     match asked {
-        Ok((config, nodes)) => {
-            evaluate(&config, &nodes, largest, rustix::process::geteuid().as_raw())
+        Ok((config, nodes, partitions)) => {
+            let mut checks =
+                evaluate(&config, &nodes, largest, rustix::process::geteuid().as_raw());
+            checks.extend(
+                is_sizing.then(|| sizing_checks(&config, &partitions)).into_iter().flatten(),
+            );
+            checks
         }
         Err(error) => {
             vec![Check::failed("slurm", error, "run the server where `scontrol ping` works")]
         }
     }
+}
+
+/// What right-sized TES tasks need besides.
+fn sizing_checks(config: &str, partitions: &str) -> [Check; 2] {
+    let is_set_up = sharing::is_set_up(partitions);
+    let partition = Check {
+        subject: sharing::PARTITION.to_owned(),
+        found: if is_set_up {
+            "TES tasks can share cpus"
+        } else {
+            "no such partition is up and oversubscribed"
+        }
+        .to_owned(),
+        cure: (!is_set_up).then(|| {
+            format!(
+                "put this in slurm.conf, or each TES task reserves whole cpus: {}",
+                sharing::CONF_LINE
+            )
+        }),
+        is_vital: false,
+    };
+    let polls_memory = config.to_ascii_lowercase().contains("overmemorykill");
+    let kill = Check {
+        subject: "OverMemoryKill".to_owned(),
+        found: if polls_memory { "on" } else { "off" }.to_owned(),
+        cure: polls_memory.then(|| {
+            "take it out of JobAcctGatherParams or use --as-requested, since it kills a TES task \
+             at its reservation"
+                .to_owned()
+        }),
+        is_vital: true,
+    };
+    [partition, kill]
 }
 
 fn evaluate(config: &str, nodes: &str, largest: Largest, user: u32) -> Vec<Check> {

@@ -19,7 +19,7 @@ use crate::{
     host::tool,
     model::Attempt,
     protocol::slurm,
-    task::Request,
+    task::Reservation,
     units::{Elapsed, Gpus},
 };
 
@@ -48,6 +48,11 @@ pub(super) fn nodes() -> io::Result<Vec<NodeRow>> {
     table("sinfo", "--Node", NodeRow::FIELDS, NodeRow::new)
 }
 
+/// A line for each partition, hidden ones included.
+pub(super) fn partitions() -> io::Result<String> {
+    control(&["--all", "--oneliner", "show", "partition"])
+}
+
 /// Users choose names and comments, so each field ends with a mark that they cannot know.
 fn table<Row, const N: usize>(
     program: &str,
@@ -67,17 +72,19 @@ pub(super) struct Submission<'a> {
     pub name: &'a str,
     pub node: &'a str,
     pub partitions: &'a [String],
-    pub request: &'a Request,
+    /// What Slurm counts against the node.
+    pub room: Reservation,
+    pub gpus: Gpus,
 }
 
 pub(super) fn submit(submission: &Submission<'_>) -> io::Result<()> {
-    let Submission { attempt, name, node, partitions, request } = *submission;
+    let Submission { attempt, name, node, partitions, room, gpus } = *submission;
     let folder = slurm::attempt_folder(attempt);
     let mut options = vec![
         format!("--job-name={name}"),
         format!("--nodelist={node}"),
-        format!("--cpus-per-task={}", request.cpus.get().div_ceil(1000).max(1)),
-        format!("--mem={}M", request.memory.get().div_ceil(1 << 20).max(1)),
+        format!("--cpus-per-task={}", room.cpus.get().div_ceil(1000).max(1)),
+        format!("--mem={}M", room.memory.get().div_ceil(1 << 20).max(1)),
         format!("--chdir={}", folder.display()),
         format!("--output={}", slurm::ERRORS_FILE),
     ];
@@ -85,8 +92,8 @@ pub(super) fn submit(submission: &Submission<'_>) -> io::Result<()> {
         ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),
     );
     options.extend(
-        (request.gpus > Gpus::ZERO)
-            .then(|| format!("--gres=gpu:{}", request.gpus.get().div_ceil(Gpus::whole(1).get()))),
+        (gpus > Gpus::ZERO)
+            .then(|| format!("--gres=gpu:{}", gpus.get().div_ceil(Gpus::whole(1).get()))),
     );
     options
         .extend((!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(","))));

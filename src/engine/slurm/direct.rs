@@ -66,6 +66,17 @@ impl Reader {
         tasks
     }
 
+    /// Whether this is a direct job that runs on one of snugfit's nodes, or waits for a node.
+    pub(super) fn needs_room(&self, job: &JobRow) -> bool {
+        let is_own_node = |name: &String| self.names.node_called(name).is_some();
+        self.concerns(job)
+            && match job.phase() {
+                Phase::Pending => true,
+                Phase::Placed => hosts(&job.node_list).iter().any(is_own_node),
+                Phase::Over => false,
+            }
+    }
+
     /// A job on one of snugfit's nodes takes room there, whatever its partition.
     fn concerns(&self, job: &JobRow) -> bool {
         let is_served = self.partitions.is_empty()
@@ -185,6 +196,12 @@ fn ids(job: &JobRow, running: usize, most: usize) -> Vec<String> {
     let room = limit.map_or(usize::MAX, |limit: usize| limit.saturating_sub(running));
     let indices = numbers(indices).take(room.min(most.max(1)));
     indices.map(|index| format!("{}_{index}", job.array)).collect()
+}
+
+/// The id of each job that has started, by its key. In an array the two differ.
+pub(super) fn job_ids(jobs: &[JobRow]) -> FxHashMap<String, &str> {
+    let started = jobs.iter().filter(|job| job.phase() != Phase::Pending);
+    started.filter_map(|job| Some((ids(job, 0, 1).pop()?, job.id.as_str()))).collect()
 }
 
 /// The model and count in `gres:gpu:a100:2` or, as later releases have it, `cpu=1,gres/gpu:a100=2`.

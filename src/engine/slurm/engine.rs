@@ -11,18 +11,20 @@ use std::{
 use super::{
     attempt::AttemptContext,
     commands,
-    direct::{Defaults, Reader},
+    direct::{Defaults, Reader, job_ids},
     names::{FEATURE, Names},
     shared::{ActiveAttempt, Node, Shared, State},
     watch,
 };
 use crate::{
     catalog::{Catalog, EngineKind},
-    engine::{Engine, EngineError, Explanation, FactCallback, Key, Scheduler, Snapshot, Work},
+    engine::{
+        DirectEnd, Engine, EngineError, Explanation, FactCallback, Key, Scheduler, Snapshot, Work,
+    },
     host::Locked,
-    model::{Attempt, Backing, Fact, Launch, NodeId, Outcome, Start, Usable},
+    model::{Attempt, Backing, Fact, Launch, Measurements, NodeId, Outcome, Start, Usable},
     protocol::{
-        Agent, AttemptLog,
+        Agent, AttemptLog, DirectId,
         slurm::{NodeDeclaration, SlurmCommand, SlurmNodes},
     },
     task::Activity,
@@ -38,6 +40,8 @@ pub(crate) struct Setup {
     pub defaults: Defaults,
     /// How long a TES task's job may stay pending for want of the room that was kept for it.
     pub placement_deadline: Duration,
+    /// `sizing.enabled`.
+    pub is_sizing: bool,
 }
 
 pub(crate) struct SlurmEngine(Arc<Shared>);
@@ -49,7 +53,8 @@ impl SlurmEngine {
         slurm_nodes: Arc<dyn SlurmNodes>,
         report: FactCallback,
     ) -> io::Result<Self> {
-        let Setup { store_id, partitions, catalog, defaults, placement_deadline } = setup;
+        let Setup { store_id, partitions, catalog, defaults, placement_deadline, is_sizing } =
+            setup;
         let reader = Reader {
             names: Names::new(&store_id, rustix::process::geteuid().as_raw()),
             partitions: partitions
@@ -60,7 +65,8 @@ impl SlurmEngine {
             node_types: catalog.node_types().iter().map(|it| it.name.clone()).collect(),
             defaults,
         };
-        let (state, changed) = (Mutex::new(State::new(Arc::clone(&report))), Condvar::new());
+        let (state, changed) =
+            (Mutex::new(State::new(Arc::clone(&report), is_sizing)), Condvar::new());
         let shared = Arc::new(Shared {
             reader,
             catalog,
@@ -68,6 +74,7 @@ impl SlurmEngine {
             agent,
             slurm_nodes,
             report,
+            direct_logs: Default::default(),
             state,
             changed,
         });
@@ -108,7 +115,8 @@ impl Engine for SlurmEngine {
             gpus: node_type.gpus,
             features: features.into(),
         };
-        let admitted = Node { local_disk, has_joined: false, missing_since: None };
+        let admitted =
+            Node { local_disk, has_joined: false, awaits_direct_job: false, missing_since: None };
         state.locked().nodes.entry(launch.node).or_insert(admitted);
         let Launch { node, scratch, swap, .. } = *launch;
         let started = self.in_background(move |Shared { slurm_nodes, agent, state, .. }| {
@@ -153,7 +161,7 @@ impl Engine for SlurmEngine {
     }
 
     fn log(&self, attempt: Attempt) -> Option<AttemptLog> {
-        self.0.state.locked().log(attempt).cloned()
+        self.0.state.locked().log(attempt).cloned().or_else(|| self.0.direct_logs.get(attempt))
     }
 
     fn activity(&self, attempt: Attempt) -> Option<Activity> {
@@ -161,6 +169,7 @@ impl Engine for SlurmEngine {
     }
 
     fn forget(&self, attempt: Attempt) {
+        self.0.direct_logs.forget(attempt);
         let Some(node) = self.0.state.locked().attempts.forget(attempt) else { return };
         let command = SlurmCommand::Discard(attempt);
         // If this fails, the folder is deleted with the node.
@@ -202,13 +211,31 @@ impl Engine for SlurmEngine {
 impl Scheduler for SlurmEngine {
     fn direct_work(&self) -> Option<Snapshot> {
         let snapshot = self.0.state.locked().snapshot.clone()?;
-        Some(Snapshot { tasks: self.0.reader.tasks(&snapshot.jobs), ..Snapshot::default() })
+        let (tasks, shares_cpus) =
+            (self.0.reader.tasks(&snapshot.jobs), snapshot.sharing.offers_fractions());
+        Some(Snapshot { tasks, shares_cpus, ..Snapshot::default() })
     }
 
     /// The tasks of an array share one comment.
     fn explain(&self, key: &Key, explanation: &Explanation) {
         let job = key.split(['_', '/']).next().unwrap_or_default();
         self.0.state.locked().explanations.insert(job.to_owned(), Arc::clone(&explanation.text));
+    }
+
+    fn steer(&self, node: NodeId, keys: &[Key]) {
+        if let Some(node) = self.0.state.locked().nodes.get_mut(&node) {
+            node.awaits_direct_job = !keys.is_empty();
+        }
+    }
+
+    fn measure(&self, ends: &[DirectEnd]) -> Vec<Measurements> {
+        let snapshot = self.0.state.locked().snapshot.clone().filter(|_| !ends.is_empty());
+        let ids = snapshot.as_ref().map(|it| job_ids(&it.jobs)).unwrap_or_default();
+        let id_of = |key: &str| {
+            let job = key.split('/').next()?;
+            DirectId::of_job(ids.get(job).copied().unwrap_or(job))
+        };
+        self.0.direct_logs.measure(&self.0.agent, ends, id_of)
     }
 
     fn withdraw(&self, key: &Key) {

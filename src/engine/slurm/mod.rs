@@ -9,6 +9,7 @@ mod names;
 mod origin;
 mod rows;
 mod shared;
+mod sharing;
 mod snapshot;
 mod watch;
 

@@ -181,17 +181,20 @@ pub(super) struct NodeRow {
     state: String,
     pub cpus: Millicores,
     pub memory: Bytes,
+    pub partition: String,
 }
 
 impl NodeRow {
-    pub(super) const FIELDS: [&str; 4] = ["NodeList", "StateComplete", "CPUs", "Memory"];
+    pub(super) const FIELDS: [&str; 5] =
+        ["NodeList", "StateComplete", "CPUs", "Memory", "PartitionName"];
 
-    pub(super) fn new([name, state, cpus, memory]: [&str; 4]) -> Self {
+    pub(super) fn new([name, state, cpus, memory, partition]: [&str; 5]) -> Self {
         Self {
             name: name.to_owned(),
             state: state.to_ascii_lowercase(),
             cpus: Millicores::cpus(cpus.parse().unwrap_or(0)),
             memory: Bytes::mib(memory.parse().unwrap_or(0)),
+            partition: partition.to_owned(),
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
 use super::{direct::Reader, snapshot::ClusterSnapshot};
 use crate::{
     catalog::Catalog,
-    engine::{FactCallback, attempt_table::AttemptTable},
+    engine::{FactCallback, attempt_table::AttemptTable, direct_logs::DirectLogs},
     host::Locked,
     model::{Attempt, NodeId, Outcome},
     protocol::{Agent, AttemptLog, slurm::SlurmNodes},
@@ -23,6 +23,7 @@ pub(super) struct Shared {
     pub agent: Arc<dyn Agent>,
     pub slurm_nodes: Arc<dyn SlurmNodes>,
     pub report: FactCallback,
+    pub direct_logs: DirectLogs,
     pub state: Mutex<State>,
     /// Notified with each new snapshot.
     pub changed: Condvar,
@@ -44,11 +45,15 @@ pub(super) struct State {
     /// The job names of attempts that were reported as ended before Slurm said so. Their jobs are
     /// canceled.
     pub abandoned: BTreeSet<String>,
+    /// Tasks are right-sized, and Slurm has not refused the partition in which they share cpus.
+    pub may_share: bool,
 }
 
 pub(super) struct Node {
     pub local_disk: Bytes,
     pub has_joined: bool,
+    /// The step keeps room on it for a pending direct job.
+    pub awaits_direct_job: bool,
     /// Since when Slurm has neither listed it nor had a job on it.
     pub missing_since: Option<Instant>,
 }
@@ -66,10 +71,20 @@ impl ActiveAttempt {
 }
 
 impl State {
-    pub(super) fn new(report: FactCallback) -> Self {
+    pub(super) fn new(report: FactCallback, may_share: bool) -> Self {
         let (nodes, closing, released, explanations, withdrawals, abandoned) = Default::default();
         let (snapshot, attempts) = (None, AttemptTable::new(report));
-        Self { snapshot, nodes, closing, released, attempts, explanations, withdrawals, abandoned }
+        Self {
+            snapshot,
+            nodes,
+            closing,
+            released,
+            attempts,
+            explanations,
+            withdrawals,
+            abandoned,
+            may_share,
+        }
     }
 
     /// The attempt's log, as last fetched from its node.

@@ -10,8 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::{
     commands,
-    names::Names,
+    direct::Reader,
     rows::{JobRow, NodeRow, Phase, hosts},
+    sharing,
+    sharing::Sharing,
 };
 use crate::model::NodeId;
 
@@ -22,6 +24,7 @@ pub(super) struct ClusterSnapshot {
     /// it was closed is in `jobs`.
     pub nodes: BTreeMap<NodeId, NodeRow>,
     pub jobs: Vec<JobRow>,
+    pub sharing: Sharing,
     /// The nodes that jobs are on, listed or not: `sinfo` leaves out a node that is in no
     /// partition.
     busy: BTreeSet<NodeId>,
@@ -30,10 +33,14 @@ pub(super) struct ClusterSnapshot {
 }
 
 impl ClusterSnapshot {
-    pub(super) fn take(names: &Names) -> io::Result<Self> {
-        let asked_at = Instant::now();
+    pub(super) fn take(reader: &Reader, may_share: bool) -> io::Result<Self> {
+        let (asked_at, names) = (Instant::now(), &reader.names);
         let own = |row: NodeRow| Some((names.node_called(&row.name)?, row));
-        let nodes = commands::nodes()?.into_iter().filter_map(own).collect();
+        let rows: Vec<_> = commands::nodes()?.into_iter().filter_map(own).collect();
+        let members = rows.iter().filter(|(_, row)| row.partition == sharing::PARTITION).count();
+        let nodes: BTreeMap<_, _> = rows.into_iter().collect();
+        let can_share =
+            may_share && members == nodes.len() && sharing::is_set_up(&commands::partitions()?);
         let (jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
         for (position, job) in jobs.iter().enumerate().filter(|(_, job)| names.is_own_job(job)) {
             own_jobs.entry(job.name.clone()).or_default().push(position);
@@ -41,7 +48,8 @@ impl ClusterSnapshot {
         let placed = jobs.iter().filter(|job| job.phase() == Phase::Placed);
         let busy = placed.flat_map(|job| hosts(&job.node_list));
         let busy = busy.filter_map(|name| names.node_called(&name)).collect();
-        Ok(Self { asked_at, nodes, jobs, busy, own_jobs })
+        let sharing = sharing_of(&jobs, reader, can_share);
+        Ok(Self { asked_at, nodes, jobs, sharing, busy, own_jobs })
     }
 
     pub(super) fn has_jobs_on(&self, node: NodeId) -> bool {
@@ -55,4 +63,20 @@ impl ClusterSnapshot {
     ) -> impl Iterator<Item = &JobRow> + Clone + use<'_> {
         self.own_jobs.get(name).into_iter().flatten().map(|&at| &self.jobs[at])
     }
+}
+
+fn sharing_of(jobs: &[JobRow], reader: &Reader, is_available: bool) -> Sharing {
+    let has_direct_jobs = is_available && jobs.iter().any(|job| reader.needs_room(job));
+    let mut sharing = Sharing { is_available, has_direct_jobs, ..Sharing::default() };
+    for job in jobs {
+        let list = match job.phase() {
+            Phase::Placed => &job.node_list,
+            Phase::Pending if reader.names.is_own_job(job) => &job.named_nodes,
+            Phase::Pending | Phase::Over => continue,
+        };
+        let is_shared = job.partitions == sharing::PARTITION;
+        let nodes = if is_shared { &mut sharing.shared } else { &mut sharing.ordinary };
+        nodes.extend(hosts(list).iter().filter_map(|name| reader.names.node_called(name)));
+    }
+    sharing
 }

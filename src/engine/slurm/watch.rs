@@ -39,7 +39,8 @@ pub(super) fn poll_forever(shared: &Weak<Shared>) {
     let mut last_failure = None;
     while let Some(shared) = shared.upgrade() {
         let began = Instant::now();
-        let snapshot = ClusterSnapshot::take(&shared.reader.names).map(Arc::new);
+        let may_share = shared.state.locked().may_share;
+        let snapshot = ClusterSnapshot::take(&shared.reader, may_share).map(Arc::new);
         let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         shared.state.locked().snapshot = snapshot.as_ref().ok().cloned();
         shared.changed.notify_all();
@@ -102,6 +103,10 @@ impl Shared {
             let is_busy = snapshot.has_jobs_on(id);
             let is_missing = node.has_joined && !is_busy && !snapshot.nodes.contains_key(&id);
             node.missing_since.take_if(|_| !is_missing);
+            // Slurm starts no direct job beside jobs that share cpus, so the job needs another node.
+            if node.awaits_direct_job && snapshot.sharing.shared.contains(&id) {
+                (self.report)(Fact::Unusable(id));
+            }
             // A node that got jobs before it was drained must not be deleted at its boot deadline.
             let is_in_use = |row: &NodeRow| row.is_ready() || (is_busy && !row.is_down());
             match snapshot.nodes.get(&id) {

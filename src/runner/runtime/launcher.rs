@@ -9,6 +9,7 @@ use std::{
 use rustix::process::Pid;
 
 use crate::{
+    host::cgroup::MemoryCgroup,
     protocol::Job,
     runner::{
         files::{AllowedFolders, Entry, Tree},
@@ -35,10 +36,17 @@ pub(in crate::runner) struct TaskContext<'a> {
 pub(in crate::runner) enum Accounting {
     /// Its processes descend from the runner's command.
     InTree,
-    /// A daemon has started it. This is its first process, while that is known to run.
-    Detached(Option<Pid>),
+    /// A daemon has started it. This is its container, while that is known to run.
+    Detached(Option<Detached>),
     /// Its processes cannot be seen, and it has reported this so far.
     Reported(Consumption),
+}
+
+pub(in crate::runner) struct Detached {
+    pub first: Pid,
+    /// The cgroup that the container started in. What it allocated there stays there if its
+    /// processes are moved.
+    pub memory_cgroup: Option<MemoryCgroup>,
 }
 
 pub(in crate::runner) trait Launcher {

@@ -15,7 +15,7 @@ mod tool;
 
 pub(crate) use container::remove_leftover;
 pub(crate) use detect::{detect, try_container};
-pub(super) use launcher::{Accounting, Launcher, TaskContext};
+pub(super) use launcher::{Accounting, Detached, Launcher, TaskContext};
 pub(super) use streams::{Streams, Tails, end_of, wait_until};
 
 use self::{apptainer::Apptainer, host::Host, oci::Oci, resources::TaskResources, tool::Tool};

@@ -29,7 +29,7 @@ use crate::{
     host::{at, cgroup::Cgroup, cpus, gpus, unless_gone},
     protocol::{Job, Runtime},
     runner::{plan::Step, report::Reporter},
-    task::Request,
+    task::{Request, Reservation},
     units::Bytes,
 };
 
@@ -107,7 +107,8 @@ impl Oci {
     fn run(&self, context: &TaskContext<'_>) -> io::Result<Command> {
         self.container.save(context.folder)?;
         unless_gone(fs::remove_file(context.folder.join(OOM_FILE)))?;
-        Ok(run_command(&self.tool, &self.container, &context.job.request, context.folder))
+        let Job { request, reserved, .. } = context.job;
+        Ok(run_command(&self.tool, &self.container, request, *reserved, context.folder))
     }
 
     fn state(&self, field: &str) -> Result<String, String> {
@@ -122,6 +123,7 @@ pub(super) fn run_command(
     tool: &Tool,
     container: &Container,
     request: &Request,
+    reserved: Option<Reservation>,
     folder: &Path,
 ) -> Command {
     let mut command = tool.command();
@@ -133,7 +135,7 @@ pub(super) fn run_command(
     command.arg("--security-opt=label=disable");
     command.args(match container.runtime {
         Runtime::Podman => podman_options(request),
-        _ => docker_options(request),
+        _ => docker_options(request, reserved),
     });
     command
 }
@@ -240,7 +242,7 @@ impl Launcher for Oci {
     }
 
     fn accounting(&self) -> Accounting {
-        self.first_process.as_ref().map_or(Accounting::InTree, |it| Accounting::Detached(it.id()))
+        self.first_process.as_ref().map_or(Accounting::InTree, |it| Accounting::Detached(it.find()))
     }
 
     fn clear(&mut self, context: &TaskContext<'_>) -> io::Result<()> {
@@ -294,11 +296,14 @@ fn gpu_options(runtime: Runtime, gpus: &TaskGpus) -> Vec<String> {
 
 /// Options that set the task's limits, since Docker's daemon starts the container outside this
 /// process's cgroup.
-fn docker_options(request: &Request) -> Vec<String> {
+fn docker_options(request: &Request, reserved: Option<Reservation>) -> Vec<String> {
     let (millicores, memory) = (request.cpus.get(), request.memory.get());
     let (user, group) = (geteuid(), getegid());
     let options = [
-        (millicores > 0, format!("--cpu-quota={}", millicores.max(10) * 100)),
+        match reserved {
+            Some(reserved) => (true, format!("--cpu-shares={}", cpus::shares(reserved.cpus))),
+            None => (millicores > 0, format!("--cpu-quota={}", millicores.max(10) * 100)),
+        },
         (memory > 0, format!("--memory={}", memory.max(MIN_MEMORY.get()))),
         // Files that the container wrote as root could be neither read nor removed by this user.
         (!user.is_root(), format!("--user={}:{}", user.as_raw(), group.as_raw())),

@@ -133,7 +133,7 @@ impl TaskList {
         }
         let folder = self.tasks.row(task).details.tes.is_none().then(env::current_dir).transpose();
         let attached_to = folder.map_err(|error| format!("the current folder: {error}"))?;
-        let job = Job::new(self.document(task)?, start.request.clone(), self.runner.clone());
+        let job = Job::new(self.document(task)?, start, self.runner.clone());
         let retries = job.has_outputs().then(|| {
             let logs = (1..number).rev().filter_map(|number| engine.log(Attempt { task, number }));
             let stored = logs.map(|log| log.report.stored).find(|stored| !stored.is_empty());

@@ -54,7 +54,7 @@ pub(crate) fn run_stored(shared: &Shared, inbox: Inbox, mode: &mut dyn Mode, dir
 fn stored_work(shared: &Shared, start: &Start) -> Result<Work, StoreError> {
     let Attempt { task, number } = start.attempt;
     let document = shared.store.submissions().document(task)?;
-    let mut job = Job::new(document, start.request.clone(), shared.options.runner.clone());
+    let mut job = Job::new(document, start, shared.options.runner.clone());
     if job.has_outputs() {
         let stored = shared.store.history().last_stored_outputs(task)?;
         let ahead = shared.state.lock().retries_ahead(task);

@@ -1,4 +1,4 @@
-//! The cpu time and I/O of containers, whose processes are seldom the runner's own children.
+//! The cpu time, I/O and memory of containers, whose processes are seldom the runner's own children.
 
 use std::process::Output;
 
@@ -41,7 +41,18 @@ pub(super) fn a_worker_that_nothing_waits_for_is_counted(run: impl Fn(&str) -> O
     assert_consumed(&task_of(&run(&line)), 0.5, 16.0, 32.0);
 }
 
+/// The task takes its memory at once, so before a container that starts elsewhere can be moved.
+pub(super) fn the_peak_is_the_containers_without_its_cache(run: impl Fn(&str) -> Output) {
+    // Time is the input here: memory is read at intervals.
+    let line = "dd if=/dev/zero bs=80M count=1 iflag=fullblock | { dd bs=1 count=1 of=/dev/null; sleep 2; }; \
+                dd if=/dev/zero of=cached bs=1M count=170";
+    let task = task_of(&run(line));
+    let peak_mib = task["memory_used_bytes"].as_u64().map(|bytes| bytes >> 20);
+    assert!(peak_mib.is_some_and(|it| (80..160).contains(&it)), "{task:#}");
+}
+
 pub(super) fn is_measured(bench: &Bench) {
+    the_peak_is_the_containers_without_its_cache(|line| run(bench, line));
     all_is_counted_at_the_end(|line| run(bench, line));
     a_worker_that_nothing_waits_for_is_counted(|line| run(bench, line));
 }
@@ -60,4 +71,27 @@ fn a_container_whose_processes_cannot_be_found_has_no_figures() {
     let task = task_of(&run(&bench, "true"));
     let figures = ["cpu_seconds", "read_bytes", "written_bytes"].map(|key| task.get(key));
     assert_eq!(figures, [None; 3], "{task}");
+    assert_eq!(task.get("memory_used_bytes"), Some(&Value::Null), "{task}");
+}
+
+/// A script stands in for a podman without root, which has systemd move it.
+#[test]
+#[ignore = "needs root and cgroup v1"]
+fn a_runtime_that_leaves_the_tasks_cgroup_has_no_peak() {
+    let own = std::fs::read_to_string("/proc/self/cgroup").expect("this process's cgroups");
+    let own = own.lines().find_map(|line| line.split_once(":memory:")).expect("cgroup v1").1;
+    let scope = format!("/sys/fs/cgroup/memory{own}/snugfit-test-{}", std::process::id());
+    let peak = |first: &str| {
+        let mut bench = Bench::new();
+        bench.settings["runtime"] = "podman".into();
+        // Time is the input here: the runner looks at intervals.
+        let script = format!("[ $1 = run ] || exec echo sha256:0; {first}; sleep 1");
+        super::fake_program(&mut bench, "podman", &script);
+        run(&bench, "true")
+    };
+    std::fs::create_dir(&scope).expect("a cgroup");
+    let [stayed, left] = ["true", &format!("echo $$ > {scope}/cgroup.procs")].map(peak);
+    std::fs::remove_dir(&scope).expect("an empty cgroup");
+    assert!(task_of(&stayed)["memory_used_bytes"].is_u64(), "{stayed:?}");
+    assert_eq!(task_of(&left).get("memory_used_bytes"), Some(&Value::Null), "{left:?}");
 }

@@ -82,6 +82,8 @@ impl Docker {
             self.run(&format!("{}; {line}", shell_until(is_moved)))
         });
 
+        consumption::the_peak_is_the_containers_without_its_cache(|line| self.run(line));
+
         let run = task.split('/').next().expect("the run");
         let mut left = walkdir::WalkDir::new("/sys/fs/cgroup").into_iter().flatten();
         assert!(left.all(|entry| entry.file_name() != run), "{run} is left");

@@ -13,11 +13,18 @@ use std::{
 
 use signal_hook::consts::SIGTERM;
 
-use super::task_folder::{TaskSetup, images_folder};
+use super::{
+    limits,
+    limits::Sizing,
+    task_folder::{TaskSetup, await_last_reading, images_folder},
+};
 use crate::{
-    host::{at, attempt_folder::AttemptFolder, cgroup::Cgroup, keeper},
+    host::{at, attempt_folder::AttemptFolder, cgroup::Cgroup, cpus, keeper, system},
     protocol::{Job, slurm::RunnerExit},
 };
+
+/// An affinity mask holds no more.
+const MOST_CPUS: usize = 1024;
 
 /// The main function of a TES task's batch job. Returns the status to exit with.
 ///
@@ -29,12 +36,19 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     let was_signaled = Arc::new(AtomicBool::new(false));
     // Slurm signals every process of the job, and the runner then ends by itself.
     signal_hook::flag::register(SIGTERM, Arc::clone(&was_signaled))?;
-    let cgroup = Cgroup::own()?;
-    let (Cgroup::V1 { freezer, .. } | Cgroup::V2(freezer)) = &cgroup;
-    if !records.claim(freezer)? {
+    let (Cgroup::V1 { freezer, .. } | Cgroup::V2(freezer)) = Cgroup::own()?;
+    if !records.claim(&freezer)? {
         return Ok(0);
     }
     let mut runner = Command::new(keeper::THIS_PROGRAM);
+    if let Some(sizing) = setup.sizing {
+        limits::await_limits(folder)?;
+        // Slurm's plugin `task/affinity` binds a job to the cpus that it has reserved.
+        let _ = system::set_affinity(None, &Vec::from_iter(0..cpus::installed()?.min(MOST_CPUS)));
+        show_request(&mut runner, sizing);
+    }
+    // The agent may have given the job a cpu cgroup.
+    let cgroup = Cgroup::own()?;
     runner.arg0("snugfit").arg(Job::SUBCOMMAND).arg(folder).env("TMPDIR", setup.temp());
     put_images_on_scratch(&mut runner);
     Cgroup::pass_to_runner(Some(&cgroup).filter(|_| belongs_to_step(&cgroup)), &mut runner)?;
@@ -44,7 +58,16 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     let oom_kills = if belongs_to_step(&cgroup) { cgroup.oom_kills().unwrap_or(0) } else { 0 };
     let exit = RunnerExit { status, was_signaled: was_signaled.load(Relaxed), oom_kills };
     records.record_exit(&exit)?;
+    await_last_reading(folder);
     Ok(status as u8)
+}
+
+/// Replaces the reservation in Slurm's variables, which a runtime may be set to pass on.
+fn show_request(runner: &mut Command, sizing: Sizing) {
+    let cpus = cpus::count(sizing.cpus).to_string();
+    let names = ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"];
+    runner.envs(names.map(|name| (name, &cpus))).env("SLURM_TRES_PER_TASK", format!("cpu={cpus}"));
+    runner.env("SLURM_MEM_PER_NODE", sizing.memory.get().div_ceil(1 << 20).to_string());
 }
 
 /// Makes the runner keep images on the scratch, and remove those that are no longer used.

@@ -3,6 +3,7 @@
 
 mod batch_job;
 mod declaration;
+mod limits;
 mod steps;
 mod task_folder;
 
@@ -77,6 +78,7 @@ impl SlurmNode {
                     folder.record_usage(&self.agent.leave(attempt)?)?;
                 }
                 drop(tasks);
+                limits::clean_up(folder.path());
                 setup.as_ref().map(TaskSetup::remove_temp).transpose()?;
                 attempt
             }
@@ -117,11 +119,19 @@ impl SlurmNode {
         });
     }
 
-    /// Enters every step that Slurm runs here with the daemon. A failed call is tried again at the
-    /// next poll.
+    /// Enters every step that Slurm runs here with the daemon, and gives right-sized jobs their
+    /// limits. A failed call is tried again at the next poll.
     fn follow_steps(&self, declaration: &NodeDeclaration) {
         let mut tasks = self.tasks.locked();
-        let present = steps::tasks(declaration, &steps::running(), &task_folder::claims());
+        let (steps, mut claims) = (steps::running(), task_folder::claims());
+        // The daemon must not preempt a job before that has its limits.
+        claims.retain(|claim| {
+            let Some(sizing) = claim.sizing else { return true };
+            let folder = slurm::attempt_folder(claim.attempt);
+            let _ = limits::answer(&folder, claim.attempt, sizing, declaration.cpus);
+            limits::is_answered(&folder)
+        });
+        let present = steps::tasks(declaration, &steps, &claims);
         // A TES task leaves only on `SlurmCommand::Finish`, which records its usage.
         tasks.retain(|&attempt, _| {
             let has_gone =
@@ -132,6 +142,11 @@ impl SlurmNode {
             if !tasks.contains_key(&task.attempt) && self.agent.enter(task.clone()).is_ok() {
                 tasks.insert(task.attempt, task);
             }
+        }
+        for claim in claims.iter().filter(|it| task_folder::awaits_last_reading(it.attempt)) {
+            // Asking makes the daemon read the job's memory.
+            let _ = self.agent.usage(claim.attempt);
+            let _ = task_folder::note_last_reading(claim.attempt);
         }
     }
 }

@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::task_folder::Claim;
 use crate::{
     model::{Attempt, TaskId},
-    protocol::{CgroupFolders, RunningTask, slurm::NodeDeclaration},
+    protocol::{CgroupFolders, MemoryAllocation, RunningTask, slurm::NodeDeclaration},
 };
 
 const V2: &str = "/sys/fs/cgroup";
@@ -72,7 +72,10 @@ pub(super) fn tasks(
         );
         let (cgroup, allocation) =
             (Some(step.cgroup.clone()), claim.map(|it| it.allocation.clone()));
-        RunningTask { attempt, node: declaration.node, scratch, cgroup, allocation, memory: None }
+        let sizing = claim.and_then(|claim| claim.sizing);
+        let memory =
+            sizing.map(|it| MemoryAllocation { reserved: it.reserved.memory, limit: it.memory });
+        RunningTask { attempt, node: declaration.node, scratch, cgroup, allocation, memory }
     };
     steps.iter().map(task).collect()
 }

@@ -46,9 +46,10 @@ pub(super) fn run(context: &AttemptContext<'_>) -> (Outcome, AttemptLog) {
     let outcome = outcome(exit, stop_reason, (&report, &usage), fault);
     if let Some(folder) = folder.filter(|_| !is_durable) {
         // A retry needs to know what was stored, and the step what was measured.
-        let JobReport { ran_for, consumption, .. } = report;
+        let JobReport { ran_for, consumption, outside_memory, .. } = report;
         let stored = mem::take(&mut report.stored);
-        let kept = JobReport { stored, ran_for, consumption, ..JobReport::default() };
+        let kept =
+            JobReport { stored, ran_for, consumption, outside_memory, ..JobReport::default() };
         context.show(mem::replace(&mut report, kept));
         files::discard(folder);
     }

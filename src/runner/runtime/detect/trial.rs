@@ -61,7 +61,7 @@ fn with_oci(runtime: Runtime, tool: &Tool, place: &Path) -> Result<(), String> {
     fs::write(&archive, EMPTY_ARCHIVE).map_err(|error| error.to_string())?;
     tool.output(tool.command().arg("import").arg(archive).arg(&image), CALL_TIMEOUT)?;
     let request = Request::new(Millicores::cpus(1), Bytes::mib(256), Bytes::ZERO);
-    let mut run = oci::run_command(tool, &container, &request, place);
+    let mut run = oci::run_command(tool, &container, &request, None, place);
     let ran = tool.output(run.args(programs()).arg(&image).args(COMMAND), CALL_TIMEOUT);
     let removed = container.remove(tool, place).map_err(|error| error.to_string());
     let untagged = tool.output(tool.command().args(["rmi", &image]), CALL_TIMEOUT);

@@ -5,16 +5,15 @@
 //! In any other set-up the daemon has no option for that, so the container's processes are moved as
 //! soon as they run.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, path::PathBuf};
 
-use rustix::process::{Pid, geteuid};
+use rustix::process::{Pid, geteuid, getpid};
 
 use super::parent;
 use crate::{
-    host::{cgroup::Cgroup, cpus, file::entries, process, process::ProcessTable, system},
+    host::{
+        cgroup::Cgroup, cpus, file::entries, membership, process, process::ProcessTable, system,
+    },
     runner::runtime::tool::{CALL_TIMEOUT, Tool},
     units::Millicores,
 };
@@ -42,7 +41,7 @@ impl Placement {
             tool.output(tool.command().args(info), CALL_TIMEOUT)
         };
         let takes_path = matches!(task, Cgroup::V1 { .. }) && driver()? != "systemd";
-        let parent = takes_path.then(|| membership(Path::new("/proc/self"), "memory")).flatten();
+        let parent = takes_path.then(|| membership::path(getpid(), "memory")).flatten();
         Ok(Some(Self { task, parent: parent.map(PathBuf::from), bound_to: cpus::bound(cpus) }))
     }
 
@@ -74,7 +73,7 @@ impl Placement {
             Cgroup::V2(folder) => ("", vec![folder]),
         };
         let is_in_container_cgroup = |process: &Pid| {
-            membership(&process::folder(*process), controller).is_some_and(|path| path.contains(id))
+            membership::path(*process, controller).is_some_and(|path| path.contains(id))
         };
         for _ in 0..MOVE_ROUNDS {
             let left: Vec<Pid> = ProcessTable::snapshot()
@@ -103,13 +102,4 @@ impl Placement {
             }
         }
     }
-}
-
-/// The path of a process's cgroup in the hierarchy that has `controller`. An empty `controller`
-/// selects v2.
-fn membership(process: &Path, controller: &str) -> Option<String> {
-    fs::read_to_string(process.join("cgroup")).ok()?.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        controllers.split(',').any(|name| name == controller).then(|| path.to_owned())
-    })
 }

@@ -12,8 +12,9 @@ use rustix::process::Pid;
 
 use super::docker::Placement;
 use crate::{
-    host::{process, process::Identity, unless_gone},
+    host::{cgroup::MemoryCgroup, membership, process, process::Identity, unless_gone},
     runner::runtime::{
+        Detached,
         streams::wait_until,
         tool::{CALL_TIMEOUT, Tool},
     },
@@ -22,8 +23,8 @@ use crate::{
 /// Docker writes the container's id here once it has made it.
 const ID_FILE: &str = "container-id";
 
-/// Dropping this ends the search.
-pub(super) struct FirstProcess(Arc<OnceLock<Identity>>);
+/// The process, and the memory cgroup that it started in. Dropping this ends the search.
+pub(super) struct FirstProcess(Arc<OnceLock<(Identity, Option<MemoryCgroup>)>>);
 
 impl FirstProcess {
     /// Starts a thread that waits for the next container to run, and then moves it as `placement`
@@ -48,15 +49,16 @@ impl FirstProcess {
             // A daemon in another pid namespace gives an id that means an unrelated process here.
             let cgroups = fs::read_to_string(process::folder(first).join("cgroup")).ok()?;
             let identity = Identity::of(first).ok().filter(|_| cgroups.contains(&id))?;
-            wanted.upgrade()?.get_or_init(|| identity);
+            wanted.upgrade()?.get_or_init(|| (identity, membership::memory_cgroup(first)));
             placement.map(|placement| placement.move_container(&id, first))
         })?;
         Ok((Self(found), option))
     }
 
     /// `None` until the process has been found, and once it has ended.
-    pub(super) fn id(&self) -> Option<Pid> {
-        self.0.get()?.id()
+    pub(super) fn find(&self) -> Option<Detached> {
+        let (identity, memory_cgroup) = self.0.get()?;
+        Some(Detached { first: identity.id()?, memory_cgroup: memory_cgroup.clone() })
     }
 }
 

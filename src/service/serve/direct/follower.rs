@@ -12,7 +12,7 @@ use super::tracker::Tracker;
 use crate::{
     config::Settings,
     engine::{Scheduler, Snapshot},
-    model::{Fact, Overhead},
+    model::{Fact, Outcome, Overhead},
     service::{ServiceError, serve::Shared},
 };
 
@@ -33,6 +33,7 @@ struct Follower<'a> {
     tracker: Option<Tracker>,
     settings: Arc<Settings>,
     overhead: Option<Overhead>,
+    shares_cpus: bool,
 }
 
 /// Returns once the sender of `stop` has been dropped.
@@ -43,8 +44,15 @@ pub(crate) fn follow(
     stop: &Receiver<()>,
 ) {
     let settings = shared.settings();
-    let mut follower =
-        Follower { shared, scheduler, direct, tracker: None, settings, overhead: None };
+    let mut follower = Follower {
+        shared,
+        scheduler,
+        direct,
+        tracker: None,
+        settings,
+        overhead: None,
+        shares_cpus: false,
+    };
     let mut last_failure = None;
     while stop.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
         // Facts would pile up while the loop cannot take them.
@@ -67,6 +75,9 @@ impl Follower<'_> {
         if self.overhead.replace(snapshot.overhead) != Some(snapshot.overhead) {
             sender.send(Fact::Overhead(snapshot.overhead));
         }
+        if std::mem::replace(&mut self.shares_cpus, snapshot.shares_cpus) != snapshot.shares_cpus {
+            sender.send(Fact::SharesCpus(snapshot.shares_cpus));
+        }
         if self.direct == DirectTasks::Ignored {
             return Ok(());
         }
@@ -83,6 +94,11 @@ impl Follower<'_> {
         tracker.add(&new, &tasks);
 
         let updates = tracker.compare(snapshot, &view);
+        // The ends go first, because the statuses may put other tasks in their room.
+        for (end, measured) in updates.ends.iter().zip(self.scheduler.measure(&updates.ends)) {
+            let outcome = end.status.map_or(Outcome::Canceled, Outcome::Exited);
+            sender.send(Fact::Ended { attempt: end.attempt, outcome, measured });
+        }
         if !updates.statuses.is_empty() {
             sender.send(Fact::SchedulerStatuses(updates.statuses));
         }

@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     control::{DirectPhase, State},
-    engine::{DirectTask, Explanation, Key, PendingStatus, Snapshot},
-    model::{NodeId, SchedulerStatus, TaskId},
+    engine::{DirectEnd, DirectTask, Explanation, Key, PendingStatus, Snapshot},
+    model::{Attempt, NodeId, SchedulerStatus, TaskId},
     store::SelectedTask,
     task::Request,
     tes,
@@ -16,7 +16,7 @@ use crate::{
 pub(super) struct Tracker {
     entries: FxHashMap<Key, Entry>,
     /// Tasks whose key has gone or has a new request, and whose end the step has yet to be sent.
-    departed: Vec<TaskId>,
+    departed: Vec<(Key, TaskId)>,
     steered: BTreeMap<NodeId, Vec<Key>>,
 }
 
@@ -41,6 +41,7 @@ enum End {
 /// What the step knows of the tracked tasks.
 pub(super) struct View {
     tasks: FxHashMap<TaskId, (DirectPhase, Option<Arc<str>>)>,
+    running: FxHashMap<TaskId, (Attempt, NodeId)>,
     /// The tasks that have ended, and whose outcome the tracker has yet to read from the store.
     pub ended: Vec<TaskId>,
     ready_nodes: Vec<NodeId>,
@@ -49,9 +50,22 @@ pub(super) struct View {
 #[derive(Debug, Default)]
 pub(super) struct Updates {
     pub statuses: Vec<(TaskId, SchedulerStatus)>,
+    /// The running tasks whose status is now [`SchedulerStatus::Over`].
+    pub ends: Vec<DirectEnd>,
     pub explanations: Vec<(Key, Explanation)>,
     pub steering: Vec<(NodeId, Vec<Key>)>,
     pub withdrawals: Vec<Key>,
+}
+
+impl Updates {
+    fn push_status(&mut self, key: &Key, task: TaskId, status: SchedulerStatus, view: &View) {
+        if let (&SchedulerStatus::Over(status, ran_for), Some(&(attempt, node))) =
+            (&status, view.running.get(&task))
+        {
+            self.ends.push(DirectEnd { key: Arc::clone(key), attempt, node, status, ran_for });
+        }
+        self.statuses.push((task, status));
+    }
 }
 
 impl Entry {
@@ -92,8 +106,8 @@ impl Tracker {
     }
 
     fn insert(&mut self, key: Key, entry: Entry) {
-        let replaced = self.entries.insert(key, entry).filter(|old| old.end.is_none());
-        self.departed.extend(replaced.map(|old| old.task));
+        let replaced = self.entries.insert(Arc::clone(&key), entry).filter(|old| old.end.is_none());
+        self.departed.extend(replaced.map(|old| (key, old.task)));
     }
 
     /// Lets the refused keys be judged again, under new settings.
@@ -103,8 +117,13 @@ impl Tracker {
 
     pub(super) fn view(&self, state: &State) -> View {
         let ready_nodes = state.ready_nodes().collect();
-        let mut view = View { tasks: FxHashMap::default(), ended: Vec::new(), ready_nodes };
+        let (tasks, running, ended) = Default::default();
+        let mut view = View { tasks, running, ended, ready_nodes };
         for Entry { task, .. } in self.entries.values().filter(|entry| entry.end.is_none()) {
+            if let Some(DirectPhase::Running { .. }) = state.direct_phase(*task) {
+                let place = state.attempt_at(*task).zip(state.node_of(*task));
+                view.running.extend(place.map(|place| (*task, place)));
+            }
             match state.direct_phase(*task) {
                 Some(at) => drop(view.tasks.insert(*task, (at, state.present_reason(*task)))),
                 None if state.has_heard_of(*task) => view.ended.push(*task),
@@ -145,11 +164,12 @@ impl Tracker {
     pub(super) fn compare(&mut self, snapshot: &Snapshot, view: &View) -> Updates {
         let listed: FxHashSet<&Key> = snapshot.tasks.iter().map(|seen| &seen.key).collect();
         let gone = self.entries.extract_if(|key, _| !listed.contains(key));
-        self.departed.extend(gone.filter(|(_, entry)| entry.end.is_none()).map(|(_, it)| it.task));
+        self.departed
+            .extend(gone.filter(|(_, entry)| entry.end.is_none()).map(|(key, it)| (key, it.task)));
         let mut updates = Updates::default();
-        updates
-            .statuses
-            .extend(self.departed.drain(..).map(|task| (task, SchedulerStatus::Over(None, None))));
+        for (key, task) in self.departed.drain(..) {
+            updates.push_status(&key, task, SchedulerStatus::Over(None, None), view);
+        }
 
         let booting_gangs = self.booting_gangs(snapshot, view);
         let mut steering: BTreeMap<_, _> =
@@ -167,7 +187,7 @@ impl Tracker {
                 } else {
                     seen.scheduler_status.clone()
                 };
-                updates.statuses.push((entry.task, scheduler_status));
+                updates.push_status(&seen.key, entry.task, scheduler_status, view);
             }
             let is_canceled = matches!(entry.end, Some(End::Canceled))
                 || at == Some(DirectPhase::Running { is_canceled: true });
