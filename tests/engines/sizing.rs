@@ -47,12 +47,12 @@ impl<'a> Crowd<'a> {
         teachers.iter().for_each(|id| drop(only_attempt(&server.await_state(id, "COMPLETE"))));
         let create = |index| {
             // `dd` keeps its buffer until the pipe has been read. Time is the input of the sleep:
-            // a brief task has no peak.
+            // the memory is held for longer than the pause between two readings.
             let line = format!(
                 "echo $OMP_NUM_THREADS $(grep -c ^processor /proc/cpuinfo) ${{JDK_JAVA_OPTIONS##*:}} \
-                 $(grep Cpus_allowed_list /proc/self/status | cut -f2) $SLURM_MEM_PER_NODE; sleep 2; : > {index}.started; {}; \
+                 $(grep Cpus_allowed_list /proc/self/status | cut -f2) $SLURM_MEM_PER_NODE; : > {index}.started; {}; \
                  dd if=/dev/zero bs={TAKEN_MIB}M count=1 iflag=fullblock | \
-                 {{ dd bs=1 count=1 of=/dev/null; {}; wc -c; }}",
+                 {{ dd bs=1 count=1 of=/dev/null; sleep 2; {}; wc -c; }}",
                 shell_until(&format!("[ -e {index}.take ]")),
                 shell_until(&format!("[ -e {index}.release ]")),
             );
