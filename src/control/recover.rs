@@ -83,10 +83,11 @@ impl State {
             settings_digest: Some(self.settings_digest),
             time: self.now(),
         };
-        let buying = self.market.buying();
+        let (buying, shares_cpus) = (self.market.buying(), self.shares_cpus);
         let effects = take(&mut self.effects).without_timers();
         *self = build(planner, catalog, settings, ledger, effects);
         self.market.set_buying(buying);
+        self.shares_cpus = shares_cpus;
         Ok(())
     }
 

@@ -41,6 +41,11 @@ pub(crate) struct SizingSettings {
 }
 
 impl SizingSettings {
+    /// For nodes on which nothing limits, measures or guards what tasks use.
+    pub(crate) fn without_agent(self) -> Self {
+        Self { lowers_cpus: false, lowers_memory: false, ..self }
+    }
+
     pub(crate) fn lowers(self) -> bool {
         self.lowers_cpus || self.lowers_memory
     }

@@ -23,12 +23,21 @@ const OWN_FILE: &CStr = c"/proc/self/oom_score_adj";
 const HIGHEST: i64 = 1000;
 
 /// Makes the process of `command`, and all that it starts, the first to be killed.
-#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
 pub(crate) fn put_command_first(command: &mut Command) {
-    let raise = || {
+    raise_command(command, b"1000");
+}
+
+/// Adds half of the memory that has run out to the size of the process of `command`.
+pub(crate) fn put_command_ahead(command: &mut Command) {
+    raise_command(command, b"500");
+}
+
+#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+fn raise_command(command: &mut Command, score: &'static [u8]) {
+    let raise = move || {
         let file = rustix::fs::open(OWN_FILE, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
-        // If this fails, the agent raises the score a moment later.
-        let _ = file.and_then(|file| rustix::io::write(file, b"1000"));
+        // A score that cannot be set leaves the choice to the kernel and the agent.
+        let _ = file.and_then(|file| rustix::io::write(file, score));
         Ok(())
     };
     // SAFETY: `raise` only makes system calls. It neither allocates nor takes a lock.

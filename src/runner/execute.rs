@@ -1,9 +1,8 @@
 //! Running one executor, and recording its log.
 
-use std::{cell::Cell, io, os::unix::process::CommandExt, process::Command, time::Instant};
+use std::{cell::Cell, io, time::Instant};
 
 use jiff::Timestamp;
-use rustix::fs::{Mode, OFlags};
 
 use super::{
     FAILED,
@@ -17,13 +16,11 @@ use super::{
     wrapper::Wrapper,
 };
 use crate::{
-    protocol::{JobReport, Resource},
+    host::oom_score,
+    protocol::{Job, JobReport, Resource},
     task::TimeLimit,
     tes::ExecutorLog,
 };
-
-/// Adds half of the memory limit to a process's size when the kernel chooses which to kill.
-const OOM_SCORE: &[u8] = b"500";
 
 /// Runs the executor and returns its exit code, which is non-zero if it ran out of memory, disk or
 /// time.
@@ -41,7 +38,12 @@ pub(super) fn execute(
         None => Streams::open(step, context.tree)?,
     };
     let mut command = launcher.command(context, step)?;
-    prefer_for_oom_kill(&mut command);
+    // The runner shares the task's memory limit, and must outlive the executor to report on it.
+    let Job { request, reserved, .. } = context.job;
+    match reserved.is_some_and(|reserved| reserved.memory < request.memory) {
+        true => oom_score::put_command_first(&mut command),
+        false => oom_score::put_command_ahead(&mut command),
+    }
     let earlier_shortage_message = reporter
         .report
         .shortage_message
@@ -128,21 +130,6 @@ fn apply_wrapper_status(
     };
     report.executors.last_mut().into_iter().for_each(|log| log.exit_code = Some(status));
     status
-}
-
-/// Makes the kernel's OOM killer choose the executor before the runner. The runner shares the
-/// task's memory limit, and must outlive the task to report it and send its logs.
-#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
-fn prefer_for_oom_kill(command: &mut Command) {
-    let raise = || {
-        let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-        let file = rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty());
-        // The write is refused where the score is higher already, which is harmless.
-        let _ = file.and_then(|file| rustix::io::write(file, OOM_SCORE));
-        Ok(())
-    };
-    // SAFETY: `raise` only makes system calls. It neither allocates nor takes a lock.
-    unsafe { command.pre_exec(raise) };
 }
 
 fn record(reporter: &mut Reporter, tails: Tails, exit_code: Option<i32>) {

@@ -25,7 +25,7 @@ fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
     match settings.policy.engine {
         #[cfg(feature = "kubernetes")]
         EngineKind::Kubernetes => crate::engine::kubernetes::examine(&settings.kubernetes),
-        EngineKind::Slurm => slurm::checks(largest(planner), settings.control.sizing.lowers),
+        EngineKind::Slurm => slurm::checks(largest(planner), settings.control.sizing.lowers()),
         _ => Vec::new(),
     }
 }

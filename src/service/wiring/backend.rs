@@ -7,7 +7,7 @@ use super::{Adapters, LocalHost, check_pair, pairing};
 use crate::engine::simulated::SimulatedEngine;
 use crate::{
     config::Settings,
-    control::{ControlSettings, State},
+    control::{ControlSettings, SizingSettings, State},
     engine::{
         FactCallback,
         azure_batch::{AzureBatch, NoAgent, UsersPool},
@@ -23,9 +23,21 @@ use crate::{
 
 pub(crate) enum Backend {
     DryRun,
-    ThisMachine { adapters: Adapters, has_volumes: bool, host: Box<Mutex<Option<LocalHost>>> },
-    Paid { adapters: Adapters, registry: Arc<NodeRegistry>, zones: Vec<String> },
-    Batch { adapters: Adapters, users_pool: Option<UsersPool> },
+    ThisMachine {
+        adapters: Adapters,
+        has_volumes: bool,
+        sizing: SizingSettings,
+        host: Box<Mutex<Option<LocalHost>>>,
+    },
+    Paid {
+        adapters: Adapters,
+        registry: Arc<NodeRegistry>,
+        zones: Vec<String>,
+    },
+    Batch {
+        adapters: Adapters,
+        users_pool: Option<UsersPool>,
+    },
 }
 
 impl Backend {
@@ -69,7 +81,13 @@ impl Backend {
         let growth = settings.control.growth.clone();
         let adapters = host.connect(&settings.catalog, growth, Streams::default(), report)?;
         let has_volumes = host.has_volumes();
-        Ok(Self::ThisMachine { adapters, has_volumes, host: Box::new(Mutex::new(Some(host))) })
+        let sizing = host.confine(settings.control.sizing, notice);
+        Ok(Self::ThisMachine {
+            adapters,
+            has_volumes,
+            sizing,
+            host: Box::new(Mutex::new(Some(host))),
+        })
     }
 
     /// A dry run has no adapters.
@@ -100,6 +118,10 @@ impl Backend {
             zones: match self {
                 Self::Paid { zones, .. } => zones.clone(),
                 _ => Vec::new(),
+            },
+            sizing: match self {
+                Self::ThisMachine { sizing, .. } => *sizing,
+                _ => settings.control.sizing,
             },
             is_dry_run: matches!(self, Self::DryRun),
             calls_outlive_server: !self.is_this_machine(),

@@ -14,6 +14,7 @@ use crate::{
     agent,
     catalog::Catalog,
     cloud::{LocalCloud, LocalCloudSettings, LocalHardware},
+    control::SizingSettings,
     engine::{
         FactCallback,
         local::{LocalEngine, LocalSetup, Streams},
@@ -113,6 +114,18 @@ impl LocalHost {
     /// False where scratch is plain folders, which cannot be grown.
     pub(crate) fn has_volumes(&self) -> bool {
         self.capabilities.volumes.is_ok()
+    }
+
+    /// Tasks can reserve less than they ask for only where an agent watches their cgroups.
+    pub(crate) fn confine(
+        &self,
+        sizing: SizingSettings,
+        notice: impl FnOnce(&str),
+    ) -> SizingSettings {
+        let lack = self.cgroup().err().or(self.lack_of_volumes()).filter(|_| sizing.lowers());
+        let Some(why) = lack else { return sizing };
+        notice(&format!("{why}: tasks reserve all that they ask for, despite sizing.enabled"));
+        sizing.without_agent()
     }
 
     /// Starts the agent, and makes the cloud and engine that work with it.

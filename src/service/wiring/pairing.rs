@@ -88,7 +88,7 @@ fn slurm(
         catalog: settings.catalog.clone(),
         defaults: Box::new(move |kind| defaults.request_for(kind)),
         placement_deadline: settings.control.placement_deadline,
-        is_sizing: settings.control.sizing.lowers,
+        is_sizing: settings.control.sizing.lowers(),
     };
     Ok(Box::new(SlurmEngine::start(
         setup,

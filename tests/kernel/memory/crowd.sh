@@ -4,7 +4,7 @@
 
 cat > types.csv << 'END'
 name,vcpus,memory_mib,usable_memory_mib,price_on_demand
-only,16,3072,2816,0.1
+only,2,3072,2816,0.1
 END
 cat > tasks.csv << 'END'
 name,count,cpus,memory,disk,command
@@ -25,7 +25,12 @@ crowd() {
     case $index in 3 | 5 | 7 | 9 | 11) holding 900 await release ;; *) await release ;; esac
 }
 # The first two tasks only show what their kind uses.
-if [ "$index" -lt 2 ]; then work='sleep 1'; else work=crowd; fi
+# They wait long enough to have used under a tenth of a cpu, however slow the machine is.
+began=$(date +%s)
+idle() {
+    sleep $((12 * ($(date +%s) - began) + 4))
+}
+if [ "$index" -lt 2 ]; then work=idle; else work=crowd; fi
 # The seed is in the task's memory throughout, and is its output.
 dd if=seed bs=1M count=1 2> /dev/null | {
     dd bs=1 count=1 2> /dev/null
