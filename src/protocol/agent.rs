@@ -211,6 +211,10 @@ pub(crate) struct Usage {
     /// A task with no cgroup has neither of these two peaks.
     pub peak_memory: Option<Bytes>,
     pub peak_swap: Option<Bytes>,
+    /// False in stored logs of format 1, and from a node that outlives an upgrade from that release.
+    /// Their `peak_memory` counts the page cache.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub excludes_cache: bool,
     /// On a shared scratch this is the most that the task's own files were seen to take.
     pub peak_scratch: Option<Bytes>,
     /// Why the scratch could not grow, if it was nearly full. A failure then means out of disk.
@@ -228,6 +232,13 @@ pub(crate) struct Usage {
     /// Known only for a pod or job that was submitted directly. A runner reports a task's own.
     #[serde(skip_serializing_if = "Consumption::is_unknown")]
     pub consumption: Consumption,
+}
+
+impl Usage {
+    /// The peak of memory, if it shows what the task needs.
+    pub(crate) fn peak_need(&self) -> Option<Bytes> {
+        self.peak_memory.filter(|_| self.excludes_cache)
+    }
 }
 
 /// What a running task has used so far. A later report makes up for one that is lost.

@@ -248,7 +248,7 @@ impl AttemptLog {
             ran_for: self.report.ran_for,
             held_for: self.usage.held_for,
             peak_scratch: self.usage.peak_scratch,
-            peak_memory: self.usage.peak_memory,
+            peak_memory: self.usage.peak_need(),
             cpu_time: cpu_time.filter(|time| !(time.is_zero() && is_brief)),
             bytes_read,
             bytes_written,
@@ -264,7 +264,11 @@ mod tests {
     fn memory_outside_the_tasks_cgroup_is_added_or_makes_the_peak_unknown() {
         let peak = |outside_memory| {
             let report = JobReport { outside_memory, ..JobReport::default() };
-            let usage = Usage { peak_memory: Some(Bytes::mib(5)), ..Usage::default() };
+            let usage = Usage {
+                peak_memory: Some(Bytes::mib(5)),
+                excludes_cache: true,
+                ..Usage::default()
+            };
             let mut log = AttemptLog { report, usage };
             log.count_outside_memory();
             log.measured().peak_memory
@@ -273,6 +277,15 @@ mod tests {
         assert_eq!(
             [OutsideMemory::None, outside, outside.max(OutsideMemory::Unknown)].map(peak),
             [Some(Bytes::mib(5)), Some(Bytes::mib(105)), None]
+        );
+    }
+
+    #[test]
+    fn a_peak_that_counts_the_page_cache_teaches_nothing() {
+        let log: AttemptLog = serde_json::from_str(r#"{"usage": {"peak_memory": 9}}"#).unwrap();
+        assert_eq!(
+            (log.usage.peak_memory, log.measured().peak_memory),
+            (Some(Bytes::new(9)), None)
         );
     }
 

@@ -316,7 +316,8 @@ impl SizeRecord {
         }
         let Running { highest: so_far, oldest_seconds, growth_per_second, .. } = *running;
         let bound = so_far + growth_per_second * GROWTH_HORIZON;
-        let is_telling = oldest_seconds >= BRIEF_SECONDS;
+        // Tasks that hold next to nothing may still be staging their inputs.
+        let is_telling = oldest_seconds >= BRIEF_SECONDS && so_far > fixed;
         let memory = if is_telling { fallback.memory.min(bound) } else { fallback.memory };
         let memory = memory.max(so_far);
         (

@@ -33,6 +33,11 @@ fn can_lower(request: &Request) -> bool {
     request.direct.is_none() && !request.forbids_restart && request.gpus == Gpus::ZERO
 }
 
+/// A task that is slowed for lack of cpus could miss a time limit that it would have met.
+fn lowers_cpus(state: &State, request: &Request) -> bool {
+    state.settings.sizing.lowers_cpus && request.time_limit.is_none()
+}
+
 /// What buying and placing should count for each of a queue's tasks.
 pub(in crate::control) fn request_for(state: &State, queue: &Queue) -> Request {
     match state.settings.sizing.lowers() && queue.preemption.is_none() && can_lower(&queue.asked) {
@@ -49,7 +54,7 @@ pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) 
         true => (memory, highest.min(asked.memory)),
         false => (asked.memory, asked.memory),
     };
-    let cpus = if state.settings.sizing.lowers_cpus { cpus } else { asked.cpus };
+    let cpus = if lowers_cpus(state, asked) { cpus } else { asked.cpus };
     let mut request = Request { cpus, memory: memory.min(highest), ..asked.clone() };
     state.market.policy().round(&mut request);
     let (cpus, memory) = (if state.shares_cpus { cpus } else { request.cpus }, request.memory);
@@ -117,7 +122,7 @@ fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> R
     let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
     let used = own
         .cpus
-        .filter(|_| state.settings.sizing.lowers_cpus)
+        .filter(|_| lowers_cpus(state, asked))
         .map(|cpus| Millicores::new((cpus * CPU_MARGIN * 1e3).ceil() as u64));
     let run_time = state.history.run_time(record.kind, state.now()).whole.mean();
     let kept = if used.is_some() { doubt(own.seconds, run_time * STARTING_SHARE) } else { 1.0 };

@@ -236,6 +236,12 @@ impl AttemptContext<'_> {
             match (end, pod) {
                 (Some(end @ End::Exited { .. }), _) => return Ok(end),
                 _ if !self.handle.is_wanted() => self.check_not_stopped()?,
+                // A task that may not run twice must not count as lost before it has run once.
+                (Some(_), Some(OwnPod { progress: Progress::Unplaced(_), .. }))
+                    if self.start.request.forbids_restart =>
+                {
+                    return Err(Outcome::StartFailed("other pods took its room".to_owned()));
+                }
                 (Some(end), _) => return Ok(end),
                 (_, Some(_)) if !has_node => return Err(self.lose_node()),
                 (_, Some(OwnPod { progress: Progress::Unplaced(Some(_)), .. }))

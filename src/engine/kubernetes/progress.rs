@@ -224,6 +224,7 @@ pub(super) fn outcome(end: End, report: &JobReport, errors: &str, usage: &Usage)
                 runner_fault(status, report, errors)
             })
         }
+        End::Unstartable(_) | End::Stalled(_) if usage.was_preempted => Outcome::Preempted,
         End::Unstartable(reason) => Outcome::RunnerFailed(reason),
         End::Stalled(reason) => Outcome::StartFailed(reason),
         End::EvictedForDisk(message) => {

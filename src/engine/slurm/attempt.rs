@@ -55,6 +55,12 @@ impl AttemptContext<'_> {
             retry_while(self.shared.placement_deadline, || self.is_wanted(), || self.prepare());
         let end = match prepared {
             Ok(status) if status.is_finished => End::Over(None),
+            Ok(status) if !status.is_claimed && self.lacks_reservation(&status) => {
+                (self.shared.report)(Fact::Unusable(self.start.node));
+                let reason =
+                    "the node's agent is of an earlier release, which cannot right-size tasks";
+                End::Unstarted(Outcome::StartFailed(reason.to_owned()))
+            }
             Ok(status) => {
                 // Rounding up could make the jobs of a full node more than Slurm lets onto it.
                 let in_mib = |it: Reservation| Reservation {
@@ -86,11 +92,23 @@ impl AttemptContext<'_> {
         let is_canceled = self.update(|active| active.canceled_at.is_some()).unwrap_or(false);
         match (end, status) {
             (End::Unstarted(outcome), _) => outcome,
+            // A task that may not run twice must not count as lost before it has run once.
+            (End::Over(_), Some(status))
+                if self.start.request.forbids_restart && !status.is_claimed && !is_canceled =>
+            {
+                Outcome::StartFailed("its job did not get the room that was kept for it".to_owned())
+            }
             (End::Over(job), Some(status)) => outcome_of_job(job.as_deref(), &status, is_canceled),
             (End::Over(Some(job)), None) if job.state == "COMPLETED" => Outcome::Exited(0),
             // With no agent the task's scratch could not grow, which may be why it failed.
             _ => Outcome::Lost,
         }
+    }
+
+    /// Whether the job would have to ask Slurm for more than was kept for it.
+    fn lacks_reservation(&self, status: &SlurmTaskStatus) -> bool {
+        let in_full = Reservation::in_full(&self.start.request);
+        status.reserved.is_none() && self.start.reserved.is_some_and(|it| it != in_full)
     }
 
     /// Whether the attempt and its node are still there, and it is not canceled.

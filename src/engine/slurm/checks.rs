@@ -63,6 +63,26 @@ pub(crate) fn checks(largest: Largest, is_sizing: bool) -> Vec<Check> {
     }
 }
 
+/// The setting, if any, by which Slurm itself holds a job to the memory that it was allocated.
+fn memory_enforcer(config: &str) -> Option<&'static str> {
+    let value = |key: &str| {
+        let mut pairs = config.lines().filter_map(|line| line.split_once('='));
+        pairs.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
+    };
+    let mut parameters = value("JobAcctGatherParams").split(',');
+    if parameters.any(|it| it.eq_ignore_ascii_case("OverMemoryKill")) {
+        return Some("OverMemoryKill");
+    }
+    value("VSizeFactor")
+        .starts_with(['1', '2', '3', '4', '5', '6', '7', '8', '9'])
+        .then_some("VSizeFactor")
+}
+
+/// As [`memory_enforcer`], by the controller's present configuration.
+pub(crate) fn find_memory_enforcer() -> Option<&'static str> {
+    memory_enforcer(&commands::control(&["show", "config"]).ok()?)
+}
+
 /// What right-sized TES tasks need besides.
 fn sizing_checks(config: &str, partitions: &str) -> [Check; 2] {
     let is_set_up = sharing::is_set_up(partitions);
@@ -82,16 +102,14 @@ fn sizing_checks(config: &str, partitions: &str) -> [Check; 2] {
         }),
         is_vital: false,
     };
-    let polls_memory = config.to_ascii_lowercase().contains("overmemorykill");
+    let enforcer = memory_enforcer(config);
     let kill = Check {
-        subject: "OverMemoryKill".to_owned(),
-        found: if polls_memory { "on" } else { "off" }.to_owned(),
-        cure: polls_memory.then(|| {
-            "take it out of JobAcctGatherParams or use --as-requested, since it kills a TES task \
-             at its reservation"
-                .to_owned()
+        subject: "OverMemoryKill, VSizeFactor".to_owned(),
+        found: enforcer.map_or("off".to_owned(), |setting| format!("{setting} is on")),
+        cure: enforcer.map(|setting| {
+            format!("turn {setting} off in slurm.conf, or each TES task reserves all of its memory")
         }),
-        is_vital: true,
+        is_vital: false,
     };
     [partition, kill]
 }
@@ -185,5 +203,19 @@ fn placeholder(nodes: &str, largest: Largest) -> Check {
         found,
         cure: (large == 0).then_some(cure),
         is_vital: all == 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_that_hold_a_job_to_its_allocation_are_found() {
+        let found = ["NoOverMemoryKill", "UsePss,OverMemoryKill"].map(|it| {
+            memory_enforcer(&format!("JobAcctGatherParams = {it}\nVSizeFactor = 0 percent"))
+        });
+        assert_eq!(found, [None, Some("OverMemoryKill")]);
+        assert_eq!(memory_enforcer("VSizeFactor             = 110 percent"), Some("VSizeFactor"));
     }
 }

@@ -13,5 +13,5 @@ mod sharing;
 mod snapshot;
 mod watch;
 
-pub(crate) use checks::{Largest, checks};
+pub(crate) use checks::{Largest, checks, find_memory_enforcer};
 pub(crate) use engine::{Setup, SlurmEngine};

@@ -33,6 +33,7 @@ pub(crate) enum Backend {
         adapters: Adapters,
         registry: Arc<NodeRegistry>,
         zones: Vec<String>,
+        sizing: SizingSettings,
     },
     Batch {
         adapters: Adapters,
@@ -58,7 +59,7 @@ impl Backend {
             let (catalog, kind) = (settings.catalog.clone(), settings.policy.engine);
             let engine = SimulatedEngine::new(folder, catalog, kind, Arc::clone(&agent), report);
             let adapters = Adapters { cloud, engine: Box::new(engine), agent };
-            return Ok(Self::Paid { adapters, registry, zones });
+            return Ok(Self::Paid { adapters, registry, zones, sizing: settings.control.sizing });
         }
         check_pair(settings)?;
         if let Some(setup) = settings.batch_setup() {
@@ -73,7 +74,9 @@ impl Backend {
             let gateway = open_gateway()?;
             let engine = pairing::engine_of(&gateway, settings, store.id(), report)?;
             let Gateway { cloud, agent, registry, zones, .. } = gateway;
-            return Ok(Self::Paid { adapters: Adapters { cloud, engine, agent }, registry, zones });
+            let (adapters, sizing) =
+                (Adapters { cloud, engine, agent }, pairing::sizing_of(settings));
+            return Ok(Self::Paid { adapters, registry, zones, sizing });
         }
         let folder = state_folder::local_host(&options.state_dir);
         let notice = |message: &str| tracing::warn!("{message}");
@@ -120,7 +123,7 @@ impl Backend {
                 _ => Vec::new(),
             },
             sizing: match self {
-                Self::ThisMachine { sizing, .. } => *sizing,
+                Self::ThisMachine { sizing, .. } | Self::Paid { sizing, .. } => *sizing,
                 _ => settings.control.sizing,
             },
             is_dry_run: matches!(self, Self::DryRun),

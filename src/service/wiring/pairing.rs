@@ -4,6 +4,7 @@ use crate::{
     catalog::{EngineKind, NodeSource},
     cloud,
     config::{CloudKind, Settings},
+    control::SizingSettings,
     engine::{Engine, FactCallback, slurm, slurm::SlurmEngine},
     gateway::Gateway,
     service::ServiceError,
@@ -121,4 +122,15 @@ fn kubernetes(
     };
     let engine = KubernetesEngine::open(setup, gateway.agent.clone(), report);
     Ok(Box::new(engine.map_err(|error| ServiceError::Invalid(error.to_string()))?))
+}
+
+/// The sizing that the engine's own configuration permits.
+pub(super) fn sizing_of(settings: &Settings) -> SizingSettings {
+    let sizing = settings.control.sizing;
+    let is_at_risk = sizing.lowers_memory && settings.policy.engine == EngineKind::Slurm;
+    let Some(setting) = is_at_risk.then(slurm::find_memory_enforcer).flatten() else {
+        return sizing;
+    };
+    tracing::warn!("slurm.conf has {setting}, so tasks reserve all the memory that they ask for");
+    SizingSettings { lowers_memory: false, ..sizing }
 }

@@ -80,6 +80,14 @@ fn a_task_that_must_not_be_restarted_is_reserved_in_full_and_never_retried() {
 }
 
 #[test]
+fn a_task_is_not_slowed_past_its_time_limit() {
+    let mut busy = align(4).uses(8.0, "4GiB");
+    busy.0.request.time_limit = Some(minutes(61).try_into().unwrap());
+    let scenario = Scenario { history: history_of([align(20)]), ..sized(size_range(), [busy]) };
+    assert_eq!(count(&Trial::new(&scenario).finish(), TaskState::Complete), 4);
+}
+
+#[test]
 fn once_a_kind_has_needed_more_than_it_asks_its_siblings_start_with_more() {
     let row = tasks("sort", 4, 1, 1, minutes(1)).memory("256MiB").uses(1.0, "360MiB");
     let mut scenario = scenario(vec![node_type("only", 1, 4, 5)], [row]);

@@ -10,7 +10,10 @@ mod task;
 
 pub(super) use monitor::MemoryMonitor;
 
+use rustix::process::Pid;
 use std::{
+    os::unix::fs::MetadataExt,
+    path::Path,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
@@ -26,11 +29,17 @@ use crate::{
     },
     host::{process, system},
     model::Attempt,
-    protocol::{RunningTask, UseReport, slurm},
+    protocol::{RunningTask, Usage, UseReport, slurm},
 };
 
 /// The pause before another try to start a thread.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+fn is_unprivileged_docker(process: Pid) -> bool {
+    let is_docker = matches!(&process::command_line(process)[..],
+        [program, ..] if Path::new(program).ends_with("docker"));
+    is_docker && process::folder(process).metadata().is_ok_and(|it| it.uid() != 0)
+}
 
 impl Daemon {
     pub(super) fn inherit_memory(&self, record: &Record, saved: &[SavedUsage]) {
@@ -41,7 +50,7 @@ impl Daemon {
             let was_preempted =
                 entry.is_some_and(|it| it.is_preempted) || saved.is_some_and(|it| it.was_preempted);
             let (entered_at, peak) =
-                (entry.map_or(now, |it| it.uptime), saved.and_then(|it| it.peak_memory));
+                (entry.map_or(now, |it| it.uptime), saved.and_then(Usage::peak_need));
             self.memory().inherit(task.clone(), (entered_at, now), peak, was_preempted);
         }
     }
@@ -91,6 +100,11 @@ impl Daemon {
         let cgroup = self.task(attempt).as_ref().and_then(cgroup_of);
         // A task that has no process left is about to be reported as ended.
         let Some(cgroup) = cgroup.filter(|it| it.is_populated()) else { return };
+        // Without root, a runner cannot move Docker's container into its cgroup. The figures here
+        // would then be the client's alone.
+        if cgroup.all_processes().into_iter().any(is_unprivileged_docker) {
+            return;
+        }
         let report = UseReport {
             attempt,
             ran_for,

@@ -91,7 +91,12 @@ impl MemoryMonitor {
         if task.take_kill_by_node() {
             self.effects.push(Effect::Kill(task.task().clone()));
         }
-        Usage { peak_memory: task.peak(), was_preempted: task.was_preempted(), ..usage }
+        Usage {
+            peak_memory: task.peak(),
+            excludes_cache: true,
+            was_preempted: task.was_preempted(),
+            ..usage
+        }
     }
 
     pub(in crate::agent::daemon) fn leave(&mut self, attempt: Attempt) {

@@ -18,6 +18,8 @@ use crate::{
 
 /// Slurm sets a job's limit on the cgroup with this prefix, which is above those of its steps.
 const SLURM_JOB: &str = "job_";
+/// A pod that is still pulling its images holds less than this, and cannot survive a kill.
+const LEAST_WORTH_FREEING: Bytes = Bytes::mib(8);
 
 pub(super) type Tasks = BTreeMap<Attempt, MonitoredTask>;
 
@@ -161,7 +163,13 @@ impl MonitoredTask {
         let MemoryAllocation { reserved, limit } = self.task.memory?;
         let (attempt, age, used) = (self.task.attempt, self.age(now), self.reading.need());
         let is_running = self.state == State::Running && self.cgroup.is_populated();
-        is_running.then_some(MemoryUser { attempt, age, used, reserved, limit })
+        (is_running && used >= LEAST_WORTH_FREEING).then_some(MemoryUser {
+            attempt,
+            age,
+            used,
+            reserved,
+            limit,
+        })
     }
 
     /// Stops the task from allocating more. The caller then has it killed.

@@ -89,6 +89,7 @@ impl Readings {
         Usage {
             consumption: consumption.with_cgroup_time(self.cgroup_time),
             peak_memory: self.peak_memory,
+            excludes_cache: true,
             ..Usage::default()
         }
     }

@@ -53,6 +53,9 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     put_images_on_scratch(&mut runner);
     Cgroup::pass_to_runner(Some(&cgroup).filter(|_| belongs_to_step(&cgroup)), &mut runner)?;
     let status = keeper::shell_status(keeper::subreaper::run(&mut runner)?);
+    // Docker's daemon keeps a container going after its runner has been killed. If this fails, the
+    // container goes with the node.
+    let _ = crate::runner::remove_leftover(folder);
     // If this fails, a retry removes the outputs that a killed runner had stored.
     let _ = crate::runner::undo_unfinished(folder);
     let oom_kills = if belongs_to_step(&cgroup) { cgroup.oom_kills().unwrap_or(0) } else { 0 };
