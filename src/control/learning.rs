@@ -10,9 +10,11 @@ use crate::{
 impl State {
     /// Learns from the tasks of an earlier run.
     pub(crate) fn import(&mut self, observations: Vec<Observation>) {
-        let now = self.now();
-        let mut kinds: Vec<_> =
-            observations.into_iter().map(|it| self.history.import(it, now)).collect();
+        let (now, longest) = (self.now(), observations.iter().map(|it| it.duration).max());
+        let mut kinds: Vec<_> = observations
+            .into_iter()
+            .map(|it| self.history.import(it, longest.unwrap_or_default(), now))
+            .collect();
         kinds.sort_unstable();
         kinds.dedup();
         kinds.into_iter().for_each(|kind| step::revise_queues(self, kind));
@@ -34,7 +36,7 @@ impl State {
             let raised_memory = history.raised_memory.filter(|_| sizing.raises);
             let asked =
                 Request::new(history.cpus, raised_memory.unwrap_or(history.memory), Bytes::ZERO);
-            let Request { cpus, memory, headroom, .. } = lowered(self, class, &asked);
+            let Request { cpus, memory, headroom, .. } = lowered(self, class, &asked, false);
             let reserved =
                 sizing.lowers().then_some(Reservation { cpus, memory: memory + headroom });
             KindHistory { reserved, raised_memory, ..history }

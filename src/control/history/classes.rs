@@ -113,7 +113,12 @@ impl History {
         sizes.get(class).is_some() && sizes.touch(class).announce(shares)
     }
 
-    pub(in crate::control) fn import(&mut self, observation: Observation, now: Duration) -> KindId {
+    pub(in crate::control) fn import(
+        &mut self,
+        observation: Observation,
+        longest_in_run: Duration,
+        now: Duration,
+    ) -> KindId {
         let Observation { cpus, memory, duration, cpus_used, .. } = observation;
         let class = Class { kind: self.kind_id(observation.kind), cpus, memory };
         let cpu_seconds = cpus_used.map(|cpus| cpus.as_cpus() * duration.as_secs_f64());
@@ -128,6 +133,7 @@ impl History {
         let reading = Reading::new(duration, &measured, |got| got);
         let size = self.records.kinds.sizes_mut(class.kind).touch(class);
         size.note_completion(class, memory, reading, None);
+        size.note_longest_in_run(longest_in_run);
         let conditions = Conditions { cpus, ..Conditions::default() };
         self.note_completion(class.kind, duration, &measured, conditions, now);
         class.kind

@@ -155,24 +155,42 @@ impl Kinds {
         &mut self.records[kind.0].sizes
     }
 
-    /// Drops a class's evidence if a task that `started` then has shown it to be from far smaller
-    /// inputs. The kind's run times go too, unless other sizes have taught them.
+    /// Drops the evidence that a task was sized by, and the kind's run times, if the task has shown
+    /// them to be from far smaller inputs. One that `started` before a sibling completed is only an
+    /// outlier.
     pub(super) fn check_against(&mut self, class: Class, reading: Reading, started: Duration) {
         let record = &mut self.records[class.kind.0];
-        if record.sizes.get(class).is_some_and(|it| it.is_contradicted_by(class, reading, started))
-        {
-            record.sizes.touch(class).forget_completed();
-            if record.sizes.iter().all(|size| size.tasks() == 0) {
-                (record.ended, record.completions) = (Sample::default(), 0);
-                (record.usage, record.longest_lost) = (Usage::default(), 0.0);
-                record.run_time.take();
-            }
-            self.changed.note(class.kind);
+        if record.sizes.iter().any(|size| size.has_completed_since(started)) {
+            return;
         }
+        match record.sizes.get(class).filter(|own| own.tasks() > 0) {
+            Some(own) if own.is_contradicted_by(reading) => {
+                record.sizes.touch(class).forget_completed()
+            }
+            None if record.sizes.are_all_contradicted_by(reading) => {
+                record.sizes.iter_mut().for_each(|size| size.forget_completed());
+            }
+            _ => return,
+        }
+        (record.ended, record.completions) = (Sample::default(), 0);
+        (record.usage, record.longest_lost) = (Usage::default(), 0.0);
+        record.run_time.take();
+        self.changed.note(class.kind);
     }
 
-    pub(super) fn straggler_after(&self, kind: KindId) -> Option<f64> {
-        self.records[kind.0].ended.straggler_after()
+    /// Whether all that the kind has taught is from before `run_began`, and may be from a test.
+    pub(super) fn is_suspect(&self, kind: KindId, run_began: Duration, now: Duration) -> bool {
+        let mut known =
+            self.records[kind.0].sizes.iter().filter(|size| size.tasks() > 0).peekable();
+        known.peek().is_some()
+            && known.all(|size| !size.has_completed_since(run_began) && size.suspicion(now) > 0.5)
+    }
+
+    /// A task is a straggler only beside siblings that have completed since it `started`.
+    pub(super) fn straggler_after(&self, kind: KindId, started: Duration) -> Option<f64> {
+        let record = &self.records[kind.0];
+        let has_siblings = record.sizes.iter().any(|size| size.has_completed_since(started));
+        record.ended.straggler_after().filter(|_| has_siblings)
     }
 
     /// The mean run time at speed 1 of the tasks that completed.

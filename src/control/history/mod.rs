@@ -53,6 +53,8 @@ pub(super) struct History {
     /// How often a task ended on a node of each offer.
     departures: FxHashMap<OfferId, Rate<600>>,
     interruptions: Interruptions,
+    /// Since when there have always been tasks that had not ended.
+    run_began: Duration,
 }
 
 /// An attempt that was running and no longer is.
@@ -169,8 +171,18 @@ impl History {
     }
 
     /// The seconds at speed 1 after which a task has far outlived its kind, if that is known.
-    pub(super) fn straggler_after(&self, kind: KindId) -> Option<f64> {
-        self.records.kinds.straggler_after(kind)
+    pub(super) fn straggler_after(&self, kind: KindId, started: Duration) -> Option<f64> {
+        self.records.kinds.straggler_after(kind, started)
+    }
+
+    /// A task has come while there was no other.
+    pub(super) fn note_run_start(&mut self, now: Duration) {
+        self.run_began = now;
+    }
+
+    /// Whether the kind is known only from brief tasks of an earlier run, which may have been a test.
+    pub(super) fn is_suspect(&self, kind: KindId, now: Duration) -> bool {
+        self.records.kinds.is_suspect(kind, self.run_began, now)
     }
 
     pub(super) fn usage(&self, kind: KindId) -> &Usage {

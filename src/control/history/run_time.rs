@@ -103,6 +103,10 @@ impl RunTime {
         Self { whole: run_time.remaining(0.0), ..run_time }
     }
 
+    pub(in crate::control) fn unknown() -> Self {
+        Self::fit(Sample::default(), &[], 1.0)
+    }
+
     /// That of a task of this kind that is known to be a straggler: long, and unlike any other's.
     pub(in crate::control) fn of_straggler(&self) -> Self {
         let log_median = (self.log_median + 2.0 * self.spread).max(PRIOR_MEDIAN_SECONDS.ln());

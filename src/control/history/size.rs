@@ -23,21 +23,26 @@ const STARTING_SECONDS: f64 = 60.0;
 const PEAK_MARGIN: f64 = 0.15;
 const FIRST_PEAK_MARGIN: f64 = 0.5;
 const FIXED_MARGIN: Bytes = Bytes::mib(128);
+/// A peak that is more standard deviations than this above the mean is left to the restart.
+const OUTLIER_DEVIATIONS: f64 = 4.0;
 /// The highest peak is that of the latest so many tasks, or up to twice as many.
 const PEAKS_IN_A_WINDOW: u64 = 100;
 /// Until a task has completed, memory is taken to be able to grow at its rate so far for this long.
 const GROWTH_HORIZON: f64 = 3600.0;
-/// Tasks that all ended sooner than this may have been a test on tiny inputs.
+/// Tasks that all ended sooner than this may have been a test on tiny inputs. The
+/// suspicion fades until twice this time.
 const BRIEF_SECONDS: f64 = 300.0;
 /// Such evidence is trusted only while more of it keeps coming.
 const RECENT: Duration = Duration::from_mins(2);
 /// Otherwise a task reserves up to this much of what it would with no evidence.
-const DISTRUST: f64 = 0.75;
+const DISTRUST: f64 = 0.9;
 /// A task that takes this multiple of the most time or memory seen has inputs of another order.
 const OUT_OF_RANGE: f64 = 4.0;
 /// A class whose peak passed its request starts with this multiple of that peak.
 const RAISE_MARGIN: f64 = 1.25;
-/// It goes back to its request after this many tasks in a row have stayed within that.
+/// A trace can overcount memory, so one imported peak in so many must be above its request.
+const IMPORTED_PEAKS_FOR_ONE: u64 = 10;
+/// A class goes back to its request after this many tasks in a row have stayed within that.
 const RAISE_UNNEEDED: u32 = 50;
 /// After this many tasks with no figure of memory, none is expected.
 const UNMEASURED: u64 = 3;
@@ -66,10 +71,13 @@ struct Completed {
     /// When the latest completed, unless it was imported.
     at: Option<Duration>,
     longest_seconds: f64,
+    /// The longest task of any kind in the imported runs. A run with a long task was no test.
+    longest_in_run: f64,
     /// Both are weighted by time.
     cpus: Moments,
     peaks: Moments,
     peak_count: u64,
+    above_request: u64,
     /// The highest peaks of the present window and of the one before.
     highest: [f64; 2],
 }
@@ -78,6 +86,7 @@ struct Completed {
 struct Raise {
     share: f64,
     unneeded: u32,
+    is_imported: bool,
 }
 
 #[derive(Debug, Default)]
@@ -172,25 +181,33 @@ impl SizeRecord {
 
     /// The multiple of its request that a task should start with.
     pub(super) fn raise(&self) -> Option<f64> {
-        self.raise.map(|raise| raise.share)
+        let Completed { above_request, peak_count, .. } = self.completed;
+        let is_common = above_request * IMPORTED_PEAKS_FOR_ONE >= peak_count;
+        self.raise.filter(|raise| !raise.is_imported || is_common).map(|raise| raise.share)
     }
 
-    /// Whether a task that `started` then shows that all the completed ones had far smaller inputs.
-    /// One whose siblings have completed beside it is only an outlier.
-    pub(super) fn is_contradicted_by(
-        &self,
-        class: Class,
-        reading: Reading,
-        started: Duration,
-    ) -> bool {
-        let Completed { tasks, at, longest_seconds, .. } = self.completed;
+    pub(super) fn has_completed_since(&self, time: Duration) -> bool {
+        self.completed.at.is_some_and(|at| at >= time)
+    }
+
+    /// Whether a `reading` shows that all the completed tasks had far smaller inputs.
+    pub(super) fn is_contradicted_by(&self, reading: Reading) -> bool {
+        let Completed { tasks, longest_seconds, .. } = self.completed;
         let (.., highest) = self.figures();
         let is_larger = reading.peak.zip(highest).is_some_and(|(peak, highest)| {
-            share(peak - FIXED_MARGIN, class.memory) > OUT_OF_RANGE * highest
+            share(peak - FIXED_MARGIN, self.memory) > OUT_OF_RANGE * highest
         });
-        let is_longer =
-            reading.seconds > (OUT_OF_RANGE * longest_seconds).max(RECENT.as_secs_f64() / 2.0);
-        tasks > 0 && at.is_none_or(|at| at < started) && (is_larger || is_longer)
+        let is_longer = reading.seconds > (OUT_OF_RANGE * longest_seconds).max(STARTING_SECONDS);
+        tasks > 0 && (is_larger || is_longer)
+    }
+
+    /// From 0 to 1, how likely the completed tasks are to have been a test on tiny inputs.
+    pub(super) fn suspicion(&self, now: Duration) -> f64 {
+        let Completed { tasks, at, longest_seconds, longest_in_run, .. } = self.completed;
+        if tasks == 0 || at.is_some_and(|at| now < at + RECENT) {
+            return 0.0;
+        }
+        (2.0 - longest_seconds.max(longest_in_run) / BRIEF_SECONDS).clamp(0.0, 1.0)
     }
 
     /// Says whether `shares` differ enough from those that were last news to be so themselves.
@@ -202,6 +219,10 @@ impl SizeRecord {
             self.announced = Some(shares);
         }
         !is_old
+    }
+
+    pub(super) fn note_longest_in_run(&mut self, time: Duration) {
+        self.completed.longest_in_run = self.completed.longest_in_run.max(time.as_secs_f64());
     }
 
     pub(super) fn forget_completed(&mut self) {
@@ -260,29 +281,34 @@ impl SizeRecord {
             completed.peak_count += 1;
             completed.highest[0] = completed.highest[0].max(peak);
         }
-        self.revise_raise(peak, share(had, class.memory));
+        self.revise_raise(peak, share(had, class.memory), at.is_none());
     }
 
     /// A task ran out of memory with its request, and then completed with `had` times as much. Its
     /// peak can be below the request, as when it gave up by itself at a refused allocation.
     pub(super) fn note_retry_needed(&mut self, class: Class, had: Bytes, peak: Option<Bytes>) {
         if peak.is_none_or(|peak| peak <= class.memory) {
-            self.raise_to(share(had, class.memory));
+            self.raise_to(share(had, class.memory), false);
         }
     }
 
-    fn revise_raise(&mut self, peak: Option<f64>, had: f64) {
+    fn revise_raise(&mut self, peak: Option<f64>, had: f64, is_imported: bool) {
         match (peak, &mut self.raise) {
-            (Some(peak), _) if peak > 1.0 => self.raise_to((peak * RAISE_MARGIN).max(had)),
+            (Some(peak), _) if peak > 1.0 => {
+                self.completed.above_request += 1;
+                // A limit that sufficed is known to fit some node.
+                self.raise_to(if peak <= had { had } else { peak * RAISE_MARGIN }, is_imported);
+            }
             (Some(_), Some(raise)) => raise.unneeded += 1,
             _ => {}
         }
         self.raise.take_if(|raise| raise.unneeded >= RAISE_UNNEEDED);
     }
 
-    fn raise_to(&mut self, share: f64) {
-        self.raise =
-            Some(Raise { share: share.max(self.raise().unwrap_or_default()), unneeded: 0 });
+    fn raise_to(&mut self, share: f64, is_imported: bool) {
+        let share = share.max(self.raise().unwrap_or_default());
+        let is_imported = is_imported && self.raise.is_none_or(|it| it.is_imported);
+        self.raise = Some(Raise { share, unneeded: 0, is_imported });
     }
 
     /// What the next task should reserve, by what has been seen. `fallback` fills in the rest.
@@ -295,19 +321,15 @@ impl SizeRecord {
         let kept = doubt(self.running.oldest_seconds, STARTING_SECONDS);
         let cpus = if is_only_running { cpus.max(fallback.cpus * kept) } else { cpus };
         let (memory, highest) = self.memory_shares(fallback);
-        let shares = Shares { cpus, memory, highest };
-        let Completed { tasks, at, longest_seconds, .. } = self.completed;
-        if tasks == 0 || at.is_some_and(|at| now < at + RECENT) {
-            return shares;
-        }
-        shares.at_least(PRIOR, DISTRUST * (1.0 - longest_seconds / BRIEF_SECONDS))
+        Shares { cpus, memory, highest }.at_least(PRIOR, DISTRUST * self.suspicion(now))
     }
 
     fn memory_shares(&self, fallback: Shares) -> (f64, f64) {
         let (running, fixed) = (&self.running, share(FIXED_MARGIN, self.memory));
         if let (_, Some(mean), Some(highest)) = self.figures() {
             let margin = PEAK_MARGIN + FIRST_PEAK_MARGIN / self.completed.peak_count as f64;
-            return (mean, highest.max(running.highest) * (1.0 + margin) + fixed);
+            let usual = highest.min(mean + OUTLIER_DEVIATIONS * self.completed.peaks.deviation());
+            return (mean, usual.max(running.highest) * (1.0 + margin) + fixed);
         }
         if self.completed.tasks >= UNMEASURED
             && self.completed.longest_seconds > RECENT.as_secs_f64()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::size::{Shares, SizeRecord};
+use super::size::{Reading, Shares, SizeRecord};
 use crate::{
     control::keys::Class,
     units::{Bytes, Millicores},
@@ -46,8 +46,8 @@ fn factor(one: u64, other: u64) -> f64 {
 }
 
 fn rounded(whole: u64, share: f64) -> u64 {
-    let steps = (share.max(1e-6).log2() * STEPS_PER_DOUBLING - 1e-9).ceil();
-    (whole as f64 * (steps / STEPS_PER_DOUBLING).exp2()) as u64
+    let steps = ((whole as f64 * share).max(1.0).log2() * STEPS_PER_DOUBLING - 1e-9).ceil();
+    (steps / STEPS_PER_DOUBLING).exp2() as u64
 }
 
 /// Nodes have whole cpus, so a figure that is just above a whole number would waste most of one.
@@ -89,6 +89,13 @@ impl Sizes {
         }
         let last = self.0.len() - 1;
         &mut self.0[last]
+    }
+
+    /// Another size's memory says too little, so only the time counts.
+    pub(super) fn are_all_contradicted_by(&self, reading: Reading) -> bool {
+        let mut known = self.0.iter().filter(|size| size.tasks() > 0).peekable();
+        known.peek().is_some()
+            && known.all(|size| size.is_contradicted_by(Reading { peak: None, ..reading }))
     }
 
     pub(super) fn shares(&self, class: Class, now: Duration) -> Shares {

@@ -3,7 +3,7 @@
 use crate::{
     control::{
         fleet::Node,
-        history::{Conditions, RunTime},
+        history::{Conditions, RunTime, Usage},
         keys::KindId,
         state::State,
         tasks::Queue,
@@ -13,9 +13,20 @@ use crate::{
     units::Throughput,
 };
 
+/// This many waiting tasks of one kind and request are a scatter.
+const LEAST_SCATTER: u64 = 8;
+
 /// The run time at speed 1 of a queue's tasks.
 pub(super) fn run_time(state: &State, queue: &Queue) -> RunTime {
-    run_time_after(state, queue.class.kind, queue.preemption)
+    match is_unproven(state, queue) {
+        true => RunTime::unknown(),
+        false => run_time_after(state, queue.class.kind, queue.preemption),
+    }
+}
+
+/// A scatter would pay dearly for slow and crowded nodes, if its kind's record were from a test.
+fn is_unproven(state: &State, queue: &Queue) -> bool {
+    queue.len() >= LEAST_SCATTER && state.history.is_suspect(queue.class.kind, state.now())
 }
 
 /// A straggler has shown that its kind's run time says nothing of its own.
@@ -29,12 +40,16 @@ pub(super) fn run_time_after(
 }
 
 pub(super) fn profile(state: &State, queue: &Queue) -> Profile {
-    profile_of(state, queue.class.kind, &run_time(state, queue))
+    let usage = match is_unproven(state, queue) {
+        true => &Usage::default(),
+        false => state.history.usage(queue.class.kind),
+    };
+    profile_of(state, usage, &run_time(state, queue))
 }
 
-pub(super) fn profile_of(state: &State, kind: KindId, run_time: &RunTime) -> Profile {
+pub(super) fn profile_of(state: &State, usage: &Usage, run_time: &RunTime) -> Profile {
     let (history, now) = (&state.history, state.now());
-    let (usage, seconds) = (history.usage(kind), run_time.whole.mean());
+    let seconds = run_time.whole.mean();
     let billed = history.boot_time().as_secs_f64() + seconds;
     // A faster node saves nothing of the cloud's shortest bill.
     let can_shrink = billed > state.market.minimum_bill().as_secs_f64();

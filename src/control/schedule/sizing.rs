@@ -41,16 +41,20 @@ fn lowers_cpus(state: &State, request: &Request) -> bool {
 /// What buying and placing should count for each of a queue's tasks.
 pub(in crate::control) fn request_for(state: &State, queue: &Queue) -> Request {
     match state.settings.sizing.lowers() && queue.preemption.is_none() && can_lower(&queue.asked) {
-        true => lowered(state, queue.class, &queue.asked),
+        true => lowered(state, queue.class, &queue.asked, queue.has_run_out_of_memory),
         false => queue.asked.clone(),
     }
 }
 
-pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) -> Request {
+/// A task that `has_run_out` of memory has shown that its class's use says little of its own.
+pub(in crate::control) fn lowered(
+    state: &State,
+    class: Class,
+    asked: &Request,
+    has_run_out: bool,
+) -> Request {
     let Estimate { cpus, memory, highest } = state.history.estimate(class, state.now());
-    // A retry after running out of memory has shown that its class's use says little of its own.
-    let is_retry = asked.memory > state.history.raised_memory(class).unwrap_or(class.memory);
-    let (memory, highest) = match state.settings.sizing.lowers_memory && !is_retry {
+    let (memory, highest) = match state.settings.sizing.lowers_memory && !has_run_out {
         true => (memory, highest.min(asked.memory)),
         false => (asked.memory, asked.memory),
     };
@@ -66,7 +70,7 @@ pub(in crate::control) fn lowered(state: &State, class: Class, asked: &Request) 
 pub(in crate::control) fn raised_memory(state: &State, record: &TaskRecord) -> Option<Bytes> {
     let is_open = state.settings.sizing.raises && record.request.direct.is_none();
     let raised = state.history.raised_memory(record.class()).filter(|_| is_open);
-    raised.filter(|&raised| raised > record.request.memory)
+    raised.filter(|&raised| raised > record.unlearned_request().memory)
 }
 
 /// The cpus that a task wants, given that it `got` so many. A full node hides what it would use.
@@ -119,7 +123,10 @@ pub(in crate::control) fn revised_takes(state: &State, task: TaskId) -> Option<R
 }
 
 fn wanted_on(state: &State, node: &Node, record: &TaskRecord, own: Reading) -> Reservation {
-    let (asked, of_class) = (&record.request, lowered(state, record.class(), &record.request));
+    let (asked, of_class) = (
+        &record.request,
+        lowered(state, record.class(), &record.request, record.has_run_out_of_memory()),
+    );
     let used = own
         .cpus
         .filter(|_| lowers_cpus(state, asked))

@@ -3,7 +3,10 @@
 //! Such a task is worth starting afresh on a node of its own size if that would cost less than the
 //! large node will, although its work so far is lost.
 
-use super::{allowance::is_kept_for_minimum, pace};
+use super::{
+    allowance::{self, is_kept_for_minimum},
+    pace,
+};
 use crate::{
     control::{
         fleet::{Node, NodePhase},
@@ -53,7 +56,7 @@ fn straggler_age(state: &State, node: &Node, task: TaskId) -> Option<f64> {
     let placement = record.placement().filter(|it| !it.is_canceled && !it.is_moving)?;
     let Stage::Running { since } = placement.stage else { return None };
     let age = Some((state.now() - since).as_secs_f64()).filter(|&age| age >= LEAST_AGE)?;
-    let usual_limit = state.history.straggler_after(record.kind)?;
+    let usual_limit = state.history.straggler_after(record.kind, since)?;
     (age > usual_limit * pace::cpu_factor(state, record.kind, node)).then_some(age)
 }
 
@@ -61,9 +64,11 @@ fn straggler_age(state: &State, node: &Node, task: TaskId) -> Option<f64> {
 fn cost_afresh(state: &State, node: &Node, task: TaskId, seconds: f64) -> Option<f64> {
     let record = &state.tasks[task];
     let run_time = pace::run_time_after(state, record.kind, Some(Preemption::Straggler));
-    let profile = pace::profile_of(state, record.kind, &run_time);
-    let quote =
-        state.market.quote_for_group(Group { request: &record.request, count: 1, profile })?;
+    let profile = pace::profile_of(state, state.history.usage(record.kind), &run_time);
+    let quote = state.market.planner().cheapest(
+        &[Group { request: &record.request, count: 1, profile }],
+        &allowance::without(state, node),
+    )?;
     let factor = profile.time_factor(state.market.offer(quote.offer), 1.0)
         / pace::cpu_factor(state, record.kind, node);
     Some(quote.price.as_f64() * (state.history.boot_time().as_secs_f64() + seconds * factor))

@@ -90,6 +90,9 @@ fn fill_freed_nodes(state: &mut State, work: &mut WorkLeft) {
 fn fill(state: &mut State, node: NodeId, work: &mut WorkLeft) -> u64 {
     let queues = place::queues_for(state, node);
     work.offers_of_room = work.offers_of_room.saturating_sub(queues.len());
-    let offer_room = |id| place_up_to(state, id, node, place::backfill_count(state, id, node));
+    let offer_room = |id| {
+        sizing::revise_queue(state, id);
+        place_up_to(state, id, node, place::backfill_count(state, id, node))
+    };
     queues.into_iter().map(offer_room).sum()
 }

@@ -14,10 +14,13 @@ pub(super) fn on_submitted(state: &mut State, submission: Submission) {
     if state.tasks.get(task).is_some() {
         return;
     }
+    if state.tasks.waiting() + state.tasks.running() == 0 {
+        state.history.note_run_start(state.now());
+    }
     let kind = state.history.kind_id(kind);
     let learned = state.history.learned_disk(kind, request.disk, state.settings.growth.threshold);
     state.tasks.submit(task, kind, request, learned.filter(|_| !declares_disk), state.now());
-    sizing::raise_memory(state, task);
+    sizing::revise_memory(state, task);
     state.history.evict(|| state.tasks.kinds());
 }
 

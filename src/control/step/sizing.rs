@@ -15,6 +15,9 @@ use crate::{
     units::{Bytes, Millicores},
 };
 
+/// How many of a kind's queues are revised as soon as its estimate moves.
+const QUEUES_TOLD: usize = 8;
+
 fn running_since(state: &State, task: TaskId) -> Option<Duration> {
     let Stage::Running { since } = state.tasks.placement(task)?.stage else { return None };
     Some(since)
@@ -56,48 +59,52 @@ pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measur
             .any(|attempt| attempt.request.memory < had && record.retries > 0),
     });
     let raised = state.history.raised_memory(class);
-    if let Some(completion) = completion.filter(|_| state.settings.sizing.lowers()) {
+    if let Some(completion) = completion {
         state.history.check_against(class, completion.reading, since);
     }
     state.history.note_use(class, task, completion, state.now());
-    if let Some(more) = state.history.raised_memory(class).filter(|&now| Some(now) > raised)
-        && state.settings.sizing.raises
-        && state.tasks[task].request.direct.is_none()
-    {
-        let message = format!(
-            "needed more than its {} of memory, so tasks like it now start with {more}",
-            class.memory
-        );
-        state.effects.report(EventKind::MemoryLearned, None, Some(task), message);
+    let now_raised = state.history.raised_memory(class);
+    if now_raised != raised && state.settings.sizing.raises {
         revise_queues(state, class.kind);
+        if let Some(more) = now_raised.filter(|_| state.tasks[task].request.direct.is_none()) {
+            let message = format!(
+                "needed more than its {} of memory, so tasks like it now start with {more}",
+                class.memory
+            );
+            state.effects.report(EventKind::MemoryLearned, None, Some(task), message);
+        }
     }
     spread_news(state, class);
 }
 
-/// Brings the reservations of a class's other tasks up to date, if its estimate has moved.
+/// Brings the reservations of a class's other tasks up to date, if its estimate has moved. A kind
+/// can have a queue for each task, so the later ones wait until they are about to be served.
 fn spread_news(state: &mut State, class: Class) {
     if state.settings.sizing.lowers() && state.history.take_news(class, state.now()) {
-        revise_queues(state, class.kind);
+        let first: Vec<QueueId> = state.tasks.queues_of(class.kind).take(QUEUES_TOLD).collect();
+        first.into_iter().for_each(|id| revise_and_review(state, id));
         state.history.reported(class).into_iter().for_each(|task| follow_use(state, task));
     }
 }
 
 pub(super) fn on_shares_cpus(state: &mut State, shares_cpus: bool) {
     state.shares_cpus = shares_cpus;
-    state.tasks.kinds().into_iter().for_each(|kind| revise_queues(state, kind));
+    let all: Vec<QueueId> = state.tasks.queues().map(|(id, _)| id).collect();
+    all.into_iter().for_each(|id| revise_and_review(state, id));
 }
 
-/// Applies what is now known of a kind to its waiting tasks.
+/// Applies what is now known of a kind to all its waiting tasks.
 pub(in crate::control) fn revise_queues(state: &mut State, kind: KindId) {
-    for id in state.tasks.queues_of(kind) {
-        let tasks =
-            || state.tasks.queue(id).into_iter().flat_map(Queue::positions).map(|(_, task)| task);
-        if tasks().next().is_some_and(|first| raised_memory(state, &state.tasks[first]).is_some()) {
-            tasks().collect::<Vec<_>>().into_iter().for_each(|task| raise_memory(state, task));
-        }
-        if revise_queue(state, id) {
-            state.tasks.review([id]);
-        }
+    for id in state.tasks.queues_of(kind).collect::<Vec<_>>() {
+        let tasks = state.tasks.queue(id).into_iter().flat_map(Queue::positions);
+        tasks.collect::<Vec<_>>().into_iter().for_each(|(_, task)| revise_memory(state, task));
+        revise_and_review(state, id);
+    }
+}
+
+fn revise_and_review(state: &mut State, id: QueueId) {
+    if revise_queue(state, id) {
+        state.tasks.unblock(id);
     }
 }
 
@@ -112,12 +119,15 @@ pub(super) fn revise_queue(state: &mut State, id: QueueId) -> bool {
     is_change
 }
 
-/// Gives a waiting task the memory that its class has needed, if some node can.
-pub(super) fn raise_memory(state: &mut State, task: TaskId) {
+/// Gives a waiting task the memory that its class has needed if some node can, and else its own.
+pub(super) fn revise_memory(state: &mut State, task: TaskId) {
     let record = &state.tasks[task];
-    let Some(memory) = raised_memory(state, record).filter(|_| !record.has_ended()) else { return };
-    if state.market.why_never(&Request { memory, ..record.request.clone() }).is_none() {
-        state.tasks.raise_memory(task, memory, state.now());
+    let raised =
+        raised_memory(state, record).map(|memory| Request { memory, ..record.request.clone() });
+    let feasible = raised.filter(|it| state.market.why_never(it).is_none()).map(|it| it.memory);
+    let memory = feasible.or(record.unlearned_memory).filter(|&it| it != record.request.memory);
+    if let Some(memory) = memory.filter(|_| !record.has_ended()) {
+        state.tasks.set_learned_memory(task, memory, state.now());
     }
 }
 

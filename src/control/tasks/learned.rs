@@ -16,8 +16,9 @@ use crate::{
 };
 
 impl Tasks {
-    pub(in crate::control) fn queues_of(&self, kind: KindId) -> Vec<QueueId> {
-        self.queues.of_kind(kind).collect()
+    /// The oldest first.
+    pub(in crate::control) fn queues_of(&self, kind: KindId) -> impl Iterator<Item = QueueId> {
+        self.queues.of_kind(kind)
     }
 
     /// The kinds that any task on record has.
@@ -25,16 +26,26 @@ impl Tasks {
         self.records.by_id.values().map(|record| record.kind).collect()
     }
 
-    /// Sets what buying and placing count for a queue's tasks. What blocked them may no longer.
+    /// Sets what buying and placing count for a queue's tasks.
     pub(in crate::control) fn set_reserved(&mut self, id: QueueId, request: Request) {
         self.queues.set_request(id, request);
+    }
+
+    /// Has a queue looked at afresh, since what blocked it may no longer.
+    pub(in crate::control) fn unblock(&mut self, id: QueueId) {
         if self.queue(id).is_some_and(|queue| queue.is_blocked()) {
             self.queues.set_blocker(id, None);
         }
+        self.review([id]);
     }
 
-    /// Gives a task more memory than it asked for, because its kind has needed that.
-    pub(in crate::control) fn raise_memory(&mut self, task: TaskId, to: Bytes, now: Duration) {
+    /// Gives a task the memory that its kind has needed, or takes that back.
+    pub(in crate::control) fn set_learned_memory(
+        &mut self,
+        task: TaskId,
+        to: Bytes,
+        now: Duration,
+    ) {
         self.change_request(task, now, |record| {
             record.asked_memory.get_or_insert(record.request.memory);
             record.unlearned_memory.get_or_insert(record.request.memory);

@@ -45,6 +45,7 @@ pub(in crate::control) struct Queue {
     pub request: Request,
     /// Why the tasks are starting again, if they were preempted.
     pub preemption: Option<Preemption>,
+    pub has_run_out_of_memory: bool,
     positions: BTreeSet<Position>,
     /// A queue with no blocker waits by choice, for the batch window.
     pub blocker: Option<Box<Blocker>>,
@@ -78,10 +79,10 @@ impl Queue {
     }
 }
 
-type Key = (Class, Request, Option<Preemption>);
+type Key = (Class, Request, Option<Preemption>, bool);
 
 fn key_of(record: &TaskRecord) -> Key {
-    (record.class(), record.request.clone(), record.preemption)
+    (record.class(), record.request.clone(), record.preemption, record.has_run_out_of_memory())
 }
 
 #[derive(Debug, Default)]
@@ -105,6 +106,7 @@ impl Queues {
                     asked: record.request.clone(),
                     request: record.request.clone(),
                     preemption: record.preemption,
+                    has_run_out_of_memory: record.has_run_out_of_memory(),
                     positions: BTreeSet::new(),
                     blocker: None,
                     earlier_blocker: None,
@@ -177,7 +179,12 @@ impl Queues {
             self.order.extend(after.map(|position| (position, id)));
         }
         if after.is_none() {
-            self.ids.remove(&(queue.class, queue.asked.clone(), queue.preemption));
+            self.ids.remove(&(
+                queue.class,
+                queue.asked.clone(),
+                queue.preemption,
+                queue.has_run_out_of_memory,
+            ));
             self.by_kind.remove(&(queue.class.kind, id));
             self.by_id.remove(&id);
         }

@@ -99,6 +99,11 @@ impl TaskRecord {
         Class { kind: self.kind, cpus: self.request.cpus, memory }
     }
 
+    /// Whether a retry has raised its memory.
+    pub(in crate::control) fn has_run_out_of_memory(&self) -> bool {
+        self.unlearned_memory.unwrap_or(self.request.memory) > self.class().memory
+    }
+
     /// Whether snugfit may still end the task for the fleet's sake, and start it again.
     pub(in crate::control) fn is_preemptible(&self) -> bool {
         self.preemption.is_none() && self.request.direct.is_none() && !self.request.forbids_restart

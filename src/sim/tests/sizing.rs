@@ -101,6 +101,27 @@ fn once_a_kind_has_needed_more_than_it_asks_its_siblings_start_with_more() {
 }
 
 #[test]
+fn siblings_get_the_limit_that_sufficed_and_go_back_once_none_needs_it() {
+    let row = |count, used| tasks("sort", count, 1, 8, minutes(1)).uses(1.0, used);
+    let mut scenario =
+        scenario(vec![node_type("only", 1, 15, 5)], [row(1, "11GiB"), row(60, "1GiB")]);
+    (scenario.policy.max_nodes, scenario.settings.sizing.raises) = (Some(1), true);
+    let summary = Trial::new(&scenario).finish();
+    let had = [0, 1, 60].map(|task| summary.tasks[task].attempts.last().unwrap().request.memory);
+    assert_eq!((had, attempts(&summary).count()), ([12, 12, 8].map(Bytes::gib), 62));
+}
+
+#[test]
+fn one_imported_peak_among_many_raises_nothing() {
+    let had = |within| {
+        let history = history_of([align(within), align(1).uses(2.0, "100GiB")]);
+        let scenario = Scenario { history, ..sized(size_range(), [align(1)]) };
+        Trial::new(&scenario).finish().tasks[0].attempts[0].request.memory
+    };
+    assert_eq!([had(30), had(3)], [32, 125].map(Bytes::gib));
+}
+
+#[test]
 fn memory_that_was_learned_does_not_make_a_task_unfit() {
     let history = history_of([tasks("sort", 1, 1, 3, minutes(9)).uses(1.0, "9GiB")]);
     let row = tasks("sort", 1, 1, 3, minutes(9)).uses(1.0, "2GiB");
@@ -110,9 +131,19 @@ fn memory_that_was_learned_does_not_make_a_task_unfit() {
 
 #[test]
 fn a_test_run_on_tiny_inputs_does_not_ruin_the_real_one() {
-    let tiny = tasks("align", 40, 8, 32, seconds(10)).uses(0.6, "100MiB");
-    let real = || (0..10).map(|wave| align(4).uses(5.0, "12GiB").at(minutes(3 * wave)));
-    let cold = sized(size_range(), real());
+    for (length, cpus, gib) in [(10, 8, 32), (180, 8, 32), (10, 2, 6)] {
+        for apart in [0, 3] {
+            assert_not_misled(
+                tasks("align", 40, cpus, gib, seconds(length)).uses(0.6, "100MiB"),
+                apart,
+            );
+        }
+    }
+}
+
+fn assert_not_misled(tiny: Tasks, minutes_apart: u64) {
+    let real = (0..10).map(|wave| align(4).uses(5.0, "12GiB").at(minutes(minutes_apart * wave)));
+    let cold = sized(size_range(), real);
     let misled = Scenario { history: history_of([tiny]), ..cold.clone() };
     let [cold, misled] = [cold, misled].map(|it| Trial::new(&it).finish());
     assert_eq!(attempts(&misled).count(), 40);

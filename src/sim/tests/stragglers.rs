@@ -1,7 +1,7 @@
 //! Tasks that far outlive their kind, and the large nodes that they would keep alive.
 
 use super::*;
-use crate::model::Preemption;
+use crate::{model::Preemption, plan::NodeCount};
 
 /// Forty short tasks teach the run time. Then come 15 more, and `straggler`.
 fn with_straggler(straggler: impl Fn(Tasks) -> Tasks) -> Scenario {
@@ -36,6 +36,13 @@ fn a_straggler_stays_if_no_other_node_would_be_much_cheaper() {
     let scenario = with_straggler(|row| row);
     let catalog = Catalog::new(vec![node_type("small", 4, 16, 30), node_type("large", 8, 32, 40)]);
     assert_eq!(Trial::new(&Scenario { catalog, ..scenario }).finish().tasks[0].attempts.len(), 1);
+}
+
+#[test]
+fn a_straggler_stays_if_the_limits_forbid_a_small_node() {
+    let mut scenario = with_straggler(|row| row);
+    scenario.policy.counts = vec![NodeCount::new("m1".parse().unwrap(), 0, Some(0))];
+    assert_eq!(Trial::new(&scenario).finish().tasks[0].attempts.len(), 1);
 }
 
 #[test]

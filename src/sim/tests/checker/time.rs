@@ -139,9 +139,7 @@ impl Checker<'_> {
             imported.map(|it| it.duration.as_secs_f64()).map(|it| it..=it).collect();
         let lessons: Vec<_> = lessons.into_iter().chain(&imported).collect();
         // Earlier run times are dropped when a task shows that they came from far smaller inputs.
-        let may_drop = self.scenario.settings.sizing.lowers();
-        let kept =
-            if may_drop { kind["completions"].as_u64().unwrap() as usize } else { lessons.len() };
+        let kept = kind["completions"].as_u64().unwrap() as usize;
         let sum = |bound: fn(&RangeInclusive<f64>) -> &f64, order: f64| -> f64 {
             let mut logs: Vec<f64> = lessons.iter().map(|it| bound(it).max(0.1).ln()).collect();
             logs.sort_by(|one, other| (order * one).total_cmp(&(order * other)));
