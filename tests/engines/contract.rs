@@ -219,6 +219,10 @@ impl Gated {
         fs::write(self.folder.join("open"), "").expect("a file");
     }
 
+    pub(crate) fn has_started(&self) -> bool {
+        self.folder.join("starts").exists()
+    }
+
     #[track_caller]
     pub(crate) fn await_file(&self, name: &str) -> String {
         let file = self.folder.join(name);

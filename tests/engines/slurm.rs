@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::{
-    common::wait::{let_time_pass, poll, shell_until},
+    common::wait::{let_time_pass, poll, shell_until, wait_until},
     contract::{self, await_empty_fleet, only_attempt},
     machines::{HUB, Machines},
     sizing::{self, Crowd},
@@ -554,9 +554,11 @@ fn without_the_shared_partition_a_sized_task_has_whole_cpus_beside_a_direct_job(
         fs::write(machines.path("slurm.conf"), older).expect("a file");
     });
     let resources = serde_json::json!({"cpu_cores": 1, "ram_gb": 1, "disk_gb": 0.01});
-    let tasks =
+    let mut tasks =
         ["a", "b", "c"].map(|name| contract::Gated::asking(&cluster.server, name, &resources));
-    tasks[..2].iter().for_each(|task| drop(task.await_file("starts")));
+    // The three are equally good for the node, so any two may get it.
+    wait_until("two tasks start", || tasks.iter().filter(|task| task.has_started()).count() >= 2);
+    tasks.sort_by_key(|task| !task.has_started());
     let all = cluster.machines.shell("hub", "squeue -h -a -o %T");
     assert_eq!(all, "RUNNING\nRUNNING");
     assert!(cluster.running_jobs().iter().all(|it| it.1 < 1024 && it.2 == "main"));
