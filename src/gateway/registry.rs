@@ -243,7 +243,7 @@ fn check(message: &mut Message) -> Result<(), Refusal> {
             AgentReply::Usage(it) => (it.peak_scratch.max(it.peak_memory).max(it.peak_swap), None),
             AgentReply::Done | AgentReply::SlurmTask(_) => (None, None),
         },
-        Message::Use(it) => (it.peak_memory.max(it.peak_scratch), None),
+        Message::Use(it) => (it.peak_memory.max(it.peak_scratch).max(it.moved), None),
         _ => (None, None),
     };
     let time = match &*message {

@@ -212,6 +212,7 @@ fn a_node_reports_the_use_of_its_own_attempts_only_and_in_sane_figures() {
     let rig = Rig::new();
     let [(one, _), (two, _)] = [ONE, TWO].map(|node| rig.joined(node, Market::OnDemand));
     let report = UseReport {
+        moved: None,
         attempt: Attempt { task: TaskId(7), number: 1 },
         ran_for: HOUR,
         held_for: Duration::ZERO,

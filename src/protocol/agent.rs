@@ -250,18 +250,23 @@ pub(crate) struct UseReport {
     pub cpu_time: Option<Duration>,
     pub peak_memory: Option<Bytes>,
     pub peak_scratch: Option<Bytes>,
+    /// What its live processes have read from and written to storage, together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Bytes>,
 }
 
 impl UseReport {
     pub(crate) fn into_fact(self) -> Fact {
-        let Self { attempt, ran_for, held_for, cpu_time, peak_memory, peak_scratch } = self;
+        let Self { attempt, ran_for, held_for, cpu_time, peak_memory, peak_scratch, moved } = self;
         let measured = Measurements {
             ran_for: Some(ran_for),
             held_for,
             cpu_time,
             peak_memory,
             peak_scratch,
-            ..Measurements::default()
+            // Only their sum is used of a running task.
+            bytes_read: moved,
+            bytes_written: Some(Bytes::ZERO),
         };
         Fact::Measured { attempt, measured }
     }

@@ -131,6 +131,7 @@ mod tests {
                 cpu_time: None,
                 peak_memory: None,
                 peak_scratch: None,
+                moved: None,
             })
         };
         let mut outbox = Outbox::default();

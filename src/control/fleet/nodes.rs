@@ -106,6 +106,7 @@ impl Fleet {
             volumes: launch.volumes().map(|volume| volume.id).collect(),
             disk_cost: Dollars::ZERO,
             growth_failures: Default::default(),
+            traffic: Default::default(),
         };
         self.records.nodes.insert(id, Box::new(node));
         self.reindex(id);
@@ -166,6 +167,10 @@ impl Fleet {
         });
     }
 
+    pub(in crate::control) fn note_traffic(&mut self, id: NodeId, task: TaskId, per_second: f64) {
+        self.records.nodes.edit(id, |node| node.traffic.insert(task, per_second));
+    }
+
     /// A task that took `before` of the node now takes `after`, which must fit.
     pub(in crate::control) fn change_takes(&mut self, id: NodeId, before: &Room, after: &Room) {
         self.records.nodes.edit(id, |node| node.free = node.free.plus(before).less(after, 1));
@@ -192,6 +197,7 @@ impl Fleet {
         let is_drained = self.edit_node(id, |node| {
             node.growth_failures.retain(|&space, _| Some(space) != own_space);
             node.tasks.remove(&task);
+            node.traffic.remove(&task);
             node.free = node.free.plus(takes);
             node.tasks.is_empty() && node.phase == NodePhase::Closed
         });

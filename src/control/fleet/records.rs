@@ -161,6 +161,9 @@ pub(in crate::control) struct Node {
     #[serde_as(as = "Vec<(_, _)>")]
     #[serde(rename = "troubles")]
     pub growth_failures: BTreeMap<Space, GrowthFailure>,
+    /// The bytes a second that each task on the shared scratch was last reported to move.
+    #[serde(skip)]
+    pub traffic: BTreeMap<TaskId, f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ use crate::{
     },
     model::{Measurements, TaskId},
     task::Kind,
-    units::Bytes,
+    units::{Bytes, Speed},
 };
 
 /// At most this many of a kind's running tasks are sampled for its run time.
@@ -254,6 +254,10 @@ impl Kinds {
     pub(super) fn peak_scratch(&self, kind: KindId) -> Option<Bytes> {
         let record = &self.records[kind.0];
         (record.peaks >= PEAKS_NEEDED).then_some(record.highest_peak)
+    }
+
+    pub(super) fn note_traffic(&mut self, kind: KindId, per_second: f64, speed: Speed) {
+        self.records[kind.0].usage.note_traffic(per_second, speed);
     }
 
     pub(super) fn usage(&self, kind: KindId) -> &Usage {

@@ -31,7 +31,7 @@ use crate::{
     model::{Measurements, Overhead, TaskId, Usable},
     plan::OfferId,
     task::Kind,
-    units::Bytes,
+    units::{Bytes, Speed},
 };
 
 /// The boot time that is assumed until a node has been seen to boot.
@@ -183,6 +183,11 @@ impl History {
     /// Whether the kind is known only from brief tasks of an earlier run, which may have been a test.
     pub(super) fn is_suspect(&self, kind: KindId, now: Duration) -> bool {
         self.records.kinds.is_suspect(kind, self.run_began, now)
+    }
+
+    /// A running task of the kind moves so many bytes a second, on a node of `speed`.
+    pub(super) fn note_traffic(&mut self, kind: KindId, per_second: f64, speed: Speed) {
+        self.records.kinds.note_traffic(kind, per_second, speed);
     }
 
     pub(super) fn usage(&self, kind: KindId) -> &Usage {

@@ -109,6 +109,8 @@ pub(in crate::control) struct Reading {
     pub cpus: Option<f64>,
     pub cpus_got: Option<f64>,
     pub peak: Option<Bytes>,
+    /// What it has read from and written to storage.
+    pub moved: Option<Bytes>,
 }
 
 /// Shares of what a task asks for.

@@ -44,6 +44,9 @@ pub(in crate::control) struct Usage {
     /// The run time of the tasks whose I/O was measured, and the bytes that they moved.
     metered_seconds: f64,
     bytes: f64,
+    /// The most bytes a second that a running task was reported to move, which stands in until then.
+    #[serde(skip)]
+    reported: Option<f64>,
 }
 
 impl Usage {
@@ -54,8 +57,14 @@ impl Usage {
 
     /// The MiB that a task reads and writes each second at speed 1.
     pub(in crate::control) fn io(&self) -> Option<f64> {
-        let mib = self.bytes / Bytes::mib(1).get() as f64;
-        (self.metered_seconds > 0.0).then(|| mib / self.metered_seconds)
+        let completed = (self.metered_seconds > 0.0).then(|| self.bytes / self.metered_seconds);
+        completed.or(self.reported).map(|bytes| bytes / Bytes::mib(1).get() as f64)
+    }
+
+    /// A running task on a node of `speed` has moved so many bytes a second.
+    pub(super) fn note_traffic(&mut self, per_second: f64, speed: Speed) {
+        let at_speed_one = per_second * speed.time_factor(self.cpu_share());
+        self.reported = Some(at_speed_one.max(self.reported.unwrap_or_default()));
     }
 
     /// The seconds at speed 1 that these seconds on a node of `speed` stand for.

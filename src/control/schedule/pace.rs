@@ -16,6 +16,9 @@ use crate::{
 /// This many waiting tasks of one kind and request are a scatter.
 const LEAST_SCATTER: u64 = 8;
 
+/// Tasks that move this share of what their disk can are probably waiting for it.
+pub(in crate::control) const DISK_BOUND: f64 = 0.85;
+
 /// The run time at speed 1 of a queue's tasks.
 pub(super) fn run_time(state: &State, queue: &Queue) -> RunTime {
     match is_unproven(state, queue) {
@@ -80,6 +83,13 @@ pub(super) fn shared_io(state: &State, node: &Node) -> f64 {
     let sharing = records.filter(|it| it.placement().is_some_and(|it| it.own_scratch.is_none()));
     let io = |kind| Some(state.history.usage(kind).io()? / cpu_factor(state, kind, node));
     sharing.filter_map(|record| io(record.kind)).sum()
+}
+
+/// Whether the tasks on a node's shared scratch are reported to move about all that it can.
+pub(in crate::control) fn is_disk_bound(state: &State, node: &Node) -> bool {
+    let shared = node.launch.scratch.filter(|_| !node.traffic.is_empty());
+    let limit = shared.and_then(|scratch| throughput_of(state, node, scratch));
+    limit.is_some_and(|it| node.traffic.values().sum::<f64>() >= DISK_BOUND * it.bytes_per_second())
 }
 
 /// What a scratch on `node` sustained when it was made, if that is known.

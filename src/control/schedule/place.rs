@@ -118,7 +118,8 @@ fn appraise(state: &State, id: QueueId, node_id: NodeId, premium: f64) -> Option
         return Some(Saving { node: node_id, count: u64::MAX, score: 0.0 });
     }
     let elsewhere = best_grouping(state, queue, queue.len())?.cost_per_task * premium;
-    let node = state.fleet.node(node_id)?;
+    // Room on a node whose tasks wait for its disk would only make all of them wait longer.
+    let node = state.fleet.node(node_id).filter(|node| !pace::is_disk_bound(state, node))?;
     let mut life = lifetime(state, node);
     let (offer, profile) = (state.market.offer(node.offer), pace::profile(state, queue));
     let run_time = pace::run_time(state, queue).whole;

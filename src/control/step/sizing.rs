@@ -6,7 +6,10 @@ use crate::{
     control::{
         history::{Completion, Ending, Reading},
         keys::{Class, KindId, QueueId},
-        schedule::sizing::{cpus_wanted, raised_memory, request_for, revised_takes},
+        schedule::{
+            pace::{DISK_BOUND, conditions, is_disk_bound},
+            sizing::{cpus_wanted, raised_memory, request_for, revised_takes},
+        },
         state::State,
         tasks::{Queue, Stage},
     },
@@ -17,6 +20,7 @@ use crate::{
 
 /// How many of a kind's queues are revised as soon as its estimate moves.
 const QUEUES_TOLD: usize = 8;
+const STAGING_SECONDS: f64 = 60.0;
 
 fn running_since(state: &State, task: TaskId) -> Option<Duration> {
     let Stage::Running { since } = state.tasks.placement(task)?.stage else { return None };
@@ -26,6 +30,28 @@ fn running_since(state: &State, task: TaskId) -> Option<Duration> {
 fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements) -> Reading {
     let ran_for = measured.ran_for.unwrap_or(state.now() - since);
     Reading::new(ran_for, measured, |got| cpus_wanted(state, task, got))
+}
+
+/// Notes a task's traffic, and drops its use of cpus if its disk is what holds it back. Otherwise
+/// more tasks would be put on that disk, and would use fewer cpus still.
+fn allow_for_disk(
+    state: &mut State,
+    task: TaskId,
+    reading: Reading,
+    earlier: Option<Reading>,
+) -> Reading {
+    let traffic =
+        reading.traffic_since(earlier).filter(|&it| it > 0.0 && state.settings.sizing.lowers());
+    let Some((traffic, placement)) = traffic.zip(state.tasks.placement(task)) else {
+        return reading;
+    };
+    let is_waiting = if placement.own_scratch.is_some() {
+        conditions(state, task).disk_share.is_some_and(|share| traffic >= DISK_BOUND * share)
+    } else {
+        state.fleet.note_traffic(placement.node, task, traffic);
+        state.fleet.node(placement.node).is_some_and(|node| is_disk_bound(state, node))
+    };
+    Reading { cpus: reading.cpus.filter(|_| !is_waiting), ..reading }
 }
 
 pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measurements) {
@@ -39,6 +65,12 @@ pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measuremen
     // A task that has finished staging wants more than its mean so far.
     let lately = earlier.and_then(|earlier| reading.cpus_since(earlier));
     reading.cpus = reading.cpus.map(|mean| mean.max(lately.unwrap_or_default()));
+    let reading = allow_for_disk(state, task, reading, earlier);
+    // At first a task is staging its inputs, which says nothing of its work.
+    let traffic = reading.traffic_since(earlier).filter(|_| reading.seconds > STAGING_SECONDS);
+    if let Some(traffic) = traffic.filter(|&it| it > 0.0) {
+        state.history.note_traffic(class.kind, traffic, conditions(state, task).speed);
+    }
     state.history.check_against(class, reading, since);
     state.history.note_reading(class, task, reading);
     follow_use(state, task);
@@ -48,10 +80,11 @@ pub(super) fn on_measured(state: &mut State, task: TaskId, measured: &Measuremen
 /// Learns from an attempt that is over, while it still has its place.
 pub(super) fn on_stopped(state: &mut State, task: TaskId, ending: Ending, measured: &Measurements) {
     let Some(since) = running_since(state, task) else { return };
+    let reading = allow_for_disk(state, task, reading(state, task, since, measured), None);
     let record = &state.tasks[task];
     let (class, had) = (record.class(), record.request.memory);
     let completion = (ending == Ending::Completed).then(|| Completion {
-        reading: reading(state, task, since, measured),
+        reading,
         had,
         needed_retry: record
             .attempts

@@ -5,6 +5,7 @@ use crate::{
     catalog::EngineKind,
     model::{AttemptSummary, Observation, Preemption},
     task::Reservation,
+    units::Throughput,
 };
 
 fn attempts(summary: &Summary) -> impl Iterator<Item = &AttemptSummary> {
@@ -163,6 +164,26 @@ fn a_kind_that_was_held_back_by_too_few_cpus_gets_more_until_it_is_not() {
     let time = |it: &AttemptSummary| it.ended_at.unwrap() - it.started_at;
     let times: Vec<Duration> = attempts(&summary).map(time).collect();
     assert!(times[0] > minutes(90) && times[31] < minutes(63), "{times:?}");
+}
+
+#[test]
+fn tasks_that_wait_for_their_disk_are_not_given_more_neighbours() {
+    let reader = |number: u64| {
+        let mut row =
+            tasks("scan", 1, 1, 4, minutes(60)).uses(1.0, "200MiB").at(minutes(10 * number));
+        (row.1.used.bytes_read, row.1.used.bytes_written) =
+            (Some(Bytes::gib(300)), Some(Bytes::ZERO));
+        row
+    };
+    let narrow =
+        NodeType { disk_throughput: Some(Throughput::new(60)), ..node_type("only", 2, 16, 10) };
+    let rows = || (0..30).map(reader);
+    let [as_asked, sized] = [scenario(vec![narrow.clone()], rows()), sized(vec![narrow], rows())]
+        .map(|it| {
+            let summary = Trial::new(&it).finish();
+            attempts(&summary).map(|it| it.ended_at.unwrap() - it.started_at).max().unwrap()
+        });
+    assert!(sized <= as_asked.mul_f64(1.05), "{sized:?} {as_asked:?}");
 }
 
 #[test]

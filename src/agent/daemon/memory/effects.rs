@@ -106,6 +106,7 @@ impl Daemon {
             cpu_time: cgroup.cpu_time().max(usage.activity.map(|it| it.cpu)),
             peak_memory: usage.peak_memory,
             peak_scratch: usage.peak_scratch,
+            moved: usage.activity.map(|it| it.io),
         };
         // If nothing receives it, the daemon is about to end.
         let _ = notices.send(Notice::Observed(Observation::Use(report)));
