@@ -3,9 +3,9 @@
 use super::*;
 use crate::{model::Preemption, plan::NodeCount};
 
-/// Forty short tasks teach the run time. Then come 15 more, and `straggler`.
+/// Forty short tasks teach the run time. A minute after their end come 15 more, and `straggler`.
 fn with_straggler(straggler: impl Fn(Tasks) -> Tasks) -> Scenario {
-    let row = |count, duration| tasks("call", count, 1, 4, duration).at(minutes(30));
+    let row = |count, duration| tasks("call", count, 1, 4, duration).at(minutes(7));
     let rows =
         [straggler(row(1, minutes(480))), row(15, minutes(5)), row(40, minutes(5)).at(minutes(0))];
     let mut scenario = sized(vec![node_type("m1", 1, 4, 5), node_type("m16", 16, 64, 40)], rows);
