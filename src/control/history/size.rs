@@ -66,6 +66,7 @@ pub(super) struct SizeRecord {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Completed {
     tasks: u64,
     /// When the latest completed, unless it was imported.

@@ -69,7 +69,9 @@ impl Tasks {
         self.records.by_id.edit(task, |record| record.attempt += 1);
     }
 
+    /// This is the task's one restart, even if the attempt then ends for another cause.
     pub(in crate::control) fn mark_moving(&mut self, task: TaskId) {
+        self.records.by_id.edit(task, |record| record.preemption = Some(Preemption::Straggler));
         self.edit_placement(task, |placement| placement.is_moving = true);
     }
 
