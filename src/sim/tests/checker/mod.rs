@@ -56,6 +56,8 @@ pub(super) struct Checker<'a> {
     scenario: &'a Scenario,
     launches: BTreeMap<NodeId, Launch>,
     volumes: BTreeSet<VolumeId>,
+    /// The largest size that any volume of each node has had in the cloud.
+    largest_volumes: BTreeMap<NodeId, Bytes>,
     /// Tagged things that a test put in the cloud without the step's knowledge.
     pub orphans: BTreeSet<NodeId>,
     starts: BTreeMap<Attempt, Start>,
@@ -92,6 +94,7 @@ impl<'a> Checker<'a> {
             scenario,
             launches: BTreeMap::new(),
             volumes: BTreeSet::new(),
+            largest_volumes: BTreeMap::new(),
             orphans: BTreeSet::new(),
             starts: BTreeMap::new(),
             closed: BTreeSet::new(),
@@ -176,6 +179,11 @@ impl<'a> Checker<'a> {
         self.steps = (run.now(), if self.steps.0 == run.now() { self.steps.1 + 1 } else { 1 });
         require!(7, self.steps.1 < MOST_STEPS_AT_ONE_TIME, "the step never lets time pass");
         actions.iter().try_for_each(|action| self.check_action(run, action))?;
+        for (&node, machine) in run.world.cloud.nodes() {
+            let sizes = machine.volumes.iter().filter_map(|id| run.world.cloud.volumes().get(id));
+            let largest = self.largest_volumes.entry(node).or_default();
+            *largest = sizes.map(|disk| disk.size).fold(*largest, Bytes::max);
+        }
         self.times.check_step(run)?;
         self.check_waits(run)
     }

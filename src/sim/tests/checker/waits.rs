@@ -260,6 +260,9 @@ impl Checker<'_> {
     /// No volume that is planned or being enlarged is larger than this.
     fn largest_volume(&self, run: &Run<'_>, summary: &Summary) -> Bytes {
         let made = run.world.cloud.volumes().values().map(|disk| disk.size);
+        // A node's volumes count against the limit until the step knows that the node has gone.
+        let on_record = summary.nodes.iter().filter(|node| node.ended_at.is_none());
+        let made = made.chain(on_record.filter_map(|it| self.largest_volumes.get(&it.id).copied()));
         let planned = summary
             .nodes
             .iter()
