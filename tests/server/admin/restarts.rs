@@ -34,7 +34,7 @@ fn a_preempted_task_stays_running_for_its_engine_and_why_tells_the_restart() {
     let options = "--runtime host --allow-path data --catalog nodes.csv --max-nodes 1 \
                    --set scale.batch_window=0s --set sizing.enabled=true --set task.retries=0";
     let earlier =
-        "name,count,cpus,memory,duration,cpus_used,memory_used\nhungry,50,1,320MiB,1m,0.5,10MiB\n";
+        "name,count,cpus,memory,duration,cpus_used,memory_used\nhungry,50,1,320MiB,1h,0.5,10MiB\n";
     let server = Setup::new(options).file("nodes.csv", NODES).file("earlier.csv", earlier).start();
     run(&server, "history import earlier.csv").prints(&[]);
     let ids = [1, 2].map(|number| server.create(&hungry(&server, number)));
