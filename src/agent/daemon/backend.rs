@@ -14,9 +14,6 @@ use crate::{
     units::Bytes,
 };
 
-/// The room of a file that was deleted while it was being written is freed by the second sync.
-const SYNCS: usize = 2;
-
 /// A mounted scratch. Each change can be repeated after a crash.
 pub(in crate::agent) struct ScratchBackend {
     mount: PathBuf,
@@ -72,17 +69,19 @@ impl ScratchBackend {
     /// What the scratch holds, if it really is full.
     ///
     /// Btrfs can look full while it has room: it counts deleted files until they are committed,
-    /// and data that overwrites a file until it is written. A sync settles both.
+    /// and data that overwrites a file until it is written. A sync settles both. A file that was
+    /// deleted while it was being written is left to a kernel thread, which no sync waits for.
     pub(super) fn used_if_full(&self) -> io::Result<Option<Bytes>> {
-        let mut used = Bytes::ZERO;
-        for _ in 0..SYNCS {
-            system::sync_filesystem(&self.mount)?;
-            let reading = self.read()?;
-            if reading.free >= self.unusable()? {
-                return Ok(None);
-            }
-            used = reading.used;
+        if self.used_if_full_after_sync()?.is_none() {
+            return Ok(None);
         }
-        Ok(Some(used))
+        self.filesystem.reclaim()?;
+        self.used_if_full_after_sync()
+    }
+
+    fn used_if_full_after_sync(&self) -> io::Result<Option<Bytes>> {
+        system::sync_filesystem(&self.mount)?;
+        let reading = self.read()?;
+        Ok((reading.free < self.unusable()?).then_some(reading.used))
     }
 }

@@ -74,6 +74,13 @@ impl Filesystem {
         Ok(UNUSABLE_OF_A_DEVICE * self.devices()?.len() as u64)
     }
 
+    /// Has a full filesystem free all that it can, by asking for room as a writer would. The kernel
+    /// finishes every pending deletion before it refuses, so the answer does not matter.
+    pub(crate) fn reclaim(&self) -> io::Result<()> {
+        let _ = system::try_allocating(&self.mount, self.unusable()?);
+        Ok(())
+    }
+
     /// Grows the filesystem to the full size of its devices.
     pub(crate) fn fill_devices(&self) -> io::Result<()> {
         match &self.kind {

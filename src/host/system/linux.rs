@@ -21,7 +21,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{AtFlags, CWD, MemfdFlags, Mode, OFlags, ResolveFlags, SeekFrom},
+    fs::{AtFlags, CWD, FallocateFlags, MemfdFlags, Mode, OFlags, ResolveFlags, SeekFrom},
     io::Errno,
     mm::MlockAllFlags,
     mount::{MountFlags, MountPropagationFlags, UnmountFlags},
@@ -128,6 +128,13 @@ pub(crate) fn device_number(path: &Path) -> io::Result<(u32, u32)> {
 
 pub(crate) fn sync_filesystem(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::syncfs(File::open(folder)?)?)
+}
+
+/// Allocates `size` on the filesystem of `folder` to a file with no name, and frees it again.
+pub(crate) fn try_allocating(folder: &Path, size: Bytes) -> io::Result<()> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(folder, flags, Mode::empty())?;
+    Ok(rustix::fs::fallocate(file, FallocateFlags::empty(), 0, size.get())?)
 }
 
 /// Mounts a btrfs so that set-user-ID bits and device files have no effect on it.

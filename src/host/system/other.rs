@@ -73,6 +73,10 @@ pub(crate) fn sync_filesystem(_: &Path) -> io::Result<()> {
     unsupported("trimming a scratch")
 }
 
+pub(crate) fn try_allocating(_: &Path, _: Bytes) -> io::Result<()> {
+    unsupported("checking a full scratch")
+}
+
 pub(crate) fn mount_btrfs(_: &Path, _: &Path, _: &CStr) -> io::Result<()> {
     unsupported("mounting a scratch")
 }

@@ -28,7 +28,10 @@ fn a_scratch_that_is_nearly_full_or_only_seems_full_fails_nobody() {
     let nearly = "fallocate -l $(($(stat -fc '%a * %S' .) - (3 << 20))) a";
     let overwritten = "fallocate -l 250M a; head -c 250M /dev/zero 1<> a";
     let replaced = "for n in 1 2 3; do head -c 250M /dev/zero > a; sync a; rm a; done";
-    let in_turn = format!("{nearly}; rm a; {overwritten}; rm a; {replaced}");
+    // With `nocache`, `dd` starts the writeback and does not wait for it.
+    let cut_short =
+        "for n in 1 2 3; do dd if=/dev/zero of=a bs=1M count=250 oflag=nocache; rm a; done";
+    let in_turn = format!("{nearly}; rm a; {overwritten}; rm a; {replaced}; {cut_short}");
     // The agent always checks a scratch as its task ends, so the first two states cannot be missed.
     for script in [nearly, overwritten, &in_turn] {
         let script = format!("cd $TMPDIR; {script}");
