@@ -104,6 +104,12 @@ pub(crate) struct Start {
     pub slots: u64,
 }
 
+impl Start {
+    pub(crate) fn is_preemptible(&self) -> bool {
+        self.reserved.is_some_and(|reserved| reserved.is_preemptible(&self.request))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum TaskScratch {
     /// The task asked for none, and the node has none.

@@ -143,6 +143,15 @@ impl Measurements {
         let Self { cpu_time, bytes_read, bytes_written, .. } = *self;
         Consumption { cpu_time, bytes_read, bytes_written }
     }
+
+    /// The part of `ran_for` that was not held. A hold that is longer than the run came before it.
+    pub(crate) fn unheld(&self, ran_for: Duration) -> Duration {
+        ran_for.checked_sub(self.held_for).unwrap_or(ran_for)
+    }
+
+    pub(crate) fn bytes_moved(&self) -> Option<Bytes> {
+        Some(self.bytes_read? + self.bytes_written?)
+    }
 }
 
 /// How an attempt ended.

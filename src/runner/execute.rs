@@ -40,7 +40,7 @@ pub(super) fn execute(
     let mut command = launcher.command(context, step)?;
     // The runner shares the task's memory limit, and must outlive the executor to report on it.
     let Job { request, reserved, .. } = context.job;
-    match reserved.is_some_and(|reserved| reserved.memory < request.memory) {
+    match reserved.is_some_and(|reserved| reserved.is_preemptible(request)) {
         true => oom_score::put_command_first(&mut command),
         false => oom_score::put_command_ahead(&mut command),
     }

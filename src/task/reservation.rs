@@ -16,4 +16,9 @@ impl Reservation {
     pub(crate) fn in_full(request: &Request) -> Self {
         Self { cpus: request.cpus, memory: request.memory }
     }
+
+    /// Whether a task with this reservation may be ended for its node's sake, and start again.
+    pub(crate) fn is_preemptible(self, request: &Request) -> bool {
+        self.memory < request.memory
+    }
 }

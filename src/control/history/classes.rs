@@ -30,20 +30,21 @@ impl Reading {
         measured: &Measurements,
         wanted: impl Fn(f64) -> f64,
     ) -> Self {
-        let seconds = ran_for.checked_sub(measured.held_for).unwrap_or(ran_for).as_secs_f64();
+        let seconds = measured.unheld(ran_for).as_secs_f64();
         let cpus_got =
             measured.cpu_time.filter(|_| seconds > 0.0).map(|it| it.as_secs_f64() / seconds);
-        let moved =
-            measured.bytes_read.zip(measured.bytes_written).map(|(read, written)| read + written);
+        let moved = measured.bytes_moved();
         Self { seconds, cpus: cpus_got.map(wanted), cpus_got, peak: measured.peak_memory, moved }
     }
 
     /// The bytes a second that the task has moved since an `earlier` reading, or else in all.
+    /// There is none if it has moved nothing.
     pub(in crate::control) fn traffic_since(self, earlier: Option<Self>) -> Option<f64> {
         let earlier = earlier.filter(|it| self.seconds - it.seconds >= LEAST_INTERVAL);
         let earlier = earlier.filter(|it| it.moved <= self.moved).unwrap_or_default();
         let moved = self.moved? - earlier.moved.unwrap_or_default();
-        Some(moved.get() as f64 / (self.seconds - earlier.seconds).max(1.0))
+        (moved > Bytes::ZERO)
+            .then(|| moved.get() as f64 / (self.seconds - earlier.seconds).max(1.0))
     }
 
     /// The mean cpus that the task got between an `earlier` reading and this one.

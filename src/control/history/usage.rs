@@ -11,7 +11,8 @@ use crate::{
 
 /// Each completion leaves this share of the earlier evidence, so that it follows a change of input.
 const KEPT: f64 = 0.9;
-/// A task that got this part of its share of the disk was probably held back by it.
+/// A task that got this part of its share of the disk was probably held back by it. This is less
+/// than a running task is judged by, because a whole run includes times at which the disk is idle.
 const SATURATED: f64 = 0.7;
 /// Such a task is taken to need at least this part of the time that it took.
 const LEAST_UNTHROTTLED: f64 = 0.25;
@@ -79,10 +80,8 @@ impl Usage {
         measured: &Measurements,
         conditions: Conditions,
     ) -> f64 {
-        // A hold is no waiting of the task's own. One that is longer than the run came before it.
-        let elapsed = ran_for.checked_sub(measured.held_for).unwrap_or(ran_for).as_secs_f64();
-        let moved = measured.bytes_read.zip(measured.bytes_written);
-        let bytes = moved.map(|(read, written)| (read + written).get() as f64);
+        let elapsed = measured.unheld(ran_for).as_secs_f64();
+        let bytes = measured.bytes_moved().map(|bytes| bytes.get() as f64);
         let seconds = match measured.cpu_time {
             None => self.at_speed_one(elapsed, conditions.speed),
             Some(cpu_time) => {

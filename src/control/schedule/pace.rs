@@ -43,11 +43,11 @@ pub(super) fn run_time_after(
 }
 
 pub(super) fn profile(state: &State, queue: &Queue) -> Profile {
-    let usage = match is_unproven(state, queue) {
-        true => &Usage::default(),
-        false => state.history.usage(queue.class.kind),
-    };
-    profile_of(state, usage, &run_time(state, queue))
+    if is_unproven(state, queue) {
+        return profile_of(state, &Usage::default(), &RunTime::unknown());
+    }
+    let kind = queue.class.kind;
+    profile_of(state, state.history.usage(kind), &run_time_after(state, kind, queue.preemption))
 }
 
 pub(super) fn profile_of(state: &State, usage: &Usage, run_time: &RunTime) -> Profile {

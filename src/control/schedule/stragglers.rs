@@ -32,17 +32,15 @@ pub(in crate::control) fn nodes_to_leave(state: &State) -> Vec<NodeId> {
 }
 
 fn should_leave(state: &State, node: &Node) -> bool {
-    let ages = || node.tasks.iter().map(|&task| Some((task, straggler_age(state, node, task)?)));
-    if !matches!(node.phase, NodePhase::Joined | NodePhase::Closed)
-        || node.tasks.is_empty()
-        || ages().any(|age| age.is_none())
-        || is_kept_for_minimum(state, node)
-    {
+    if !matches!(node.phase, NodePhase::Joined | NodePhase::Closed) || node.tasks.is_empty() {
         return false;
     }
-    let oldest = ages().flatten().map(|(_, age)| age).fold(0.0, f64::max);
-    let afresh: Option<f64> = ages()
-        .flatten()
+    let ages: Option<Vec<(TaskId, f64)>> =
+        node.tasks.iter().map(|&task| Some((task, straggler_age(state, node, task)?))).collect();
+    let Some(ages) = ages.filter(|_| !is_kept_for_minimum(state, node)) else { return false };
+    let oldest = ages.iter().map(|&(_, age)| age).fold(0.0, f64::max);
+    let afresh: Option<f64> = ages
+        .into_iter()
         .map(|(task, age)| cost_afresh(state, node, task, 2.0 * age + BEYOND_AGE))
         .sum();
     afresh.is_some_and(|cost| {

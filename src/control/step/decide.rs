@@ -1,10 +1,9 @@
 //! The order in which a step serves waiting tasks: room that is paid for first, then new nodes.
 
 use super::{
-    growth, intake,
+    growth, intake, reservations,
     scale_down::{drain_for_starved_queue, note_if_idle, replace, retire_idle_nodes},
     scale_up::{WorkLeft, place_up_to, purchase, retry_blocked, serve},
-    sizing,
 };
 use crate::{
     control::{
@@ -68,7 +67,7 @@ fn take_arrivals(state: &mut State, work: &mut WorkLeft) -> Vec<QueueId> {
         // A task must be able to start again with all that it asks for, so that decides.
         match state.market.why_never(&queue.asked) {
             None => {
-                sizing::revise_queue(state, id);
+                reservations::revise_queue(state, id);
                 arrivals.push(id);
             }
             Some(reason) => intake::on_unfit(state, id, &queue.asked.clone(), &reason),
@@ -91,7 +90,7 @@ fn fill(state: &mut State, node: NodeId, work: &mut WorkLeft) -> u64 {
     let queues = place::queues_for(state, node);
     work.offers_of_room = work.offers_of_room.saturating_sub(queues.len());
     let offer_room = |id| {
-        sizing::revise_queue(state, id);
+        reservations::revise_queue(state, id);
         place_up_to(state, id, node, place::backfill_count(state, id, node))
     };
     queues.into_iter().map(offer_room).sum()

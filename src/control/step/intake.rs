@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{placement::unplace, sizing};
+use super::{placement::unplace, reservations};
 use crate::{
     control::{keys::QueueId, state::State},
     model::{Action, EventKind, Submission, TaskId, TaskState},
@@ -20,7 +20,7 @@ pub(super) fn on_submitted(state: &mut State, submission: Submission) {
     let kind = state.history.kind_id(kind);
     let learned = state.history.learned_disk(kind, request.disk, state.settings.growth.threshold);
     state.tasks.submit(task, kind, request, learned.filter(|_| !declares_disk), state.now());
-    sizing::revise_memory(state, task);
+    reservations::revise_memory(state, task);
     state.history.evict(|| state.tasks.kinds());
 }
 

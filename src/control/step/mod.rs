@@ -24,14 +24,16 @@ mod call_status;
 mod intake;
 mod placement;
 
-mod sizing;
+mod measurements;
+
+mod reservations;
 
 #[cfg(test)]
 mod tests;
 
 pub(super) use intake::mark_ruled_out;
+pub(super) use reservations::revise_queues;
 pub(crate) use resize::{Resize, ResizeError, Resized};
-pub(super) use sizing::revise_queues;
 
 use std::time::Duration;
 
@@ -91,7 +93,7 @@ fn take_in(state: &mut State, fact: Fact) {
         }
         Fact::SchedulerStatuses(statuses) => direct::on_statuses(state, statuses),
         Fact::Overhead(overhead) => capacity::on_overhead(state, overhead),
-        Fact::SharesCpus(shares) => sizing::on_shares_cpus(state, shares),
+        Fact::SharesCpus(shares) => reservations::on_shares_cpus(state, shares),
         Fact::Replied { call, result } => replies::on_reply(state, &call, &result),
         Fact::Listed(listing) => nodes::on_listed(state, &listing),
         Fact::QuotasListed(listing) => refusals::on_quotas_listed(state, listing.as_ref()),
@@ -107,7 +109,7 @@ fn take_in(state: &mut State, fact: Fact) {
             attempts::on_ended(state, attempt.task, outcome, measured);
         }
         Fact::Measured { attempt, measured } if is_current(attempt) => {
-            sizing::on_measured(state, attempt.task, &measured);
+            measurements::on_measured(state, attempt.task, &measured);
         }
         Fact::Stalled { attempt, idle_for } if is_current(attempt) => {
             attempts::on_stalled(state, attempt.task, idle_for);

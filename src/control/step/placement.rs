@@ -1,6 +1,6 @@
 //! Putting a task on a node and taking it off again, which changes both the tasks and the fleet.
 
-use super::sizing;
+use super::{measurements, reservations};
 use crate::{
     control::{
         fleet::NodePhase,
@@ -105,11 +105,11 @@ pub(super) fn vacate(
     measured: Measurements,
 ) -> Option<Placement> {
     let disk_share = conditions(state, task).disk_share;
-    sizing::on_stopped(state, task, ending, &measured);
-    let was_full = sizing::is_full(state, state.tasks.placement(task)?.node);
+    measurements::on_stopped(state, task, ending, &measured);
+    let was_full = reservations::is_full(state, state.tasks.placement(task)?.node);
     let placement = unplace(state, task)?;
     if was_full {
-        sizing::top_up(state, placement.node);
+        reservations::top_up(state, placement.node);
     }
     if let Stage::Running { since } = placement.stage {
         let (kind, now) = (state.tasks[task].kind, state.now());

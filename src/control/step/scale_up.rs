@@ -1,6 +1,6 @@
 //! Applying placements and purchases. Each one changes what the next is decided on.
 
-use super::{placement::assign, sizing};
+use super::{placement::assign, reservations};
 use crate::{
     control::{
         effects::Timer,
@@ -180,7 +180,7 @@ pub(super) fn retry_blocked(state: &mut State, work: &mut WorkLeft) {
         buy_in_bands(state, &[starved], Buyer::Starved, work);
     }
     let queues = under_limits::blocked_queues(state);
-    queues.iter().take(QUEUES_FOR_A_NODE).for_each(|&id| _ = sizing::revise_queue(state, id));
+    queues.iter().take(QUEUES_FOR_A_NODE).for_each(|&id| _ = reservations::revise_queue(state, id));
     // A volume of their own may be all that the tasks lacked the dollars for.
     if state.market.policy().max_hourly_cost.is_some() {
         queues.iter().take(QUEUES_FOR_A_NODE).for_each(|&id| place_where_tolerable(state, id));

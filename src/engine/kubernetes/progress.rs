@@ -6,7 +6,6 @@ use super::{
     manifest::{RUNNER, STAGE_IN},
     objects::{ContainerStateTerminated, ContainerStatus, PodStatus},
     pod::{Role, SeenPod},
-    resources,
 };
 use crate::{
     engine::{outcome, outcome::runner_fault},
@@ -201,7 +200,7 @@ pub(super) fn was_ended_for_node(
 ) -> bool {
     let at_limit = start.request.memory.get() / 100 * AT_LIMIT_PERCENT;
     let was_below_limit = usage.peak_memory.is_none_or(|peak| peak.get() < at_limit);
-    resources::is_preemptible(start)
+    start.is_preemptible()
         && match end {
             End::EvictedForMemory => true,
             End::Exited { was_out_of_memory, .. } => {

@@ -39,11 +39,6 @@ pub(super) fn of_executor(start: &Start, executors: u64) -> Value {
     json!({"requests": requests, "limits": limits})
 }
 
-/// Whether the attempt may be ended for its node's sake, and then start again.
-pub(super) fn is_preemptible(start: &Start) -> bool {
-    start.reserved.is_some_and(|reserved| reserved.memory < start.request.memory)
-}
-
 /// What each executor's container requests of the pod's total.
 fn executor_request(start: &Start, executors: u64) -> Reservation {
     let each = |total: u64| total.checked_div(executors).unwrap_or(0);
@@ -53,6 +48,6 @@ fn executor_request(start: &Start, executors: u64) -> Reservation {
         cpus: Millicores::new(each(cpus - cpus / RUNNER_DIVISOR)),
         // The kubelet lowers a container's `oom_score_adj` by its request, so the kernel kills the
         // executors that request nothing first.
-        memory: Bytes::new(if is_preemptible(start) { 0 } else { each(memory) }),
+        memory: Bytes::new(if start.is_preemptible() { 0 } else { each(memory) }),
     }
 }

@@ -51,10 +51,8 @@ impl AttemptContext<'_> {
             confine(cgroup, start, may_swap)?;
         }
         self.enter()?;
-        let is_preemptible =
-            MemoryAllocation::of(start).is_some_and(MemoryAllocation::is_preemptible);
         let mut command =
-            keeper::command(&self.argv()?, handle.cgroup.clone(), is_preemptible, mode)?;
+            keeper::command(&self.argv()?, handle.cgroup.clone(), start.is_preemptible(), mode)?;
         command.env("TMPDIR", temp);
         if let Work::Command(program) = &self.work {
             command.envs(&program.env);
