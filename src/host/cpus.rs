@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path};
 
 use super::{device_lock::DeviceLock, system};
-use crate::{task::Reservation, units::Millicores};
+use crate::units::Millicores;
 
 /// The kernel's list of cpus, which the C library counts.
 pub(crate) const ONLINE: &str = "/sys/devices/system/cpu/online";
@@ -11,7 +11,8 @@ pub(crate) const INFO: &str = "/proc/cpuinfo";
 
 /// The variables from which programs take their thread count. GNU `nproc`, OpenBLAS, MKL, BLIS,
 /// NumExpr and PyTorch all follow `OMP_NUM_THREADS`. Those libraries' own variables are left unset,
-/// because they would override a script that sets `OMP_NUM_THREADS`.
+/// because they would override a script that sets `OMP_NUM_THREADS`. Java has none here: it announces
+/// each of its variables on standard error, where pipelines read their tools' versions.
 const VARIABLES: [&str; 8] = [
     "OMP_NUM_THREADS",
     "GOMAXPROCS",
@@ -23,10 +24,6 @@ const VARIABLES: [&str; 8] = [
     "DOTNET_PROCESSOR_COUNT",
 ];
 
-/// The launcher of Java 9 and later reads this. `JAVA_TOOL_OPTIONS` would reach Java 8 as well, but
-/// its releases before 8u191 refuse to start with the option, even if told to ignore unknown ones.
-pub(crate) const JAVA_VARIABLE: &str = "JDK_JAVA_OPTIONS";
-
 /// A cpu request, rounded up to whole cpus.
 pub(crate) fn count(cpus: Millicores) -> usize {
     cpus.get().div_ceil(1000).max(1) as usize
@@ -37,17 +34,9 @@ pub(crate) fn shares(cpus: Millicores) -> u64 {
     (cpus.get().saturating_mul(1024) / 1000).clamp(2, 1 << 18)
 }
 
-/// The default thread-count variables for a task's environment. A task with a reservation has
-/// neither a quota nor bound cpus for the JVM to count, so the JVM is told too.
-pub(crate) fn variables(
-    cpus: Millicores,
-    reserved: Option<Reservation>,
-) -> impl Iterator<Item = (&'static str, String)> {
-    let count = count(cpus);
-    // Java 9 lacks the second option.
-    let java = format!("-XX:+IgnoreUnrecognizedVMOptions -XX:ActiveProcessorCount={count}");
-    let counts = VARIABLES.into_iter().map(move |name| (name, count.to_string()));
-    counts.chain(reserved.map(|_| (JAVA_VARIABLE, java)))
+/// The default thread-count variables for a task's environment.
+pub(crate) fn variables(cpus: Millicores) -> impl Iterator<Item = (&'static str, String)> {
+    VARIABLES.into_iter().map(move |name| (name, count(cpus).to_string()))
 }
 
 /// Binds this thread, and the processes that it starts, to cpus that no other task is bound to.

@@ -129,7 +129,13 @@ pub(crate) fn is_exiting(process: Pid) -> bool {
     stat_field(process, FLAGS).is_none_or(|flags| flags & EXITING != 0)
 }
 
-/// The process's program and arguments. Empty if it has ended.
+/// Whether the file that the process runs has this `name`, of up to 15 bytes.
+pub(crate) fn is_named(process: Pid, name: &str) -> bool {
+    fs::read_to_string(folder(process).join("comm")).is_ok_and(|it| it.trim_end() == name)
+}
+
+/// The process's program and arguments. Empty if it has ended. Reading them waits for a process
+/// that is waiting for memory.
 pub(crate) fn command_line(process: Pid) -> Vec<String> {
     let line = fs::read(folder(process).join("cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()

@@ -26,6 +26,8 @@ pub(crate) const IMAGES: &str = "/var/lib/snugfit/images";
 pub(crate) const TMP: &str = "/var/lib/snugfit/tmp";
 /// The hidden subcommand that a TES task's batch script runs: `snugfit slurm-task FOLDER`.
 pub(crate) const SUBCOMMAND: &str = "slurm-task";
+/// The attempt number that marks a direct job's step. No attempt of snugfit's own has it.
+pub(crate) const DIRECT_STEP: u32 = 0;
 /// The file in an attempt's folder that takes what the batch script and the runner print.
 pub(crate) const ERRORS_FILE: &str = "complaints";
 

@@ -46,13 +46,17 @@ impl OutsideReadings {
                 self.was_found_inside = true;
                 self.has_process_left |= tree.iter().skip(1).any(|&one| self.has_left(one));
             }
-            Accounting::Detached(Some(Detached { memory_cgroup: Some(cgroup), .. })) => {
+            Accounting::Detached(Some(Detached {
+                memory_cgroup: Some(cgroup),
+                before_move,
+                ..
+            })) => {
                 if self.is_inside(cgroup.folder()) {
                     self.was_found_inside = true;
                 } else {
                     let huge_faults =
                         MemoryEvents::read().huge_faults.saturating_sub(self.huge_faults_at_start);
-                    self.peak.observe(cgroup.read(huge_faults), age);
+                    self.peak.observe(cgroup.read(huge_faults).or(*before_move), age);
                 }
             }
             Accounting::Detached(_) => self.peak.observe(None, age),
@@ -76,5 +80,26 @@ impl OutsideReadings {
         membership::folder(one, "memory").is_some_and(|folder| !self.is_inside(&folder))
             && !process::is_exiting(one)
             && process::folder(one).exists()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{growth::MemoryReading, host::cgroup::Cgroup, units::Bytes};
+
+    #[test]
+    fn a_container_whose_cgroup_went_once_it_was_moved_counts_what_it_had_by_then() {
+        let folder = tempfile::tempdir().unwrap();
+        let total = |before_move| {
+            let memory_cgroup = Some(Cgroup::V2(folder.path().join("gone")).memory());
+            let container = Detached { first: getpid(), memory_cgroup, before_move };
+            let mut readings = OutsideReadings::new();
+            readings.read(&Accounting::Detached(Some(container)), &[], Duration::from_secs(60));
+            readings.total()
+        };
+        let had = MemoryReading { resident: Bytes::mib(5), ..MemoryReading::default() };
+        assert_eq!(total(Some(had)), OutsideMemory::Peak(Bytes::mib(5)));
+        assert_eq!(total(None), OutsideMemory::Unknown);
     }
 }

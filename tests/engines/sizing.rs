@@ -49,7 +49,7 @@ impl<'a> Crowd<'a> {
             // `dd` keeps its buffer until the pipe has been read. Time is the input of the sleep:
             // the memory is held for longer than the pause between two readings.
             let line = format!(
-                "echo $OMP_NUM_THREADS $(grep -c ^processor /proc/cpuinfo) ${{JDK_JAVA_OPTIONS##*:}} \
+                "echo $OMP_NUM_THREADS $(grep -c ^processor /proc/cpuinfo) \
                  $(grep Cpus_allowed_list /proc/self/status | cut -f2) $SLURM_MEM_PER_NODE; : > {index}.started; {}; \
                  dd if=/dev/zero bs={TAKEN_MIB}M count=1 iflag=fullblock | \
                  {{ dd bs=1 count=1 of=/dev/null; sleep 2; {}; wc -c; }}",
@@ -83,7 +83,7 @@ impl<'a> Crowd<'a> {
     fn await_output(&self, index: usize) -> Value {
         let task = self.server.await_state(&self.ids[index], "COMPLETE");
         let all_cpus = fs::read_to_string("/sys/devices/system/cpu/online").expect("a list");
-        let expected = format!("1 1 ActiveProcessorCount=1 {all_cpus}{}\n", TAKEN_MIB * MIB - 1);
+        let expected = format!("1 1 {all_cpus}{}\n", TAKEN_MIB * MIB - 1);
         assert_eq!(task["logs"].as_array().map(Vec::len), Some(1), "{task:#}");
         assert_eq!(task["logs"][0]["logs"][0]["stdout"], expected, "{task:#}");
         assert_peak(&task["logs"][0]["metadata"], TAKEN_MIB);

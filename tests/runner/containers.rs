@@ -266,12 +266,6 @@ fn apptainer_conforms_to_tes() {
         ended.exited(0).stdout(0),
         "/proc/sys ro\n/sys/devices ro\n/sys/devices/system/cpu/online ro\n"
     );
-    bench.write(
-        "image/.singularity.d/env/90-own.sh",
-        "export JDK_JAVA_OPTIONS=${JDK_JAVA_OPTIONS:--ea}\n",
-    );
-    call(&bench, "apptainer", &["build", "--force", "data/image.sif", "image"]);
-    share::the_images_options_for_java_are_kept(&bench);
     bench.image = bench.path("secret/key").display().to_string();
     bench.run(json!({})).failed(&["cannot get the image", "outside the allowed folders"]);
 }
@@ -333,9 +327,7 @@ fn doctor_finds_a_podman_that_answers_and_cannot_start_a_container() {
 #[ignore = "needs root, podman, runc and busybox-static"]
 fn a_container_is_bound_to_its_cpus_and_keeps_its_images_variables() {
     let bench = bare_podman();
-    let variables = ["--change=ENV=GOMAXPROCS=5", "--change=ENV=JDK_JAVA_OPTIONS=-ea"];
-    call(&bench, "podman", &["import", variables[0], variables[1], "image.tar", IMAGE]);
-    share::the_images_options_for_java_are_kept(&bench);
+    call(&bench, "podman", &["import", "--change=ENV=GOMAXPROCS=5", "image.tar", IMAGE]);
     fs::create_dir(bench.path("work")).expect("a folder");
     let mut run = bench.command(env!("CARGO_BIN_EXE_snugfit"));
     run.env("TMPDIR", bench.path("data")).current_dir(bench.path("work"));

@@ -170,7 +170,7 @@ impl AttemptContext<'_> {
     fn follow(&self, mut to_submit: Option<Reservation>) -> End {
         let name = self.shared.reader.names.job(self.start.attempt);
         let (mut waiting_since, mut log_due) = (Instant::now(), Instant::now());
-        let mut refused_since = None;
+        let (mut refused_since, mut shared_refusal) = (None, None);
         while let Some((snapshot, is_canceled)) = self.next_snapshot() {
             let rows = snapshot.own_jobs_called(&name);
             let live: Vec<&JobRow> =
@@ -179,15 +179,22 @@ impl AttemptContext<'_> {
                 snapshot.nodes.get(&self.start.node).is_some_and(|node| !node.is_closed());
             to_submit.take_if(|_| rows.clone().next().is_some() || !is_open || is_canceled);
             if let Some(room) = to_submit {
-                let is_shared = snapshot.sharing.takes(self.start.node, room.cpus);
+                let is_shared =
+                    shared_refusal.is_none() && snapshot.sharing.takes(self.start.node, room.cpus);
                 let since = *refused_since.get_or_insert_with(Instant::now);
                 match self.submit(&name, room, is_shared) {
-                    Ok(()) => (to_submit, waiting_since) = (None, Instant::now()),
+                    Ok(()) => {
+                        (to_submit, waiting_since) = (None, Instant::now());
+                        // Only now is the partition known to be at fault, and not the task.
+                        if let Some(error) = shared_refusal.take() {
+                            tracing::warn!(
+                                "{error}; tasks get whole cpus until the server is restarted"
+                            );
+                            self.shared.state.locked().may_share = false;
+                        }
+                    }
                     Err(error) if is_shared && commands::is_permanent_refusal(&error) => {
-                        tracing::warn!(
-                            "{error}; tasks get whole cpus until the server is restarted"
-                        );
-                        self.shared.state.locked().may_share = false;
+                        shared_refusal = Some(error);
                     }
                     Err(error) if commands::is_permanent_refusal(&error) => {
                         return End::Unstarted(Outcome::NotStarted(error.to_string()));

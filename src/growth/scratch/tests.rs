@@ -201,3 +201,14 @@ fn a_watcher_could_act_near_the_threshold_or_under_a_fast_writer() {
     };
     assert_eq!([could_act(74, 1e6), could_act(75, 1e6), could_act(74, 5e9)], [false, true, true]);
 }
+
+#[test]
+fn no_files_at_the_end_are_a_peak_of_nothing_only_for_a_task_without_a_runner() {
+    let plain = ScratchUser::new(attempt(2), Some(Bytes::gib(1)), false, true);
+    let mut watcher = watcher(10, [user(1, 1), plain]);
+    let peaks = [1, 2].map(|task| {
+        watcher.note_last_size(attempt(task), Bytes::ZERO);
+        watcher.usage(attempt(task)).unwrap().shared_peak
+    });
+    assert_eq!(peaks, [None, Some(Bytes::ZERO)]);
+}

@@ -119,7 +119,14 @@ impl ScratchUser {
         }
     }
 
-    pub(super) fn note_size(&mut self, size: Bytes) {
+    /// A runner clears its files before it ends, so that none are left says nothing of its use.
+    pub(super) fn note_last_size(&mut self, size: Bytes) {
+        if size > Bytes::ZERO || !self.has_runner {
+            self.note_size(size);
+        }
+    }
+
+    fn note_size(&mut self, size: Bytes) {
         self.usage.shared_peak = self.usage.shared_peak.max(Some(size));
     }
 

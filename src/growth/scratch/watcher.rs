@@ -243,7 +243,7 @@ impl ScratchWatcher {
     /// Records the size of the files of a task that is about to leave.
     pub(crate) fn note_last_size(&mut self, attempt: Attempt, size: Bytes) {
         if let Ok(position) = self.position(attempt) {
-            self.users[position].note_size(size);
+            self.users[position].note_last_size(size);
         }
     }
 

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use self::cgroupfs::{
     EXIT_TIMEOUT, make_folder, processes_in, read, remove_folder, size, subfolders, write,
 };
-use super::{accounting, at, keyed_number, swap, unless_gone};
+use super::{accounting, at, cpus, keyed_number, swap, unless_gone};
 use crate::{
     task::Activity,
     units::{Bytes, Millicores},
@@ -106,13 +106,11 @@ impl Cgroup {
 
     /// Gives the cgroup a share of contended cpus in proportion to `cpus`, where the kernel can.
     pub(crate) fn weigh_cpus(&self, cpus: Millicores) -> io::Result<()> {
-        // One cpu has the default weight, and the bounds are the kernel's.
-        let weight = |of_one: u64, least, most| {
-            (cpus.get().saturating_mul(of_one) / 1000).clamp(least, most).to_string()
-        };
+        // Under v2 one cpu has the default weight, and the bounds are the kernel's.
+        let weight = (cpus.get() / 10).clamp(1, 10_000);
         unless_gone(match self {
-            Self::V1 { cpu, .. } => write(cpu, "cpu.shares", &weight(1024, 2, 262_144)),
-            Self::V2(folder) => write(folder, "cpu.weight", &weight(100, 1, 10_000)),
+            Self::V1 { cpu, .. } => write(cpu, "cpu.shares", &cpus::shares(cpus).to_string()),
+            Self::V2(folder) => write(folder, "cpu.weight", &weight.to_string()),
         })
     }
 

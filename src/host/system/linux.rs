@@ -7,7 +7,7 @@ use std::{
     io,
     ops::Range,
     os::{
-        fd::{AsRawFd, FromRawFd, OwnedFd},
+        fd::{AsRawFd, OwnedFd},
         linux::net::SocketAddrExt,
         unix::{
             fs::MetadataExt,
@@ -21,6 +21,7 @@ use std::{
 };
 
 use rustix::{
+    event::EventfdFlags,
     fs::{AtFlags, CWD, FallocateFlags, MemfdFlags, Mode, OFlags, ResolveFlags, SeekFrom},
     io::Errno,
     mm::MlockAllFlags,
@@ -261,19 +262,11 @@ pub(crate) fn release_large_blocks() {
     }
 }
 
-#[expect(unsafe_code, reason = "only the C library knows this")]
 pub(crate) fn page_size() -> Bytes {
-    // SAFETY: the call takes no pointer, and cannot fail for this name.
-    Bytes::new(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+    Bytes::new(rustix::param::page_size() as u64)
 }
 
 /// An eventfd. A read gives its count and resets it, and fails at once if that is zero.
-#[expect(unsafe_code, reason = "the descriptor comes from the C library")]
 pub(crate) fn event_counter() -> io::Result<File> {
-    // SAFETY: the call takes no pointer.
-    match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: the descriptor is open, and has no other owner.
-        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
-    }
+    Ok(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into())
 }

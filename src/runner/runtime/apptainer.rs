@@ -1,7 +1,7 @@
 //! Apptainer, whose containers are ordinary child processes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     env,
     fs::File,
     io,
@@ -17,7 +17,7 @@ use super::{
     tool::{Tool, error_line},
 };
 use crate::{
-    host::{cpus, folder, gpus},
+    host::{folder, gpus},
     runner::{files::PathScope, paths, plan::Step, report::Reporter},
 };
 
@@ -41,8 +41,6 @@ pub(super) struct Apptainer {
     /// Each image's file on the scratch.
     images: BTreeMap<String, PathBuf>,
     image_workdirs: Vec<PathBuf>,
-    /// The images that are known to set no options for Java. Apptainer would replace an image's.
-    takes_java_options: BTreeSet<String>,
 }
 
 impl Apptainer {
@@ -66,15 +64,7 @@ impl Apptainer {
                 .output_in_image(exec(&tool, context.scratch).arg(&images[step.image]).args(words))
                 .ok())
         })?;
-        let lacks_java_options = |(_, file): &(&String, &PathBuf)| {
-            let line = format!("[ -z \"${{{}+set}}\" ]", cpus::JAVA_VARIABLE);
-            let mut command = exec(&tool, context.scratch);
-            context.job.reserved.is_some()
-                && tool.output_in_image(command.arg(file).args(["sh", "-c", &line])).is_ok()
-        };
-        let takes_java_options =
-            images.iter().filter(lacks_java_options).map(|(name, _)| name.clone()).collect();
-        Ok(Self { tool, resources, images, image_workdirs, takes_java_options })
+        Ok(Self { tool, resources, images, image_workdirs })
     }
 }
 
@@ -132,10 +122,7 @@ impl Launcher for Apptainer {
         command.args(mounts::of(context, &self.image_workdirs)?.iter().map(mounts::Mount::option));
         command.args(self.resources.mounts.iter().map(mounts::Mount::read_only_option));
         let inside = |(name, value): (&str, String)| (format!("APPTAINERENV_{name}"), value);
-        let mut defaults = self.resources.defaults(step);
-        let takes_java_options = self.takes_java_options.contains(step.image);
-        defaults.retain(|&(name, _)| takes_java_options || name != cpus::JAVA_VARIABLE);
-        command.envs(defaults.into_iter().map(inside));
+        command.envs(self.resources.defaults(step).into_iter().map(inside));
         for (name, value) in &step.env {
             match *name {
                 // Apptainer accepts HOME only through `--home`.

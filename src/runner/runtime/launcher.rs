@@ -9,6 +9,7 @@ use std::{
 use rustix::process::Pid;
 
 use crate::{
+    growth::MemoryReading,
     host::cgroup::MemoryCgroup,
     protocol::Job,
     runner::{
@@ -42,11 +43,14 @@ pub(in crate::runner) enum Accounting {
     Reported(Consumption),
 }
 
+#[derive(Clone)]
 pub(in crate::runner) struct Detached {
     pub first: Pid,
     /// The cgroup that the container started in. What it allocated there stays there if its
     /// processes are moved.
     pub memory_cgroup: Option<MemoryCgroup>,
+    /// That cgroup just before its processes were moved, since systemd removes it once it is empty.
+    pub before_move: Option<MemoryReading>,
 }
 
 pub(in crate::runner) trait Launcher {

@@ -29,7 +29,7 @@ use crate::{
         plan::{Plan, Step},
         stop,
     },
-    units::Elapsed,
+    units::{Elapsed, Millicores},
 };
 
 /// The shell for executors' containers. It is linked statically, so it runs in any image.
@@ -100,12 +100,13 @@ pub(in crate::runner) fn prepare(context: &TaskContext<'_>) -> Result<(), String
                 mounts::make_placeholder(context.tree, target).map_err(at(target))?;
             }
         }
-        resources::write_cpu_files(context.job.request.cpus, context.scratch)?;
+        let cpus = context.job.request.cpus;
+        resources::write_cpu_files(cpus, context.scratch)?;
         let shell = tool::find(SHELL)?;
         let mut first: Option<PathBuf> = None;
         for (index, step) in context.plan.steps.iter().enumerate() {
             let folder = context.folder.join(PodLayout::step_folder(index));
-            prepare_step(&folder, step, context.job).map_err(at(&folder))?;
+            prepare_step(&folder, step, cpus).map_err(at(&folder))?;
             match &first {
                 Some(first) => fs::hard_link(first, folder.join(SHELL))?,
                 None => drop(fs::copy(&shell, first.insert(folder.join(SHELL)))?),
@@ -116,7 +117,7 @@ pub(in crate::runner) fn prepare(context: &TaskContext<'_>) -> Result<(), String
     prepare().map_err(|error| format!("cannot ready the pod: {error}"))
 }
 
-fn prepare_step(folder: &Path, step: &Step<'_>, job: &Job) -> io::Result<()> {
+fn prepare_step(folder: &Path, step: &Step<'_>, cpus: Millicores) -> io::Result<()> {
     // The kubelet runs an init container again if the pod's sandbox has to be made anew.
     unless_gone(fs::remove_dir_all(folder))?;
     fs::create_dir_all(folder)?;
@@ -129,8 +130,7 @@ fn prepare_step(folder: &Path, step: &Step<'_>, job: &Job) -> io::Result<()> {
     let default = |(name, count)| format!("export {name}=\"${{{name}:-{count}}}\"\n");
     fs::write(
         folder.join("run"),
-        cpus::variables(job.request.cpus, job.reserved).map(default).collect::<String>()
-            + &script(step)?,
+        cpus::variables(cpus).map(default).collect::<String>() + &script(step)?,
     )
 }
 

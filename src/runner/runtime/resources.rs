@@ -12,7 +12,7 @@ use super::{TaskContext, mounts::Mount};
 use crate::{
     host::{at, cgroup::Cgroup, cpus, device_lock::DeviceLock, gpus, gpus::Gpu},
     runner::plan::Step,
-    task::{Request, Reservation},
+    task::Request,
     units::{Gpus, Millicores},
 };
 
@@ -22,7 +22,6 @@ pub(super) const CPU_FILES: [(&str, &str); 2] =
 
 pub(super) struct TaskResources {
     cpus: Millicores,
-    reserved: Option<Reservation>,
     pub gpus: TaskGpus,
     /// The substitutes to mount over [`CPU_FILES`]. Empty if the task has the whole machine.
     pub mounts: Vec<Mount>,
@@ -39,22 +38,20 @@ pub(super) enum TaskGpus {
 
 impl TaskResources {
     pub(super) fn take(context: &TaskContext<'_>) -> io::Result<Self> {
-        let (request, reserved) = (&context.job.request, context.job.reserved);
+        let request = &context.job.request;
         // A task with a reservation, or with no cgroup to limit it, may use any cpu that is idle.
-        let is_limited = reserved.is_none() && Cgroup::of_task().is_some();
+        let is_limited = context.job.reserved.is_none() && Cgroup::of_task().is_some();
         let cpu_lock = is_limited.then(|| cpus::bind(request.cpus)).flatten();
         let (gpus, gpu_lock) = find_gpus(request);
         let mut mounts = write_cpu_files(request.cpus, context.scratch)?;
         let has_all = cpus::count(request.cpus) >= cpus::installed()?;
         mounts.retain(|mount| !has_all && mount.target.exists());
-        Ok(Self { cpus: request.cpus, reserved, gpus, mounts, _locks: [cpu_lock, gpu_lock] })
+        Ok(Self { cpus: request.cpus, gpus, mounts, _locks: [cpu_lock, gpu_lock] })
     }
 
     /// The variables that say how many cpus there are, except those that `step` sets itself.
     pub(super) fn defaults(&self, step: &Step<'_>) -> Vec<(&'static str, String)> {
-        cpus::variables(self.cpus, self.reserved)
-            .filter(|(name, _)| !step.env.contains_key(name))
-            .collect()
+        cpus::variables(self.cpus).filter(|(name, _)| !step.env.contains_key(name)).collect()
     }
 }
 

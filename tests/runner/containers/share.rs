@@ -14,27 +14,16 @@ pub(super) fn programs_count_the_tasks_cpus(bench: &Bench) {
     let ended = bench.run(json!({"executors": [shell(line), own]}));
     assert_eq!([0, 1].map(|it| ended.exited(0).stdout(it)), ["1 1 1 1 1\n", "7 1 1 1 1\n"]);
 
-    let line = "echo $OMP_NUM_THREADS $(grep -c ^processor /proc/cpuinfo) ${JDK_JAVA_OPTIONS##*:}";
-    let mut own = shell(line);
-    own["env"] = json!({"JDK_JAVA_OPTIONS": "-ea"});
-    let ended = bench.run_sized(json!({"executors": [shell(line), own]}));
-    assert_eq!(
-        [0, 1].map(|it| ended.exited(0).stdout(it)),
-        ["1 1 ActiveProcessorCount=1\n", "1 1 -ea\n"]
-    );
-}
-
-/// The bench's image must set `JDK_JAVA_OPTIONS` to `-ea`.
-pub(super) fn the_images_options_for_java_are_kept(bench: &Bench) {
-    let ended = bench.run_sized(json!({"executors": [shell("echo $JDK_JAVA_OPTIONS")]}));
-    assert_eq!(ended.exited(0).stdout(0), "-ea\n");
+    let line = "echo $OMP_NUM_THREADS $(grep -c ^processor /proc/cpuinfo)";
+    assert_eq!(bench.run_sized(json!({"executors": [shell(line)]})).exited(0).stdout(0), "1 1\n");
 }
 
 #[test]
 #[ignore = "needs root, two cpus, bubblewrap and Java 11 or later"]
-fn a_right_sized_task_may_use_every_cpu_and_java_counts_those_that_it_asked_for() {
+fn a_right_sized_task_may_use_every_cpu_and_java_prints_what_it_does_elsewhere() {
     let bench = Bench::new();
-    let line = "grep Cpus_allowed_list /proc/self/status | cut -f2; java -Xlog:gc+init -version";
+    let line = "grep Cpus_allowed_list /proc/self/status | cut -f2; java -version 2>&1";
+    let version = std::process::Command::new("java").arg("-version").output().expect("java").stderr;
     for options in [&[][..], &["--runtime=host", "--image=any"]] {
         std::fs::create_dir_all(bench.path("work")).expect("a folder");
         let mut run = bench.command(env!("CARGO_BIN_EXE_snugfit"));
@@ -43,7 +32,7 @@ fn a_right_sized_task_may_use_every_cpu_and_java_counts_those_that_it_asked_for(
         let output = run.args(["--", "sh", "-c", line]).output().expect("snugfit");
         let all_cpus = std::fs::read_to_string("/sys/devices/system/cpu/online").expect("a list");
         let said = String::from_utf8_lossy(&output.stdout);
-        assert!(said.starts_with(&all_cpus) && said.contains(", 1 available"), "{output:?}");
+        assert_eq!(said, all_cpus + &String::from_utf8_lossy(&version), "{output:?}");
     }
 }
 

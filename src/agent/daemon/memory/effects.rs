@@ -77,8 +77,8 @@ impl Daemon {
         let _ = self.change_record(|record| record.note_preemption(task.attempt));
         // Slurm's batch job removes what the killed runner had stored, and records its end.
         let is_spared = |process| {
-            matches!(&process::command_line(process)[..],
-                [program, word, ..] if program.ends_with("snugfit") && word == slurm::SUBCOMMAND)
+            process::is_named(process, "snugfit")
+                && process::command_line(process).get(1).is_some_and(|it| it == slurm::SUBCOMMAND)
         };
         // This fails only for a cgroup that has gone.
         let _ = cgroup_of(task).map(|cgroup| cgroup.kill_at_once(is_spared));
@@ -86,7 +86,7 @@ impl Daemon {
 
     fn report_use(&self, attempt: Attempt, notices: &mpsc::Sender<Notice>) {
         // The server knows nothing by the number under which a direct job's step is watched.
-        if attempt.number == 0 {
+        if attempt.number == slurm::DIRECT_STEP {
             return;
         }
         let usage = self.usage(attempt);

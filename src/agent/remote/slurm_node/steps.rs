@@ -10,7 +10,10 @@ use walkdir::{DirEntry, WalkDir};
 use super::task_folder::Claim;
 use crate::{
     model::{Attempt, TaskId},
-    protocol::{CgroupFolders, MemoryAllocation, RunningTask, slurm::NodeDeclaration},
+    protocol::{
+        CgroupFolders, MemoryAllocation, RunningTask,
+        slurm::{DIRECT_STEP, NodeDeclaration},
+    },
 };
 
 const V2: &str = "/sys/fs/cgroup";
@@ -19,8 +22,6 @@ const V1_MEMORY: &str = "/sys/fs/cgroup/memory";
 /// A step's cgroup is `slurm/uid_U/job_J/step_S` under v1, and
 /// `system.slice/slurmstepd.scope/job_J/step_S` under v2.
 const DEPTH: usize = 4;
-/// The attempt number that marks a direct job's step. No attempt of snugfit's own has it.
-const DIRECT: u32 = 0;
 
 /// The cgroup of a step's own processes. `slurmstepd` is outside it, so a hold leaves that running.
 pub(super) struct Step {
@@ -67,7 +68,7 @@ pub(super) fn tasks(
     let task = |step: &Step| {
         let claim = claims.iter().find(|claim| claim.cgroup.starts_with(&step.cgroup.freezer));
         let (attempt, scratch) = claim.map_or(
-            (Attempt { task: TaskId(step.inode), number: DIRECT }, declaration.scratch),
+            (Attempt { task: TaskId(step.inode), number: DIRECT_STEP }, declaration.scratch),
             |claim| (claim.attempt, claim.scratch),
         );
         let (cgroup, allocation) =
@@ -81,5 +82,5 @@ pub(super) fn tasks(
 }
 
 pub(super) fn is_direct(attempt: Attempt) -> bool {
-    attempt.number == DIRECT
+    attempt.number == DIRECT_STEP
 }

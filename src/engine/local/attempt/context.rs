@@ -67,9 +67,7 @@ impl AttemptContext<'_> {
         let Self { shared, start, .. } = self;
         if let Work::Command(program) = &self.work {
             let is_unset = |(name, _): &(&str, String)| env::var_os(name).is_none();
-            command
-                .envs(cpus::variables(start.request.cpus, start.reserved).filter(is_unset))
-                .envs(&program.env);
+            command.envs(cpus::variables(start.request.cpus).filter(is_unset)).envs(&program.env);
         }
         let assignment = shared.gpus.locked().assign(start.attempt, start.request.gpus);
         let Some(assignment) = assignment else { return Ok(()) };

@@ -12,7 +12,7 @@ use rustix::process::Pid;
 
 use super::docker::Placement;
 use crate::{
-    host::{cgroup::MemoryCgroup, membership, process, process::Identity, unless_gone},
+    host::{membership, process, process::Identity, unless_gone},
     runner::runtime::{
         Detached,
         streams::wait_until,
@@ -23,8 +23,8 @@ use crate::{
 /// Docker writes the container's id here once it has made it.
 const ID_FILE: &str = "container-id";
 
-/// The process, and the memory cgroup that it started in. Dropping this ends the search.
-pub(super) struct FirstProcess(Arc<OnceLock<(Identity, Option<MemoryCgroup>)>>);
+/// Dropping this ends the search.
+pub(super) struct FirstProcess(Arc<OnceLock<(Identity, Detached)>>);
 
 impl FirstProcess {
     /// Starts a thread that waits for the next container to run, and then moves it as `placement`
@@ -49,7 +49,11 @@ impl FirstProcess {
             // A daemon in another pid namespace gives an id that means an unrelated process here.
             let cgroups = fs::read_to_string(process::folder(first).join("cgroup")).ok()?;
             let identity = Identity::of(first).ok().filter(|_| cgroups.contains(&id))?;
-            wanted.upgrade()?.get_or_init(|| (identity, membership::memory_cgroup(first)));
+            let memory_cgroup = membership::memory_cgroup(first);
+            let to_leave = memory_cgroup.as_ref().filter(|_| placement.is_some());
+            let before_move = to_leave.and_then(|cgroup| cgroup.read(0));
+            let detached = Detached { first, memory_cgroup, before_move };
+            wanted.upgrade()?.get_or_init(|| (identity, detached));
             placement.map(|placement| placement.move_container(&id, first))
         })?;
         Ok((Self(found), option))
@@ -57,8 +61,8 @@ impl FirstProcess {
 
     /// `None` until the process has been found, and once it has ended.
     pub(super) fn find(&self) -> Option<Detached> {
-        let (identity, memory_cgroup) = self.0.get()?;
-        Some(Detached { first: identity.id()?, memory_cgroup: memory_cgroup.clone() })
+        let (identity, detached) = self.0.get()?;
+        identity.id().map(|_| detached.clone())
     }
 }
 
