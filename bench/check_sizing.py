@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""check_sizing.py speed|sizing|both SNUGFIT [CASES]: verifies simulated runs of real pipelines, and prices them.
+"""check_sizing.py speed|sizing|both SNUGFIT [CASES [OPTION...]]: verifies and prices simulated runs of real pipelines.
 
 speed keeps requests as written, on types of different speeds. sizing right-sizes them, on types that are equally fast.
 A cold run has no history, and a warm one has NAME.earlier.csv. A bill is of machines alone, over the bill for giving each
 task the node that is cheapest by the hour for its request. docs/reference/simulate.md has the model.
-Exits 0 when CASES/sizing/targets.json and the limits below are met.
+Each OPTION is given to `simulate`. Exits 0 when CASES/sizing/targets.json and the limits below are met.
 """
 
 import collections
@@ -145,13 +145,13 @@ def misses(results: list[Result], mode: str, target: float) -> list[str]:
     return [name for name, is_met in limits.items() if not is_met]
 
 
-def main(mode: str, snugfit: str, cases: str | Path = HERE) -> None:
+def main(mode: str, snugfit: str, cases: str | Path = HERE, *options: str) -> None:
     folder = Path(cases, "sizing")
     paths = sorted(path for path in folder.glob("*.csv") if ".earlier" not in path.suffixes)
     missed = []
     with tempfile.NamedTemporaryFile(suffix=".csv") as catalog:
         types = write_catalog(Path(catalog.name), with_speeds=mode != "sizing")
-        command = [snugfit, "simulate", "--json", "--catalog", catalog.name, "--boot-time", f"{BOOT}s"]
+        command = [snugfit, "simulate", "--json", "--catalog", catalog.name, "--boot-time", f"{BOOT}s", *options]
         command += ["--as-requested"] * (mode == "speed")
         for start, target in json.loads((folder / "targets.json").read_text())[mode].items():
             results = []
@@ -169,5 +169,5 @@ def main(mode: str, snugfit: str, cases: str | Path = HERE) -> None:
 
 
 if __name__ == "__main__":
-    require(len(sys.argv) in (3, 4) and sys.argv[1] in BILL_WORST, __doc__)
+    require(len(sys.argv) >= 3 and sys.argv[1] in BILL_WORST, __doc__)
     main(*sys.argv[1:])

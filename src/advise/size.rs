@@ -67,6 +67,8 @@ pub(crate) enum Change {
     Varies,
     /// No task that completed was measured.
     Unmeasured,
+    /// A task was killed for memory, and neither its request nor its use was recorded.
+    Unknown,
 }
 
 impl<T: Copy> Sizing<T> {
@@ -115,6 +117,8 @@ pub(super) fn memory(trials: &[Trial]) -> Sizing<u64> {
     let highest = trials.iter().filter_map(|trial| trial.used).max();
     let is_over = |trial: &Trial| trial.is_declared && trial.used > Some(trial.request);
     let killed = trials.iter().filter(|trial| trial.ending == Ending::OutOfMemory);
+    let has_unknown_kill = killed.clone().any(|trial| trial.used.is_none())
+        && trials.iter().all(|trial| !trial.is_declared);
     let killed_with = killed.filter_map(|trial| trial.asked().max(trial.used)).max();
     let was_short = killed_with.is_some() || trials.iter().any(is_over);
 
@@ -136,6 +140,10 @@ pub(super) fn memory(trials: &[Trial]) -> Sizing<u64> {
         let wanted = Bytes::new(wanted).max(LEAST_MEMORY);
         wanted.round_up_to(if wanted <= up_to { step } else { Bytes::gib(1) }).get()
     });
+    if has_unknown_kill {
+        let unchanged = settle(trials, Need { highest, measured, wanted: None, was_short });
+        return Sizing { change: Change::Unknown, ..unchanged };
+    }
     settle(trials, Need { highest, measured, wanted, was_short })
 }
 
@@ -146,7 +154,10 @@ pub(super) fn cpus(trials: &[Trial]) -> Sizing<u64> {
         || trials.iter().filter(|it| it.is_measured() && (is_steady(it) || it.used > Some(0)));
     let has_steady = measured().any(|trial| is_steady(&trial));
     let telling = || measured().filter(|trial| is_steady(trial) || !has_steady);
+    // A task that stopped early proves that cpus were needed, and never that they were enough.
+    let of_stopped = trials.iter().filter(is_steady).filter_map(|trial| trial.used).max();
     let highest = telling().filter_map(|trial| trial.used).max();
+    let highest = highest.map(|highest| highest.max(of_stopped.unwrap_or(0)));
     let is_over = |trial: &Trial| {
         trial.is_declared && trial.used > Some(with_share(trial.request, CPU_TOLERANCE))
     };
@@ -184,8 +195,7 @@ fn settle(trials: &[Trial], Need { highest, measured, wanted, was_short }: Need)
     };
     // The smaller tasks' measurements say nothing of those that were given more.
     let most_measured = trials.iter().filter(|it| it.is_measured()).filter_map(Trial::asked).max();
-    let completed = trials.iter().filter(|trial| trial.ending.is_complete());
-    let unproven = completed.filter_map(Trial::asked).filter(|&it| Some(it) > most_measured).max();
+    let unproven = requests().filter(|&it| Some(it) > most_measured).max();
 
     let (advised, change) = match (wanted.map(|wanted| wanted.max(unproven.unwrap_or(0))), asked) {
         (None, _) => unchanged(Change::Unmeasured),

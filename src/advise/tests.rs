@@ -65,6 +65,17 @@ fn a_failed_task_can_only_raise_the_advice() {
     assert_eq!(memory(&[(50, 8.0, Some(0.1), Failed)]), (8.0, Change::Unmeasured));
     let rows = [(100, 64.0, Some(1.0), Complete), (1, 64.0, Some(20.0), Failed)];
     assert_eq!(memory(&rows), (26.0, Change::Lower));
+    let rows = [(1, 4.0, None, OutOfMemory), (1, 64.0, None, Failed)];
+    assert_eq!(memory(&rows), (64.0, Change::Raise));
+    let busy = [trial(1, 16.0, Some(0.5), Complete, 1e3), trial(1, 16.0, Some(15.0), Failed, 1e3)];
+    assert_eq!(size::cpus(&busy).change, Change::Keep);
+}
+
+#[test]
+fn no_memory_is_set_after_a_kill_at_a_size_that_was_not_recorded() {
+    let trials = [trial(9, 1.0, Some(1.0), Complete, GIB), trial(1, 1.0, None, OutOfMemory, GIB)];
+    let sizing = size::memory(&trials.map(|trial| Trial { is_declared: false, ..trial }));
+    assert_eq!((sizing.setting(), sizing.change), (None, Change::Unknown));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 
 use super::{
-    advice, fleet::FleetOptions, memory::MemoryGuard, operate::ClientOptions, output, task_files,
+    fleet::FleetOptions, hints, memory::MemoryGuard, operate::ClientOptions, output, task_files,
 };
 use crate::{
     advise::{Sample, advise},
@@ -58,13 +58,11 @@ pub(super) fn main(args: &Args) -> anyhow::Result<ExitCode> {
     let guard = || MemoryGuard::for_file(&task_files::name_of(&args.files));
     let _memory = is_of_files.then(guard).transpose()?;
     let workload = match is_of_files {
-        true => workload::read_with_cached(&args.files, &settings.task_defaults)?,
+        true => workload::read_measurements(&args.files, &settings.task_defaults)?,
         false => workload::read_listed(args.ended_tasks()?, &settings.task_defaults)?,
     };
-    // What stands in for a missing request serves a plan. Advice never compares with it.
-    let notices = workload.notices.iter().filter(|it| !it.contains(workload::NO_REQUEST));
-    notices.for_each(|notice| output::notice(notice));
-    advice::give(&settings.catalog, &settings.policy, &workload.tasks);
+    workload.notices.iter().for_each(|notice| output::notice(notice));
+    hints::give(&settings.catalog, &settings.policy, &workload.tasks);
 
     let rows = args.chosen(&workload)?;
     missing_figures(&rows).iter().for_each(|notice| output::notice(notice));
@@ -77,6 +75,9 @@ pub(super) fn main(args: &Args) -> anyhow::Result<ExitCode> {
         prefer: settings.policy.prefer,
         flattened: of_batch_jobs.map(|(_, details)| &*details.kind).collect::<BTreeSet<_>>(),
     };
+    if args.format.is_some() && !args.client.json {
+        report.remarks().iter().for_each(|(label, it)| output::notice(&format!("{label}: {it}")));
+    }
     output::print(|out| match (args.client.json, args.format) {
         (true, dialect) => report.write_json(out, dialect),
         (false, Some(dialect)) => report.write_settings(out, dialect),
@@ -99,6 +100,7 @@ impl Args {
         let mut query = TaskQuery {
             state: Some("complete,failed,canceled".to_owned()),
             workflow: self.workflow.clone(),
+            cost: Some(false),
             page_size: Some(MAX_PAGE_SIZE),
             ..TaskQuery::default()
         };

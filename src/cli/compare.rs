@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 
 use super::{
-    TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, model, model::ModelOptions,
+    TASK_FAILED, fleet::FleetOptions, hints, memory::MemoryGuard, model, model::ModelOptions,
     output, task_files::TaskFiles,
 };
 use crate::{
@@ -56,7 +56,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
 
     let memory = MemoryGuard::for_file(&args.files.name())?;
     let workload = model::read(&args.files.paths, &chosen)?;
-    advice::on_units(&workload.tasks);
+    hints::on_units(&workload.tasks);
     let tasks = args.model.tasks(&args.files.name(), workload, &chosen)?;
     memory.check(tasks.len())?;
 

@@ -1,6 +1,5 @@
 //! The command line: parse arguments, call one thing, print.
 
-mod advice;
 mod advise;
 mod agent;
 mod batch_task;
@@ -11,6 +10,7 @@ mod compare;
 mod doctor;
 mod down;
 mod fleet;
+mod hints;
 mod keep;
 mod logging;
 mod manual;

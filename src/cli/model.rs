@@ -71,13 +71,9 @@ pub(super) fn earlier_run(
     measured_on: Speed,
 ) -> anyhow::Result<Vec<Observation>> {
     let name = file.display();
-    let mut workload = workload::read(file, defaults)?;
+    let mut workload = workload::read_measurements(&[file.to_owned()], defaults)?;
     workload.tasks.iter_mut().for_each(|task| round(&mut task.request));
-    for notice in &workload.notices {
-        // Some notices name their file already.
-        let prefix = format!("{name}: ");
-        output::notice(&format!("{prefix}{}", notice.strip_prefix(&prefix).unwrap_or(notice)));
-    }
+    workload.notices.iter().for_each(|notice| output::notice(notice));
     let tasks = Numbered::new(workload).with_context(|| name.to_string())?;
     let observations: Vec<_> = tasks.observations(measured_on).collect();
     ensure!(

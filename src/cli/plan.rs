@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{
-    TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, output, task_files::TaskFiles,
+    TASK_FAILED, fleet::FleetOptions, hints, memory::MemoryGuard, output, task_files::TaskFiles,
 };
 use crate::{config::Purpose, plan, report::PlanReport, workload, workload::Requests};
 
@@ -39,7 +39,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let Requests { tasks, kinds, has_durations, notices } =
         workload::read_requests(&args.files.paths, &settings.task_defaults)?;
     notices.iter().for_each(|notice| output::notice(notice));
-    advice::give(&settings.catalog, &settings.policy, &tasks);
+    hints::give(&settings.catalog, &settings.policy, &tasks);
     // A million kinds are large, and only the table shows them.
     let kinds = Some(kinds).filter(|_| !args.json).unwrap_or_default();
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 use anyhow::{Context, ensure};
 
 use super::{
-    TASK_FAILED, advice, fleet::FleetOptions, memory::MemoryGuard, model, model::ModelOptions,
+    TASK_FAILED, fleet::FleetOptions, hints, memory::MemoryGuard, model, model::ModelOptions,
     output, output::Page, task_files::TaskFiles,
 };
 use crate::{
@@ -116,7 +116,7 @@ impl Args {
         }
         let measured_on = self.model.measured_on(&[catalog])?;
         let workload = model::read(&self.files.paths, &settings)?;
-        advice::give(catalog, &settings.policy, &workload.tasks);
+        hints::give(catalog, &settings.policy, &workload.tasks);
         let tasks = self.model.tasks(&self.files.name(), workload, &settings)?;
         let faults =
             self.model.faults(if self.faults { Faults::bad_day } else { Faults::ordinary_day });

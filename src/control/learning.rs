@@ -4,17 +4,15 @@ use super::{schedule::sizing::lowered, state::State, step};
 use crate::{
     model::{KindHistory, Observation},
     task::{Request, Reservation},
-    units::Bytes,
+    units::{Bytes, Millicores},
 };
 
 impl State {
     /// Learns from the tasks of an earlier run.
     pub(crate) fn import(&mut self, observations: Vec<Observation>) {
-        let (now, longest) = (self.now(), observations.iter().map(|it| it.duration).max());
-        let mut kinds: Vec<_> = observations
-            .into_iter()
-            .map(|it| self.history.import(it, longest.unwrap_or_default(), now))
-            .collect();
+        let now = self.now();
+        let mut kinds: Vec<_> =
+            observations.into_iter().map(|it| self.history.import(it, now)).collect();
         kinds.sort_unstable();
         kinds.dedup();
         kinds.into_iter().for_each(|kind| step::revise_queues(self, kind));
@@ -37,8 +35,9 @@ impl State {
             let asked =
                 Request::new(history.cpus, raised_memory.unwrap_or(history.memory), Bytes::ZERO);
             let Request { cpus, memory, headroom, .. } = lowered(self, class, &asked, false);
-            let reserved =
-                sizing.lowers().then_some(Reservation { cpus, memory: memory + headroom });
+            let has_request = class.cpus > Millicores::ZERO && class.memory > Bytes::ZERO;
+            let reserved = (sizing.lowers() && has_request)
+                .then_some(Reservation { cpus, memory: memory + headroom });
             KindHistory { reserved, raised_memory, ..history }
         };
         let mut all: Vec<_> = self.history.classes().map(with_reservation).collect();

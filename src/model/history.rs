@@ -13,11 +13,13 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Observation {
     pub kind: Kind,
-    /// What it asked for.
+    /// What it asked for, as is `memory`. Either is zero if it was not recorded.
     pub cpus: Millicores,
     pub memory: Bytes,
     /// At speed 1.
     pub duration: Duration,
+    /// The longest duration of any task in its run, by which a test run is told from a real one.
+    pub longest_in_run: Duration,
     /// The mean over its duration.
     pub cpus_used: Option<Millicores>,
     /// The peak.

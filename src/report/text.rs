@@ -61,6 +61,17 @@ pub(super) fn without_path(name: &str) -> &str {
     }
 }
 
+/// A kind without its path. If another of `all` has the same last part, it keeps its path from the
+/// word at which they first differ.
+pub(super) fn kind_label<'a, 'b>(kind: &'a str, all: impl Iterator<Item = &'b str>) -> &'a str {
+    let short = without_path(kind);
+    let others = all.filter(|&it| it.ends_with(short) && it != kind && without_path(it) == short);
+    let shared = |other: &str| kind.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let Some(shared) = others.map(shared).max() else { return short };
+    let word = kind.as_bytes()[..shared].iter().rposition(|byte| b":._".contains(byte));
+    &kind[word.map_or(0, |at| at + 1)..]
+}
+
 /// The parts of a sum, to its decimals, and rounded so that they add up to it as written.
 pub(crate) fn parts_of_sum<const N: usize>(parts: [Dollars; N]) -> [String; N] {
     let total = parts.into_iter().sum::<Dollars>().to_string();

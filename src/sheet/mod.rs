@@ -140,6 +140,7 @@ impl<R: Read> Sheet<R> {
     ) -> Result<Vec<String>, Problems> {
         let Layout { header, notation, .. } = &self.layout;
         let mut records = Records::new(self.source.into_reader(), header.separator);
+        records.has_quoting = self.layout.barred_name.is_none();
         let mut record = Record::default();
         let mut problems = Problems::default();
         let mut remarks = Remarks::default();

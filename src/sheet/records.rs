@@ -71,6 +71,8 @@ pub(super) struct Records<R> {
     input: R,
     separator: u8,
     parser: csv_core::Reader,
+    /// False for a writer that quotes nothing, in whose cells a quote is text.
+    pub has_quoting: bool,
     lines_read: u64,
     after_carriage_return: bool,
     /// The current record as written, each line ending in `\n`.
@@ -81,7 +83,15 @@ impl<R: BufRead> Records<R> {
     pub(super) fn new(input: R, separator: u8) -> Self {
         let parser = ReaderBuilder::new().delimiter(separator).build();
         let raw = Vec::new();
-        Self { input, separator, parser, lines_read: 0, after_carriage_return: false, raw }
+        Self {
+            input,
+            separator,
+            parser,
+            has_quoting: true,
+            lines_read: 0,
+            after_carriage_return: false,
+            raw,
+        }
     }
 
     /// Reads the next record into `record`. False at the end of the input.
@@ -95,7 +105,7 @@ impl<R: BufRead> Records<R> {
         record.is_comment = self.raw.trim_ascii_start().starts_with(b"#");
         let mut text = std::mem::take(&mut record.text).into_bytes();
         text.clear();
-        if record.is_comment || memchr::memchr(b'"', &self.raw).is_none() {
+        if record.is_comment || !self.has_quoting || memchr::memchr(b'"', &self.raw).is_none() {
             self.split_plain_line(&mut record.cells);
             std::mem::swap(&mut text, &mut self.raw);
         } else {

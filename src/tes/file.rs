@@ -98,7 +98,8 @@ fn check_keys(task: &Object<'_>) -> Result<(), Invalid> {
     }
     if !MAIN_KEYS.into_iter().any(|key| task.has(key)) {
         let fault = "this is neither a TES task, which has `executors` or `resources`, \
-                     nor a WfFormat instance, which has `workflow`";
+                     nor a WfFormat instance, which has `workflow`, \
+                     nor Cromwell's metadata, which has `calls`";
         return Err(Invalid(fault.to_owned()));
     }
     Ok(())

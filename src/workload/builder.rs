@@ -70,8 +70,9 @@ pub(super) struct Builder<'a> {
     texts: FxHashSet<Arc<str>>,
     task_count: u64,
     defaulted: Defaulted,
-    /// Tasks that a run took from its cache are kept, for their measurements.
-    pub keeps_cached: bool,
+    /// Tasks that a run took from its cache are kept, and nothing is said of what stands in for a
+    /// request.
+    pub is_for_measurements: bool,
     pub assumptions: Vec<String>,
     pub requests: Requests,
     /// Details are kept only if the caller wants them, and then replace the kinds in `requests`.
@@ -86,7 +87,7 @@ impl<'a> Builder<'a> {
             texts,
             task_count: 0,
             defaulted,
-            keeps_cached: false,
+            is_for_measurements: false,
             assumptions,
             requests,
             details,

@@ -36,7 +36,7 @@ impl ReadError {
 
 /// Benchmarks are added last and together, because each file holds one job of a rule.
 pub(super) fn read(paths: &[PathBuf], builder: &mut Builder<'_>) -> Result<(), ReadError> {
-    let mut benchmarks = Vec::new();
+    let (mut benchmarks, mut named) = (Vec::new(), Vec::new());
     for path in paths {
         if path == Path::new("-") {
             let read = |builder: &mut Builder<'_>| format::read(io::stdin().lock(), builder);
@@ -46,13 +46,14 @@ pub(super) fn read(paths: &[PathBuf], builder: &mut Builder<'_>) -> Result<(), R
             let found = read_named(&path.to_string_lossy(), builder, |it| benchmarks_in(path, it))?;
             for file in found {
                 let jobs = read_file(&file, builder)?;
-                let below = file.strip_prefix(path).unwrap_or(&file);
-                benchmarks.push(benchmark::File::in_folder(path, below, jobs));
+                benchmarks.push(benchmark::File::in_folder(path, &file, jobs));
             }
         } else {
-            benchmarks.push(benchmark::File::alone(path, read_file(path, builder)?));
+            named.push((path.as_path(), read_file(path, builder)?));
         }
     }
+    named.retain(|(_, jobs)| !jobs.is_empty());
+    benchmarks.extend(benchmark::File::named(named));
     benchmarks.retain(|file| !file.jobs.is_empty());
     read_named("Snakemake's benchmarks", builder, |builder| benchmark::push(&benchmarks, builder))
 }

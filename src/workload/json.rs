@@ -49,6 +49,9 @@ struct Outline {
     calls: Option<IgnoredAny>,
     /// One of a server's tasks has this, and may have a `workflow` too.
     request: Option<IgnoredAny>,
+    /// A report of a run has these two.
+    makespan: Option<IgnoredAny>,
+    nodes: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -97,7 +100,12 @@ pub(super) fn read(
     }
     let outline = Outline::deserialize(&mut serde_json::Deserializer::from_slice(&bytes));
     match outline.map_err(problem)? {
-        Outline { calls: Some(_), .. } => cromwell::read(&parse(&bytes)?, builder)?,
+        Outline { calls: Some(_), .. } => {
+            parse_each(&bytes)?.iter().try_for_each(|it| cromwell::read(it, builder))?;
+        }
+        Outline { makespan: Some(_), nodes: Some(_), .. } => {
+            return Err(Problem::in_file(unread::own_report()).into());
+        }
         Outline { workflow: Some(_), request: None, .. } => {
             wfformat::read(parse(&bytes)?, builder)?;
         }

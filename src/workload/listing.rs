@@ -19,10 +19,12 @@ use crate::{
 
 /// How a server's reason for a failure says that memory was the cause.
 const OUT_OF_MEMORY: &str = "ran out of memory";
+/// The other causes for which a server kills a task.
+const OTHER_KILLS: [&str; 2] = ["ran out of disk", "reached its time limit"];
 /// A moment after this many seconds since 1970 is surely counted in a smaller unit.
 const LAST_MOMENT: Duration = Duration::from_secs(100_000_000_000);
 
-/// As much of a listed task as a workload holds. An older server lists no use.
+/// As much of a listed task as a workload holds.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Listed {
@@ -94,12 +96,15 @@ fn moment(task: &Value, key: &str) -> Result<Option<i64>, String> {
 pub(super) fn ending<'a>(
     state: &str,
     exit_code: Option<i64>,
-    mut said: impl Iterator<Item = &'a str>,
+    said: impl Iterator<Item = &'a str>,
 ) -> Ending {
+    let said: Vec<_> = said.collect();
+    let has = |cause: &str| said.iter().any(|line| line.contains(cause));
     match state {
         "COMPLETE" if exit_code.unwrap_or(0) == 0 => Ending::Complete,
-        "COMPLETE" | "EXECUTOR_ERROR" if said.any(|line| line.contains(OUT_OF_MEMORY)) => {
-            Ending::OutOfMemory
+        "COMPLETE" | "EXECUTOR_ERROR" if has(OUT_OF_MEMORY) => Ending::OutOfMemory,
+        "COMPLETE" | "EXECUTOR_ERROR" if !OTHER_KILLS.into_iter().any(has) => {
+            Ending::of_failure(exit_code)
         }
         "COMPLETE" | "EXECUTOR_ERROR" | "SYSTEM_ERROR" | "CANCELED" | "PREEMPTED" => Ending::Failed,
         _ => Ending::Unfinished,

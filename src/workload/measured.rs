@@ -18,9 +18,6 @@ const MEMORY_STEP: Bytes = Bytes::mib(256);
 /// More than a task's shell takes before it has started anything.
 const SHELL_MEMORY: Bytes = Bytes::mib(16);
 
-/// These words are in each notice of what stands in for a request.
-pub(crate) const NO_REQUEST: &str = "request recorded: using";
-
 /// Fills in missing requests: from the task's own use, else from the largest of its kind.
 #[derive(Debug, Default)]
 pub(super) struct Estimator {
@@ -98,6 +95,9 @@ impl Estimator {
                 tasks[at].request.memory = memory;
             });
         }
+        if builder.is_for_measurements {
+            return;
+        }
         builder.notice(self.cpus.notice("cpus", "the measured use, rounded up to whole cpus"));
         let peak = format!("the measured peak, rounded up to {MEMORY_STEP}");
         builder.notice(self.memory.notice("memory", &peak));
@@ -130,6 +130,7 @@ impl Sources {
         .filter(|&(count, _)| count > 0)
         .map(|(count, source)| format!("{source}, for {}", counted(count, "task")))
         .collect();
-        (!sources.is_empty()).then(|| format!("no {resource} {NO_REQUEST} {}", sources.join("; ")))
+        (!sources.is_empty())
+            .then(|| format!("no {resource} request recorded: using {}", sources.join("; ")))
     }
 }

@@ -32,7 +32,6 @@ pub(crate) use defaults::{TaskDefaults, TaskRule};
 pub(crate) use details::{Details, Use};
 pub(crate) use files::ReadError;
 pub(crate) use listing::Listed;
-pub(crate) use measured::NO_REQUEST;
 pub(crate) use numbered::{Numbered, Row, TooManyTasks};
 pub(crate) use tes::read_document;
 
@@ -66,13 +65,13 @@ pub(crate) fn read_requests(
     Ok(builder.requests)
 }
 
-/// Like [`read_all`], with the tasks that a run took from its cache. They carry measurements too.
-pub(crate) fn read_with_cached(
+/// Like [`read_all`], for a caller that wants what tasks used, and does not plan them.
+pub(crate) fn read_measurements(
     paths: &[PathBuf],
     defaults: &TaskDefaults,
 ) -> Result<Workload, ReadError> {
     let mut builder = Builder::new(defaults, Some(Vec::new()));
-    builder.keeps_cached = true;
+    builder.is_for_measurements = true;
     files::read(paths, &mut builder)?;
     Ok(builder.into_workload())
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Observation, Submission, TaskId},
     task::Task,
-    units::Speed,
+    units::{Bytes, Millicores, Speed},
 };
 
 /// Every task is remembered, with its attempts, until the summary.
@@ -67,9 +67,12 @@ impl Numbered {
     /// The tasks that completed and have a duration, as measured on a machine of this `speed`. One
     /// that stopped early would teach too little.
     pub(crate) fn observations(&self, speed: Speed) -> impl Iterator<Item = Observation> {
-        self.rows.iter().filter(|row| row.details.ending.is_complete()).flat_map(move |row| {
+        let complete = || self.rows.iter().filter(|row| row.details.ending.is_complete());
+        let longest = complete().filter_map(|row| row.duration_at_speed_one(speed)).max();
+        complete().flat_map(move |row| {
             let times = row.task.count.min(OBSERVATIONS_OF_A_ROW) as usize;
-            row.observation(speed).into_iter().flat_map(move |it| repeat_n(it, times))
+            let observation = row.observation(speed, longest.unwrap_or_default());
+            observation.into_iter().flat_map(move |it| repeat_n(it, times))
         })
     }
 
@@ -105,16 +108,21 @@ impl Row {
         self.ids.clone().map(TaskId)
     }
 
-    fn observation(&self, speed: Speed) -> Option<Observation> {
-        let Details { kind, duration, used, disk_used, .. } = &self.details;
+    fn duration_at_speed_one(&self, speed: Speed) -> Option<Duration> {
+        let computing = self.details.used.cpus.map_or(1.0, |cpus| cpus.as_cpus().min(1.0));
+        let factor = 1.0 - computing + computing * speed.as_f64();
+        Duration::try_from_secs_f64(self.details.duration?.as_secs_f64() * factor).ok()
+    }
+
+    fn observation(&self, speed: Speed, longest_in_run: Duration) -> Option<Observation> {
+        let Details { kind, used, disk_used, declares_cpus, declares_memory, .. } = &self.details;
         let Use { cpus, memory, bytes_read, bytes_written } = *used;
-        let computing = cpus.map_or(1.0, |cpus| cpus.as_cpus().min(1.0));
-        let seconds = (*duration)?.as_secs_f64() * (1.0 - computing + computing * speed.as_f64());
         Some(Observation {
             kind: kind.clone(),
-            cpus: self.task.request.cpus,
-            memory: self.task.request.memory,
-            duration: Duration::try_from_secs_f64(seconds).ok()?,
+            cpus: if *declares_cpus { self.task.request.cpus } else { Millicores::ZERO },
+            memory: if *declares_memory { self.task.request.memory } else { Bytes::ZERO },
+            duration: self.duration_at_speed_one(speed)?,
+            longest_in_run,
             cpus_used: cpus,
             memory_used: memory,
             disk_used: *disk_used,

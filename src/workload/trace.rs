@@ -111,7 +111,7 @@ impl Trace {
         };
         self.failed += usize::from(matches!(ending, Ending::Failed | Ending::OutOfMemory));
         self.cached += usize::from(ending == Ending::Cached);
-        if ending == Ending::Cached && !builder.keeps_cached {
+        if ending == Ending::Cached && !builder.is_for_measurements {
             return Ok(());
         }
         let time = |field: Field| row.duration(field.or_unit(Unit::Time(Duration::from_millis(1))));
@@ -141,7 +141,7 @@ impl Trace {
                 self.without_end
             )
         }));
-        let of_cached = match builder.keeps_cached {
+        let of_cached = match builder.is_for_measurements {
             true => "not priced, having not run; what they once used is counted",
             false => "skipped, having not run",
         };

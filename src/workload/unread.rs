@@ -22,6 +22,11 @@ pub(super) fn instead(what: &str, wanted: &str) -> String {
     format!("this is {what}; give {wanted}")
 }
 
+pub(super) fn own_report() -> String {
+    let wanted = format!("the file that was run or simulated, or {LISTING}");
+    instead("the report of `snugfit run` or `snugfit simulate`", &wanted)
+}
+
 /// What to say of an input that starts with `head`, if it is known text that cannot be read.
 pub(super) fn text(head: &[u8]) -> Option<String> {
     let head = head.trim_ascii_start();

@@ -114,7 +114,7 @@ fn names_stay_text_in_settings() {
             .stdout
     };
     let selector =
-        r"'\\x{21}a\\x{27}\\x{24}\\x{7b}b\\x{7d}\\x{5c}\\x{a}\\x{7c}\\.\\x{22}\\x{e9}' {";
+        r"'\\x{21}a\\x{27}\\x{24}\\x{7b}b\\x{7d}\\x{5c}\\x{a}\\x{7c}[.:]\\x{22}\\x{e9}' {";
     assert_has(&settings("nextflow"), &[selector, "'A[_:]B' {"]);
     let comment = r#"# "!a'${b}\\\U0000000a|.\"\U000000e9""#;
     assert_has(&settings("wdl"), &[&format!("\n{comment}\n")]);

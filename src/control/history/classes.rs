@@ -56,7 +56,7 @@ impl Reading {
 }
 
 fn times(bytes: Bytes, share: f64) -> Bytes {
-    Bytes::new((bytes.get() as f64 * share).round() as u64)
+    Bytes::new((bytes.get().max(1) as f64 * share).round() as u64)
 }
 
 impl History {
@@ -124,12 +124,7 @@ impl History {
         sizes.get(class).is_some() && sizes.touch(class).announce(shares)
     }
 
-    pub(in crate::control) fn import(
-        &mut self,
-        observation: Observation,
-        longest_in_run: Duration,
-        now: Duration,
-    ) -> KindId {
+    pub(in crate::control) fn import(&mut self, observation: Observation, now: Duration) -> KindId {
         let Observation { cpus, memory, duration, cpus_used, .. } = observation;
         let class = Class { kind: self.kind_id(observation.kind), cpus, memory };
         let cpu_seconds = cpus_used.map(|cpus| cpus.as_cpus() * duration.as_secs_f64());
@@ -144,7 +139,7 @@ impl History {
         let reading = Reading::new(duration, &measured, |got| got);
         let size = self.records.kinds.sizes_mut(class.kind).touch(class);
         size.note_completion(class, memory, reading, None);
-        size.note_longest_in_run(longest_in_run);
+        size.note_longest_in_run(observation.longest_in_run);
         let conditions = Conditions { cpus, ..Conditions::default() };
         self.note_completion(class.kind, duration, &measured, conditions, now);
         class.kind
@@ -152,7 +147,7 @@ impl History {
 
     /// The kind with this name, if anything has been learned of it.
     pub(in crate::control) fn learned_kind(&self, name: &str) -> Option<KindId> {
-        self.records.kinds.find(name).filter(|&kind| self.records.kinds.has_completions(kind))
+        self.records.kinds.find(name).filter(|&kind| self.records.kinds.has_taught(kind))
     }
 
     pub(in crate::control) fn forget(&mut self, kind: KindId, is_in_use: bool) {

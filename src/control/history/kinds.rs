@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     run_time::{RunTime, Sample},
-    size::Reading,
+    size::{Reading, SizeRecord},
     sizes::Sizes,
     usage::{Conditions, Usage},
 };
@@ -142,15 +142,16 @@ impl Kinds {
         self.changed.note(kind);
     }
 
-    pub(super) fn has_completions(&self, kind: KindId) -> bool {
-        self.records[kind.0].completions > 0
+    pub(super) fn has_taught(&self, kind: KindId) -> bool {
+        let KindRecord { completions, peaks, sizes, .. } = &self.records[kind.0];
+        *completions > 0 || *peaks > 0 || sizes.iter().any(SizeRecord::has_taught)
     }
 
     pub(super) fn sizes(&self, kind: KindId) -> &Sizes {
         &self.records[kind.0].sizes
     }
 
-    /// For what running tasks show, which is not stored.
+    /// A change is stored only once [`Self::completed`] has marked the kind.
     pub(super) fn sizes_mut(&mut self, kind: KindId) -> &mut Sizes {
         &mut self.records[kind.0].sizes
     }

@@ -7,6 +7,7 @@ mod interruptions;
 mod kinds;
 mod moments;
 mod rate;
+mod recent_max;
 mod run_time;
 mod size;
 mod sizes;

@@ -1,12 +1,13 @@
 //! What the tasks of one kind use at one size of request, and so what the next should reserve.
 //!
 //! Memory is kept as a share of what was asked for, because requests of one size differ a little.
+//! Where the request is zero, as when a trace has not recorded it, that share is a number of bytes.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::moments::Moments;
+use super::{moments::Moments, recent_max::RecentMax};
 use crate::{
     control::keys::Class,
     model::TaskId,
@@ -71,16 +72,17 @@ struct Completed {
     tasks: u64,
     /// When the latest completed, unless it was imported.
     at: Option<Duration>,
-    longest_seconds: f64,
+    /// In seconds. These two fade with `highest`, so that a test which has displaced a real run's
+    /// peaks is known for a test.
+    longest: RecentMax,
     /// The longest task of any kind in the imported runs. A run with a long task was no test.
-    longest_in_run: f64,
+    longest_in_runs: RecentMax,
     /// Both are weighted by time.
     cpus: Moments,
     peaks: Moments,
     peak_count: u64,
     above_request: u64,
-    /// The highest peaks of the present window and of the one before.
-    highest: [f64; 2],
+    highest: RecentMax,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -179,13 +181,13 @@ impl SizeRecord {
     /// The mean cpus, the mean peak and the highest peak of the tasks that completed.
     pub(super) fn figures(&self) -> (Option<f64>, Option<f64>, Option<f64>) {
         let Completed { cpus, peaks, highest, .. } = &self.completed;
-        (cpus.mean(), peaks.mean(), peaks.mean().map(|_| highest[0].max(highest[1])))
+        (cpus.mean(), peaks.mean(), peaks.mean().map(|_| highest.get()))
     }
 
     /// The multiple of its request that a task should start with.
     pub(super) fn raise(&self) -> Option<f64> {
         let Completed { above_request, peak_count, .. } = self.completed;
-        let is_common = above_request * IMPORTED_PEAKS_FOR_ONE >= peak_count;
+        let is_common = above_request * IMPORTED_PEAKS_FOR_ONE >= peak_count.max(1);
         self.raise.filter(|raise| !raise.is_imported || is_common).map(|raise| raise.share)
     }
 
@@ -195,22 +197,22 @@ impl SizeRecord {
 
     /// Whether a `reading` shows that all the completed tasks had far smaller inputs.
     pub(super) fn is_contradicted_by(&self, reading: Reading) -> bool {
-        let Completed { tasks, longest_seconds, .. } = self.completed;
+        let Completed { tasks, longest, .. } = self.completed;
         let (.., highest) = self.figures();
         let is_larger = reading.peak.zip(highest).is_some_and(|(peak, highest)| {
             share(peak - FIXED_MARGIN, self.memory) > OUT_OF_RANGE * highest
         });
-        let is_longer = reading.seconds > (OUT_OF_RANGE * longest_seconds).max(STARTING_SECONDS);
+        let is_longer = reading.seconds > (OUT_OF_RANGE * longest.get()).max(STARTING_SECONDS);
         tasks > 0 && (is_larger || is_longer)
     }
 
     /// From 0 to 1, how likely the completed tasks are to have been a test on tiny inputs.
     pub(super) fn suspicion(&self, now: Duration) -> f64 {
-        let Completed { tasks, at, longest_seconds, longest_in_run, .. } = self.completed;
+        let Completed { tasks, at, longest, longest_in_runs, .. } = self.completed;
         if tasks == 0 || at.is_some_and(|at| now < at + RECENT) {
             return 0.0;
         }
-        (2.0 - longest_seconds.max(longest_in_run) / BRIEF_SECONDS).clamp(0.0, 1.0)
+        (2.0 - longest.get().max(longest_in_runs.get()) / BRIEF_SECONDS).clamp(0.0, 1.0)
     }
 
     /// Says whether `shares` differ enough from those that were last news to be so themselves.
@@ -225,7 +227,7 @@ impl SizeRecord {
     }
 
     pub(super) fn note_longest_in_run(&mut self, time: Duration) {
-        self.completed.longest_in_run = self.completed.longest_in_run.max(time.as_secs_f64());
+        self.completed.longest_in_runs.add(time.as_secs_f64());
     }
 
     pub(super) fn forget_completed(&mut self) {
@@ -273,18 +275,22 @@ impl SizeRecord {
         let (completed, weight) = (&mut self.completed, reading.seconds.max(0.1));
         completed.tasks += 1;
         completed.at = at.or(completed.at);
-        completed.longest_seconds = completed.longest_seconds.max(reading.seconds);
         reading.cpus.inspect(|&cpus| completed.cpus.fade_and_add(cpus, weight));
         let peak = reading.peak.map(|peak| share(peak, class.memory));
         if let Some(peak) = peak {
             completed.peaks.fade_and_add(peak, weight);
             if completed.peak_count.is_multiple_of(PEAKS_IN_A_WINDOW) {
-                completed.highest = [0.0, completed.highest[0]];
+                completed.highest.start_window();
+                completed.longest.start_window();
+                completed.longest_in_runs.start_window();
             }
             completed.peak_count += 1;
-            completed.highest[0] = completed.highest[0].max(peak);
+            completed.highest.add(peak);
         }
-        self.revise_raise(peak, share(had, class.memory), at.is_none());
+        completed.longest.add(reading.seconds);
+        if class.memory > Bytes::ZERO {
+            self.revise_raise(peak, share(had, class.memory), at.is_none());
+        }
     }
 
     /// A task ran out of memory with its request, and then completed with `had` times as much. Its
@@ -302,8 +308,8 @@ impl SizeRecord {
                 // A limit that sufficed is known to fit some node.
                 self.raise_to(if peak <= had { had } else { peak * RAISE_MARGIN }, is_imported);
             }
-            (Some(_), Some(raise)) => raise.unneeded += 1,
-            _ => {}
+            (_, Some(raise)) => raise.unneeded += 1,
+            (_, None) => {}
         }
         self.raise.take_if(|raise| raise.unneeded >= RAISE_UNNEEDED);
     }
@@ -324,7 +330,16 @@ impl SizeRecord {
         let kept = doubt(self.running.oldest_seconds, STARTING_SECONDS);
         let cpus = if is_only_running { cpus.max(fallback.cpus * kept) } else { cpus };
         let (memory, highest) = self.memory_shares(fallback);
-        Shares { cpus, memory, highest }.at_least(PRIOR, DISTRUST * self.suspicion(now))
+        self.with_distrust(Shares { cpus, memory, highest }, now)
+    }
+
+    /// Raises `shares` as far as the completed tasks may have been a test.
+    pub(super) fn with_distrust(&self, shares: Shares, now: Duration) -> Shares {
+        shares.at_least(PRIOR, DISTRUST * self.suspicion(now))
+    }
+
+    pub(super) fn has_taught(&self) -> bool {
+        self.completed.tasks > 0 || self.raise.is_some()
     }
 
     fn memory_shares(&self, fallback: Shares) -> (f64, f64) {
@@ -334,8 +349,7 @@ impl SizeRecord {
             let usual = highest.min(mean + OUTLIER_DEVIATIONS * self.completed.peaks.deviation());
             return (mean, usual.max(running.highest) * (1.0 + margin) + fixed);
         }
-        if self.completed.tasks >= UNMEASURED
-            && self.completed.longest_seconds > RECENT.as_secs_f64()
+        if self.completed.tasks >= UNMEASURED && self.completed.longest.get() > RECENT.as_secs_f64()
         {
             return (1.0, 1.0);
         }

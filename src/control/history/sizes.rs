@@ -107,6 +107,7 @@ impl Sizes {
     }
 
     /// A tool may use what it is given or what its input needs, so the higher of the two is taken.
+    /// Where the other size's request was not recorded, only the amount that was used is known.
     fn by_other_size(&self, class: Class, now: Duration) -> Option<Shares> {
         let distance = |size: &SizeRecord| {
             factor(size.cpus.get(), class.cpus.get())
@@ -115,13 +116,17 @@ impl Sizes {
         let known = self.0.iter().filter(|size| size.figures().1.is_some());
         let nearest = known.min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
         let Shares { cpus, memory, highest } = nearest.shares(Shares::prior(nearest.cpus), now);
-        let scale = |theirs: u64, ours: u64| (theirs as f64 / ours.max(1) as f64).max(1.0);
+        let scale = |theirs: u64, ours: u64| match theirs {
+            0 => 1.0 / ours.max(1) as f64,
+            _ => (theirs as f64 / ours.max(1) as f64).max(1.0),
+        };
         let more_memory = scale(nearest.memory.get(), class.memory.get());
-        Some(Shares {
-            cpus: cpus * scale(nearest.cpus.get(), class.cpus.get()),
-            memory: memory * more_memory,
-            highest: highest * more_memory * OTHER_SIZE_MARGIN,
-        })
+        let cpus = match nearest.cpus == Millicores::ZERO && nearest.figures().0.is_none() {
+            true => Shares::prior(class.cpus).cpus,
+            false => cpus * scale(nearest.cpus.get(), class.cpus.get()),
+        };
+        let (memory, highest) = (memory * more_memory, highest * more_memory * OTHER_SIZE_MARGIN);
+        Some(nearest.with_distrust(Shares { cpus, memory, highest }, now))
     }
 
     pub(super) fn estimate(&self, class: Class, now: Duration) -> Estimate {

@@ -27,7 +27,7 @@ pub(crate) struct History {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LearnedKind {
     pub kind: String,
-    /// What its latest task asked for, as is `memory_bytes`.
+    /// What its latest task asked for, as is `memory_bytes`. Either is 0 if it was not recorded.
     pub cpus: f64,
     #[schema(value_type = u64)]
     pub memory_bytes: Bytes,
@@ -84,12 +84,14 @@ pub(crate) struct Import {
 #[serde(deny_unknown_fields)]
 pub(crate) struct PastTask {
     pub kind: String,
-    /// What it asked for, as is `memory_bytes`.
+    /// What it asked for, as is `memory_bytes`. Either is 0 if it was not recorded.
     pub cpus: f64,
     #[schema(value_type = u64)]
     pub memory_bytes: Bytes,
     /// At a speed of 1.
     pub run_seconds: Seconds,
+    /// The run time of the longest task in its run, by which a test run is told from a real one.
+    pub longest_in_run_seconds: Option<Seconds>,
     /// The mean.
     pub cpus_used: Option<f64>,
     /// The peak.
@@ -110,6 +112,7 @@ impl From<Observation> for PastTask {
             cpus: task.cpus.as_cpus(),
             memory_bytes: task.memory,
             run_seconds: Seconds(task.duration),
+            longest_in_run_seconds: Some(Seconds(task.longest_in_run)),
             cpus_used: task.cpus_used.map(Millicores::as_cpus),
             memory_used_bytes: task.memory_used,
             peak_scratch_bytes: task.disk_used,
@@ -135,6 +138,7 @@ impl TryFrom<&PastTask> for Observation {
             cpus: cpus("cpus", task.cpus)?,
             memory: bytes("memory_bytes", task.memory_bytes)?,
             duration: task.run_seconds.0,
+            longest_in_run: task.longest_in_run_seconds.unwrap_or(task.run_seconds).0,
             cpus_used: task.cpus_used.map(|count| cpus("cpus_used", count)).transpose()?,
             memory_used: size("memory_used_bytes", task.memory_used_bytes)?,
             disk_used: size("peak_scratch_bytes", task.peak_scratch_bytes)?,

@@ -24,6 +24,8 @@ pub(crate) struct TaskQuery {
     pub search: Option<String>,
     /// Only tasks that were started on this node.
     pub node: Option<String>,
+    /// `false` leaves out each task's cost, which takes long on a node that has run very many.
+    pub cost: Option<bool>,
     /// 100 unless given.
     #[param(minimum = 1, maximum = 1000)]
     pub page_size: Option<u32>,

@@ -5,12 +5,19 @@ use std::{io, io::Write};
 use crate::{
     protocol::admin::{History, LearnedKind},
     report::text::{Column, GAP, Width, cpus_and_memory, grouped, or_blank, shortened, table},
-    units::Elapsed,
+    units::{Bytes, Elapsed},
 };
 
 const NARROWEST_KIND: usize = 24;
 /// Without a terminal a kind is shown whole up to this, so that it can be given to `forget`.
 const LONGEST_KIND: usize = 400;
+
+fn asked(&LearnedKind { cpus, memory_bytes, .. }: &LearnedKind) -> String {
+    cpus_and_memory(
+        Some(cpus).filter(|&it| it > 0.0),
+        Some(memory_bytes).filter(|&it| it > Bytes::ZERO),
+    )
+}
 
 pub(crate) fn write_history(
     out: &mut impl Write,
@@ -27,7 +34,7 @@ pub(crate) fn write_history(
     let mut columns = vec![
         Column::right("TASKS", cells(|it| grouped(it.tasks))).optional(3),
         Column::right("TIME", cells(|it| Elapsed(it.run_seconds.0).to_string())).optional(1),
-        Column::right("ASKED", cells(|it| cpus_and_memory(Some(it.cpus), Some(it.memory_bytes)))),
+        Column::right("ASKED", cells(asked)),
         Column::right("USED", cells(|it| cpus_and_memory(it.cpus_used, it.memory_used_bytes))),
         Column::right("HIGHEST", cells(|it| or_blank(it.highest_memory_bytes))).optional(2),
         Column::right(

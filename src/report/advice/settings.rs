@@ -133,7 +133,8 @@ fn selector(name: &str, is_flattened: bool) -> String {
     let escape = |character: char| match character {
         '_' if is_flattened => "[_:]".to_owned(),
         'a'..='z' | 'A'..='Z' | '0'..='9' | '_' | ':' | '-' => character.to_string(),
-        '.' => r"\\.".to_owned(),
+        // WfFormat has dots for Nextflow's colons.
+        '.' => "[.:]".to_owned(),
         _ => format!(r"\\x{{{:x}}}", u32::from(character)),
     };
     name.chars().map(escape).collect()

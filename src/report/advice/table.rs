@@ -7,7 +7,9 @@ use crate::{
     advise::{Change, KindAdvice, Sizing},
     report::{
         text,
-        text::{Column, Width, counted, grouped, or_blank, range, shortened, without_path},
+        text::{
+            Column, Width, counted, grouped, kind_label, or_blank, range, shortened, without_path,
+        },
     },
     units::{Dollars, printable},
 };
@@ -23,7 +25,7 @@ impl AdviceReport<'_> {
             return writeln!(out, "No task has run to an end, so there is nothing to advise on.");
         }
         let (listed, rest) = text::split_rows(&self.advice.kinds, LISTED_KINDS);
-        write!(out, "{}", text::fitted_table(columns(listed), width))?;
+        write!(out, "{}", text::fitted_table(columns(listed, &self.advice.kinds), width))?;
         width.write_folded(out, |out| {
             if !rest.is_empty() {
                 let cost: Dollars = rest.iter().map(|kind| kind.cost).sum();
@@ -55,7 +57,7 @@ impl AdviceReport<'_> {
     }
 
     /// What the table's figures do not say by themselves.
-    fn remarks(&self) -> Vec<(&'static str, String)> {
+    pub(crate) fn remarks(&self) -> Vec<(&'static str, String)> {
         let remark = |label, is_one: fn(&KindAdvice) -> bool, what: &str| {
             let kinds: Vec<_> = self.advice.kinds.iter().filter(|kind| is_one(kind)).collect();
             let name = |kind: &&KindAdvice| shortened(without_path(&kind.kind), LONGEST_KIND);
@@ -88,14 +90,19 @@ impl AdviceReport<'_> {
             ),
             remark(
                 "Unchanged",
+                |it| it.memory.change == Change::Unknown,
+                "memory, since the size at which a task was killed is not recorded",
+            ),
+            remark(
+                "Unchanged",
                 |it| it.changes().contains(&Change::Varies),
                 "requests that differ by task, and cost less than one for all",
             ),
             remark(
                 "Unknown",
                 |it| it.cpus.asked.is_none() || it.memory.asked.is_none(),
-                "a request is not recorded, so it is priced as advised; in Nextflow, add `cpus` and \
-                 `memory` to trace.fields",
+                "a request is not recorded, so it is priced as advised; add `cpus` and `memory` \
+                 to Nextflow's trace.fields, or give Snakemake --benchmark-extended",
             ),
             remark("Unpriced", |it| it.unpriced > 0, "no node type fits; `snugfit plan` says why"),
         ];
@@ -103,15 +110,18 @@ impl AdviceReport<'_> {
     }
 }
 
-fn columns(kinds: &[KindAdvice]) -> Vec<Column> {
+fn columns(kinds: &[KindAdvice], all: &[KindAdvice]) -> Vec<Column> {
     let column =
         |heading, cell: fn(&KindAdvice) -> String| Column::right(heading, kinds.iter().map(cell));
     let cpus_used = |kind: &KindAdvice| {
         let mean = kind.mean_cpus.filter(|_| kind.cpus.measured > 0);
         or_unknown(mean.map(|mean| format!("{:.1}", mean.as_cpus())))
     };
+    let name = |it: &KindAdvice| {
+        shortened(kind_label(&it.kind, all.iter().map(|other| &*other.kind)), LONGEST_KIND)
+    };
     vec![
-        Column::left("KIND", names(kinds).into_iter()),
+        Column::left("KIND", kinds.iter().map(name)),
         column("TASKS", |kind| grouped(kind.tasks)).optional(0),
         column("COST", |kind| kind.cost.to_string()),
         column("CPUS", |kind| asked(&kind.cpus)).optional(4),
@@ -122,22 +132,6 @@ fn columns(kinds: &[KindAdvice]) -> Vec<Column> {
         column("ASK MEMORY", |kind| advised(&kind.memory)),
         column("SAVES", saving).optional(3),
     ]
-}
-
-/// Each kind without its path. Kinds with the same last part keep their paths from the word at which
-/// those first differ.
-fn names(kinds: &[KindAdvice]) -> Vec<String> {
-    let name = |KindAdvice { kind, .. }: &KindAdvice| {
-        let short = without_path(kind);
-        let others = kinds.iter().filter(|it| it.kind != *kind && without_path(&it.kind) == short);
-        let shared = |other: &KindAdvice| {
-            kind.bytes().zip(other.kind.bytes()).take_while(|(own, its)| own == its).count()
-        };
-        let Some(shared) = others.map(shared).max() else { return shortened(short, LONGEST_KIND) };
-        let word = kind.as_bytes()[..shared].iter().rposition(|byte| b":._".contains(byte));
-        shortened(&kind[word.map_or(0, |at| at + 1)..], LONGEST_KIND)
-    };
-    kinds.iter().map(name).collect()
 }
 
 fn or_unknown(value: Option<impl Display>) -> String {

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::{figures::NodeUse, usage::UsageSum};
 use crate::{
     model::{NodeBill, TaskSummary, apportion},
-    report::text::{LONGEST_NAME, shortened, without_path},
+    report::text::{LONGEST_NAME, kind_label, shortened},
     units::{Bytes, Dollars},
 };
 
@@ -78,17 +78,10 @@ impl<'a> Costs<'a> {
         positions
     }
 
-    /// Short names for the first `count` kinds. Those that end alike keep one more part of their path.
+    /// Short names for the first `count` kinds.
     pub(super) fn kind_labels(&self, count: usize) -> Vec<String> {
-        let kinds = || self.kinds.keys().copied().take(count);
-        let label = |kind: &str| {
-            let short = without_path(kind);
-            let is_shared = kinds().any(|other| other != kind && without_path(other) == short);
-            let path = kind[..kind.len() - short.len()].trim_end_matches([':', '.']);
-            let longer = &kind[path.rfind([':', '.']).map_or(0, |separator| separator + 1)..];
-            shortened(if is_shared { longer } else { short }, LONGEST_NAME)
-        };
-        kinds().map(label).collect()
+        let kinds = || self.kinds.keys().copied();
+        kinds().take(count).map(|kind| shortened(kind_label(kind, kinds()), LONGEST_NAME)).collect()
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
     figures::{Figures, NodeUse, compared},
     kind_table, repeats,
     repeats::Repeats,
+    usage,
     usage::{Amounts, Usage},
     word,
 };
@@ -225,17 +226,13 @@ impl RunReport<'_> {
             Some(peak) => Some(format!("{peak} of {}", last.request.disk)),
             None => Some(last.request.disk.to_string()),
         };
-        let usages = || tasks.iter().map(|task| task.attempts.last().map(Usage::of));
-        let is_sized = usages().flatten().any(|usage| usage.is_sized());
-        let usage = |which: usize, is_shown: bool| {
-            let shown = usages().map(move |usage| usage.filter(|_| is_shown));
-            shown.map(move |usage| usage.map(|it| it.cells()[which].clone()).unwrap_or_default())
-        };
+        let usages: Vec<_> = tasks.iter().map(|task| task.attempts.last().map(Usage::of)).collect();
+        let [asked, reserved, used] = usage::columns(&usages);
         let mut columns = vec![
             Column::left("NODE", of_last(|last| Some(last.node.to_string()))).optional(3),
-            Column::right("ASKED", usage(0, true)).optional(2),
-            Column::right("RESERVED", usage(1, is_sized)).optional(1),
-            Column::right("USED", usage(2, true)).optional(4),
+            asked.optional(2),
+            reserved.optional(1),
+            used.optional(4),
             Column::right("SCRATCH", of_last(scratch)).optional(5),
             Column::right("TIME", of_last(time)),
             Column::right("COST", costs.tasks.iter().map(|it| or_blank(is_priced.then_some(it)))),

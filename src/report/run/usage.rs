@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use super::figures::{AttemptSpan, NodeUse, percent, share};
-use crate::{model::AttemptSummary, report::text::cpus_and_memory, units::Bytes};
+use crate::{
+    model::AttemptSummary,
+    report::text::{Column, cpus_and_memory, or_blank},
+    units::Bytes,
+};
 
 /// Even the shortest attempt counts in a mean.
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -86,6 +90,21 @@ impl Usage {
             cell(cpus.used, memory.used),
         ]
     }
+}
+
+/// The columns of what was asked for, reserved and used. The second is empty if nothing was sized.
+pub(super) fn columns(rows: &[Option<Usage>]) -> [Column; 3] {
+    let is_sized = rows.iter().flatten().any(|usage| usage.is_sized());
+    let cells: Vec<[String; 3]> =
+        rows.iter().map(|row| row.as_ref().map(Usage::cells).unwrap_or_default()).collect();
+    [
+        Column::right("ASKED", cells.iter().map(|[asked, ..]| asked.clone())),
+        Column::right(
+            "RESERVED",
+            cells.iter().map(|[_, reserved, _]| or_blank(is_sized.then_some(reserved))),
+        ),
+        Column::right("USED", cells.iter().map(|[.., used]| used.clone())),
+    ]
 }
 
 pub(super) fn bytes(amount: f64) -> Bytes {

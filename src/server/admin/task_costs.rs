@@ -20,13 +20,19 @@ pub(super) struct TaskCosts {
 }
 
 impl TaskCosts {
-    pub(super) fn of(service: &Service, tasks: &[SelectedTask]) -> Result<Self, StoreError> {
+    /// The bills alone, with no task's share of them.
+    pub(super) fn undivided(service: &Service, tasks: &[SelectedTask]) -> Result<Self, StoreError> {
         let mut nodes = BTreeMap::new();
         for attempt in tasks.iter().flat_map(|task| &task.attempts) {
             if !nodes.contains_key(&attempt.node) {
                 nodes.extend(service.bill_of(attempt.node)?.map(|bill| (attempt.node, bill)));
             }
         }
+        Ok(Self { nodes, by_task: None })
+    }
+
+    pub(super) fn of(service: &Service, tasks: &[SelectedTask]) -> Result<Self, StoreError> {
+        let Self { nodes, .. } = Self::undivided(service, tasks)?;
         if service.settings().catalog.is_this_machine() {
             return Ok(Self { nodes, by_task: None });
         }

@@ -38,7 +38,10 @@ fn page(service: &Service, query: &TaskQuery) -> Result<TaskPage, ApiError> {
     let (reasons, now) = service.inspect(|state, now| {
         (rows.iter().map(|row| state.present_reason(row.id)).collect::<Vec<_>>(), now)
     });
-    let costs = TaskCosts::of(service, &rows)?;
+    let costs = match query.cost {
+        Some(false) => TaskCosts::undivided(service, &rows)?,
+        _ => TaskCosts::of(service, &rows)?,
+    };
     let entry = |(row, reason): (SelectedTask, _)| {
         let node = row.attempts.last().and_then(|last| costs.nodes.get(&last.node));
         let node_type = node.map(|node| node.node_type.clone());

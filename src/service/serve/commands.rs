@@ -16,7 +16,7 @@ use crate::{
     service::ServiceError,
     store::{Selection, StoreError},
     task::Request,
-    units::Bytes,
+    units::{Bytes, Millicores},
 };
 
 /// Azure can take ten minutes to show a guest its larger disk.
@@ -89,7 +89,13 @@ impl Service {
         for task in &mut tasks {
             let mut request = Request::new(task.cpus, task.memory, Bytes::ZERO);
             settings.policy.round(&mut request);
-            (task.cpus, task.memory) = (request.cpus, request.memory);
+            // A request that was not recorded stays zero.
+            if task.cpus > Millicores::ZERO {
+                task.cpus = request.cpus;
+            }
+            if task.memory > Bytes::ZERO {
+                task.memory = request.memory;
+            }
         }
         // A refused import may be sent again, so it must not be learned while nothing can be stored.
         self.shared.wait_until_recorded()?;

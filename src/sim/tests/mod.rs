@@ -59,6 +59,8 @@ fn tasks(kind: &str, count: u64, cpus: u64, gib: u64, duration: Duration) -> Tas
     let request = Request::new(Millicores::cpus(cpus), Bytes::gib(gib), Bytes::gib(10));
     let details = Details {
         kind: kind.into(),
+        declares_cpus: true,
+        declares_memory: true,
         declares_disk: true,
         duration: Some(duration),
         ..Details::default()

@@ -102,9 +102,10 @@ fn add_sizing(rng: &mut Rng, rows: &mut Vec<Tasks>) -> Vec<Observation> {
         task.request.forbids_restart = rng.u8(..12) == 0;
         history.extend((rng.u8(..6) == 0).then(|| Observation {
             kind: details.kind.clone(),
-            cpus,
-            memory,
+            cpus: if rng.u8(..4) == 0 { Millicores::ZERO } else { cpus },
+            memory: if rng.u8(..4) == 0 { Bytes::ZERO } else { memory },
             duration: seconds(rng.u64(1..900)),
+            longest_in_run: seconds(rng.u64(..900)),
             cpus_used: Some(Millicores::new(rng.u64(..=cpus.get() / 4))),
             memory_used: Some(Bytes::new(rng.u64(..=memory.get() / 4))),
             disk_used: None,

@@ -134,18 +134,73 @@ fn memory_that_was_learned_does_not_make_a_task_unfit() {
 fn a_test_run_on_tiny_inputs_does_not_ruin_the_real_one() {
     for (length, cpus, gib) in [(10, 8, 32), (180, 8, 32), (10, 2, 6)] {
         for apart in [0, 3] {
-            assert_not_misled(
-                tasks("align", 40, cpus, gib, seconds(length)).uses(0.6, "100MiB"),
-                apart,
-            );
+            let tiny = tasks("align", 40, cpus, gib, seconds(length)).uses(0.6, "100MiB");
+            assert_not_misled(history_of([tiny.clone()]), apart);
+            assert_not_misled(without_requests(history_of([tiny])), apart);
         }
     }
 }
 
-fn assert_not_misled(tiny: Tasks, minutes_apart: u64) {
+#[test]
+fn test_runs_that_displace_a_real_one_do_not_ruin_the_next() {
+    let tiny = tasks("align", 30, 8, 32, seconds(10)).uses(0.6, "100MiB");
+    let real = history_of([align(20).uses(5.0, "12GiB")]);
+    assert_not_misled([real, history_of(vec![tiny; 8])].concat(), 0);
+}
+
+#[test]
+fn a_test_run_is_known_for_one_though_it_is_imported_with_a_real_run_of_other_kinds() {
+    let tiny = tasks("align", 30, 8, 32, seconds(10)).uses(0.6, "100MiB");
+    let other = tasks("call", 1, 1, 1, minutes(60));
+    assert_not_misled([history_of([tiny]), history_of([other])].concat(), 0);
+}
+
+fn without_requests(history: Vec<Observation>) -> Vec<Observation> {
+    let strip = |it| Observation { cpus: Millicores::ZERO, memory: Bytes::ZERO, ..it };
+    history.into_iter().map(strip).collect()
+}
+
+#[test]
+fn a_history_with_no_requests_teaches_the_amounts_that_were_used() {
+    let history = without_requests(history_of([align(20)]));
+    let scenario = Scenario { history, ..sized(size_range(), [align(1)]) };
+    let Reservation { cpus, memory } = first_reservation(&scenario);
+    assert_eq!(cpus, Millicores::cpus(2));
+    assert!((Bytes::gib(4)..Bytes::gib(7)).contains(&memory), "{memory}");
+    let learned = Trial::new(&scenario).run.state.learned().remove(0);
+    assert_eq!((learned.highest_peak, learned.raised_memory), (Some(Bytes::gib(4)), None));
+}
+
+#[test]
+fn a_raise_ends_too_where_no_peak_is_measured() {
+    let over = tasks("sort", 1, 1, 8, minutes(1)).uses(1.0, "11GiB");
+    let mut history = history_of([over]);
+    let unmeasured = Observation { memory_used: None, ..history[0].clone() };
+    let raised = |history| {
+        let scenario = Scenario { history, ..sized(size_range(), [align(1)]) };
+        Trial::new(&scenario).run.state.learned()[0].raised_memory.is_some()
+    };
+    history.extend(vec![unmeasured.clone(); 49]);
+    assert!(raised(history.clone()));
+    history.push(unmeasured);
+    assert!(!raised(history));
+}
+
+#[test]
+fn a_kind_can_be_forgotten_after_the_record_of_one_size_was_dropped() {
+    let tiny = tasks("align", 5, 8, 32, seconds(10)).uses(0.6, "100MiB");
+    let history = history_of([tiny, align(5).memory("8GiB")]);
+    let scenario = Scenario { history, ..sized(size_range(), [align(1)]) };
+    let mut trial = Trial::new(&scenario);
+    trial.run_until(minutes(30));
+    assert_eq!(trial.run.state.learned().len(), 1);
+    assert!(trial.run.state.forget("align"));
+}
+
+fn assert_not_misled(history: Vec<Observation>, minutes_apart: u64) {
     let real = (0..10).map(|wave| align(4).uses(5.0, "12GiB").at(minutes(minutes_apart * wave)));
     let cold = sized(size_range(), real);
-    let misled = Scenario { history: history_of([tiny]), ..cold.clone() };
+    let misled = Scenario { history, ..cold.clone() };
     let [cold, misled] = [cold, misled].map(|it| Trial::new(&it).finish());
     assert_eq!(attempts(&misled).count(), 40);
     let time = |summary: &Summary| -> f64 {

@@ -32,16 +32,16 @@ pub(super) struct File {
 }
 
 impl File {
-    /// A file that was named by itself.
-    pub(super) fn alone(path: &Path, jobs: Vec<Job>) -> Self {
-        let name = || path.file_name().unwrap_or_default().into();
-        Self { path: rule::below_benchmarks(path).unwrap_or_else(name), jobs }
+    /// Files that were named one by one.
+    pub(super) fn named(files: Vec<(&Path, Vec<Job>)>) -> impl Iterator<Item = Self> {
+        let folder = rule::common_folder(&files.iter().map(|file| file.0).collect::<Vec<_>>());
+        files.into_iter().map(move |(path, jobs)| Self::in_folder(folder, path, jobs))
     }
 
-    /// A file that was found at `below` in `folder`.
-    pub(super) fn in_folder(folder: &Path, below: &Path, jobs: Vec<Job>) -> Self {
-        let path = rule::below_benchmarks(&folder.join(below));
-        Self { path: path.unwrap_or_else(|| below.to_owned()), jobs }
+    /// The file at `path`, which is somewhere in `folder`.
+    pub(super) fn in_folder(folder: &Path, path: &Path, jobs: Vec<Job>) -> Self {
+        let below_folder = || path.strip_prefix(folder).unwrap_or(path).to_owned();
+        Self { path: rule::below_benchmarks(path).unwrap_or_else(below_folder), jobs }
     }
 }
 

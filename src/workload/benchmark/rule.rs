@@ -12,12 +12,19 @@ const WORD_BREAKS: [char; 2] = ['_', '-'];
 /// The rest of `path` after its last folder with a name like `benchmarks`.
 pub(super) fn below_benchmarks(path: &Path) -> Option<PathBuf> {
     let is_one = |folder: &&Path| {
-        folder
-            .file_name()
-            .is_some_and(|name| name.to_string_lossy().to_lowercase().contains("bench"))
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        name.split(|it: char| !it.is_alphabetic()).any(|word| word.starts_with("bench"))
     };
     let folder = path.ancestors().skip(1).find(is_one)?;
     path.strip_prefix(folder).ok().map(Path::to_owned)
+}
+
+/// The deepest folder that holds all of `files`.
+pub(super) fn common_folder<'a>(files: &[&'a Path]) -> &'a Path {
+    let mut folders = files.first().into_iter().flat_map(|first| first.ancestors().skip(1));
+    folders
+        .find(|folder| files.iter().all(|file| file.starts_with(folder)))
+        .unwrap_or(Path::new(""))
 }
 
 /// The rule of each path: its first folder, or else the last part of its name between dots. Words
@@ -76,5 +83,6 @@ mod tests {
         }
         let below = below_benchmarks(Path::new("/data/Benchmarks/align/bench.tsv"));
         assert_eq!(below, Some("align/bench.tsv".into()));
+        assert_eq!(below_benchmarks(Path::new("/workbench/logs/align/a.tsv")), None);
     }
 }

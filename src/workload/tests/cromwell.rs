@@ -70,3 +70,8 @@ fn a_bad_value_names_its_call_and_key() {
     let nested = r#"{"calls": {"a": [{"subWorkflowMetadata": "#.repeat(1000);
     assert_has(&refusal(nested.as_bytes()), "line 1");
 }
+
+#[test]
+fn the_metadata_of_several_workflows_may_follow_each_other() {
+    assert_eq!(kinds(&workload(&with(json!({})).repeat(2))), ["w.a"; 2]);
+}

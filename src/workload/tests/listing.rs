@@ -77,3 +77,10 @@ fn the_restart_tag_means_the_same_in_a_file_and_in_a_request() {
         assert_eq!((request.forbids_restart, said), (forbids, read.notices));
     }
 }
+
+#[test]
+fn status_137_is_a_kill_for_memory_unless_the_server_names_another_cause() {
+    let killed = |reason| json!({"state": "EXECUTOR_ERROR", "request": {}, "exit_code": 137, "reason": reason});
+    let tasks = json!([killed("ran out of disk with 1 GiB requested"), killed("exited with 137")]);
+    assert_eq!(endings(&workload(&tasks.to_string())), [Ending::OutOfMemory, Ending::Failed]);
+}

@@ -106,3 +106,10 @@ fn damaged_rows_are_refused_with_the_command_to_run() {
     let only_jobs = workload("JobID|ReqMem|MaxRSS\n1|1G|\n");
     assert_has(&only_jobs.notices.join("\n"), "which -X leaves out");
 }
+
+#[test]
+fn a_quote_in_a_name_is_text() {
+    let read = workload("JobID|JobName|State\n1|\"big\" run|FAILED\n2|\"a|FAILED\n3|b\"|FAILED\n");
+    let names = Vec::from_iter(read.tasks.iter().map(|task| &*task.name));
+    assert_eq!(names, ["\"big\" run (1)", "\"a (2)", "b\" (3)"]);
+}

@@ -24,6 +24,7 @@ fn a_known_file_that_is_not_read_says_what_to_give_instead() {
         ("version 1.0\nworkflow w {}", "WDL", metadata),
         ("host: a\nBuilding DAG of jobs...\n", "Snakemake's log", "--benchmark-extended"),
         (r#"{"tasks": [{"id": "t1", "state": "COMPLETE"}]}"#, "MINIMAL", "view=FULL"),
+        (r#"{"makespan": 1, "nodes": [], "tasks": [{"cpus": 1}]}"#, "the report of", "was run"),
         ("ID  NAME  STATE\nt1  a     QUEUED\n", "table of", "snugfit tasks --json"),
     ] {
         let message = refusal(text.as_bytes());

@@ -177,7 +177,7 @@ fn why_reports_time_held_and_swap_used() {
     let attempt = &story["history"][0];
     assert!(story["attempts"] == 1 && attempt["held_seconds"].as_f64() > Some(0.0), "{story:#}");
     assert!(attempt["peak_swap_bytes"].as_u64() > Some(0), "{story:#}");
-    run(&server, "why greedy").prints(&["It was held for", "of swap", "grew scratch"]);
+    run(&server, "why greedy").prints(&["It was held for", "of it in swap", "grew scratch"]);
 }
 
 #[test]

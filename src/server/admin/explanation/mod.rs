@@ -42,6 +42,11 @@ pub(super) fn lines(story: &Story) -> Vec<String> {
     for (position, attempt) in story.history.iter().enumerate() {
         lines.push(wait(attempt, waiting_since));
         lines.push(run(attempt, story));
+        if position == 0 && attempt.request.memory_bytes > task.request.memory_bytes {
+            lines.push(
+                "It got more memory than it asked for, because its kind has needed that.".into(),
+            );
+        }
         lines.extend(reservation(attempt));
         let next = story.history.get(position + 1).map(|next| next.started_at.0);
         let is_its_own = |event: &&Event| next.is_none_or(|next| event.at.0 < next);
@@ -180,15 +185,14 @@ fn hold(attempt: &AttemptStory, events: &[&Event]) -> Option<String> {
 }
 
 fn peaks(attempt: &AttemptStory) -> Option<String> {
-    let peaks = [
-        (attempt.peak_memory_bytes, "memory"),
-        (attempt.peak_swap_bytes, "swap"),
-        (attempt.peak_scratch_bytes, "scratch"),
-    ];
-    let shown = |(peak, what): (Option<Bytes>, _)| {
-        peak.filter(|&peak| peak > Bytes::ZERO).map(|peak| format!("{peak} of {what}"))
+    let known = |peak: Option<Bytes>| peak.filter(|&peak| peak > Bytes::ZERO);
+    let memory = match (known(attempt.peak_memory_bytes), known(attempt.peak_swap_bytes)) {
+        (Some(all), Some(swap)) => Some(format!("{all} of memory (up to {swap} of it in swap)")),
+        (Some(all), None) => Some(format!("{all} of memory")),
+        (None, swap) => swap.map(|swap| format!("{swap} of swap")),
     };
-    let peaks = listed(peaks.into_iter().filter_map(shown), "and");
+    let scratch = known(attempt.peak_scratch_bytes).map(|peak| format!("{peak} of scratch"));
+    let peaks = listed(memory.into_iter().chain(scratch), "and");
     (!peaks.is_empty()).then(|| format!("It used at most {peaks}."))
 }
 

@@ -100,7 +100,7 @@ fn an_eventful_task_is_explained_in_order() {
             "Attempt 1 ran for 5m 10s on n1 (m5.large, spot).",
             "After 22s: grew scratch s1 on n1 from 10 GiB to 15 GiB.",
             "It was held for 12s while space arrived.",
-            "It used at most 4 GiB of memory and 512 MiB of swap.",
+            "It used at most 4 GiB of memory (up to 512 MiB of it in swap).",
             "It took 9m 30s of cpu time, read 2 GiB and wrote 9 GiB.",
             "It ran out of memory; retry 1 of 2 gets 8 GiB.",
             "Waited 1m 20s: 20s (\"the fleet is at its limit of 1 node\"); then 1m for n2 to boot.",
@@ -109,6 +109,13 @@ fn an_eventful_task_is_explained_in_order() {
             "It cost $0.0243: $0.0200 compute, $0.0003 disk and $0.0040 idle.",
         ]
     );
+}
+
+#[test]
+fn memory_that_was_learned_from_siblings_is_explained() {
+    let first = AttemptStory { request: request(8), ..attempt(1, [0, 0, 0, 300]) };
+    let told = lines(&Story { history: vec![first], ..story(State::Complete, None) });
+    assert!(told[3].ends_with("because its kind has needed that."), "{told:?}");
 }
 
 #[test]
