@@ -117,8 +117,7 @@ pub(super) fn memory(trials: &[Trial]) -> Sizing<u64> {
     let highest = trials.iter().filter_map(|trial| trial.used).max();
     let is_over = |trial: &Trial| trial.is_declared && trial.used > Some(trial.request);
     let killed = trials.iter().filter(|trial| trial.ending == Ending::OutOfMemory);
-    let has_unknown_kill = killed.clone().any(|trial| trial.used.is_none())
-        && trials.iter().all(|trial| !trial.is_declared);
+    let has_unknown_kill = killed.clone().any(|it| it.used.is_none() && !it.is_declared);
     let killed_with = killed.filter_map(|trial| trial.asked().max(trial.used)).max();
     let was_short = killed_with.is_some() || trials.iter().any(is_over);
 
@@ -140,11 +139,12 @@ pub(super) fn memory(trials: &[Trial]) -> Sizing<u64> {
         let wanted = Bytes::new(wanted).max(LEAST_MEMORY);
         wanted.round_up_to(if wanted <= up_to { step } else { Bytes::gib(1) }).get()
     });
-    if has_unknown_kill {
+    let sizing = settle(trials, Need { highest, measured, wanted, was_short });
+    if has_unknown_kill && sizing.change != Change::Raise {
         let unchanged = settle(trials, Need { highest, measured, wanted: None, was_short });
         return Sizing { change: Change::Unknown, ..unchanged };
     }
-    settle(trials, Need { highest, measured, wanted, was_short })
+    sizing
 }
 
 pub(super) fn cpus(trials: &[Trial]) -> Sizing<u64> {
@@ -166,7 +166,7 @@ pub(super) fn cpus(trials: &[Trial]) -> Sizing<u64> {
         _ => with_share(mean, CPU_MARGIN).div_ceil(1000).saturating_mul(1000),
     });
     let measured = measured().map(|trial| trial.count).sum();
-    let was_short = has_steady && telling().any(is_over);
+    let was_short = trials.iter().filter(is_steady).any(is_over);
     settle(trials, Need { highest, measured, wanted, was_short })
 }
 

@@ -69,6 +69,7 @@ fn a_failed_task_can_only_raise_the_advice() {
     assert_eq!(memory(&rows), (64.0, Change::Raise));
     let busy = [trial(1, 16.0, Some(0.5), Complete, 1e3), trial(1, 16.0, Some(15.0), Failed, 1e3)];
     assert_eq!(size::cpus(&busy).change, Change::Keep);
+    assert_eq!(size::cpus(&busy.map(|it| Trial { request: 2000, ..it })).change, Change::Raise);
 }
 
 #[test]
@@ -76,6 +77,9 @@ fn no_memory_is_set_after_a_kill_at_a_size_that_was_not_recorded() {
     let trials = [trial(9, 1.0, Some(1.0), Complete, GIB), trial(1, 1.0, None, OutOfMemory, GIB)];
     let sizing = size::memory(&trials.map(|trial| Trial { is_declared: false, ..trial }));
     assert_eq!((sizing.setting(), sizing.change), (None, Change::Unknown));
+    let beside_a_request =
+        [trial(9, 8.0, Some(1.0), Complete, GIB), Trial { is_declared: false, ..trials[1] }];
+    assert_eq!(size::memory(&beside_a_request).change, Change::Unknown);
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl History {
     }
 
     pub(in crate::control) fn raised_memory(&self, class: Class) -> Option<Bytes> {
-        let share = self.records.kinds.sizes(class.kind).get(class)?.raise()?;
+        let share = self.records.kinds.sizes(class.kind).raise(class)?;
         Some(times(class.memory, share).round_up_to(Bytes::mib(1)))
     }
 

@@ -16,6 +16,8 @@ const MOST_SIZES: usize = 16;
 const SAME_MEMORY: f64 = 1.2;
 /// What a kind uses at another size is a poorer guide, so headroom reaches this much further.
 const OTHER_SIZE_MARGIN: f64 = 1.3;
+/// A request that was not recorded is taken to differ from any other by this factor.
+const UNRECORDED_APART: f64 = 2.0;
 /// Cpus that are up to this factor above a whole number are rounded down to it.
 const NEAR_WHOLE: f64 = 1.07;
 /// Estimates are rounded to this many steps for each doubling, so that quotes can be reused.
@@ -78,6 +80,12 @@ impl Sizes {
         self.position(class).map(|position| &self.0[position])
     }
 
+    /// Until a task of the class completes, a run that recorded only the memory request stands in.
+    pub(super) fn raise(&self, class: Class) -> Option<f64> {
+        let own = self.get(class).filter(|own| own.has_taught());
+        own.or_else(|| self.get(Class { cpus: Millicores::ZERO, ..class }))?.raise()
+    }
+
     /// The class's record, which is made if there is none, and is now the most recent.
     pub(super) fn touch(&mut self, class: Class) -> &mut SizeRecord {
         match self.position(class) {
@@ -109,9 +117,10 @@ impl Sizes {
     /// A tool may use what it is given or what its input needs, so the higher of the two is taken.
     /// Where the other size's request was not recorded, only the amount that was used is known.
     fn by_other_size(&self, class: Class, now: Duration) -> Option<Shares> {
+        let apart =
+            |theirs, ours| if theirs == 0 { UNRECORDED_APART } else { factor(theirs, ours) };
         let distance = |size: &SizeRecord| {
-            factor(size.cpus.get(), class.cpus.get())
-                * factor(size.memory.get(), class.memory.get())
+            apart(size.cpus.get(), class.cpus.get()) * apart(size.memory.get(), class.memory.get())
         };
         let known = self.0.iter().filter(|size| size.figures().1.is_some());
         let nearest = known.min_by(|one, other| distance(one).total_cmp(&distance(other)))?;

@@ -172,6 +172,22 @@ fn a_history_with_no_requests_teaches_the_amounts_that_were_used() {
 }
 
 #[test]
+fn a_history_with_no_requests_is_a_better_guide_than_a_far_size() {
+    let far = history_of([tasks("align", 1, 1, 1, minutes(60)).uses(0.1, "100MiB")]);
+    let history = [without_requests(history_of([align(20)])), far].concat();
+    let reserved = first_reservation(&Scenario { history, ..sized(size_range(), [align(1)]) });
+    assert_eq!(reserved.cpus, Millicores::cpus(2));
+}
+
+#[test]
+fn a_history_with_no_request_for_cpus_raises_memory_too() {
+    let mut history = history_of([align(1).uses(2.0, "40GiB")]);
+    history[0].cpus = Millicores::ZERO;
+    let summary = Trial::new(&Scenario { history, ..sized(size_range(), [align(1)]) }).finish();
+    assert_eq!(summary.tasks[0].attempts[0].request.memory, Bytes::gib(50));
+}
+
+#[test]
 fn a_raise_ends_too_where_no_peak_is_measured() {
     let over = tasks("sort", 1, 1, 8, minutes(1)).uses(1.0, "11GiB");
     let mut history = history_of([over]);

@@ -34,8 +34,13 @@ pub(super) struct File {
 impl File {
     /// Files that were named one by one.
     pub(super) fn named(files: Vec<(&Path, Vec<Job>)>) -> impl Iterator<Item = Self> {
-        let folder = rule::common_folder(&files.iter().map(|file| file.0).collect::<Vec<_>>());
-        files.into_iter().map(move |(path, jobs)| Self::in_folder(folder, path, jobs))
+        let resolve = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let resolved: Vec<_> = files.iter().map(|(path, _)| resolve(path)).collect();
+        let folder = rule::common_folder(&resolved).to_owned();
+        files.into_iter().zip(resolved).map(move |((path, jobs), resolved)| {
+            let below_folder = || resolved.strip_prefix(&folder).unwrap_or(&resolved).to_owned();
+            Self { path: rule::below_benchmarks(path).unwrap_or_else(below_folder), jobs }
+        })
     }
 
     /// The file at `path`, which is somewhere in `folder`.

@@ -20,7 +20,7 @@ pub(super) fn below_benchmarks(path: &Path) -> Option<PathBuf> {
 }
 
 /// The deepest folder that holds all of `files`.
-pub(super) fn common_folder<'a>(files: &[&'a Path]) -> &'a Path {
+pub(super) fn common_folder(files: &[PathBuf]) -> &Path {
     let mut folders = files.first().into_iter().flat_map(|first| first.ancestors().skip(1));
     folders
         .find(|folder| files.iter().all(|file| file.starts_with(folder)))

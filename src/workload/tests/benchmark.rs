@@ -49,7 +49,8 @@ fn a_folders_jobs_take_their_rules_from_their_paths_and_sizes_from_each_other() 
 #[test]
 fn files_that_are_named_one_by_one_keep_the_folders_in_which_they_differ() {
     let folder = tempfile::tempdir().unwrap();
-    let paths = ["logs/align/liver.tsv", "logs/sort/liver.tsv"].map(|it| folder.path().join(it));
+    let paths =
+        ["logs/align/liver.tsv", "logs/align/../sort/liver.tsv"].map(|it| folder.path().join(it));
     for path in &paths {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, "s\th:m:s\n60\t0:01:00\n").unwrap();
