@@ -165,6 +165,11 @@ impl<'a> Engine<'a> {
         network: &mut Network,
     ) {
         let end = Fact::Ended { attempt, outcome, measured: Measurements::default() };
+        // A start that was repeated to a silent node can be given up after the next attempt began.
+        let latest = self.latest[attempt.task.0 as usize].as_ref();
+        if latest.is_some_and(|latest| latest.number > attempt.number) {
+            return network.report(end);
+        }
         self.latest[attempt.task.0 as usize] = Some(AttemptRecord {
             number: attempt.number,
             place: (node, None),
