@@ -29,7 +29,17 @@ struct Shared {
     clock: StoredClock,
     database: Database,
     /// The kernel releases the lock however the process ends.
-    _lock: File,
+    _lock: FolderLock,
+}
+
+struct FolderLock(File);
+
+/// Closing the file is not enough, because a child has a copy of it between fork and exec.
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        // If this fails, the lock goes with the last copy.
+        let _ = self.0.unlock();
+    }
 }
 
 impl Store {
@@ -46,7 +56,8 @@ impl Store {
     /// Whether a server, real or dry, is running in `folder`.
     pub(crate) fn is_in_use(folder: &Path) -> Result<bool, StoreError> {
         let file = folder.join(LOCK);
-        match File::open(&file).map_err(TryLockError::Error).and_then(|lock| lock.try_lock()) {
+        let lock = File::open(&file).map(FolderLock).map_err(TryLockError::Error);
+        match lock.and_then(|lock| lock.0.try_lock()) {
             Err(TryLockError::WouldBlock) => Ok(true),
             Err(TryLockError::Error(error)) if error.kind() != io::ErrorKind::NotFound => {
                 Err(at(&file)(error).into())
@@ -61,8 +72,8 @@ impl Store {
 
     fn open_file(folder: &Path, name: &str) -> Result<Self, StoreError> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))?;
-        let lock = open_private(&folder.join(LOCK))?;
-        lock.try_lock().map_err(|error| match error {
+        let lock = FolderLock(open_private(&folder.join(LOCK))?);
+        lock.0.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::Locked(folder.to_owned()),
             TryLockError::Error(error) => at(folder)(error).into(),
         })?;
@@ -154,4 +165,22 @@ impl Store {
 
 fn open_private(file: &Path) -> io::Result<File> {
     OpenOptions::new().append(true).create(true).mode(0o600).open(file).map_err(at(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closed_store_opens_again_though_a_copy_of_its_lock_file_is_still_open() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let Shared { _lock: FolderLock(file), .. } = &*store.0;
+        let _childs_copy = file.try_clone().unwrap();
+        for _ in 0..2 {
+            assert!(matches!(Store::open(folder.path()), Err(StoreError::Locked(_))));
+        }
+        drop(store);
+        assert!(Store::open(folder.path()).is_ok());
+    }
 }
