@@ -16,7 +16,6 @@ use crate::{
     model::Observation,
     plan, report,
     sim::{ASSUMED_DURATION, Faults, Scenario},
-    task::Request,
     units::{Elapsed, ParseError, Speed, excerpt, parse_duration},
     workload,
     workload::{Details, Numbered, TaskDefaults, Workload},
@@ -63,16 +62,14 @@ pub(super) fn read(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Wor
     Ok(workload)
 }
 
-/// The tasks of a file that a history can learn from. `round` makes a request what the engine grants.
+/// The tasks of a file that a history can learn from.
 pub(super) fn earlier_run(
     file: &Path,
     defaults: &TaskDefaults,
-    round: impl Fn(&mut Request),
     measured_on: Speed,
 ) -> anyhow::Result<Vec<Observation>> {
     let name = file.display();
-    let mut workload = workload::read_measurements(&[file.to_owned()], defaults)?;
-    workload.tasks.iter_mut().for_each(|task| round(&mut task.request));
+    let workload = workload::read_measurements(&[file.to_owned()], defaults)?;
     workload.notices.iter().for_each(|notice| output::notice(notice));
     let tasks = Numbered::new(workload).with_context(|| name.to_string())?;
     let observations: Vec<_> = tasks.observations(measured_on).collect();

@@ -122,8 +122,7 @@ impl Args {
             self.model.faults(if self.faults { Faults::bad_day } else { Faults::ordinary_day });
         let mut history = Vec::new();
         for file in &self.history {
-            let round = |request: &mut _| settings.policy.round(request);
-            let run = model::earlier_run(file, &settings.task_defaults, round, measured_on);
+            let run = model::earlier_run(file, &settings.task_defaults, measured_on);
             history.extend(run.context("--history")?);
         }
         Ok(Scenario {

@@ -8,8 +8,18 @@ use crate::{
 };
 
 impl State {
-    /// Learns from the tasks of an earlier run.
-    pub(crate) fn import(&mut self, observations: Vec<Observation>) {
+    /// Learns from the tasks of an earlier run. Their requests are rounded as those of new tasks
+    /// are, so that both have the same sizes.
+    pub(crate) fn import(&mut self, mut observations: Vec<Observation>) {
+        for task in &mut observations {
+            let mut request = Request::new(task.cpus, task.memory, Bytes::ZERO);
+            self.market.policy().round(&mut request);
+            // Cpus that were not recorded stay zero. Rounding leaves such memory as it is.
+            if task.cpus > Millicores::ZERO {
+                task.cpus = request.cpus;
+            }
+            task.memory = request.memory;
+        }
         let now = self.now();
         let mut kinds: Vec<_> =
             observations.into_iter().map(|it| self.history.import(it, now)).collect();

@@ -163,6 +163,10 @@ impl Millicores {
         Self(count.saturating_mul(1000))
     }
 
+    pub(crate) fn nearest(cpus: f64) -> Self {
+        Self::new((cpus * 1e3).round() as u64)
+    }
+
     pub(crate) fn as_cpus(self) -> f64 {
         self.0 as f64 / 1e3
     }

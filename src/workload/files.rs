@@ -46,7 +46,8 @@ pub(super) fn read(paths: &[PathBuf], builder: &mut Builder<'_>) -> Result<(), R
             let found = read_named(&path.to_string_lossy(), builder, |it| benchmarks_in(path, it))?;
             for file in found {
                 let jobs = read_file(&file, builder)?;
-                benchmarks.push(benchmark::File::in_folder(path, &file, jobs));
+                let below = file.strip_prefix(path).unwrap_or(&file);
+                benchmarks.push(benchmark::File::new(&file, below, jobs));
             }
         } else {
             named.push((path.as_path(), read_file(path, builder)?));

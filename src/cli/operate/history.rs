@@ -80,8 +80,7 @@ fn read(files: &[PathBuf], measured_on: Option<&str>) -> anyhow::Result<Vec<Past
     let speed = model::speed_of(measured_on, &[&Catalog::built_in(Provider::Aws)])?;
     let mut tasks = Vec::new();
     for file in files {
-        // The server rounds requests, since only it knows its engine.
-        for observation in model::earlier_run(file, &TaskDefaults::default(), |_| (), speed)? {
+        for observation in model::earlier_run(file, &TaskDefaults::default(), speed)? {
             let task = PastTask::from(observation);
             Observation::try_from(&task).map_err(|fault| {
                 anyhow!("{}: a task of the kind `{}`: {fault}", file.display(), excerpt(&task.kind))

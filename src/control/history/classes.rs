@@ -178,7 +178,7 @@ impl History {
                 tasks: size.tasks(),
                 run_time: Duration::try_from_secs_f64(kinds.mean_seconds(kind))
                     .unwrap_or(Duration::MAX),
-                cpus_used: cpus.map(|cpus| Millicores::new((cpus * 1e3).round() as u64)),
+                cpus_used: cpus.map(Millicores::nearest),
                 mean_peak: mean.map(|share| times(size.memory, share)),
                 highest_peak: highest.map(|share| times(size.memory, share)),
                 reserved: None,

@@ -161,7 +161,7 @@ impl Kinds {
     /// outlier.
     pub(super) fn check_against(&mut self, class: Class, reading: Reading, started: Duration) {
         let record = &mut self.records[class.kind.0];
-        if record.sizes.iter().any(|size| size.has_completed_since(started)) {
+        if record.sizes.has_completed_since(started) {
             return;
         }
         match record.sizes.get(class).filter(|own| own.tasks() > 0) {
@@ -181,17 +181,14 @@ impl Kinds {
 
     /// Whether all that the kind has taught is from before `run_began`, and may be from a test.
     pub(super) fn is_suspect(&self, kind: KindId, run_began: Duration, now: Duration) -> bool {
-        let mut known =
-            self.records[kind.0].sizes.iter().filter(|size| size.tasks() > 0).peekable();
-        known.peek().is_some()
-            && known.all(|size| !size.has_completed_since(run_began) && size.suspicion(now) > 0.5)
+        let sizes = self.sizes(kind);
+        sizes.all_known(|size| !size.has_completed_since(run_began) && size.suspicion(now) > 0.5)
     }
 
     /// A task is a straggler only beside siblings that have completed since it `started`.
     pub(super) fn straggler_after(&self, kind: KindId, started: Duration) -> Option<f64> {
         let record = &self.records[kind.0];
-        let has_siblings = record.sizes.iter().any(|size| size.has_completed_since(started));
-        record.ended.straggler_after().filter(|_| has_siblings)
+        record.ended.straggler_after().filter(|_| record.sizes.has_completed_since(started))
     }
 
     /// The mean run time at speed 1 of the tasks that completed.

@@ -58,7 +58,7 @@ fn rounded_cpus(cpus: f64) -> Millicores {
     let stepped = (steps / STEPS_PER_DOUBLING).exp2();
     let is_near_whole = |it: f64| it.floor() > 0.0 && it <= it.floor() * NEAR_WHOLE;
     let whole = [cpus, stepped].into_iter().find(|&it| is_near_whole(it)).map(f64::floor);
-    Millicores::new((whole.unwrap_or(stepped) * 1e3).round() as u64)
+    Millicores::nearest(whole.unwrap_or(stepped))
 }
 
 impl Sizes {
@@ -99,11 +99,19 @@ impl Sizes {
         &mut self.0[last]
     }
 
+    /// Whether some size has had a completion, and `holds` is true of each that has.
+    pub(super) fn all_known(&self, holds: impl Fn(&SizeRecord) -> bool) -> bool {
+        let mut known = self.0.iter().filter(|size| size.tasks() > 0).peekable();
+        known.peek().is_some() && known.all(holds)
+    }
+
+    pub(super) fn has_completed_since(&self, time: Duration) -> bool {
+        self.0.iter().any(|size| size.has_completed_since(time))
+    }
+
     /// Another size's memory says too little, so only the time counts.
     pub(super) fn are_all_contradicted_by(&self, reading: Reading) -> bool {
-        let mut known = self.0.iter().filter(|size| size.tasks() > 0).peekable();
-        known.peek().is_some()
-            && known.all(|size| size.is_contradicted_by(Reading { peak: None, ..reading }))
+        self.all_known(|size| size.is_contradicted_by(Reading { peak: None, ..reading }))
     }
 
     pub(super) fn shares(&self, class: Class, now: Duration) -> Shares {

@@ -1,7 +1,5 @@
 //! Whether the cluster is set up for nodes that come and go.
 
-use std::collections::BTreeMap;
-
 use super::{commands, names::FEATURE, sharing};
 use crate::{
     engine::Check,
@@ -63,12 +61,17 @@ pub(crate) fn checks(largest: Largest, is_sizing: bool) -> Vec<Check> {
     }
 }
 
+/// The value of `key` in the output of `scontrol show config`, which is empty if it has none.
+fn setting<'a>(config: &'a str, key: &str) -> &'a str {
+    let mut pairs = config.lines().filter_map(|line| line.split_once('='));
+    // Later releases number their prologs and epilogs: `Prolog[0]`.
+    let found = pairs.find(|(name, _)| name.trim().trim_end_matches("[0]") == key);
+    found.map_or("", |(_, value)| value.trim())
+}
+
 /// The setting, if any, by which Slurm itself holds a job to the memory that it was allocated.
 fn memory_enforcer(config: &str) -> Option<&'static str> {
-    let value = |key: &str| {
-        let mut pairs = config.lines().filter_map(|line| line.split_once('='));
-        pairs.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
-    };
+    let value = |key| setting(config, key);
     let mut parameters = value("JobAcctGatherParams").split(',');
     if parameters.any(|it| it.eq_ignore_ascii_case("OverMemoryKill")) {
         return Some("OverMemoryKill");
@@ -115,13 +118,7 @@ fn sizing_checks(config: &str, partitions: &str) -> [Check; 2] {
 }
 
 fn evaluate(config: &str, nodes: &str, largest: Largest, user: u32) -> Vec<Check> {
-    let pairs = config.lines().filter_map(|line| line.split_once('='));
-    let config: BTreeMap<&str, &str> =
-        pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
-    // Later releases number their prologs and epilogs: `Prolog[0]`.
-    let value = |key: &str| {
-        config.get(key).or(config.get(&*format!("{key}[0]"))).copied().unwrap_or_default()
-    };
+    let value = |key| setting(config, key);
     let mut checks: Vec<Check> = Vec::new();
     for (key, part, line, loss) in NEEDS {
         let otherwise = loss.map(|loss| format!("; otherwise {loss}")).unwrap_or_default();

@@ -150,7 +150,7 @@ impl TryFrom<&PastTask> for Observation {
 
 fn cpus(field: &str, count: f64) -> Result<Millicores, String> {
     match (0.0..=Millicores::MAX_STATED.as_cpus()).contains(&count) {
-        true => Ok(Millicores::new((count * 1e3).round() as u64)),
+        true => Ok(Millicores::nearest(count)),
         false => Err(format!("{field}: it must be from 0 to {}", Millicores::MAX_STATED)),
     }
 }

@@ -15,8 +15,6 @@ use crate::{
     model::{Buying, Fact, Observation, TaskId},
     service::ServiceError,
     store::{Selection, StoreError},
-    task::Request,
-    units::{Bytes, Millicores},
 };
 
 /// Azure can take ten minutes to show a guest its larger disk.
@@ -83,20 +81,7 @@ impl Service {
         self.shared.wait_until_recorded()
     }
 
-    /// Requests are rounded as those of new tasks are, so that both have the same sizes.
-    pub(crate) fn import_history(&self, mut tasks: Vec<Observation>) -> Result<(), ServiceError> {
-        let settings = self.settings();
-        for task in &mut tasks {
-            let mut request = Request::new(task.cpus, task.memory, Bytes::ZERO);
-            settings.policy.round(&mut request);
-            // A request that was not recorded stays zero.
-            if task.cpus > Millicores::ZERO {
-                task.cpus = request.cpus;
-            }
-            if task.memory > Bytes::ZERO {
-                task.memory = request.memory;
-            }
-        }
+    pub(crate) fn import_history(&self, tasks: Vec<Observation>) -> Result<(), ServiceError> {
         // A refused import may be sent again, so it must not be learned while nothing can be stored.
         self.shared.wait_until_recorded()?;
         self.shared.state.lock().import(tasks);

@@ -38,15 +38,13 @@ impl File {
         let resolved: Vec<_> = files.iter().map(|(path, _)| resolve(path)).collect();
         let folder = rule::common_folder(&resolved).to_owned();
         files.into_iter().zip(resolved).map(move |((path, jobs), resolved)| {
-            let below_folder = || resolved.strip_prefix(&folder).unwrap_or(&resolved).to_owned();
-            Self { path: rule::below_benchmarks(path).unwrap_or_else(below_folder), jobs }
+            Self::new(path, resolved.strip_prefix(&folder).unwrap_or(&resolved), jobs)
         })
     }
 
-    /// The file at `path`, which is somewhere in `folder`.
-    pub(super) fn in_folder(folder: &Path, path: &Path, jobs: Vec<Job>) -> Self {
-        let below_folder = || path.strip_prefix(folder).unwrap_or(path).to_owned();
-        Self { path: rule::below_benchmarks(path).unwrap_or_else(below_folder), jobs }
+    /// The file at `path`, which is at `below` in the folder that holds it and the others.
+    pub(super) fn new(path: &Path, below: &Path, jobs: Vec<Job>) -> Self {
+        Self { path: rule::below_benchmarks(path).unwrap_or_else(|| below.to_owned()), jobs }
     }
 }
 

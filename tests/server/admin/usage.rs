@@ -29,7 +29,9 @@ fn the_listing_why_and_tes_agree_on_what_was_reserved_used_and_spent() {
     assert_eq!(figures.map(|key| unfit.get(key)), [Some(&Value::Null); 4]);
     let [reserved_cpus, reserved_memory, cpus, memory] =
         figures.map(|key| task[key].as_f64().unwrap_or_else(|| panic!("no {key} in {task:#}")));
-    assert!(reserved_cpus <= 1.0 && reserved_memory < (256 * MIB) as f64, "{task:#}");
+    // With nothing known of its kind, a task reserves all of its first cpu.
+    assert_eq!(reserved_cpus, 1.0, "{task:#}");
+    assert!(reserved_memory < (256 * MIB) as f64, "{task:#}");
     assert!(cpus < 0.9 && (40 * MIB..200 * MIB).contains(&(memory as u64)), "{task:#}");
     assert_eq!([&task["restarts"], &task["node_type"]], [&json!(0), &json!("small")]);
 
