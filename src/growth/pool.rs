@@ -10,11 +10,14 @@ const WORTH_TRIMMING: Bytes = Bytes::mib(16);
 /// Between two trims a volume rests for this long, or for this many times as long as the last took.
 const SHORTEST_REST: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 4;
-/// A limited volume still writes its log and metadata, for which this much is kept.
+/// While a pool is blocked no deletion can be seen, so each volume is trimmed this often. A trim that
+/// has then taken this long is itself waiting for a block.
+const WHILE_BLOCKED: Duration = Duration::from_secs(10);
+/// A limited volume still writes its metadata, for which this much is kept.
 const LIMIT_MARGIN: Bytes = Bytes::mib(32);
 /// With less room left than this, the shared volume is close to what tasks have asked for.
 const CLOSE: Bytes = Bytes::mib(512);
-/// A volume with no files can take this much.
+/// A volume with no files can take this much, if it holds its own log.
 const XFS_LOG: Bytes = Bytes::mib(64);
 
 /// Both figures leave out what an empty volume has.
@@ -26,15 +29,39 @@ pub(crate) struct VolumeReading {
     pub files: Option<Bytes>,
 }
 
+/// How much a pool needs the blocks of deleted files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pressure {
+    Low,
+    High,
+    /// Writes are waiting.
+    Blocked,
+}
+
+impl Pressure {
+    /// `taken` counts the blocks of deleted files, and the pages that are yet to be written.
+    pub(crate) fn of(taken: Bytes, capacity: Bytes, is_blocked: bool) -> Self {
+        match is_blocked {
+            true => Self::Blocked,
+            false if taken * 2 > capacity => Self::High,
+            false => Self::Low,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct VolumeMeter {
     mapped: Bytes,
     files: Bytes,
-    /// What no trim frees: the log, and the unused parts of blocks.
+    /// What no trim frees, such as the unused parts of blocks.
     overhead: Bytes,
     /// The most that the files have taken since the last trim began.
     most_files: Bytes,
     trim: Trim,
+    /// Whether the files have shrunk since the reading before, in a pool that has room to wait.
+    may_wait: bool,
+    /// When the next trim is due, while the pool is blocked.
+    blind_trim_at: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,11 +76,26 @@ enum Trim {
 }
 
 impl VolumeMeter {
-    pub(crate) fn observe(&mut self, VolumeReading { mapped, files }: VolumeReading) {
+    fn observe(&mut self, VolumeReading { mapped, files }: VolumeReading) {
         // Without a figure for the files, nothing that was written since may pass for deleted.
         self.files = files.unwrap_or(self.files.max(mapped - self.slack()));
         self.mapped = mapped;
         self.most_files = self.most_files.max(self.files);
+    }
+
+    /// Records a sample. A volume of a blocked pool that cannot be trimmed answers for its deleted
+    /// files, so that its task is ended before the whole pool is.
+    pub(crate) fn update(&mut self, reading: VolumeReading, pressure: Pressure, now: Duration) {
+        let (before, is_blocked) = (self.files, pressure == Pressure::Blocked);
+        self.observe(reading);
+        // Each trim walks all the free space, so one after a long deletion is cheaper than many.
+        self.may_wait = pressure == Pressure::Low && self.files < before;
+        self.blind_trim_at = is_blocked.then(|| self.blind_trim_at.unwrap_or(now));
+        let is_stuck =
+            matches!(self.trim, Trim::Running { since, .. } if since + WHILE_BLOCKED <= now);
+        if is_blocked && is_stuck {
+            self.overhead = self.slack();
+        }
     }
 
     /// What each volume takes of a pool, and what the pool holds, once the volumes have been trimmed
@@ -84,17 +126,20 @@ impl VolumeMeter {
     pub(crate) fn is_trim_due(&self, now: Duration) -> bool {
         let has_rested = match self.trim {
             Trim::Never => true,
-            Trim::Running { .. } => false,
+            Trim::Running { .. } => return false,
             // A task may write again at once, and would then find its own space still taken.
             Trim::NotBefore(due) => due <= now || self.has_deleted(),
         };
         // Files that are not written yet hide deleted ones from the first figure.
-        has_rested && (self.reclaimable() >= WORTH_TRIMMING || self.has_deleted())
+        let is_worth_it = self.reclaimable() >= WORTH_TRIMMING || self.has_deleted();
+        has_rested && is_worth_it && !self.may_wait
+            || self.blind_trim_at.is_some_and(|due| due <= now)
     }
 
     pub(crate) fn start_trim(&mut self, now: Duration) {
         self.trim = Trim::Running { since: now, follows_deletion: self.has_deleted() };
         self.most_files = self.files;
+        self.blind_trim_at = self.blind_trim_at.and(Some(now + WHILE_BLOCKED));
     }
 
     pub(crate) fn finish_trim(&mut self, after: Option<VolumeReading>, now: Duration) {
@@ -223,6 +268,42 @@ mod tests {
         let mut meter = meter(&[(100, 100)]);
         meter.observe(VolumeReading { mapped: Bytes::mib(900), files: None });
         assert_eq!((meter.size(Bytes::ZERO), meter.is_trim_due(SECOND)), (Bytes::mib(900), false));
+    }
+
+    #[test]
+    fn only_a_pool_with_room_waits_for_a_deletion_to_end() {
+        let mut meter = meter(&[(900, 900)]);
+        let due = [(600, 900), (300, 1100), (100, 900), (100, 900)].map(|(files, taken)| {
+            let pressure = Pressure::of(Bytes::mib(taken), Bytes::mib(2000), false);
+            meter.update(reading(900, files), pressure, SECOND);
+            meter.is_trim_due(SECOND)
+        });
+        assert_eq!(due, [false, true, false, true]);
+    }
+
+    #[test]
+    fn a_blocked_pool_is_trimmed_at_once_and_then_seldom() {
+        let mut meter = meter(&[(100, 100)]);
+        meter.update(reading(100, 100), Pressure::Blocked, SECOND);
+        assert!(meter.is_trim_due(SECOND));
+        meter.start_trim(SECOND);
+        meter.finish_trim(None, SECOND);
+        assert_eq!([10, 11].map(|seconds| meter.is_trim_due(SECOND * seconds)), [false, true]);
+        meter.update(reading(100, 100), Pressure::High, SECOND * 11);
+        assert!(!meter.is_trim_due(SECOND * 11));
+    }
+
+    #[test]
+    fn deleted_files_count_once_their_trim_waits_for_the_pool() {
+        let mut meter = meter(&[(900, 900), (900, 100)]);
+        meter.start_trim(Duration::ZERO);
+        let sizes = [(Pressure::Blocked, 9), (Pressure::High, 10), (Pressure::Blocked, 10)].map(
+            |(pressure, seconds)| {
+                meter.update(reading(900, 100), pressure, SECOND * seconds);
+                meter.size(Bytes::ZERO)
+            },
+        );
+        assert_eq!(sizes, [100, 100, 900].map(Bytes::mib));
     }
 
     #[test]

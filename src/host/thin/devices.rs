@@ -2,12 +2,16 @@
 //!
 //! A volume's id in the pool is part of its device's UUID. The device is made first and removed
 //! last, so whatever takes space can be found from a device.
+//!
+//! Each volume has its log on a second device, which keeps nothing. No volume is mounted twice, so
+//! no log is replayed. A log in the pool would need a block before deleted files could free theirs.
 
 use std::io;
 
 use super::{layout::BLOCK, pool::Pool};
 use crate::{
     host::{
+        device::DeviceNumber,
         device_mapper::{MappedDevice, SECTOR, Target},
         filesystem::xfs,
     },
@@ -17,15 +21,18 @@ use crate::{
 /// The template's device stays, with a table that fails all I/O, to record the size of a volume.
 const TEMPLATE: &str = "template";
 pub(super) const TEMPLATE_ID: u32 = 0;
+/// The name of a log's device is that of its volume's, and this.
+const LOG: &str = "-log";
+const LOG_TARGET: &str = "zero";
 /// The kernel keeps one number for a pool's owner, the transaction id. snugfit stores this in it once
 /// the template is formatted, and later the bytes that an empty volume counts as used.
 pub(super) const FORMATTED: u64 = 1;
 
 impl Pool {
     /// How much an empty volume has of the pool: a block for each allocation group, which has a TiB,
-    /// and about three for the log and the last sector.
+    /// and one for the last sector. A log that a volume holds itself counts as its use.
     pub(super) fn mapped_when_empty(&self) -> io::Result<Bytes> {
-        Ok(BLOCK * (self.volume_size()?.get() / Bytes::tib(1).get() + 3))
+        Ok(BLOCK * (self.volume_size()?.get() / Bytes::tib(1).get() + 1))
     }
 
     pub(super) fn make_template(&self, size: Bytes) -> io::Result<()> {
@@ -33,9 +40,24 @@ impl Pool {
         self.disconnect(&name)?;
         self.create(TEMPLATE_ID, &format!("create_thin {TEMPLATE_ID}"))?;
         let device = self.mapper.activate(&name, "", &[self.thin_table(size, TEMPLATE_ID)?])?;
-        xfs::format(&device.path()?)?;
-        self.disconnect(&name)?;
+        xfs::format(device, self.make_log(&name)?)?;
+        self.disconnect(&name).and_then(|_| self.remove_log(&name))?;
         self.message(&format!("set_transaction_id 0 {FORMATTED}"))
+    }
+
+    /// Makes the log of the thin device `name`. There is none if the
+    /// kernel lacks dm-zero, as Container-Optimized OS does.
+    pub(super) fn make_log(&self, name: &str) -> io::Result<Option<DeviceNumber>> {
+        if !self.mapper.has_target(LOG_TARGET) {
+            return Ok(None);
+        }
+        let (name, table) =
+            (name.to_owned() + LOG, Target::new(xfs::LOG, LOG_TARGET, String::new()));
+        self.mapper.activate(&name, "", &[table]).map(Some)
+    }
+
+    pub(super) fn remove_log(&self, name: &str) -> io::Result<()> {
+        self.mapper.remove(&(name.to_owned() + LOG))
     }
 
     pub(super) fn unused_id(&self) -> io::Result<u32> {

@@ -31,7 +31,9 @@ pub(crate) const SUBCOMMAND: &str = "thin-volume";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Action {
-    Mount,
+    Mount {
+        log: Option<DeviceNumber>,
+    },
     SetMode(u32),
     Trim,
     /// Keep this much of the free space from the volume's users.
@@ -65,11 +67,11 @@ impl Call {
 
     fn act(&self, action: &Action, folder: &Path) -> io::Result<()> {
         match *action {
-            Action::Mount => {
+            Action::Mount { log } => {
                 // An earlier agent's helper may have been waiting to mount it too.
                 let is_mounted = || mounts::is_mount_point(folder);
                 if !is_mounted()?
-                    && let Err(error) = xfs::mount(self.device, folder)
+                    && let Err(error) = xfs::mount(self.device, log, folder)
                     && !is_mounted()?
                 {
                     return Err(error);

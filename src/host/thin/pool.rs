@@ -36,7 +36,7 @@ const TARGET: &str = "thin-pool";
 const POOL: &str = "pool";
 const DATA: &str = "data";
 const METADATA: &str = "metadata";
-/// Formatting needs this much for a moment.
+/// The template needs this much if it holds its own log.
 pub(super) const LEAST_DATA: Bytes = Bytes::mib(90);
 /// How long a removed device may stay open, as when udev is looking at it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -173,7 +173,7 @@ impl Pool {
         format!("{PREFIX}{:016x}-{part}", self.id)
     }
 
-    /// The last parts of the names of the devices that lie on the pool.
+    /// The last parts of the names of the devices that lie on the pool, and of their logs.
     pub(super) fn thin_devices(&self) -> io::Result<Vec<String>> {
         let (names, prefix) = (self.mapper.names()?, self.name(""));
         let parts = names.iter().filter_map(|name| name.strip_prefix(&prefix));

@@ -24,7 +24,7 @@ use super::{
     writes::volume_under,
 };
 use crate::{
-    growth::{FilesystemMetadata, Reading, VolumeMeter, VolumeReading},
+    growth::{FilesystemMetadata, Pressure, Reading, VolumeMeter, VolumeReading},
     host::{Locked, device::DeviceNumber, machine_memory, mounts, system},
     units::Bytes,
 };
@@ -70,10 +70,11 @@ impl Sampler {
             self.pool.volumes()?.into_iter().map(|it| (it, self.read(it, status, when_empty)));
         let readings: BTreeMap<_, _> = readings.collect();
         let (dirty, mut meters) = (machine_memory::dirty()?, self.meters.locked());
+        let pressure = Pressure::of(status.used + dirty, status.capacity, status.is_blocked);
         meters.retain(|volume, _| readings.contains_key(volume));
         for (&volume, &reading) in &readings {
             let meter = meters.entry(volume).or_default();
-            meter.observe(reading);
+            meter.update(reading, pressure, self.began.elapsed());
             if meter.is_trim_due(self.began.elapsed()) {
                 let sampler = Arc::clone(self);
                 if thread::Builder::new().spawn(move || sampler.trim(volume)).is_ok() {

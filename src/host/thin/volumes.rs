@@ -65,8 +65,8 @@ impl Pool {
             let size = largest.min(affordable).clamp(LEAST_SIZE, MOST_SIZE);
             self.make_template(size.round_up_to(Bytes::tib(1)))?;
         }
-        let (device, mount) = (self.snapshot(VolumeName::Shared)?, &self.mount);
-        helper::run(device, mount, vec![Action::Mount])?;
+        let ((device, log), mount) = (self.snapshot(VolumeName::Shared)?, &self.mount);
+        helper::run(device, mount, vec![Action::Mount { log }])?;
         if status.transaction <= FORMATTED {
             let empty = statvfs(mount).map_err(io::Error::from).map_err(at(mount))?;
             self.message(&format!("set_transaction_id {FORMATTED} {}", used(&empty).get()))?;
@@ -91,8 +91,9 @@ impl Pool {
     /// pool is full.
     pub(crate) fn make_volume(&self, attempt: Attempt) -> io::Result<PathBuf> {
         let volume = VolumeName::Task(attempt);
-        let (device, folder) = (self.snapshot(volume)?, self.mount_point(volume));
-        helper::run(device, &folder, vec![Action::Mount, Action::SetMode(0o700)]).map(|()| folder)
+        let ((device, log), folder) = (self.snapshot(volume)?, self.mount_point(volume));
+        helper::run(device, &folder, vec![Action::Mount { log }, Action::SetMode(0o700)])?;
+        Ok(folder)
     }
 
     /// Makes all I/O on a volume fail, that which waits included, and frees its space.
@@ -161,7 +162,7 @@ impl Pool {
             unmounting.join().map_err(|_| io::Error::other("unmounting failed"))?
         })?;
         let _changing = self.lock();
-        self.mapper.remove(&name)
+        self.remove_log(&name).and_then(|()| self.mapper.remove(&name))
     }
 
     /// Undoes [`Self::make`], however far that got.
@@ -205,12 +206,14 @@ impl Pool {
         mapped(&self.mapper.status(&self.name(&volume.part())).ok()?)
     }
 
-    /// A volume that nothing has open is made afresh, because its log cannot be replayed: the rest
-    /// of a block that the log has begun to use holds stale data.
-    fn snapshot(&self, volume: VolumeName) -> io::Result<DeviceNumber> {
+    /// Returns the volume's device and its log's. One that nothing has open is made afresh, because
+    /// its log cannot be replayed.
+    fn snapshot(&self, volume: VolumeName) -> io::Result<(DeviceNumber, Option<DeviceNumber>)> {
         let (name, _changing) = (self.name(&volume.part()), self.lock());
         let id = match self.mapper.find(&name)? {
-            Some(device) if device.is_open && self.has_volume(volume) => return Ok(device.number),
+            Some(device) if device.is_open && self.has_volume(volume) => {
+                return Ok((device.number, self.make_log(&name)?));
+            }
             Some(device) if device.is_open => {
                 return Err(io::Error::other("its volume has failed"));
             }
@@ -222,7 +225,8 @@ impl Pool {
         self.mapper.create(&name, &uuid)?;
         self.disconnect(&name)?;
         self.create(id, &format!("create_snap {id} {TEMPLATE_ID}"))?;
-        self.mapper.activate(&name, &uuid, &[self.thin_table(self.volume_size()?, id)?])
+        let table = self.thin_table(self.volume_size()?, id)?;
+        Ok((self.mapper.activate(&name, &uuid, &[table])?, self.make_log(&name)?))
     }
 
     fn is_on_files(&self) -> bool {

@@ -65,7 +65,7 @@ cp -r "$(dirname "$0")"/{checks.sh,../memory} "$root"
 cp "$scenario" "$root/scenario.sh"
 if [[ $(realpath "$scenario") == */thin/* ]]; then
     programs+=(mkfs.xfs)
-    modules+=(xfs dm-thin-pool)
+    modules+=(xfs dm-thin-pool dm-zero)
     cat "$(dirname "$0")/thin/checks.sh" >> "$root/checks.sh"
     rustc --edition 2024 -O -o "$work/writer" "$(dirname "$0")/thin/writer.rs"
     add_program "$work/writer" writer

@@ -40,6 +40,25 @@ expect 0 snugfit run --disk 100MiB $fixed -- sh -ec 'cd "$TMPDIR"
         sleep 2
     done'
 
+echo '== they do so when the pool has filled before the agent saw them go'
+rm -f started go
+snugfit run --disk 400MiB $fixed -- sh -ec '. /reread; cd "$TMPDIR"; mkdir old new empty
+    cd old; writer direct 350; touch /work/started; until [ -e /work/go ]; do sleep 0.2; done; cd ../new; rm -r ../old
+    writer direct 350 &
+    until [ -e /work/full ]; do sleep 0.2; done
+    # These fill more than a block of the log.
+    (cd ../empty; seq 5000 | xargs touch); touch /work/made; wait $!; reread direct 350' > report 2>&1 &
+run=$!
+wait_until [ -e started ]
+daemon=$(daemon_id)
+kill -STOP $daemon
+touch go
+wait_until is_blocked
+touch full
+wait_until [ -e made ]
+kill -CONT $daemon
+wait $run || fail "$(cat report)"
+
 echo '== small files that are appended to take little more than their size'
 expect 0 snugfit run --disk 32MiB $fixed -- sh -ec 'cd "$TMPDIR"
     for _ in 1 2; do for file in $(seq 500); do printf %4096s >> $file; done; done'
