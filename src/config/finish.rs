@@ -22,6 +22,7 @@ impl Draft {
         self.check_bounds()?;
         self.settle_runner()?;
         self.settle_kubernetes()?;
+        self.settle_slurm();
         let mut catalog = self.load_catalog()?;
         let cloud = self.cloud.unwrap_or(CloudKind::Local);
         match (self.purpose, cloud) {
@@ -149,6 +150,13 @@ impl Draft {
             let notice = "--node-storage has no effect under Azure Batch, where scratch is the \
                           disk that comes with the machine";
             self.notices.push(notice.to_owned());
+        }
+    }
+
+    fn settle_slurm(&mut self) {
+        if self.policy.engine == EngineKind::Slurm {
+            // Images and direct jobs land on any node, and only a scratch can grow under them.
+            self.policy.least_scratch = self.task_defaults.image_allowance;
         }
     }
 

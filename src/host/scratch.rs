@@ -65,13 +65,10 @@ impl ScratchPlace<'_> {
             return pool.make(devices, largest);
         }
         filesystem::make_btrfs(first, self.uuid, self.mount)?;
-        let scratch = self.open()?;
-        for device in others {
-            if !scratch.devices()?.contains(device) {
-                scratch.grow_onto(device, self.uuid)?;
-            }
-        }
-        Ok(())
+        let filesystem = Filesystem::at(self.mount)?;
+        let added = filesystem.devices()?;
+        let mut lacking = others.iter().filter(|device| !added.contains(device));
+        lacking.try_for_each(|device| filesystem.add_device(device, self.uuid))
     }
 
     /// Fails unless [`Self::make`] has mounted it.

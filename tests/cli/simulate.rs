@@ -193,6 +193,16 @@ fn a_task_ends_at_its_own_time_limit_or_else_at_the_default() {
 }
 
 #[test]
+fn a_slurm_node_has_a_scratch_for_images_even_if_its_tasks_have_their_own() {
+    let sandbox = with_tasks("count,cpus,memory,disk\n1,1,1GiB,500GiB\n");
+    let cost = |options: &str| {
+        let plan = sandbox.run(&format!("plan tasks.csv --json --engine slurm {options}"));
+        number(&plan.exits(0).json()["volume_hourly_cost"])
+    };
+    assert!(cost("") > cost("--set runner.image_allowance=0"));
+}
+
+#[test]
 fn plan_and_simulate_round_as_the_engine_does() {
     let types = "name,vcpus,memory_mib,price_on_demand,gpus\ntwo,2,8192,0.1,0\ngpu,4,16384,1,1\n";
     let nodes = |row: &str, engine: &str| {

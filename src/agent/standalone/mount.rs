@@ -25,32 +25,10 @@ pub(crate) fn open_mount(
     devices: &[PathBuf],
     settings: &GrowthSettings,
 ) -> io::Result<ScratchBackend> {
-    // The mount point of a scratch that has been failed cannot be examined.
-    let mount = &path::absolute(mount)?.components().collect::<PathBuf>();
-    let real = |path: &Path| path.canonicalize().map_err(at(path));
-    if !devices.is_empty() && !mounts::is_mount_point(mount)? {
-        fs::create_dir_all(mount).map_err(at(mount))?;
-    }
-    let mount = &if mounts::is_mount_point(mount)? { mount.to_owned() } else { real(mount)? };
+    let mount = &real_folder(mount, !devices.is_empty())?;
     let devices: Vec<PathBuf> = devices.iter().map(|it| real(it)).collect::<io::Result<_>>()?;
-    let uuid = &Uuid::of_path(mount);
-    let thin = ScratchPlace { kind: BackendKind::Thin, uuid, mount };
-    let found = match thin.open() {
-        Ok(ScratchBackend::Thin(sampler)) if !sampler.pool().has_volume(VolumeName::Shared) => {
-            if devices.is_empty() {
-                let failed = "its scratch has been failed; give --device to make a new one";
-                return Err(at(mount)(io::Error::other(failed)));
-            }
-            thin.remove().map(|()| None)?
-        }
-        Ok(pool) => Some(pool),
-        // An agent that died while making a pool may have mounted it already.
-        Err(_) if !devices.is_empty() && (thin.has_begun() || !mounts::is_mount_point(mount)?) => {
-            None
-        }
-        Err(_) => Some(ScratchBackend::Plain(Filesystem::at(mount)?)),
-    };
-    let Some(found) = found else {
+    let thin = ScratchPlace { kind: BackendKind::Thin, uuid: &Uuid::of_path(mount), mount };
+    let Some(found) = find(thin, !devices.is_empty())? else {
         let kind = if thin.has_begun() { thin.kind } else { scratch::choose(settings.backend)? };
         let place = ScratchPlace { kind, ..thin };
         return place.make(&devices, settings.max_size).and_then(|()| place.open());
@@ -63,4 +41,39 @@ pub(crate) fn open_mount(
         )))),
         None => Ok(found),
     }
+}
+
+/// What is mounted at the place of `thin`. `None` if a scratch is to be made there.
+fn find(thin: ScratchPlace<'_>, may_make: bool) -> io::Result<Option<ScratchBackend>> {
+    let Ok(pool) = thin.open() else {
+        // An agent that died while making a pool may have mounted it already.
+        if may_make && (thin.has_begun() || !mounts::is_mount_point(thin.mount)?) {
+            return Ok(None);
+        }
+        return Filesystem::at(thin.mount).map(ScratchBackend::Plain).map(Some);
+    };
+    if pool.sampler().is_some_and(|it| it.pool().has_volume(VolumeName::Shared)) {
+        Ok(Some(pool))
+    } else if may_make {
+        thin.remove().map(|()| None)
+    } else {
+        let failed = "its scratch has been failed; give --device to make a new one";
+        Err(at(thin.mount)(io::Error::other(failed)))
+    }
+}
+
+fn real_folder(folder: &Path, may_make: bool) -> io::Result<PathBuf> {
+    let folder: PathBuf = path::absolute(folder)?.components().collect();
+    // The mount point of a scratch that has been failed cannot be examined.
+    if mounts::is_mount_point(&folder)? {
+        return Ok(folder);
+    }
+    if may_make {
+        fs::create_dir_all(&folder).map_err(at(&folder))?;
+    }
+    real(&folder)
+}
+
+fn real(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().map_err(at(path))
 }

@@ -40,6 +40,9 @@ const NEEDS: [(&str, &str, &str, Option<&str>); 9] = [
 ];
 const NO_TMPDIR: &str =
     "direct jobs get no TMPDIR on scratch, unless your own script calls snugfit's";
+const KILL_TIMEOUT: &str = "UnkillableStepTimeout";
+/// This is longer than the default of `scratch.hold_limit` and the minute that follows it.
+const LEAST_KILL_SECONDS: u32 = 1000;
 
 pub(crate) fn checks(largest: Largest, is_sizing: bool) -> Vec<Check> {
     let asked = commands::control(&["show", "config"]).and_then(|config| {
@@ -148,8 +151,19 @@ fn evaluate(config: &str, nodes: &str, largest: Largest, user: u32) -> Vec<Check
         cure: (!is_admin).then(|| "run the server as that user, or as a Slurm administrator, to drain and delete nodes".to_owned()),
         is_vital: false,
     });
-    checks.push(placeholder(nodes, largest));
+    checks.extend([kill_timeout(value(KILL_TIMEOUT)), placeholder(nodes, largest)]);
     checks
+}
+
+/// A process that waits for a thin scratch to grow cannot be killed until it has.
+fn kill_timeout(found: &str) -> Check {
+    let seconds = found.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+    let cure = format!(
+        "put {KILL_TIMEOUT}={LEAST_KILL_SECONDS} in slurm.conf; otherwise canceling a job that \
+         waits for disk can drain its node"
+    );
+    let cure = (seconds < LEAST_KILL_SECONDS).then_some(cure);
+    Check { subject: KILL_TIMEOUT.to_owned(), found: found.to_owned(), cure, is_vital: false }
 }
 
 /// Slurm refuses a job that is larger than every node it knows, so it needs a large placeholder
@@ -206,6 +220,11 @@ fn placeholder(nodes: &str, largest: Largest) -> Check {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slurms_default_kill_timeout_is_too_short() {
+        assert_eq!(["60 sec", "1000 sec"].map(|it| kill_timeout(it).cure.is_some()), [true, false]);
+    }
 
     #[test]
     fn settings_that_hold_a_job_to_its_allocation_are_found() {

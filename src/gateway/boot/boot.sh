@@ -96,7 +96,7 @@ retry test -e $state/ready
 step="moving the containers' folders to the scratch"
 SNUGFIT_SCRATCH=$(cat $state/ready)
 export SNUGFIT_SCRATCH
-$home/snugfit images move "$engine"
+SNUGFIT_SCRATCH_IS_LEAST=$is_least $home/snugfit images move "$engine"
 # A kubelet prunes images only from a disk that is filling, and a thin scratch never looks so.
 if [ "$engine" = kubernetes ] && [ "$(stat -fc %T "$SNUGFIT_SCRATCH")" = xfs ]; then
     echo "exec $home/snugfit images prune 60" > $home/images-prune

@@ -7,9 +7,9 @@ use crate::{
     cloud::{AccountSettings, Fault, family},
     config::{NodeSettings, Settings},
     engine::kubernetes_settings::KubernetesSettings,
-    model::{CloudError, Launch, Market, NodeId},
+    model::{Backing, CloudError, Launch, Market, NodeId},
     protocol::node::token,
-    units::Arch,
+    units::{Arch, Bytes},
 };
 
 /// Longer than any cloud's name for a zone.
@@ -28,6 +28,8 @@ pub(crate) struct BootScripts {
     node: NodeSettings,
     catalog: Catalog,
     engine: EngineKind,
+    /// The volume of a node on whose shared scratch no task was planned.
+    least_volume: Option<Bytes>,
     kubernetes: Option<KubernetesSettings>,
 }
 
@@ -56,6 +58,9 @@ impl BootScripts {
             node: settings.node.clone(),
             catalog: settings.catalog.clone(),
             engine: settings.policy.engine,
+            least_volume: (settings.catalog.volume_type())
+                .round_up(settings.policy.engine.volume_for(settings.policy.least_scratch))
+                .filter(|_| settings.policy.least_scratch > Bytes::ZERO),
             kubernetes: (settings.policy.engine == EngineKind::Kubernetes)
                 .then(|| settings.kubernetes.clone()),
         };
@@ -131,10 +136,12 @@ impl BootScripts {
             exported
                 .extend(["SNUGFIT_NODE_LABELS", "SNUGFIT_NODE_TAINTS"].into_iter().zip(options));
         }
+        let is_least = matches!(launch.scratch.map(|it| it.backing), Some(Backing::Volume(volume)) if Some(volume.size) <= self.least_volume);
         let orphan = |limit: Duration| limit.as_secs().max(1).to_string();
         let private = BTreeMap::from([
             ("orphan", self.node.orphan_limit.map(orphan).unwrap_or_default()),
             ("engine", self.engine.to_string()),
+            ("is_least", u8::from(is_least).to_string()),
             ("deadline", self.deadline.as_secs().max(1).to_string()),
             ("token", join_token.to_owned()),
             ("authority", self.node.authority.clone().unwrap_or_default()),

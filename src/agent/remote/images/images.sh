@@ -1,11 +1,18 @@
 # shellcheck shell=bash
 # Puts images and what containers write on the scratch.
 
-# A node's own images are copied, unless they would take much of the room that is allowed for the tasks' images.
-[ "$(stat -fc %T "$SNUGFIT_SCRATCH")" = xfs ] && most_mib=1024 || most_mib=16
+# The rest of a store is copied, unless it would take much of the room that is allowed for the tasks' images.
+if [ "$(stat -fc %T "$SNUGFIT_SCRATCH")" = xfs ]; then
+    most_mib=1024
+else
+    # A pull by a task that has a scratch of its own is not held, so it would overfill the smallest btrfs.
+    [ "$SNUGFIT_SCRATCH_IS_LEAST" != 1 ] || exit 0
+    most_mib=16
+fi
 move() {
     mkdir -p "$@"
-    [ "$(du -cms "$@" | tail -1 | cut -f1)" -gt "$most_mib" ] || bind "$@"
+    link_layers "$@"
+    [ "$(du -cms --exclude .layers "$@" | tail -1 | cut -f1)" -gt "$most_mib" ] || bind "$@"
 }
 move /var/lib/snugfit/images
 move /var/lib/containers

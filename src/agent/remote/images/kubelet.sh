@@ -7,5 +7,6 @@ for unit in kubelet containerd crio; do
         stopped=("$unit" ${stopped[@]+"${stopped[@]}"})
     fi
 done
+link_layers /var/lib/containerd /var/lib/containers
 bind /var/lib/kubelet /var/lib/containerd /var/lib/containers /var/log/pods
 [ ${#stopped[@]} = 0 ] || systemctl start "${stopped[@]}"

@@ -12,5 +12,10 @@ prolog_slurmd)
     install -d -m 700 -o "$SLURM_JOB_UID" "$folder"
     ;;
 prolog_task) echo "export TMPDIR=$folder" ;;
-epilog_slurmd) rm -rf --one-file-system "$folder" ;;
+epilog_slurmd)
+    # The job's room is taken until this ends, so a slow removal goes on in the background. The
+    # folder gets another name first, because a requeued job has the same id.
+    mv -T "$folder" "$folder-$$" || exit 0
+    timeout 5 setsid --fork --wait rm -rf --one-file-system "$folder-$$" > /dev/null 2>&1 || true
+    ;;
 esac

@@ -64,6 +64,15 @@ wait_until sh -c '[ $(($(stat -fc "%a * %S" scratch) >> 40)) -ge 15 ]'
 wait_until umount scratch
 expect 0 wait $agent
 
+echo '== without dm-zero, a volume holds its own log'
+rmmod dm_zero
+watch --device "$device"
+! grep logdev /proc/mounts || fail 'the log has a device'
+(cd scratch && writer direct 50 && reread direct 50)
+wait_until umount scratch
+expect 0 wait $agent
+insmod /modules/dm-zero.ko
+
 echo '== two devices are striped, and the metadata grows with one that is enlarged'
 metadata_mib() {
     echo $(($(cat "$(dirname "$(grep -l metadata /sys/block/dm-*/dm/name)")/../size") >> 11))
