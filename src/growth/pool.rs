@@ -58,6 +58,7 @@ pub(crate) struct VolumeMeter {
     /// The most that the files have taken since the last trim began.
     most_files: Bytes,
     trim: Trim,
+    is_trim_stuck: bool,
     /// Whether the files have shrunk since the reading before, in a pool that has room to wait.
     may_wait: bool,
     /// When the next trim is due, while the pool is blocked.
@@ -93,9 +94,7 @@ impl VolumeMeter {
         self.blind_trim_at = is_blocked.then(|| self.blind_trim_at.unwrap_or(now));
         let is_stuck =
             matches!(self.trim, Trim::Running { since, .. } if since + WHILE_BLOCKED <= now);
-        if is_blocked && is_stuck {
-            self.overhead = self.slack();
-        }
+        self.is_trim_stuck = is_blocked && is_stuck;
     }
 
     /// What each volume takes of a pool, and what the pool holds, once the volumes have been trimmed
@@ -120,7 +119,7 @@ impl VolumeMeter {
     }
 
     fn reclaimable(&self) -> Bytes {
-        self.slack() - self.overhead
+        if self.is_trim_stuck { Bytes::ZERO } else { self.slack() - self.overhead }
     }
 
     pub(crate) fn is_trim_due(&self, now: Duration) -> bool {
@@ -297,13 +296,13 @@ mod tests {
     fn deleted_files_count_once_their_trim_waits_for_the_pool() {
         let mut meter = meter(&[(900, 900), (900, 100)]);
         meter.start_trim(Duration::ZERO);
-        let sizes = [(Pressure::Blocked, 9), (Pressure::High, 10), (Pressure::Blocked, 10)].map(
+        let sizes = [(Pressure::Blocked, 9), (Pressure::Blocked, 10), (Pressure::High, 11)].map(
             |(pressure, seconds)| {
                 meter.update(reading(900, 100), pressure, SECOND * seconds);
                 meter.size(Bytes::ZERO)
             },
         );
-        assert_eq!(sizes, [100, 100, 900].map(Bytes::mib));
+        assert_eq!(sizes, [100, 900, 100].map(Bytes::mib));
     }
 
     #[test]

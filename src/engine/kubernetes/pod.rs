@@ -14,6 +14,7 @@ use super::{
     origin,
 };
 use crate::{
+    engine::retry::STOP_TIMEOUT,
     engine::{
         DirectTask, Key,
         kubernetes_settings::{JOB_LABEL, NODE_LABEL, STORE_LABEL},
@@ -101,6 +102,11 @@ impl SeenPod {
     /// Whether the pod is being deleted, and should have gone by now.
     pub(super) fn is_overdue(&self) -> bool {
         self.deadline.is_some_and(|deadline| deadline < Timestamp::now())
+    }
+
+    /// Whether it has long outlived its kill, as a process that waits for a full scratch does.
+    pub(super) fn is_unkillable(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline < Timestamp::now() - STOP_TIMEOUT)
     }
 
     /// `node` is snugfit's node to which the pod is bound, if any. Returns `None` for a pod that is

@@ -115,6 +115,7 @@ impl SeenNode {
         pod.node.as_ref() == Some(&self.name)
             && pod.end.is_none()
             && !(pod.is_overdue() && self.unready_since.is_some())
+            && !pod.is_unkillable()
     }
 
     pub(super) fn is_kept_by(&self, pod: &SeenPod) -> bool {

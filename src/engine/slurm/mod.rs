@@ -1,6 +1,7 @@
 //! Slurm: dynamic nodes, TES tasks as batch jobs pinned to them, and the queue as direct work.
 
 mod attempt;
+mod cancels;
 mod checks;
 mod commands;
 mod direct;

@@ -9,6 +9,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
+    cancels::Cancels,
     commands,
     direct::Reader,
     rows::{JobRow, NodeRow, Phase, hosts},
@@ -33,7 +34,11 @@ pub(super) struct ClusterSnapshot {
 }
 
 impl ClusterSnapshot {
-    pub(super) fn take(reader: &Reader, may_share: bool) -> io::Result<Self> {
+    pub(super) fn take(
+        reader: &Reader,
+        may_share: bool,
+        cancels: &mut Cancels,
+    ) -> io::Result<Self> {
         let (asked_at, names) = (Instant::now(), &reader.names);
         let own = |row: NodeRow| Some((names.node_called(&row.name)?, row));
         let rows: Vec<_> = commands::nodes()?.into_iter().filter_map(own).collect();
@@ -41,7 +46,8 @@ impl ClusterSnapshot {
         let nodes: BTreeMap<_, _> = rows.into_iter().collect();
         let can_share =
             may_share && members == nodes.len() && sharing::is_set_up(&commands::partitions()?);
-        let (jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
+        let (mut jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
+        cancels.give_up_on(&mut jobs, asked_at);
         for (position, job) in jobs.iter().enumerate().filter(|(_, job)| names.is_own_job(job)) {
             own_jobs.entry(job.name.clone()).or_default().push(position);
         }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use super::{
+    cancels::Cancels,
     commands,
     rows::{JobRow, NodeRow, Phase, SIGNATURE},
     shared::Shared,
@@ -36,15 +37,16 @@ const LONGEST_COMMENT: usize = 1000;
 
 /// Returns once the engine has gone.
 pub(super) fn poll_forever(shared: &Weak<Shared>) {
-    let mut last_failure = None;
+    let (mut last_failure, mut cancels) = (None, Cancels::default());
     while let Some(shared) = shared.upgrade() {
         let began = Instant::now();
         let may_share = shared.state.locked().may_share;
-        let snapshot = ClusterSnapshot::take(&shared.reader, may_share).map(Arc::new);
+        let snapshot = ClusterSnapshot::take(&shared.reader, may_share, &mut cancels).map(Arc::new);
         let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         shared.state.locked().snapshot = snapshot.as_ref().ok().cloned();
         shared.changed.notify_all();
-        let failure = snapshot.and_then(|it| shared.act_on(&it)).err().map(|it| it.to_string());
+        let failure =
+            snapshot.and_then(|it| shared.act_on(&it, &mut cancels)).err().map(|it| it.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
             tracing::warn!("{failure}; `snugfit doctor` checks the set-up");
         }
@@ -56,7 +58,7 @@ pub(super) fn poll_forever(shared: &Weak<Shared>) {
 
 impl Shared {
     /// One failure does not stop the other actions, and all are tried again at the next poll.
-    fn act_on(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+    fn act_on(&self, snapshot: &ClusterSnapshot, cancels: &mut Cancels) -> io::Result<()> {
         self.follow_nodes(snapshot);
         let state = self.state.locked();
         let gone =
@@ -64,12 +66,13 @@ impl Shared {
         let gone: Vec<&str> = gone.map(|(_, node)| node.name.as_str()).collect();
         drop(state);
         let deleted = gone.into_iter().map(commands::remove_node).fold(Ok(()), Result::and);
-        let (canceled, handled) = (self.cancel_jobs(snapshot), self.handle_lost_agents(snapshot));
+        let (canceled, handled) =
+            (self.cancel_jobs(snapshot, cancels), self.handle_lost_agents(snapshot));
         let (drained, written) = (self.drain(snapshot), self.write_comments(snapshot));
         [drained, written, deleted, canceled, handled].into_iter().collect()
     }
 
-    fn cancel_jobs(&self, snapshot: &ClusterSnapshot) -> io::Result<()> {
+    fn cancel_jobs(&self, snapshot: &ClusterSnapshot, cancels: &mut Cancels) -> io::Result<()> {
         let mut state = self.state.locked();
         let mut jobs = mem::take(&mut state.withdrawals);
         state.abandoned.retain(|name| {
@@ -78,6 +81,7 @@ impl Shared {
             live.count() > 0
         });
         drop(state);
+        jobs.iter().for_each(|job| cancels.note(job, Instant::now()));
         jobs.iter().map(|job| commands::cancel(job)).fold(Ok(()), Result::and)
     }
 

@@ -55,9 +55,6 @@ pub(in crate::host) fn configure(device: DeviceNumber, folder: &Path) -> io::Res
     let errors = Path::new("/sys/fs/xfs").join(device.name()?).join("error/metadata");
     let retries = errors.join("EIO/max_retries");
     fs::write(&retries, "0").map_err(at(&retries))?;
-    // A flush commits the pool's metadata and empties the disks' caches, which only matters after a
-    // loss of power. A kernel that refuses this is only slower.
-    let _ = fs::write(device.in_sysfs().join("queue/write_cache"), "write through");
     if Path::new("/sys/fs/selinux/enforce").exists() {
         // A policy that lacks the label has no confined containers either.
         let _ = setxattr(folder, "security.selinux", SELINUX_LABEL, XattrFlags::empty());

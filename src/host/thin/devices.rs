@@ -79,12 +79,18 @@ impl Pool {
 
     /// Gives a thin device a table that fails all I/O. Returns the table that it had.
     pub(super) fn disconnect(&self, name: &str) -> io::Result<Option<Target>> {
+        // With a working log, XFS would carry on after a write of data has failed.
+        self.replace_with_error(&(name.to_owned() + LOG), LOG_TARGET)?;
+        self.replace_with_error(name, "thin")
+    }
+
+    fn replace_with_error(&self, name: &str, kind: &str) -> io::Result<Option<Target>> {
         self.mapper.drop_unused_table(name)?;
-        let thin = self.mapper.table(name)?.into_iter().find(|target| target.kind == "thin");
-        if let Some(Target { length, .. }) = thin {
+        let target = self.mapper.table(name)?.into_iter().find(|target| target.kind == kind);
+        if let Some(Target { length, .. }) = target {
             self.mapper.load(name, &[Target::new(length, "error", String::new())])?;
         }
-        Ok(thin)
+        Ok(target)
     }
 
     /// Sends the `message` that creates a thin device, in place of any that a crash has left.

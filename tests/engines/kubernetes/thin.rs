@@ -75,3 +75,18 @@ fn with_no_growth_a_task_runs_out_and_a_plain_pod_is_refused_or_evicted() {
     contract::go_down(server);
     cluster.assert_nothing_is_left();
 }
+
+#[test]
+#[ignore = "needs root, Kubernetes and the device mapper"]
+fn down_removes_a_node_whose_plain_pod_waits_for_space() {
+    let cluster = Cluster::start(&format!("{THIN} --set cloud.local.disk_delay=150s"));
+    let line = "dd if=/dev/zero of=/tmp/data bs=32M count=200 iflag=fullblock oflag=direct";
+    cluster.create(&[cluster.gated_pod("plain", json!({"memory": "64Mi"}), line)]);
+    // The cloud is as slow to make a node's first volume.
+    wait_until("a node", || cluster.server.log().contains("node-launched"));
+    cluster.await_running("plain");
+    wait_until("a hold", || cluster.server.log().contains("task-held"));
+    cluster.server.post("/api/v1/down?now=true", &json!({})).ok();
+    contract::await_empty_fleet(&cluster.server);
+    assert!(!cluster.server.log().contains("disk-grown"), "{}", cluster.server.log());
+}

@@ -72,6 +72,8 @@ fn a_task_is_canceled_and_its_node_removed_while_the_pool_is_full() {
 }
 
 fn await_blocked_dd(cluster: &Cluster) {
+    // The cloud is as slow to make a node's first volume.
+    wait_until("a node", || cluster.launches() > 0);
     wait_until("a hold", || !cluster.events("task-held").is_empty());
     cluster.machines.shell("n1", &shell_until("pgrep -r D -x dd"));
 }
@@ -85,7 +87,8 @@ fn a_canceled_job_that_waits_on_the_shared_volume_ends_with_the_growth_and_drain
         "echo kept > $TMPDIR/a; until [ -e /run/go ]; do sleep 1; done; grep kept $TMPDIR/a",
     );
     cluster.await_field(&other, "State", "RUNNING");
-    let job = cluster.sbatch("--mem=1200M", &format!("{OVERFILLING_WRITE} of=$TMPDIR/a"));
+    // One step of growth has room for this much.
+    let job = cluster.sbatch("--mem=1200M", &format!("{OVERFILLING_WRITE} bs=450M of=$TMPDIR/a"));
     await_blocked_dd(&cluster);
     cluster.machines.shell("hub", &format!("scancel {job}"));
     cluster.await_field(&job, "State", "CANCELLED");
@@ -110,7 +113,7 @@ fn down_ends_a_job_that_waits_on_the_shared_volume() {
 #[ignore = "needs root, Slurm, munge, podman and the device mapper"]
 fn a_task_that_waits_on_its_containers_layer_is_canceled_while_the_pool_is_full() {
     let options = "--set runner.runtime=podman --set runner.image_allowance=128MiB";
-    let options = format!("{THIN} {options} --set cloud.local.disk_delay=150s");
+    let options = format!("{THIN} {options} --set cloud.local.disk_delay=180s");
     let cluster = Cluster::configured(0, &options, |machines| {
         machines.program("image", &format!("{IMAGE}{PODMAN}"));
     });
@@ -120,6 +123,6 @@ fn a_task_that_waits_on_its_containers_layer_is_canceled_while_the_pool_is_full(
     await_blocked_dd(&cluster);
     cluster.server.cancel(&id);
     cluster.server.await_state(&id, "CANCELED");
-    assert!(cluster.events("disk-grown").is_empty());
     cluster.go_down();
+    assert!(cluster.events("disk-grown").is_empty());
 }

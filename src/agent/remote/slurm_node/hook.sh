@@ -15,7 +15,11 @@ prolog_task) echo "export TMPDIR=$folder" ;;
 epilog_slurmd)
     # The job's room is taken until this ends, so a slow removal goes on in the background. The
     # folder gets another name first, because a requeued job has the same id.
-    mv -T "$folder" "$folder-$$" || exit 0
-    timeout 5 setsid --fork --wait rm -rf --one-file-system "$folder-$$" > /dev/null 2>&1 || true
+    if mv -T "$folder" "$folder-$$"; then
+        timeout 5 setsid --fork --wait rm -rf --one-file-system "$folder-$$" > /dev/null 2>&1 || [ $? = 124 ]
+    else
+        # A full scratch can refuse a rename.
+        rm -rf --one-file-system "$folder"
+    fi
     ;;
 esac

@@ -2,6 +2,7 @@ mod sizing;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -272,14 +273,24 @@ fn a_node_keeps_its_id_and_a_silent_one_keeps_its_pods_until_kubernetes_gives_th
     let node = |id: &str| read(json!({"metadata": {"name": "a", "labels": {"snugfit/node": id}}}));
     let silent = SeenNode::new(node("n2"), Some(&SeenNode::new(node("n1"), None)));
     assert_eq!(silent.id, Some(NodeId(1)));
-    let hosts = |deadline: Option<&str>| {
-        let pod = json!({"metadata": {"deletionTimestamp": deadline}, "spec": {"nodeName": "a", "containers": []}});
-        silent.hosts(&SeenPod::new(read(pod), &config()))
-    };
-    assert_eq!(
-        [None, Some("2999-01-01T00:00:00Z"), Some("2001-01-01T00:00:00Z")].map(hosts),
-        [true, true, false]
-    );
+    assert_eq!(hosts_deleted_pods(&silent), [true, true, false, false]);
+}
+
+#[test]
+fn a_ready_node_is_not_kept_by_a_pod_that_has_long_outlived_its_kill() {
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    let ready = SeenNode::new(read(json!({"metadata": {"name": "a"}, "status": status})), None);
+    assert_eq!(hosts_deleted_pods(&ready), [true, true, true, false]);
+}
+
+/// For a pod that is not deleted, and ones that are due to go later, just now and long ago.
+fn hosts_deleted_pods(node: &SeenNode) -> [bool; 4] {
+    let (now, hour) = (Timestamp::now(), std::time::Duration::from_hours(1));
+    [None, Some(now + hour), Some(now - hour / 3600), Some(now - hour)].map(|deadline| {
+        let metadata = json!({"deletionTimestamp": deadline.map(|it| it.to_string())});
+        let pod = json!({"metadata": metadata, "spec": {"nodeName": "a", "containers": []}});
+        node.hosts(&SeenPod::new(read(pod), &config()))
+    })
 }
 
 #[test]

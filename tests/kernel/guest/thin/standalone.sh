@@ -52,6 +52,8 @@ kill -CONT $agent
 expect 1 wait $writing
 expect 2 wait $agent
 logged 'the scratch has been failed'
+# No page is dirty after direct I/O, so only the log's failure can tell a later check.
+! { sync -f scratch && stat scratch; } || fail 'the failed scratch passes for sound'
 
 echo '== the next agent makes a new scratch, and leaves it refusing what it has no room for'
 watch --device "$device"
