@@ -2,13 +2,15 @@
 # Gives an AWS Batch instance a /scratch that grows, with Docker's images and layers on it.
 # docs/reference/standalone.md says how to use it.
 set -euo pipefail
+# ECS would start all the same, and put the jobs' files on the root disk.
+trap poweroff ERR
 
 # Where you have put a snugfit that runs on the instance's image.
 snugfit_url=https://example.org/snugfit-$(uname -m)
 # Amazon Linux links the name in the launch template to the NVMe device.
 device=/dev/sdf
 
-curl --fail --silent --show-error --retry 5 --output /usr/local/bin/snugfit "$snugfit_url"
+curl --location --fail --silent --show-error --retry 5 --output /usr/local/bin/snugfit "$snugfit_url"
 chmod 755 /usr/local/bin/snugfit
 command -v mkfs.xfs > /dev/null || dnf install --assumeyes xfsprogs
 

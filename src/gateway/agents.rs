@@ -171,6 +171,10 @@ impl AgentTransport for Agents {
         self.registry.link(node).map_or(Contact::Kept, |link| link.contact(Instant::now()))
     }
 
+    fn has_hold_on(&self, node: NodeId) -> bool {
+        self.registry.link(node).is_some_and(|link| link.is_holding())
+    }
+
     fn close(&self) -> Result<(), AgentError> {
         self.registry.close();
         Ok(())

@@ -130,10 +130,14 @@ impl Link {
         }
         let is_too_long = queue.silence.has_outlasted_holds(now);
         drop(queue);
-        match is_too_long && self.record.locked().as_ref().is_some_and(|it| !it.held.is_empty()) {
+        match is_too_long && self.is_holding() {
             true => Contact::LostWhileHolding,
             false => Contact::Lost,
         }
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.record.locked().as_ref().is_some_and(|it| !it.held.is_empty())
     }
 
     pub(super) fn complete(&self, id: u64, reply: &CommandResult) {

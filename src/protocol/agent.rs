@@ -95,6 +95,11 @@ pub(crate) trait Agent: Send + Sync {
         Contact::Kept
     }
 
+    /// Whether a node's agent last reported a hold. It returns at once.
+    fn is_holding(&self, _node: NodeId) -> bool {
+        false
+    }
+
     /// Tears down whatever is left and ends the agent.
     fn shut_down(&self) -> Result<(), AgentError>;
 }

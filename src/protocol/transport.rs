@@ -29,6 +29,11 @@ pub(crate) trait AgentTransport: Send + Sync {
         Contact::Kept
     }
 
+    /// See [`Agent::is_holding`].
+    fn has_hold_on(&self, _node: NodeId) -> bool {
+        false
+    }
+
     /// See [`Agent::shut_down`].
     fn close(&self) -> Result<(), AgentError>;
 }
@@ -114,6 +119,10 @@ impl<T: AgentTransport> Agent for T {
 
     fn contact(&self, node: NodeId) -> Contact {
         self.contact_with(node)
+    }
+
+    fn is_holding(&self, node: NodeId) -> bool {
+        self.has_hold_on(node)
     }
 
     fn shut_down(&self) -> Result<(), AgentError> {

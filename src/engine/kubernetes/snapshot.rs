@@ -110,12 +110,13 @@ impl SeenNode {
     }
 
     /// Whether the pod is still on this node. A silent kubelet cannot confirm a deletion, so there
-    /// the pod counts as gone once its deletion deadline has passed.
+    /// the pod counts as gone once its deletion deadline has passed. Nor does a pod that cannot be
+    /// killed keep a node that is to be removed.
     pub(super) fn hosts(&self, pod: &SeenPod) -> bool {
         pod.node.as_ref() == Some(&self.name)
             && pod.end.is_none()
             && !(pod.is_overdue() && self.unready_since.is_some())
-            && !pod.is_unkillable()
+            && !(pod.is_unkillable() && self.is_cordoned)
     }
 
     pub(super) fn is_kept_by(&self, pod: &SeenPod) -> bool {

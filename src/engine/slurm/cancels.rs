@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use super::rows::{JobRow, Phase};
 use crate::engine::retry::STOP_TIMEOUT;
 
+/// When each was first canceled, by the name that `scancel` was given.
 #[derive(Default)]
 pub(super) struct Cancels(BTreeMap<String, Instant>);
 
@@ -13,14 +14,25 @@ impl Cancels {
         self.0.entry(job.to_owned()).or_insert(now);
     }
 
-    /// Shows as canceled each job that Slurm has failed to kill in time. A process that waits for a
-    /// full scratch ignores signals, and would keep its node from being removed.
-    pub(super) fn give_up_on(&mut self, jobs: &mut [JobRow], now: Instant) {
+    /// Shows as canceled each job that Slurm has failed to kill in time, if it `waits_for_space` on
+    /// a node that is to be removed. Such a process ignores signals, and would keep its node.
+    pub(super) fn give_up_on(
+        &mut self,
+        jobs: &mut [JobRow],
+        waits_for_space: impl Fn(&JobRow) -> bool,
+        now: Instant,
+    ) {
+        if self.0.is_empty() {
+            return;
+        }
         let mut live = BTreeMap::new();
         for job in jobs.iter_mut().filter(|job| job.phase() != Phase::Over) {
-            let Some(&since) = self.0.get(&job.id) else { continue };
-            live.insert(job.id.clone(), since);
-            if job.state == "COMPLETING" && now > since + STOP_TIMEOUT {
+            let in_array = || self.0.get_key_value(&format!("{}_{}", job.array, job.indices));
+            let Some((name, &since)) = self.0.get_key_value(&job.id).or_else(in_array) else {
+                continue;
+            };
+            live.insert(name.clone(), since);
+            if job.state == "COMPLETING" && now > since + STOP_TIMEOUT && waits_for_space(job) {
                 "CANCELLED".clone_into(&mut job.state);
             }
         }
@@ -33,21 +45,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_job_that_was_canceled_long_ago_and_is_being_killed_is_given_up() {
+    fn only_a_job_that_was_canceled_long_ago_and_waits_for_space_is_given_up() {
         let (mut cancels, began) = (Cancels::default(), Instant::now());
-        ["stuck", "running"].into_iter().for_each(|job| cancels.note(job, began));
+        ["1", "9_2", "running", "epilog"].into_iter().for_each(|job| cancels.note(job, began));
         let mut over_after = |elapsed| {
-            let row = |(id, state): (&str, &str)| JobRow {
+            let mut jobs = ["1", "2", "running", "epilog", "other"].map(|id| JobRow {
                 id: id.to_owned(),
-                state: state.to_owned(),
+                array: "9".to_owned(),
+                indices: id.to_owned(),
+                state: if id == "running" { "RUNNING" } else { "COMPLETING" }.to_owned(),
                 ..JobRow::default()
-            };
-            let mut jobs =
-                [("stuck", "COMPLETING"), ("running", "RUNNING"), ("other", "COMPLETING")].map(row);
-            cancels.give_up_on(&mut jobs, began + elapsed);
+            });
+            cancels.give_up_on(&mut jobs, |job| job.id != "epilog", began + elapsed);
             jobs.map(|job| job.phase() == Phase::Over)
         };
-        assert_eq!(over_after(STOP_TIMEOUT), [false; 3]);
-        assert_eq!([2, 3].map(|times| over_after(STOP_TIMEOUT * times)), [[true, false, false]; 2]);
+        assert_eq!(over_after(STOP_TIMEOUT), [false; 5]);
+        for times in [2, 3] {
+            assert_eq!(over_after(STOP_TIMEOUT * times), [true, true, false, false, false]);
+        }
     }
 }

@@ -38,6 +38,7 @@ impl ClusterSnapshot {
         reader: &Reader,
         may_share: bool,
         cancels: &mut Cancels,
+        is_holding: impl Fn(NodeId) -> bool,
     ) -> io::Result<Self> {
         let (asked_at, names) = (Instant::now(), &reader.names);
         let own = |row: NodeRow| Some((names.node_called(&row.name)?, row));
@@ -47,7 +48,14 @@ impl ClusterSnapshot {
         let can_share =
             may_share && members == nodes.len() && sharing::is_set_up(&commands::partitions()?);
         let (mut jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
-        cancels.give_up_on(&mut jobs, asked_at);
+        let is_stuck = |id| nodes.get(&id).is_some_and(NodeRow::is_closed) && is_holding(id);
+        let waits_for_space = |job: &JobRow| {
+            hosts(&job.node_list)
+                .into_iter()
+                .filter_map(|name| names.node_called(&name))
+                .any(is_stuck)
+        };
+        cancels.give_up_on(&mut jobs, waits_for_space, asked_at);
         for (position, job) in jobs.iter().enumerate().filter(|(_, job)| names.is_own_job(job)) {
             own_jobs.entry(job.name.clone()).or_default().push(position);
         }

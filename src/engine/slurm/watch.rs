@@ -41,7 +41,9 @@ pub(super) fn poll_forever(shared: &Weak<Shared>) {
     while let Some(shared) = shared.upgrade() {
         let began = Instant::now();
         let may_share = shared.state.locked().may_share;
-        let snapshot = ClusterSnapshot::take(&shared.reader, may_share, &mut cancels).map(Arc::new);
+        let is_holding = |node| shared.agent.is_holding(node);
+        let snapshot = ClusterSnapshot::take(&shared.reader, may_share, &mut cancels, is_holding)
+            .map(Arc::new);
         let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         shared.state.locked().snapshot = snapshot.as_ref().ok().cloned();
         shared.changed.notify_all();

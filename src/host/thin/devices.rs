@@ -56,6 +56,12 @@ impl Pool {
         self.mapper.activate(&name, "", &[table]).map(Some)
     }
 
+    /// A crash can come between failing a log and failing its thin device.
+    pub(super) fn has_failed_log(&self, name: &str) -> bool {
+        let table = self.mapper.table(&(name.to_owned() + LOG)).unwrap_or_default();
+        table.iter().any(|target| target.kind != LOG_TARGET)
+    }
+
     pub(super) fn remove_log(&self, name: &str) -> io::Result<()> {
         self.mapper.remove(&(name.to_owned() + LOG))
     }

@@ -137,7 +137,7 @@ impl Pool {
 
     /// Whether the volume exists and has not been failed.
     pub(crate) fn has_volume(&self, volume: VolumeName) -> bool {
-        self.mapped(volume).is_some()
+        self.mapped(volume).is_some() && !self.has_failed_log(&self.name(&volume.part()))
     }
 
     /// This deletes no file one by one, and does not wait for a pool that is full.

@@ -102,7 +102,8 @@ fn a_canceled_job_that_waits_on_the_shared_volume_ends_with_the_growth_and_drain
 #[ignore = "needs root, Slurm, munge and the device mapper"]
 fn down_ends_a_job_that_waits_on_the_shared_volume() {
     let cluster = Cluster::start(&format!("{THIN} --set cloud.local.disk_delay=100s"));
-    cluster.sbatch("--mem=1200M --no-requeue", &format!("{OVERFILLING_WRITE} of=$TMPDIR/a"));
+    cluster
+        .sbatch("--mem=1200M --array=3 --no-requeue", &format!("{OVERFILLING_WRITE} of=$TMPDIR/a"));
     await_blocked_dd(&cluster);
     cluster.server.post("/api/v1/down?now=true", &json!({})).ok();
     cluster.await_nothing_left();

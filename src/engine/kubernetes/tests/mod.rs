@@ -2,7 +2,7 @@ mod sizing;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -277,10 +277,16 @@ fn a_node_keeps_its_id_and_a_silent_one_keeps_its_pods_until_kubernetes_gives_th
 }
 
 #[test]
-fn a_ready_node_is_not_kept_by_a_pod_that_has_long_outlived_its_kill() {
+fn a_cordoned_node_is_not_kept_by_a_pod_that_has_long_outlived_its_kill() {
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    let ready = SeenNode::new(read(json!({"metadata": {"name": "a"}, "status": status})), None);
-    assert_eq!(hosts_deleted_pods(&ready), [true, true, true, false]);
+    for is_cordoned in [false, true] {
+        let spec = json!({"unschedulable": is_cordoned});
+        let node = read(json!({"metadata": {"name": "a"}, "spec": spec, "status": status}));
+        assert_eq!(
+            hosts_deleted_pods(&SeenNode::new(node, None)),
+            [true, true, true, !is_cordoned]
+        );
+    }
 }
 
 /// For a pod that is not deleted, and ones that are due to go later, just now and long ago.
