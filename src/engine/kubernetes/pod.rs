@@ -14,10 +14,10 @@ use super::{
     origin,
 };
 use crate::{
-    engine::retry::STOP_TIMEOUT,
     engine::{
         DirectTask, Key,
         kubernetes_settings::{JOB_LABEL, NODE_LABEL, STORE_LABEL},
+        retry::STOP_TIMEOUT,
     },
     model::{NodeId, SchedulerStatus},
     task::{Direct, Feature, Request},

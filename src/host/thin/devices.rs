@@ -21,8 +21,6 @@ use crate::{
 /// The template's device stays, with a table that fails all I/O, to record the size of a volume.
 const TEMPLATE: &str = "template";
 pub(super) const TEMPLATE_ID: u32 = 0;
-/// The name of a log's device is that of its volume's, and this.
-const LOG: &str = "-log";
 const LOG_TARGET: &str = "zero";
 /// The kernel keeps one number for a pool's owner, the transaction id. snugfit stores this in it once
 /// the template is formatted, and later the bytes that an empty volume counts as used.
@@ -45,25 +43,24 @@ impl Pool {
         self.message(&format!("set_transaction_id 0 {FORMATTED}"))
     }
 
-    /// Makes the log of the thin device `name`. There is none if the
-    /// kernel lacks dm-zero, as Container-Optimized OS does.
+    /// Makes the log of the thin device `name`. There is none if the kernel lacks dm-zero, as
+    /// Container-Optimized OS does.
     pub(super) fn make_log(&self, name: &str) -> io::Result<Option<DeviceNumber>> {
         if !self.mapper.has_target(LOG_TARGET) {
             return Ok(None);
         }
-        let (name, table) =
-            (name.to_owned() + LOG, Target::new(xfs::LOG, LOG_TARGET, String::new()));
-        self.mapper.activate(&name, "", &[table]).map(Some)
+        let table = Target::new(xfs::LOG, LOG_TARGET, String::new());
+        self.mapper.activate(&log_of(name), "", &[table]).map(Some)
     }
 
     /// A crash can come between failing a log and failing its thin device.
     pub(super) fn has_failed_log(&self, name: &str) -> bool {
-        let table = self.mapper.table(&(name.to_owned() + LOG)).unwrap_or_default();
+        let table = self.mapper.table(&log_of(name)).unwrap_or_default();
         table.iter().any(|target| target.kind != LOG_TARGET)
     }
 
     pub(super) fn remove_log(&self, name: &str) -> io::Result<()> {
-        self.mapper.remove(&(name.to_owned() + LOG))
+        self.mapper.remove(&log_of(name))
     }
 
     pub(super) fn unused_id(&self) -> io::Result<u32> {
@@ -86,7 +83,7 @@ impl Pool {
     /// Gives a thin device a table that fails all I/O. Returns the table that it had.
     pub(super) fn disconnect(&self, name: &str) -> io::Result<Option<Target>> {
         // With a working log, XFS would carry on after a write of data has failed.
-        self.replace_with_error(&(name.to_owned() + LOG), LOG_TARGET)?;
+        self.replace_with_error(&log_of(name), LOG_TARGET)?;
         self.replace_with_error(name, "thin")
     }
 
@@ -116,6 +113,10 @@ impl Pool {
             _ => Ok(()),
         }
     }
+}
+
+fn log_of(name: &str) -> String {
+    format!("{name}-log")
 }
 
 pub(super) fn id_of(device: &MappedDevice) -> Option<u32> {

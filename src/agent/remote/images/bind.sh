@@ -6,11 +6,13 @@
 # to them from the store. Copying them would delay the boot, and take the room of the tasks' images.
 link_layers() {
     for folder; do
+        [ -d "$folder" ] || continue
+        mount=$(findmnt -no TARGET -T "$folder")
         for layer in "$folder"/{overlay2,storage/overlay,*.overlayfs/snapshots}/*/{diff,fs,work} \
             "$folder"/*.content/blobs/*/*; do
             if [ ! -e "$layer" ] || [ -L "$layer" ]; then continue; fi
             # Across mounts, mv would copy. Podman's layers are on one of their own while a container runs.
-            [ "$(findmnt -no TARGET -T "$layer")" = "$(findmnt -no TARGET -T "$folder")" ] || continue
+            [ "$(findmnt -no TARGET -T "$layer")" = "$mount" ] || continue
             name=${layer#"$folder"}
             # Layers hold setuid programs, so no user may reach them.
             (umask 077 && mkdir -p "$folder/.layers${name%/*}")
