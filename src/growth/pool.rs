@@ -176,6 +176,11 @@ pub(super) fn reserved_from_shared(reading: &Reading, beyond: Bytes, owed: Bytes
     if beyond > XFS_LOG && reading.free < owed + margin { owed } else { Bytes::ZERO }
 }
 
+/// Whether a blocked pool will have room again once deleted files have given their blocks back.
+pub(crate) fn is_room_coming(expected_use: Bytes, capacity: Bytes) -> bool {
+    expected_use + LIMIT_MARGIN < capacity
+}
+
 /// How much more the shared volume of a pool that cannot grow may take, if it is to be limited.
 /// `owed` is what tasks may still write to their own volumes.
 ///

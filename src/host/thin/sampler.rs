@@ -7,7 +7,10 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -24,7 +27,7 @@ use super::{
     writes::volume_under,
 };
 use crate::{
-    growth::{FilesystemMetadata, Pressure, Reading, VolumeMeter, VolumeReading},
+    growth::{FilesystemMetadata, Pressure, Reading, VolumeMeter, VolumeReading, is_room_coming},
     host::{Locked, device::DeviceNumber, machine_memory, mounts, system},
     units::Bytes,
 };
@@ -47,6 +50,8 @@ pub(crate) struct Sampler {
     /// How much of the shared volume's free space is kept from its users, unless an earlier agent
     /// may have set that. The lock is held while it changes.
     withheld: Mutex<Option<Bytes>>,
+    /// Whether the last sample found the pool blocked only until a trim ends.
+    awaits_trim: AtomicBool,
 }
 
 impl Sampler {
@@ -54,8 +59,8 @@ impl Sampler {
     pub(crate) const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
     pub(crate) fn new(pool: Pool) -> Arc<Self> {
-        let (meters, withheld) = Default::default();
-        Arc::new(Self { pool, began: Instant::now(), meters, withheld })
+        let (meters, withheld, awaits_trim) = Default::default();
+        Arc::new(Self { pool, began: Instant::now(), meters, withheld, awaits_trim })
     }
 
     pub(crate) fn pool(&self) -> &Pool {
@@ -87,6 +92,8 @@ impl Sampler {
         let of_template = when_empty * (readings.len() as u64 + 1);
         let allocated = status.used.min(mapped + of_template);
         let (sizes, expected) = VolumeMeter::sizes(&meters, allocated, dirty);
+        let awaits_trim = status.is_blocked && is_room_coming(expected, status.capacity);
+        self.awaits_trim.store(awaits_trim, Relaxed);
         let used = if status.is_blocked { expected.max(status.capacity) } else { expected };
         let metadata = FilesystemMetadata::PoolBlocks {
             used: status.metadata_blocks_used,
@@ -106,6 +113,10 @@ impl Sampler {
     /// Has the shared volume refuse what `room` cannot hold, or with `None` refuse nothing. This
     /// returns at once.
     pub(crate) fn limit_shared(self: &Arc<Self>, room: Option<Bytes>) {
+        // A blocked pool reads as full, which would refuse writers the room that is on its way.
+        if self.awaits_trim.load(Relaxed) {
+            return;
+        }
         let Ok(withheld) = self.withheld.try_lock().map(|withheld| *withheld) else { return };
         let Ok(allowance) = room.map(|room| self.allowance(room)).transpose() else { return };
         if room.is_some() || withheld != Some(Bytes::ZERO) {
