@@ -20,7 +20,7 @@ pub(crate) use memory::{
     MemoryPeak, MemoryReading, MemoryRoom, MemoryUser, OomEvidence, choose_preemption,
 };
 pub(crate) use moves::{Bound, Growable, GrowableVolume, Move, Refusal, next_move, requested_move};
-pub(crate) use pool::{Pressure, VolumeMeter, VolumeReading, is_room_coming, shared_limit};
+pub(crate) use pool::{Pressure, VolumeMeter, VolumeReading, pool_reading, shared_limit};
 pub(crate) use reading::{FilesystemMetadata, Reading};
 pub(crate) use scratch::{DiskUsage, Effect, ScratchUser, ScratchWatcher, TIME_TO_FAIL};
 pub(crate) use settings::{BackendKind, GrowthSettings};

@@ -176,9 +176,12 @@ pub(super) fn reserved_from_shared(reading: &Reading, beyond: Bytes, owed: Bytes
     if beyond > XFS_LOG && reading.free < owed + margin { owed } else { Bytes::ZERO }
 }
 
-/// Whether a blocked pool will have room again once deleted files have given their blocks back.
-pub(crate) fn is_room_coming(expected_use: Bytes, capacity: Bytes) -> bool {
-    expected_use + LIMIT_MARGIN < capacity
+/// The reading of a pool that will hold `expected` once it has been trimmed and written to. One
+/// that is blocked reads as full, so that it grows.
+pub(crate) fn pool_reading(capacity: Bytes, expected: Bytes, is_blocked: bool) -> Reading {
+    let used = if is_blocked { expected.max(capacity) } else { expected };
+    let (free, reclaimable) = (capacity - used, used - expected);
+    Reading { capacity, used, free, is_blocked, reclaimable, ..Reading::default() }
 }
 
 /// How much more the shared volume of a pool that cannot grow may take, if it is to be limited.
@@ -191,10 +194,11 @@ pub(crate) fn shared_limit(
     owed: Bytes,
     settings: &GrowthSettings,
 ) -> Option<Bytes> {
-    let room = reading.free - owed - LIMIT_MARGIN;
+    let free = reading.free + reading.reclaimable;
+    let room = free - owed - LIMIT_MARGIN;
     let is_roomy = settings.eviction_share > 0.0
         && room >= CLOSE
-        && reading.free >= scaled(reading.capacity, settings.eviction_share);
+        && free >= scaled(reading.capacity, settings.eviction_share);
     (!is_roomy).then_some(room)
 }
 
@@ -308,6 +312,18 @@ mod tests {
             },
         );
         assert_eq!(sizes, [100, 900, 100].map(Bytes::mib));
+    }
+
+    #[test]
+    fn a_pool_that_is_blocked_only_until_a_trim_ends_keeps_its_limit() {
+        let mut meter = meter(&[(400, 400), (400, 10)]);
+        meter.start_trim(Duration::ZERO);
+        let limits = [false, true].map(|is_blocked| {
+            let reading = pool_reading(Bytes::mib(400), meter.size(Bytes::ZERO), is_blocked);
+            (reading.free, shared_limit(&reading, Bytes::ZERO, &GrowthSettings::default()))
+        });
+        let room = Some(Bytes::mib(390) - LIMIT_MARGIN);
+        assert_eq!(limits, [(Bytes::mib(390), room), (Bytes::ZERO, room)]);
     }
 
     #[test]

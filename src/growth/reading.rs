@@ -21,6 +21,8 @@ pub(crate) struct Reading {
     pub metadata: Option<FilesystemMetadata>,
     /// Writes are waiting for space, as they do only on a thin pool.
     pub is_blocked: bool,
+    /// What a blocked pool gets back once its deleted files are trimmed. It is not part of `free`.
+    pub reclaimable: Bytes,
 }
 
 /// What a filesystem needs besides room for data. It can run out with most bytes free.

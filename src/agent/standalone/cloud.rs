@@ -160,6 +160,10 @@ impl Supplier for CloudSupplier<'_> {
         )))
     }
 
+    fn bound(&self, scratch: &ScratchBackend, wanted: Bytes) -> io::Result<Option<Bound>> {
+        Ok(self.choose(&self.members(scratch)?, scratch.can_add_devices(), wanted).err())
+    }
+
     fn supply(&mut self, scratch: &ScratchBackend, wanted: Bytes) -> io::Result<()> {
         let (mut members, can_attach) = (self.members(scratch)?, scratch.can_add_devices());
         loop {

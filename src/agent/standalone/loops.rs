@@ -31,11 +31,32 @@ impl Supplier for LoopSupplier<'_> {
         Ok(has_none.then(|| NOT_A_LOOP.to_owned()))
     }
 
+    fn bound(&self, scratch: &ScratchBackend, wanted: Bytes) -> io::Result<Option<Bound>> {
+        self.choose(&scratch.devices()?, wanted).map(Result::err)
+    }
+
     fn supply(&mut self, scratch: &ScratchBackend, wanted: Bytes) -> io::Result<()> {
         let devices = scratch.devices()?;
-        let files: Vec<Option<PathBuf>> = devices.iter().map(|it| backing_file(it)).collect();
+        match self.choose(&devices, wanted)? {
+            Ok(Move::Enlarge { volume: VolumeId(index), to }) => {
+                let device = &devices[index as usize];
+                let step = to - device::size(device)?;
+                backing_file(device).map_or(Ok(()), |file| extend(&file, to, step))
+            }
+            Ok(Move::Attach { .. }) | Err(Bound::Attachments) => Err(io::Error::other(format!(
+                "its device has reached cluster.instance.hdd.scale.disk.max.size ({})",
+                self.0.max_volume.min(VolumeType::sparse_file().max_size)
+            ))),
+            Err(bound) => Err(io::Error::other(bound)),
+        }
+    }
+}
+
+impl LoopSupplier<'_> {
+    /// A volume's id in the move is its position in `devices`.
+    fn choose(&self, devices: &[PathBuf], wanted: Bytes) -> io::Result<Result<Move, Bound>> {
         let volume = |(index, path): (usize, &PathBuf)| {
-            let (id, may_enlarge) = (VolumeId(index as u64), files[index].is_some());
+            let (id, may_enlarge) = (VolumeId(index as u64), backing_file(path).is_some());
             Ok(GrowableVolume { id, size: device::size(path)?, enlarged_at: &[], may_enlarge })
         };
         let growable = Growable {
@@ -45,18 +66,7 @@ impl Supplier for LoopSupplier<'_> {
             free_attachments: 0,
             dollars_left: Dollars::ZERO,
         };
-        let volume_type = VolumeType::sparse_file();
-        match next_move(&growable, wanted, &volume_type, self.0, Duration::ZERO) {
-            Ok(Move::Enlarge { volume: VolumeId(index), to }) => {
-                let step = to - growable.volumes[index as usize].size;
-                files[index as usize].iter().try_for_each(|file| extend(file, to, step))
-            }
-            Ok(Move::Attach { .. }) | Err(Bound::Attachments) => Err(io::Error::other(format!(
-                "its device has reached cluster.instance.hdd.scale.disk.max.size ({})",
-                self.0.max_volume.min(volume_type.max_size)
-            ))),
-            Err(bound) => Err(io::Error::other(bound)),
-        }
+        Ok(next_move(&growable, wanted, &VolumeType::sparse_file(), self.0, Duration::ZERO))
     }
 }
 

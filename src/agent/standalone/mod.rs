@@ -72,6 +72,7 @@ pub(crate) fn watch_mount(
         devices_due: Duration::ZERO,
         ask_again_at: None,
         last_failure: None,
+        is_at_bound: false,
         blocked_since: None,
         started: Instant::now(),
     };
@@ -116,6 +117,9 @@ struct Standalone<'a> {
     ask_again_at: Option<Duration>,
     /// A failure that repeats is reported only once.
     last_failure: Option<String>,
+    /// Whether the next request is certain to be refused. A limit that waited for the refusal would
+    /// race the writers.
+    is_at_bound: bool,
     /// Since when writes to a pool have waited with no growth.
     blocked_since: Option<Duration>,
     started: Instant,
@@ -138,7 +142,7 @@ impl Standalone<'_> {
             let shortest = self.tend_pool(&reading, now)?;
             return Ok(decision.look_again_in.max(shortest));
         }
-        let wanted = size_to_ask(SPACE, self.size, self.size, self.settings);
+        let wanted = self.wanted();
         let supplied = match self.supplier.obstacle(&self.scratch)? {
             Some(obstacle) => Err(io::Error::other(obstacle)),
             None => self.supplier.supply(&self.scratch, wanted),
@@ -158,9 +162,8 @@ impl Standalone<'_> {
     fn tend_pool(&mut self, reading: &Reading, now: Duration) -> io::Result<Duration> {
         let Some(sampler) = self.scratch.sampler() else { return Ok(Duration::ZERO) };
         let obstacle = self.watcher.obstacle(self.settings);
-        let limit =
-            obstacle.as_ref().and_then(|_| shared_limit(reading, Bytes::ZERO, self.settings));
-        sampler.limit_shared(limit);
+        let limit = shared_limit(reading, Bytes::ZERO, self.settings);
+        sampler.limit_shared(limit.filter(|_| self.is_at_bound || obstacle.is_some()));
         self.blocked_since = reading.is_blocked.then(|| self.blocked_since.unwrap_or(now));
         let limit = self.settings.hold_limit;
         match obstacle.filter(|_| self.blocked_since.is_some_and(|since| now >= since + limit)) {
@@ -178,7 +181,11 @@ impl Standalone<'_> {
     fn follow_devices(&mut self) -> io::Result<()> {
         let devices = self.scratch.devices()?;
         let size = devices.iter().map(|it| device::size(it)).sum::<io::Result<Bytes>>()?;
-        if std::mem::replace(&mut self.size, size) >= size || size > self.settings.max_size {
+        if std::mem::replace(&mut self.size, size) >= size {
+            return Ok(());
+        }
+        self.is_at_bound = self.supplier.bound(&self.scratch, self.wanted())?.is_some();
+        if size > self.settings.max_size {
             return Ok(());
         }
         if let Err(reason) = self.scratch.fill_devices() {
@@ -194,6 +201,10 @@ impl Standalone<'_> {
             (self.say)(format!("grew from {before} to {after}"));
         }
         Ok(())
+    }
+
+    fn wanted(&self) -> Bytes {
+        size_to_ask(SPACE, self.size, self.size, self.settings)
     }
 
     fn give_up(&mut self, reason: &io::Error) {

@@ -3,6 +3,7 @@
 use std::{io, time::Duration};
 
 use crate::{
+    growth::Bound,
     host::scratch::ScratchBackend,
     model::{ScratchId, Space},
     units::Bytes,
@@ -17,6 +18,9 @@ pub(crate) trait Supplier {
 
     /// Why this supplier cannot grow the filesystem, if it cannot.
     fn obstacle(&self, scratch: &ScratchBackend) -> io::Result<Option<String>>;
+
+    /// The bound that already rules out more, if there is one. This asks no cloud.
+    fn bound(&self, scratch: &ScratchBackend, wanted: Bytes) -> io::Result<Option<Bound>>;
 
     /// Takes the total size of the filesystem's devices towards `wanted`. An error is a refusal.
     fn supply(&mut self, scratch: &ScratchBackend, wanted: Bytes) -> io::Result<()>;

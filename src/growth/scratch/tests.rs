@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    growth::{GrowthSettings, Reading, SpaceUpdate, SpaceUpdate::*, time_to_write},
+    growth::{GrowthSettings, Reading, SpaceUpdate, SpaceUpdate::*, pool_reading, time_to_write},
     model::{Attempt, ScratchId, TaskId},
     units::Bytes,
 };
@@ -263,6 +263,18 @@ fn a_blocked_pool_with_no_task_asks_and_reports_a_hold_and_is_limited_only_once_
     assert_eq!(watcher.shared_limit(&GrowthSettings::default()), None);
     watcher.refused("no".to_owned());
     assert_eq!(watcher.shared_limit(&GrowthSettings::default()), Some(Bytes::ZERO));
+}
+
+#[test]
+fn a_pool_at_its_largest_is_limited_before_it_asks() {
+    let settings = GrowthSettings { max_size: Bytes::gib(10), ..GrowthSettings::default() };
+    let is_limited = [9, 10].map(|gib| {
+        let mut watcher = ScratchWatcher::of_pool(ScratchId(1), Bytes::gib(gib), DELIVERY);
+        watcher.look(Some(&pool_reading(Bytes::gib(gib), Bytes::ZERO, false)), &settings, SECOND);
+        assert_eq!(watcher.take_effects(), []);
+        watcher.shared_limit(&settings).is_some()
+    });
+    assert_eq!(is_limited, [false, true]);
 }
 
 #[test]

@@ -216,8 +216,9 @@ impl ScratchWatcher {
 
     /// How much more a pool's shared volume may take as of the last look, if it is to be limited.
     pub(crate) fn shared_limit(&self, settings: &GrowthSettings) -> Option<Bytes> {
-        self.space.obstacle(settings)?;
-        shared_limit(&self.reading, self.owed_to_volumes(settings), settings)
+        // A limit that waited for a refusal would race the writers.
+        let is_bounded = self.size >= settings.max_size || self.space.obstacle(settings).is_some();
+        shared_limit(&self.reading, self.owed_to_volumes(settings), settings).filter(|_| is_bounded)
     }
 
     pub(crate) fn set_shared_size(&mut self, size: Bytes) {

@@ -7,10 +7,7 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -27,7 +24,7 @@ use super::{
     writes::volume_under,
 };
 use crate::{
-    growth::{FilesystemMetadata, Pressure, Reading, VolumeMeter, VolumeReading, is_room_coming},
+    growth::{FilesystemMetadata, Pressure, Reading, VolumeMeter, VolumeReading, pool_reading},
     host::{Locked, device::DeviceNumber, machine_memory, mounts, system},
     units::Bytes,
 };
@@ -50,8 +47,6 @@ pub(crate) struct Sampler {
     /// How much of the shared volume's free space is kept from its users, unless an earlier agent
     /// may have set that. The lock is held while it changes.
     withheld: Mutex<Option<Bytes>>,
-    /// Whether the last sample found the pool blocked only until a trim ends.
-    awaits_trim: AtomicBool,
 }
 
 impl Sampler {
@@ -59,8 +54,8 @@ impl Sampler {
     pub(crate) const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
     pub(crate) fn new(pool: Pool) -> Arc<Self> {
-        let (meters, withheld, awaits_trim) = Default::default();
-        Arc::new(Self { pool, began: Instant::now(), meters, withheld, awaits_trim })
+        let (meters, withheld) = Default::default();
+        Arc::new(Self { pool, began: Instant::now(), meters, withheld })
     }
 
     pub(crate) fn pool(&self) -> &Pool {
@@ -92,31 +87,17 @@ impl Sampler {
         let of_template = when_empty * (readings.len() as u64 + 1);
         let allocated = status.used.min(mapped + of_template);
         let (sizes, expected) = VolumeMeter::sizes(&meters, allocated, dirty);
-        let awaits_trim = status.is_blocked && is_room_coming(expected, status.capacity);
-        self.awaits_trim.store(awaits_trim, Relaxed);
-        let used = if status.is_blocked { expected.max(status.capacity) } else { expected };
         let metadata = FilesystemMetadata::PoolBlocks {
             used: status.metadata_blocks_used,
             free: status.metadata_blocks - status.metadata_blocks_used,
         };
-        let reading = Reading {
-            capacity: status.capacity,
-            used,
-            free: status.capacity - used,
-            metadata: Some(metadata),
-            is_blocked: status.is_blocked,
-            ..Reading::default()
-        };
-        Ok(Some(Sample { reading, sizes }))
+        let reading = pool_reading(status.capacity, expected, status.is_blocked);
+        Ok(Some(Sample { reading: Reading { metadata: Some(metadata), ..reading }, sizes }))
     }
 
     /// Has the shared volume refuse what `room` cannot hold, or with `None` refuse nothing. This
     /// returns at once.
     pub(crate) fn limit_shared(self: &Arc<Self>, room: Option<Bytes>) {
-        // A blocked pool reads as full, which would refuse writers the room that is on its way.
-        if self.awaits_trim.load(Relaxed) {
-            return;
-        }
         let Ok(withheld) = self.withheld.try_lock().map(|withheld| *withheld) else { return };
         let Ok(allowance) = room.map(|room| self.allowance(room)).transpose() else { return };
         if room.is_some() || withheld != Some(Bytes::ZERO) {

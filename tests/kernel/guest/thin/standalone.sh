@@ -42,8 +42,21 @@ wait_until sh -c '[ $(($(stat -fc "%a * %S" scratch) >> 20)) -gt 250 ]'
 wait_until umount scratch
 expect 0 wait $agent
 
+echo '== a scratch that begins at its bound refuses a writer that outruns the agent'
+watch --device "$device" --set cluster.instance.hdd.scale.max.size=400MiB
+wait_until sh -c '[ $(($(stat -fc "%a * %S" scratch) >> 20)) -lt 400 ]'
+kill -STOP $agent
+(cd scratch && expect 1 writer direct 600 && printed 'No space left')
+kill -CONT $agent
+wait_until umount scratch
+expect 0 wait $agent
+
 echo '== writes that wait in vain are failed'
-watch --device "$device" --set scratch.hold_limit=1s --set cluster.instance.hdd.scale.max.size=400MiB
+mkdir small
+mount -t tmpfs -o size=140M tmpfs small
+truncate -s 128M small/image
+cramped=$(/usr/sbin/losetup --find --show small/image)
+watch --device "$cramped" --set scratch.hold_limit=1s
 kill -STOP $agent
 (cd scratch && writer direct 600) &
 writing=$!
@@ -51,20 +64,23 @@ wait_until is_blocked
 kill -CONT $agent
 expect 1 wait $writing
 expect 2 wait $agent
-logged 'the scratch has been failed'
+logged 'the scratch has been failed.*its disk has only'
 # No page is dirty after direct I/O, so only the log's failure can tell a later check.
 ! { sync -f scratch && stat scratch; } || fail 'the failed scratch passes for sound'
 
 echo '== the next agent makes a new scratch, and leaves it refusing what it has no room for'
-watch --device "$device"
+watch --device "$cramped"
 (cd scratch && writer direct 50)
 kill -TERM $agent
 expect 0 wait $agent
-[ $(($(stat -fc '%a * %S' scratch) >> 20)) -lt 350 ] || fail 'the scratch still looks large'
+[ $(($(stat -fc '%a * %S' scratch) >> 20)) -lt 100 ] || fail 'the scratch still looks large'
 watch
 wait_until sh -c '[ $(($(stat -fc "%a * %S" scratch) >> 40)) -ge 15 ]'
 wait_until umount scratch
 expect 0 wait $agent
+
+/usr/sbin/losetup --detach "$cramped"
+wait_until umount small
 
 echo '== without dm-zero, a volume holds its own log'
 rmmod dm_zero
