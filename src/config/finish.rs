@@ -151,6 +151,11 @@ impl Draft {
                           disk that comes with the machine";
             self.notices.push(notice.to_owned());
         }
+        if self.control.growth.backend.is_some() {
+            let notice = "scratch.backend has no effect under Azure Batch, which cannot give a \
+                          running machine more disk";
+            self.notices.push(notice.to_owned());
+        }
     }
 
     fn settle_slurm(&mut self) {
