@@ -1,13 +1,13 @@
 //! Where `snugfit catalog refresh` keeps what it fetched: one file for each cloud and region.
 
-use std::{env, fs, io, io::ErrorKind, path::PathBuf, process};
+use std::{fs, io, io::ErrorKind, path::PathBuf, process};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{ConfigError, source, source::MAX_CATALOG_FILE};
 use crate::{
     catalog::{PriceList, Provider},
-    host::at,
+    host::{at, file::cache_folder},
 };
 
 const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
@@ -16,10 +16,8 @@ const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 pub(crate) struct PriceCache(PathBuf);
 
 impl PriceCache {
-    /// The cache in `$XDG_CACHE_HOME`, or else in `~/.cache`. A user with no home has none.
     pub(crate) fn of_user() -> Option<Self> {
-        let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-        Some(Self(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("snugfit/prices")))
+        Some(Self(cache_folder()?.join("prices")))
     }
 
     pub(super) fn load(

@@ -243,6 +243,8 @@ settings! { |draft, value|
         => draft.runner.host_paths = paths(value)?;
     "runner.image_allowance", "2GiB", "Scratch added to each task that runs in a container"
         => draft.task_defaults.image_allowance = parsed(value)?;
+    "runner.prune_images", "false", "Whether this machine removes the unused images that tasks pulled, as bought nodes do"
+        => draft.runner.prunes_images = switch(value)?;
 
     "scratch.backend", "auto", "What scratch is made of: thin, btrfs, or auto for thin wherever a node has it"
         => draft.control.growth.backend = backend(value)?;

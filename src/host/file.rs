@@ -1,7 +1,7 @@
 //! Small file helpers that many modules use.
 
 use std::{
-    fs,
+    env, fs,
     fs::{File, TryLockError},
     io,
     io::ErrorKind,
@@ -46,4 +46,10 @@ pub(super) fn close_inherited() -> io::Result<()> {
         unsafe { rustix::io::close(number) };
     }
     Ok(())
+}
+
+/// `$XDG_CACHE_HOME/snugfit`, or else `~/.cache/snugfit`. A user with no home has none.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("snugfit"))
 }

@@ -114,6 +114,9 @@ pub(crate) struct RunnerSettings {
     /// What no task may reach, even inside the folders above. The server adds its state folder,
     /// its settings file and its TLS key. All three lists hold absolute paths.
     pub hidden_paths: Vec<PathBuf>,
+    /// Whether to remove unused images on a machine that snugfit has not bought, too.
+    #[serde(default)]
+    pub prunes_images: bool,
 }
 
 /// What runs an executor.

@@ -44,7 +44,7 @@ const TRANSIENT: [&str; 32] = [
     "error verifying",
     "database is locked",
 ];
-const PERMANENT: [&str; 22] = [
+const PERMANENT: [&str; 21] = [
     "manifest unknown",
     "manifest_unknown",
     "name unknown",
@@ -66,7 +66,6 @@ const PERMANENT: [&str; 22] = [
     "no child with platform",
     "x509",
     "http response to https client",
-    "no space left",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +74,7 @@ pub(crate) enum PullFailure {
     Transient,
     /// Asking again would change nothing.
     Permanent,
+    DiskFull,
     /// For example an unknown host name, which may be a typo or a name server's brief failure.
     Unknown,
 }
@@ -99,6 +99,8 @@ impl PullFailure {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| prose.contains(phrase));
         if says(&TRANSIENT) || statuses.iter().any(|it| matches!(it, 408 | 429 | 500..600)) {
             Self::Transient
+        } else if says(&["no space left"]) {
+            Self::DiskFull
         } else if says(&PERMANENT) || statuses.iter().any(|it| matches!(it, 400..500)) {
             Self::Permanent
         } else {
@@ -132,6 +134,7 @@ mod tests {
             ("failed to resolve reference \"r.test/eof:1\": r.test/eof:1: not found", Permanent),
             ("unexpected status code 401", Permanent),
             ("x509: certificate signed by unknown authority", Permanent),
+            ("write /var/tmp/storage1/1: no space left on device", DiskFull),
             ("dial tcp: lookup r.test on 10.0.0.2:53: no such host", Unknown),
             ("Back-off pulling image \"r.test/a:1\"", Unknown),
         ] {

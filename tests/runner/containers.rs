@@ -286,10 +286,26 @@ fn apptainer_waits_for_a_registry() {
 #[ignore = "needs root, podman, runc and busybox-static"]
 fn a_node_removes_old_images_that_it_pulled_and_no_task_needs() {
     let mut bench = podman();
-    let registry = registry::Registry::start(&mut bench);
     bench.environment.push(("SNUGFIT_IMAGES", bench.path("images").into()));
+    assert_eq!(images_left_by(bench), ["b", "c", "d", "e", "needed", "snugfit-test"]);
+}
+
+#[test]
+#[ignore = "needs root, podman, runc and busybox-static"]
+fn a_users_machine_removes_images_only_if_told_to() {
+    assert_eq!(images_left_by(podman()), ["b", "c", "d", "e", "needed", "old", "snugfit-test"]);
+    let mut bench = podman();
+    bench.settings["prunes_images"] = json!(true);
+    assert_eq!(images_left_by(bench), ["b", "c", "d", "e", "needed", "snugfit-test"]);
+}
+
+/// Pulls five images, one after another, beside a task that goes on running.
+fn images_left_by(mut bench: Bench) -> Vec<String> {
+    let registry = registry::Registry::start(&mut bench);
     bench.run(json!({})).exited(0);
-    let needed = registry::beside(&bench, registry.push(&bench, "needed"));
+    let mut needed = registry::beside(&bench, registry.push(&bench, "needed"));
+    needed.settings = bench.settings.clone();
+    needed.environment.push(("XDG_CACHE_HOME", bench.path(".cache").into()));
     let runner = needed.start(json!({"executors": [shell("echo started; sleep 600")]}));
     needed.await_stdout("started");
     for repository in ["old", "b", "c", "d", "e"] {
@@ -301,7 +317,7 @@ fn a_node_removes_old_images_that_it_pulled_and_no_task_needs() {
     needed.finish(runner);
     let mut left: Vec<_> = left.lines().filter_map(|name| name.rsplit('/').next()).collect();
     left.sort_unstable();
-    assert_eq!(left, ["b", "c", "d", "e", "needed", "snugfit-test"]);
+    left.into_iter().map(str::to_owned).collect()
 }
 
 #[test]

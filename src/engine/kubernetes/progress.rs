@@ -81,7 +81,7 @@ impl Progress {
             Self::Unpulled(reason) => {
                 // Between its tries, the kubelet may not say why.
                 let timeout = match PullFailure::of(reason) {
-                    PullFailure::Permanent => REFUSAL_TIMEOUT,
+                    PullFailure::Permanent | PullFailure::DiskFull => REFUSAL_TIMEOUT,
                     PullFailure::Transient | PullFailure::Unknown => {
                         registry::RETRY_TIMEOUT + LONGEST_BACK_OFF
                     }

@@ -55,7 +55,7 @@ impl Apptainer {
             if name.starts_with('/') {
                 copy(context, &paths::absolute(name)?, &file).map_err(|error| error.to_string())?;
             } else {
-                pull(&tool, name, &file, reporter)?;
+                pull(&tool, name, &file, Cache::new(&context.job.settings), reporter)?;
             }
             Ok(file)
         })?;
@@ -69,8 +69,14 @@ impl Apptainer {
 }
 
 /// Apptainer keeps what it has fetched in a cache, and copies the image from there to `file`.
-fn pull(tool: &Tool, name: &str, file: &Path, reporter: &mut Reporter) -> Result<(), String> {
-    let (full, mut cache) = (image::in_registry(name)?, Cache::of_this_node());
+fn pull(
+    tool: &Tool,
+    name: &str,
+    file: &Path,
+    mut cache: Cache,
+    reporter: &mut Reporter,
+) -> Result<(), String> {
+    let full = image::in_registry(name)?;
     cache.pin(&full).map_err(|error| error.to_string())?;
     let remove = |name: &str| {
         cache.folder_for(name).is_none_or(|it| !it.exists() || folder::remove(&it).is_ok())

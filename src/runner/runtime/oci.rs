@@ -72,7 +72,7 @@ impl Oci {
         context: &TaskContext<'_>,
         reporter: &mut Reporter,
     ) -> Result<Self, String> {
-        let mut cache = Cache::of_this_node();
+        let mut cache = Cache::new(&context.job.settings);
         let images = image::get_all(context.plan, |_, name| {
             get_image(runtime, &tool, name, &mut cache, reporter)
         })?;

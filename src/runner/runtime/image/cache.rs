@@ -1,5 +1,4 @@
-//! Evicting the images that tasks have pulled on a node of snugfit's own, which would otherwise
-//! fill its disk.
+//! Evicting the images that tasks have pulled, which would otherwise fill the disk.
 //!
 //! Each image has a lock file. A task holds a shared lock on it while it needs the image, and
 //! writes the image's name into it if it pulls. So an image that came with the node, or that a task
@@ -20,23 +19,24 @@ use uuid::Uuid;
 use crate::{
     host::{
         at,
-        file::{entries, try_lock},
+        file::{cache_folder, entries, try_lock},
     },
-    protocol::Job,
+    protocol::{Job, RunnerSettings},
 };
 
 const EXTENSION: &str = "image";
 
 pub(in crate::runner::runtime) struct Cache {
-    /// The folder of the lock files. `None` on a user's own machine, where no image is ever
-    /// removed.
+    /// The folder of the lock files. With `None`, no image is ever removed.
     folder: Option<PathBuf>,
     needed: Vec<File>,
 }
 
 impl Cache {
-    pub(in crate::runner::runtime) fn of_this_node() -> Self {
-        Self { folder: env::var_os(Job::IMAGES_VARIABLE).map(PathBuf::from), needed: Vec::new() }
+    pub(in crate::runner::runtime) fn new(settings: &RunnerSettings) -> Self {
+        let of_user = || Some(cache_folder().filter(|_| settings.prunes_images)?.join("images"));
+        let folder = env::var_os(Job::IMAGES_VARIABLE).map(PathBuf::from).or_else(of_user);
+        Self { folder, needed: Vec::new() }
     }
 
     /// Protects the image from eviction until this cache is dropped. It need not have been pulled

@@ -71,6 +71,10 @@ pub(in crate::runner::runtime) fn pull(
         };
         let Some(pause) = retries.pause_after(fault, tried_at.elapsed()) else {
             return Err(match fault {
+                PullFailure::DiskFull => format!(
+                    "{cause}; make room for the runtime's store. On your own machine, \
+                     runner.prune_images removes unused images"
+                ),
                 PullFailure::Permanent => {
                     format!("{cause}; check its name, and log in to its registry if it is private")
                 }
@@ -90,7 +94,7 @@ fn retry_timeout(fault: PullFailure) -> Duration {
     match fault {
         PullFailure::Transient => RETRY_TIMEOUT,
         PullFailure::Unknown => UNCLEAR_RETRY_TIMEOUT,
-        PullFailure::Permanent => Duration::ZERO,
+        PullFailure::Permanent | PullFailure::DiskFull => Duration::ZERO,
     }
 }
 
