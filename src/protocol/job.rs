@@ -115,7 +115,7 @@ pub(crate) struct RunnerSettings {
     /// its settings file and its TLS key. All three lists hold absolute paths.
     pub hidden_paths: Vec<PathBuf>,
     /// Whether to remove unused images on a machine that snugfit has not bought, too.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prunes_images: bool,
 }
 

@@ -299,6 +299,30 @@ fn a_users_machine_removes_images_only_if_told_to() {
     assert_eq!(images_left_by(bench), ["b", "c", "d", "e", "needed", "snugfit-test"]);
 }
 
+#[test]
+#[ignore = "needs root, podman, runc and busybox-static"]
+fn an_image_that_the_user_has_built_under_a_tasks_name_is_kept() {
+    let mut bench = podman();
+    let registry = registry::Registry::start(&mut bench);
+    bench.settings["prunes_images"] = json!(true);
+    let rebuilt = registry.push(&bench, "rebuilt");
+    let absent = rebuilt.replace("rebuilt", "absent");
+    bench.image.clone_from(&absent);
+    bench.run(json!({})).failed(&["cannot get the image"]);
+    bench.image.clone_from(&rebuilt);
+    bench.run(json!({})).exited(0);
+    for name in [&rebuilt, &absent] {
+        call(&bench, "podman", &["tag", IMAGE, name]);
+    }
+    for repository in ["a", "b", "c", "d", "e"] {
+        bench.image = registry.push(&bench, repository);
+        bench.run(json!({})).exited(0);
+    }
+    let left = call(&bench, "podman", &["images"]);
+    assert_has(&left, &["/rebuilt ", "/absent "]);
+    assert!(!left.contains("/a "), "{left}");
+}
+
 /// Pulls five images, one after another, beside a task that goes on running.
 fn images_left_by(mut bench: Bench) -> Vec<String> {
     let registry = registry::Registry::start(&mut bench);

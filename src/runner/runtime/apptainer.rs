@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     host::{folder, gpus},
+    protocol::Runtime,
     runner::{files::PathScope, paths, plan::Step, report::Reporter},
 };
 
@@ -55,7 +56,8 @@ impl Apptainer {
             if name.starts_with('/') {
                 copy(context, &paths::absolute(name)?, &file).map_err(|error| error.to_string())?;
             } else {
-                pull(&tool, name, &file, Cache::new(&context.job.settings), reporter)?;
+                let cache = Cache::new(Runtime::Apptainer, &context.job.settings);
+                pull(&tool, name, &file, cache, reporter)?;
             }
             Ok(file)
         })?;
@@ -81,7 +83,10 @@ fn pull(
     let remove = |name: &str| {
         cache.folder_for(name).is_none_or(|it| !it.exists() || folder::remove(&it).is_ok())
     };
-    cache.evict_for(&full, remove).map_err(|error| error.to_string())?;
+    cache
+        .evict(remove)
+        .and_then(|()| cache.record(&full, &full))
+        .map_err(|error| error.to_string())?;
     image::pull(tool, name, reporter, || {
         let mut command = tool.command();
         command.envs(cache.folder_for(&full).map(|folder| ("APPTAINER_CACHEDIR", folder)));

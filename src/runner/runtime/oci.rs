@@ -72,7 +72,7 @@ impl Oci {
         context: &TaskContext<'_>,
         reporter: &mut Reporter,
     ) -> Result<Self, String> {
-        let mut cache = Cache::new(&context.job.settings);
+        let mut cache = Cache::new(runtime, &context.job.settings);
         let images = image::get_all(context.plan, |_, name| {
             get_image(runtime, &tool, name, &mut cache, reporter)
         })?;
@@ -160,18 +160,22 @@ fn get_image(
     };
     cache.pin(&full).map_err(|error| error.to_string())?;
     find(name.strip_prefix("docker://").unwrap_or(name)).or_else(|_: String| {
-        let remove = |name: &str| {
-            tool.output(tool.command().args(["rmi", name]), CALL_TIMEOUT).is_ok()
-                || find(name).is_err()
+        let remove = |record: &str| {
+            let (name, id) = record.split_once(' ').unwrap_or_default();
+            // The user may have given the name to an image of their own since.
+            !find(name).is_ok_and(|image| image.id == id)
+                || tool.output(tool.command().args(["rmi", name]), CALL_TIMEOUT).is_ok()
         };
-        cache.evict_for(&full, remove).map_err(|error| error.to_string())?;
+        cache.evict(remove).map_err(|error| error.to_string())?;
         let transport = if runtime == Runtime::Podman { "docker://" } else { "" };
         image::pull(tool, name, reporter, || {
             let mut command = tool.command();
             command.args(["pull", "--quiet", &format!("{transport}{full}")]);
             command
         })?;
-        find(&full)
+        let image = find(&full)?;
+        cache.record(&full, &format!("{full} {}", image.id)).map_err(|error| error.to_string())?;
+        Ok(image)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Evicting the images that tasks have pulled, which would otherwise fill the disk.
 //!
 //! Each image has a lock file. A task holds a shared lock on it while it needs the image, and
-//! writes the image's name into it if it pulls. So an image that came with the node, or that a task
+//! writes a record of the image into it if it pulls. So an image that came with the node, or that a task
 //! still needs, is never removed.
 
 use std::{
@@ -9,7 +9,6 @@ use std::{
     env, fs,
     fs::File,
     io,
-    io::Write,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -21,7 +20,7 @@ use crate::{
         at,
         file::{cache_folder, entries, try_lock},
     },
-    protocol::{Job, RunnerSettings},
+    protocol::{Job, RunnerSettings, Runtime},
 };
 
 const EXTENSION: &str = "image";
@@ -33,10 +32,10 @@ pub(in crate::runner::runtime) struct Cache {
 }
 
 impl Cache {
-    pub(in crate::runner::runtime) fn new(settings: &RunnerSettings) -> Self {
+    pub(in crate::runner::runtime) fn new(runtime: Runtime, settings: &RunnerSettings) -> Self {
         let of_user = || Some(cache_folder().filter(|_| settings.prunes_images)?.join("images"));
         let folder = env::var_os(Job::IMAGES_VARIABLE).map(PathBuf::from).or_else(of_user);
-        Self { folder, needed: Vec::new() }
+        Self { folder: folder.map(|it| it.join(<&str>::from(runtime))), needed: Vec::new() }
     }
 
     /// Protects the image from eviction until this cache is dropped. It need not have been pulled
@@ -51,19 +50,22 @@ impl Cache {
         Ok(())
     }
 
-    /// Records that `name` is about to be pulled, and calls `remove` on the least recently used
-    /// images. `remove` returns whether the image is gone.
-    pub(in crate::runner::runtime) fn evict_for(
+    /// Marks a pinned image as pulled by a task. Its eviction is given `record`.
+    pub(in crate::runner::runtime) fn record(&self, name: &str, record: &str) -> io::Result<()> {
+        self.file(name).map_or(Ok(()), |file| fs::write(&file, record).map_err(at(&file)))
+    }
+
+    /// Calls `remove` with the records of the least recently used images. It returns whether the
+    /// image is gone.
+    pub(in crate::runner::runtime) fn evict(
         &self,
-        name: &str,
         remove: impl Fn(&str) -> bool,
     ) -> io::Result<()> {
-        let (Some(folder), Some(own)) = (&self.folder, self.file(name)) else { return Ok(()) };
-        File::options().write(true).open(&own)?.write_all(name.as_bytes()).map_err(at(&own))?;
+        let Some(folder) = &self.folder else { return Ok(()) };
         let mut idle: Vec<_> = entries(folder).filter_map(|path| idle_image(&path)).collect();
         idle.sort_by_key(|&(used_at, ..)| Reverse(used_at));
-        for (_, name, file) in idle.into_iter().skip(Job::SPARE_IMAGES) {
-            if remove(&name) {
+        for (_, record, file) in idle.into_iter().skip(Job::SPARE_IMAGES) {
+            if remove(&record) {
                 file.set_len(0)?;
             }
         }
@@ -81,12 +83,12 @@ impl Cache {
     }
 }
 
-/// For a pulled image that no task needs: when it was last needed, its name, and its lock file, now
+/// For a pulled image that no task needs: when it was last needed, its record, and its lock file, now
 /// locked against new users.
 fn idle_image(path: &Path) -> Option<(SystemTime, String, File)> {
     path.extension().filter(|&it| it == EXTENSION)?;
     let file = File::options().write(true).open(path).ok()?;
     try_lock(&file).ok().filter(|&is_free| is_free)?;
-    let name = fs::read_to_string(path).ok().filter(|name| !name.is_empty())?;
-    Some((file.metadata().ok()?.modified().ok()?, name, file))
+    let record = fs::read_to_string(path).ok().filter(|record| !record.is_empty())?;
+    Some((file.metadata().ok()?.modified().ok()?, record, file))
 }
