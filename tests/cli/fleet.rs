@@ -169,8 +169,8 @@ fn a_fixed_disk_larger_than_any_volume_is_refused() {
 }
 
 #[test]
-fn a_fixed_disk_is_said_to_have_no_effect_under_azure_batch() {
-    let line = "plan - --engine azure-batch --node-storage 100000";
+fn settings_of_the_scratch_are_said_to_have_no_effect_under_azure_batch() {
+    let line = "plan - --engine azure-batch --node-storage 100000 --set scratch.backend=thin";
     let outcome = Sandbox::new().run_with_input(line, TASKS).exits(0);
-    assert_has(&outcome.stderr, &["--node-storage has no effect"]);
+    assert_has(&outcome.stderr, &["--node-storage has no effect", "scratch.backend has no effect"]);
 }
