@@ -79,12 +79,6 @@ impl ScratchPlace<'_> {
         }
     }
 
-    /// Whether a pool has any of its disks already.
-    pub(crate) fn has_begun(self) -> bool {
-        let pool = self.pool().ok().flatten();
-        pool.is_some_and(|pool| pool.disks().is_ok_and(|disks| !disks.is_empty()))
-    }
-
     /// Undoes [`Self::make`], after which the devices can go. This waits for no space.
     pub(crate) fn remove(self) -> io::Result<()> {
         self.pool()?.map_or_else(|| filesystem::unmount(self.mount), |pool| pool.remove())

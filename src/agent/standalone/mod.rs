@@ -89,8 +89,9 @@ pub(crate) fn watch_mount(
     }
     // With no agent no space comes, so writers must be refused and not left waiting.
     let unwatched = GrowthSettings { eviction_share: 0.0, ..settings.clone() };
-    let limit = shared_limit(&read(&standalone.scratch)?, Bytes::ZERO, &unwatched);
-    sampler.map_or(Ok(()), |sampler| sampler.set_limit(limit))
+    let reading = Reading { reclaimable: Bytes::ZERO, ..read(&standalone.scratch)? };
+    let limit = shared_limit(&reading, Bytes::ZERO, &unwatched);
+    sampler.map_or(Ok(()), |sampler| sampler.leave_limited(limit))
 }
 
 fn read(scratch: &ScratchBackend) -> io::Result<Reading> {
@@ -181,11 +182,11 @@ impl Standalone<'_> {
     fn follow_devices(&mut self) -> io::Result<()> {
         let devices = self.scratch.devices()?;
         let size = devices.iter().map(|it| device::size(it)).sum::<io::Result<Bytes>>()?;
-        if std::mem::replace(&mut self.size, size) >= size {
-            return Ok(());
-        }
-        self.is_at_bound = self.supplier.bound(&self.scratch, self.wanted())?.is_some();
-        if size > self.settings.max_size {
+        let has_grown = std::mem::replace(&mut self.size, size) < size;
+        // Only growth can reach a bound, but time can lift one.
+        self.is_at_bound = (has_grown || self.is_at_bound)
+            && self.supplier.bound(&self.scratch, self.wanted())?.is_some();
+        if !has_grown || size > self.settings.max_size {
             return Ok(());
         }
         if let Err(reason) = self.scratch.fill_devices() {

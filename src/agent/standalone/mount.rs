@@ -1,7 +1,9 @@
 //! Finding or making the scratch that a standalone agent watches.
 
 use std::{
-    fs, io, path,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path,
     path::{Path, PathBuf},
 };
 
@@ -10,12 +12,24 @@ use crate::{
     host::{
         at,
         device::Uuid,
+        file::entries,
         filesystem::Filesystem,
         mounts, scratch,
         scratch::{ScratchBackend, ScratchPlace},
-        thin::VolumeName,
+        thin::{Pool, VolumeName},
     },
 };
+
+/// What is at a folder. An earlier agent may have died at any step of making or removing a pool.
+enum Found {
+    Nothing,
+    /// A pool whose shared volume has been failed, or is mounted nowhere.
+    Leftovers,
+    /// A pool whose shared volume is in use, but not ready at the folder.
+    Unfinished,
+    Pool,
+    OtherFilesystem,
+}
 
 /// Opens what is mounted on `mount`. If nothing is, a scratch is made there on `devices`.
 ///
@@ -25,41 +39,57 @@ pub(crate) fn open_mount(
     devices: &[PathBuf],
     settings: &GrowthSettings,
 ) -> io::Result<ScratchBackend> {
-    let mount = &real_folder(mount, !devices.is_empty())?;
+    let may_make = !devices.is_empty();
+    let mount = &real_folder(mount, may_make)?;
     let devices: Vec<PathBuf> = devices.iter().map(|it| real(it)).collect::<io::Result<_>>()?;
     let thin = ScratchPlace { kind: BackendKind::Thin, uuid: &Uuid::of_path(mount), mount };
-    let Some(found) = find(thin, !devices.is_empty())? else {
-        let kind = if thin.has_begun() { thin.kind } else { scratch::choose(settings.backend)? };
+    let make = |kind| {
         let place = ScratchPlace { kind, ..thin };
-        return place.make(&devices, settings.max_size).and_then(|()| place.open());
+        place.make(&devices, settings.max_size).and_then(|()| place.open())
     };
-    let own = found.devices()?;
+    let opened = match (find(thin)?, may_make) {
+        (Found::Nothing, true) => return make(scratch::choose(settings.backend)?),
+        (Found::Leftovers, true) => {
+            return thin.remove().and_then(|()| make(scratch::choose(settings.backend)?));
+        }
+        (Found::Unfinished, true) => return make(thin.kind),
+        (Found::Leftovers, false) => {
+            let gone = "its scratch has been failed or unmounted; give --device to make a new one";
+            return Err(at(mount)(io::Error::other(gone)));
+        }
+        (Found::Pool | Found::Unfinished, _) => thin.open()?,
+        (Found::OtherFilesystem | Found::Nothing, _) => {
+            ScratchBackend::Plain(Filesystem::at(mount)?)
+        }
+    };
+    let own = opened.devices()?;
     match devices.iter().find(|device| !own.contains(device)) {
         Some(other) => Err(at(mount)(io::Error::other(format!(
             "it is mounted already, and not on {}; leave --device out, or choose another folder",
             other.display()
         )))),
-        None => Ok(found),
+        None => Ok(opened),
     }
 }
 
-/// What is mounted at the place of `thin`. `None` if a scratch is to be made there.
-fn find(thin: ScratchPlace<'_>, may_make: bool) -> io::Result<Option<ScratchBackend>> {
-    let Ok(pool) = thin.open() else {
-        // An agent that died while making a pool may have mounted it already.
-        if may_make && (thin.has_begun() || !mounts::is_mount_point(thin.mount)?) {
-            return Ok(None);
-        }
-        return Filesystem::at(thin.mount).map(ScratchBackend::Plain).map(Some);
-    };
-    if pool.sampler().is_some_and(|it| it.pool().has_volume(VolumeName::Shared)) {
-        Ok(Some(pool))
-    } else if may_make {
-        thin.remove().map(|()| None)
-    } else {
-        let failed = "its scratch has been failed; give --device to make a new one";
-        Err(at(thin.mount)(io::Error::other(failed)))
-    }
+fn find(thin: ScratchPlace<'_>) -> io::Result<Found> {
+    let (shared, is_mounted) = (VolumeName::Shared, mounts::is_mount_point(thin.mount)?);
+    // A kernel with no device mapper has no pool.
+    let pool = thin.pool().ok().flatten().filter(Pool::exists);
+    Ok(match pool {
+        None if is_mounted => Found::OtherFilesystem,
+        None => Found::Nothing,
+        Some(pool) if is_mounted && !pool.is_mounted()? => Found::OtherFilesystem,
+        Some(pool) if !pool.has_volume(shared) || !pool.is_open(shared) => Found::Leftovers,
+        Some(pool) if pool.check_made().is_err() || is_untouched(thin.mount)? => Found::Unfinished,
+        Some(_) => Found::Pool,
+    })
+}
+
+/// Whether a volume is as `mkfs.xfs` made it. Setting its mode is the last step of making a pool.
+fn is_untouched(mount: &Path) -> io::Result<bool> {
+    let mode = fs::metadata(mount).map_err(at(mount))?.mode() & 0o7777;
+    Ok(mode == 0o755 && entries(mount).next().is_none())
 }
 
 fn real_folder(folder: &Path, may_make: bool) -> io::Result<PathBuf> {

@@ -87,6 +87,11 @@ impl Pool {
         self.id
     }
 
+    /// Whether any of its devices exists. That of the metadata is made first and removed last.
+    pub(crate) fn exists(&self) -> bool {
+        self.mapper.find(&self.name(METADATA)).is_ok_and(|device| device.is_some())
+    }
+
     /// Spreads the pool over all of `disks`, and makes it if need be. A disk that is new to it must
     /// be blank.
     pub(crate) fn grow_onto(&self, disks: &[PathBuf]) -> io::Result<()> {

@@ -107,9 +107,11 @@ impl Sampler {
         }
     }
 
-    /// As [`Self::limit_shared`], but this waits until it is done.
-    pub(crate) fn set_limit(&self, room: Option<Bytes>) -> io::Result<()> {
-        self.allow(room.map(|room| self.allowance(room)).transpose()?)
+    /// As [`Self::limit_shared`], for an agent that is ending. This waits until it is done.
+    pub(crate) fn leave_limited(&self, room: Option<Bytes>) -> io::Result<()> {
+        self.allow(room.map(|room| self.allowance(room)).transpose()?)?;
+        // `room` counts on deleted files' blocks, and a trim in progress would end with the agent.
+        if self.pool.is_blocked() { Ok(()) } else { self.act(VolumeName::Shared, Action::Trim) }
     }
 
     fn allow(&self, allowance: Option<Bytes>) -> io::Result<()> {

@@ -18,9 +18,7 @@ use super::{
     pool::{LEAST_DATA, POLL, Pool},
 };
 use crate::{
-    host::{
-        at, device::DeviceNumber, device_mapper::Target, ioctl, mounts, mounts::Mount, unless_gone,
-    },
+    host::{at, device::DeviceNumber, device_mapper::Target, ioctl, mounts, unless_gone},
     model::Attempt,
     units::Bytes,
 };
@@ -78,13 +76,18 @@ impl Pool {
     /// Fails unless [`Self::make`] has got to its end, and the shared volume is still mounted.
     pub(crate) fn check_made(&self) -> io::Result<()> {
         let is_unfinished = self.status()?.is_some_and(|status| status.transaction <= FORMATTED);
-        // A filesystem that has been failed cannot be examined, so the mount table is asked.
-        let device = self.device(VolumeName::Shared).ok_or(io::ErrorKind::NotFound)?.path()?;
-        let is_own = |it: &Mount| it.point == self.mount && it.source == device;
-        if is_unfinished || !mounts::all()?.iter().any(is_own) {
+        if is_unfinished || !self.is_mounted()? {
             return Err(at(&self.mount)(io::Error::other("no thin scratch is mounted here")));
         }
         Ok(())
+    }
+
+    /// Whether the shared volume is at its mount point, even if it has been failed.
+    pub(crate) fn is_mounted(&self) -> io::Result<bool> {
+        let Some(device) = self.device(VolumeName::Shared) else { return Ok(false) };
+        let device = device.path()?;
+        // A filesystem that has been failed cannot be examined, so the mount table is asked.
+        Ok(mounts::all()?.iter().any(|it| it.point == self.mount && it.source == device))
     }
 
     /// Mounts a task's volume, unless that has been done, and returns where. This waits while the
