@@ -1,9 +1,7 @@
 //! Finding or making the scratch that a standalone agent watches.
 
 use std::{
-    fs, io,
-    os::unix::fs::MetadataExt,
-    path,
+    fs, io, path,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +10,6 @@ use crate::{
     host::{
         at,
         device::Uuid,
-        file::entries,
         filesystem::Filesystem,
         mounts, scratch,
         scratch::{ScratchBackend, ScratchPlace},
@@ -81,15 +78,9 @@ fn find(thin: ScratchPlace<'_>) -> io::Result<Found> {
         None => Found::Nothing,
         Some(pool) if is_mounted && !pool.is_mounted()? => Found::OtherFilesystem,
         Some(pool) if !pool.has_volume(shared) || !pool.is_open(shared) => Found::Leftovers,
-        Some(pool) if pool.check_made().is_err() || is_untouched(thin.mount)? => Found::Unfinished,
+        Some(pool) if pool.check_made().is_err() => Found::Unfinished,
         Some(_) => Found::Pool,
     })
-}
-
-/// Whether a volume is as `mkfs.xfs` made it. Setting its mode is the last step of making a pool.
-fn is_untouched(mount: &Path) -> io::Result<bool> {
-    let mode = fs::metadata(mount).map_err(at(mount))?.mode() & 0o7777;
-    Ok(mode == 0o755 && entries(mount).next().is_none())
 }
 
 fn real_folder(folder: &Path, may_make: bool) -> io::Result<PathBuf> {

@@ -4,6 +4,7 @@ use std::{
     fs,
     fs::File,
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -24,6 +25,8 @@ use crate::{
 };
 
 const SHARED: &str = "shared";
+/// The mode of the shared volume until the pool has been made.
+const UNFINISHED: u32 = 0;
 /// A device whose name ends in this discards the blocks of a volume that has been failed.
 const DISCARDING: &str = "-discard";
 const LEAST_SIZE: Bytes = Bytes::tib(16);
@@ -64,19 +67,21 @@ impl Pool {
             self.make_template(size.round_up_to(Bytes::tib(1)))?;
         }
         let ((device, log), mount) = (self.snapshot(VolumeName::Shared)?, &self.mount);
-        helper::run(device, mount, vec![Action::Mount { log }])?;
         if status.transaction <= FORMATTED {
+            helper::run(device, mount, vec![Action::Mount { log }, Action::SetMode(UNFINISHED)])?;
             let empty = statvfs(mount).map_err(io::Error::from).map_err(at(mount))?;
             self.message(&format!("set_transaction_id {FORMATTED} {}", used(&empty).get()))?;
         }
         // This comes last, so that a script can wait for it.
-        helper::run(device, mount, vec![Action::SetMode(0o1777)])
+        helper::run(device, mount, vec![Action::Mount { log }, Action::SetMode(0o1777)])
     }
 
     /// Fails unless [`Self::make`] has got to its end, and the shared volume is still mounted.
     pub(crate) fn check_made(&self) -> io::Result<()> {
         let is_unfinished = self.status()?.is_some_and(|status| status.transaction <= FORMATTED);
-        if is_unfinished || !self.is_mounted()? {
+        let lacks_mode =
+            || fs::metadata(&self.mount).is_ok_and(|it| it.mode() & 0o7777 == UNFINISHED);
+        if is_unfinished || !self.is_mounted()? || lacks_mode() {
             return Err(at(&self.mount)(io::Error::other("no thin scratch is mounted here")));
         }
         Ok(())

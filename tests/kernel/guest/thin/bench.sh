@@ -1,7 +1,12 @@
 # shellcheck shell=dash
 # Times a thin scratch against a plain XFS on the same device, in turns. MIB and ROUNDS size it.
+# With LIMITED=1 the scratch cannot grow.
 
 mkdir scratch
+# A loop device lets the scratch grow. This one holds a single block, of the template.
+truncate -s 2M image
+devices="--device /dev/vdb"
+[ -n "${LIMITED:-}" ] || devices="$devices --device $(/usr/sbin/losetup --find --show image)"
 blank() {
     /usr/sbin/wipefs --all --quiet /dev/vdb
 }
@@ -13,7 +18,8 @@ for _ in $(seq "${ROUNDS:-3}"); do
     wait_until umount scratch
     blank
 
-    snugfit agent --standalone --mount /work/scratch --device /dev/vdb 2> log &
+    # shellcheck disable=SC2086
+    snugfit agent --standalone --mount /work/scratch $devices 2> log &
     agent=$!
     wait_until logged watching
     (cd scratch && writer bench "${MIB:-2000}" | sed 's/^/thin /') >> timings

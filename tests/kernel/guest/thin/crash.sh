@@ -7,7 +7,7 @@ for move in ${MOVE:-enlarge attach}; do
     mkdir points
     [ "$move" = enlarge ] && resize=true || resize=false
     expect 0 env SNUGFIT_TEST_CRASH_POINTS=/work/points snugfit run --disk 32MiB \
-        --set cloud.local.live_resize="$resize" -- sh -ec '. /reread; cd "$TMPDIR"; writer direct 130; reread direct 130'
+        --set cloud.local.live_resize="$resize" -- sh -ec '. /reread; cd "$TMPDIR"; [ -k "${TMPDIR%-t1-1}" ]; writer direct 130; reread direct 130'
     for step in Create.*-metadata Load.*-data Resume.*-pool Message.*-pool Create.*-t1-1 Remove.*-t1-1 Remove.*-metadata; do
         [ "$(find points -name "after.$step.*")" ] || fail "no agent was killed at $step"
     done
