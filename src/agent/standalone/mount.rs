@@ -1,7 +1,9 @@
 //! Finding or making the scratch that a standalone agent watches.
 
 use std::{
-    fs, io, path,
+    fs,
+    fs::File,
+    io, path,
     path::{Path, PathBuf},
 };
 
@@ -39,6 +41,8 @@ pub(crate) fn open_mount(
     let may_make = !devices.is_empty();
     let mount = &real_folder(mount, may_make)?;
     let devices: Vec<PathBuf> = devices.iter().map(|it| real(it)).collect::<io::Result<_>>()?;
+    // A second agent must not take a pool that is being made for leftovers.
+    let _making = devices.first().map(|device| lock(device).map_err(at(device))).transpose()?;
     let thin = ScratchPlace { kind: BackendKind::Thin, uuid: &Uuid::of_path(mount), mount };
     let make = |kind| {
         let place = ScratchPlace { kind, ..thin };
@@ -77,10 +81,17 @@ fn find(thin: ScratchPlace<'_>) -> io::Result<Found> {
         None if is_mounted => Found::OtherFilesystem,
         None => Found::Nothing,
         Some(pool) if is_mounted && !pool.is_mounted()? => Found::OtherFilesystem,
-        Some(pool) if !pool.has_volume(shared) || !pool.is_open(shared) => Found::Leftovers,
+        Some(pool) if !pool.has_volume(shared) || !is_mounted && !pool.is_open(shared) => {
+            Found::Leftovers
+        }
         Some(pool) if pool.check_made().is_err() => Found::Unfinished,
         Some(_) => Found::Pool,
     })
+}
+
+fn lock(device: &Path) -> io::Result<File> {
+    let file = File::open(device)?;
+    file.lock().map(|()| file)
 }
 
 fn real_folder(folder: &Path, may_make: bool) -> io::Result<PathBuf> {

@@ -25,8 +25,8 @@ use crate::{
 };
 
 const SHARED: &str = "shared";
-/// The mode of the shared volume until the pool has been made.
-const UNFINISHED: u32 = 0;
+/// The mode of the shared volume until the pool has been made. It is of no use to anyone else.
+const UNFINISHED: u32 = 0o4000;
 /// A device whose name ends in this discards the blocks of a volume that has been failed.
 const DISCARDING: &str = "-discard";
 const LEAST_SIZE: Bytes = Bytes::tib(16);

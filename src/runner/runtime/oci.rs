@@ -163,8 +163,8 @@ fn get_image(
         let remove = |record: &str| {
             let (name, id) = record.split_once(' ').unwrap_or_default();
             // The user may have given the name to an image of their own since.
-            !find(name).is_ok_and(|image| image.id == id)
-                || tool.output(tool.command().args(["rmi", name]), CALL_TIMEOUT).is_ok()
+            let rmi = || tool.output(tool.command().args(["rmi", name]), CALL_TIMEOUT);
+            find(name).is_ok_and(|image| image.id != id || rmi().is_ok())
         };
         cache.evict(remove).map_err(|error| error.to_string())?;
         let transport = if runtime == Runtime::Podman { "docker://" } else { "" };
