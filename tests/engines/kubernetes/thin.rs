@@ -66,7 +66,10 @@ fn with_no_growth_a_task_runs_out_and_a_plain_pod_is_refused_or_evicted() {
     let server = &cluster.server;
     let mut task = contract::task("greedy", &[&format!("{} || true", write(2200))]);
     task["resources"]["disk_gb"] = json!(0.75);
-    crate::shortage::completes_at_retry(server, &server.create(&task), "ran out of disk");
+    let id = server.create(&task);
+    // On an emulated cpu, each attempt with its node's boot takes most of one wait's time.
+    wait_until("a retry", || server.log().contains("task-retried"));
+    crate::shortage::completes_at_retry(server, &id, "ran out of disk");
 
     let line =
         "while dd if=/dev/zero of=/tmp/$((i += 1)) bs=1M count=64 conv=fsync; do :; done; exit 9";
