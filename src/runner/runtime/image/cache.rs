@@ -1,8 +1,8 @@
 //! Evicting the images that tasks have pulled, which would otherwise fill the disk.
 //!
 //! Each image has a lock file. A task holds a shared lock on it while it needs the image, and
-//! writes a record of the image into it if it pulls. So an image that came with the node, or that a task
-//! still needs, is never removed.
+//! writes a record of the image into it if it pulls. So an image that came with the node, or that a
+//! task still needs, is never removed.
 
 use std::{
     cmp::Reverse,
@@ -83,8 +83,8 @@ impl Cache {
     }
 }
 
-/// For a pulled image that no task needs: when it was last needed, its record, and its lock file, now
-/// locked against new users.
+/// For a pulled image that no task needs: when it was last needed, its record, and its lock file,
+/// now locked against new users.
 fn idle_image(path: &Path) -> Option<(SystemTime, String, File)> {
     path.extension().filter(|&it| it == EXTENSION)?;
     let file = File::options().write(true).open(path).ok()?;
