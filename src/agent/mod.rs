@@ -21,7 +21,8 @@ mod wire;
 pub(crate) use daemon::serve;
 pub(crate) use guard::guard;
 pub(crate) use remote::{
-    Address, NodeOptions, OrphanWatch, move_images, prune_images, run_slurm_task, serve_node,
+    Address, BootingNode, NodeOptions, OrphanWatch, move_images, prune_images, run_slurm_task,
+    serve_node,
 };
 pub(crate) use standalone::{
     CloudSupplier, LoopSupplier, Supplier, cloud_under, open_mount, watch_mount,

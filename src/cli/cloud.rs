@@ -87,7 +87,10 @@ struct Adapters {
 }
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let settings = args.fleet.settings(Purpose::Run)?;
+    // The adapter is tried by itself, without the defaults of snugfit's own Slurm.
+    let no_engine = crate::config::Assignment::parse("engine.kind=local")?;
+    let raw_settings = args.fleet.raw_settings(Purpose::Run)?.with_default(Some(no_engine));
+    let settings = raw_settings.assemble(&Default::default())?;
     let (memory, state_folder) = (host::machine()?.memory, LOCAL_STATE_FOLDER.into());
     let hardware =
         LocalHardware { memory, cgroup: None, volumes: None, state_folder, waits_for_space: false };

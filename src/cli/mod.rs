@@ -27,6 +27,7 @@ mod runtime;
 mod serve;
 mod signals;
 mod simulate;
+mod slurm_node;
 mod slurm_task;
 mod status;
 mod task_files;
@@ -80,6 +81,7 @@ enum Command {
     Runner(runner::Args),
     #[command(name = crate::protocol::slurm::SUBCOMMAND)]
     SlurmTask(slurm_task::Args),
+    SlurmNode(slurm_node::Args),
     Orphan(orphan::Args),
     Images(images::Args),
     #[command(name = crate::host::thin::helper::SUBCOMMAND)]
@@ -110,6 +112,7 @@ pub fn main() -> ExitCode {
         Command::Catalog(args) => catalog::main(args),
         Command::Serve(args) => serve::main(args),
         Command::SlurmTask(args) => slurm_task::main(&args),
+        Command::SlurmNode(args) => slurm_node::main(args),
         Command::Orphan(args) => orphan::main(args),
         Command::ThinVolume(args) => thin_volume::main(&args),
         Command::Images(args) => images::main(args),

@@ -19,6 +19,8 @@ const TES_PATHS: [&str; 3] = ["/ga4gh/tes/v1", "/api/v1", "/v1"];
 pub(crate) struct Address {
     pub(super) url: Url,
     pub(super) token: Option<String>,
+    /// The authority that the state folder's server has made, if the address may be that server's.
+    pub(super) authority: Option<PathBuf>,
 }
 
 impl Address {
@@ -37,11 +39,12 @@ impl Address {
             None => own_url()?.ok_or_else(|| no_server(folder))?,
         };
         let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        let mut address = Self { url, token };
-        if address.token.is_none()
-            && (address.is_loopback() || own_url().ok().flatten().as_ref() == Some(&address.url))
-        {
-            address.token = in_folder(state_folder::token_file)?;
+        let mut address = Self { url, token, authority: None };
+        if address.is_loopback() || own_url().ok().flatten().as_ref() == Some(&address.url) {
+            address.authority = folder.map(state_folder::authority_file).filter(|it| it.exists());
+            if address.token.is_none() {
+                address.token = in_folder(state_folder::token_file)?;
+            }
         }
         Ok(address)
     }

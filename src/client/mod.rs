@@ -44,6 +44,9 @@ impl Client {
         } else if address.url.scheme() == "http" {
             // Loading the system's certificates is slow, and fails where there are none.
             builder = builder.tls_certs_only([]);
+        } else if let Some(file) = &address.authority {
+            // The server may have been given another certificate since it made its authority.
+            builder = builder.tls_certs_merge(read_certificates(file)?);
         }
         let refuse =
             |error| ClientError::Setup(format!("cannot set up TLS: {}", root_cause(&error)));

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     catalog::{AzureSize, Catalog, Class, NodeType},
-    host::Locked,
+    host::{Locked, distribution::Distribution},
     model::CloudError,
     units::Bytes,
 };
@@ -176,7 +176,7 @@ impl Images<'_> {
 
 /// The default images are not read, so that they need no permission.
 fn ubuntu(image: &Image) -> ImageDescription {
-    let (generation, controllers) = match *image == Image::ubuntu(Image::UBUNTU_GEN1) {
+    let (generation, controllers) = match *image == Image::stock(Distribution::Ubuntu2404).gen1 {
         true => (Generation::One, Controllers::SCSI),
         false => (Generation::Two, Controllers::BOTH),
     };

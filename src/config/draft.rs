@@ -42,6 +42,7 @@ pub(super) struct Draft {
     pub kubernetes: KubernetesSettings,
     pub cluster: String,
     pub selector: Option<String>,
+    pub slurm_port: Option<u16>,
     pub tags: BTreeMap<String, String>,
     /// Its scripts and paths are still as they were typed.
     pub node: NodeSettings,
@@ -81,6 +82,7 @@ impl Draft {
             kubernetes: KubernetesSettings::default(),
             cluster: "default".to_owned(),
             selector: None,
+            slurm_port: None,
             tags: BTreeMap::new(),
             node: NodeSettings::default(),
             ca_file: None,

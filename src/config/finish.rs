@@ -18,6 +18,7 @@ const BATCH_BOOT_DEADLINE: Duration = Duration::from_mins(20);
 
 impl Draft {
     pub(super) fn finish(mut self) -> Result<Settings, ConfigError> {
+        let own_slurm = self.settle_own_slurm();
         self.pair_counts()?;
         self.check_bounds()?;
         self.settle_runner()?;
@@ -46,6 +47,7 @@ impl Draft {
             kubernetes: self.kubernetes,
             cluster: self.cluster,
             selector: self.selector,
+            own_slurm,
             tags: self.tags,
             batch: self.batch,
             catalog,

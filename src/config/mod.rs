@@ -9,6 +9,7 @@ mod error;
 mod finish;
 mod node;
 mod node_settings;
+mod own_slurm;
 mod preferences;
 mod price_cache;
 mod raw;

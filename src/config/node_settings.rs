@@ -37,6 +37,11 @@ impl Default for NodeSettings {
 }
 
 impl NodeSettings {
+    /// The name or address in `server.url`, with no brackets.
+    pub(crate) fn server_host(&self) -> Option<&str> {
+        Some(self.server_url.as_ref()?.host_str()?.trim_matches(['[', ']']))
+    }
+
     /// The snugfit that nodes of this architecture download, if there is one.
     pub(crate) fn binary(&self, arch: Arch) -> Option<&Path> {
         let is_own = std::env::consts::ARCH.parse().is_ok_and(|own: Arch| own == arch);

@@ -7,7 +7,10 @@ use crate::{
     catalog::{Catalog, EngineKind, Provider},
     cloud::{AccountSettings, LocalCloudSettings, Ownership},
     control::ControlSettings,
-    engine::{azure_batch, azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings},
+    engine::{
+        azure_batch, azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings,
+        slurm::ControllerSettings,
+    },
     plan::Policy,
     protocol::RunnerSettings,
     workload::TaskDefaults,
@@ -25,6 +28,8 @@ pub(crate) struct Settings {
     pub cluster: String,
     /// `engine.selector`.
     pub selector: Option<String>,
+    /// Set if snugfit runs its own Slurm, as it does for nodes that were given no engine.
+    pub own_slurm: Option<ControllerSettings>,
     /// `cloud.tags`.
     pub tags: BTreeMap<String, String>,
     pub node: NodeSettings,
@@ -53,6 +58,12 @@ impl Settings {
             script: self.node.setup_script.clone(),
             orphan_limit: self.node.orphan_limit,
         })
+    }
+
+    /// Whether nodes boot and then call the server.
+    pub(crate) fn has_calling_nodes(&self) -> bool {
+        self.policy.engine.capabilities().has_joining_nodes()
+            && (self.account.is_some() || self.local_cloud.launcher.is_some())
     }
 
     pub(crate) fn ownership(&self, store_id: &str) -> Ownership {

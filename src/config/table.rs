@@ -8,7 +8,7 @@ use super::{
     draft::Draft,
     value::{
         Outcome, add_tags, backend, cloud, cluster_name, cpus, delta, duration, gib, list,
-        optional, parsed, paths, positive, runtime, switch, task_rules, text, threshold,
+        optional, parsed, paths, port, positive, runtime, switch, task_rules, text, threshold,
         throughput, whole,
     },
 };
@@ -50,9 +50,9 @@ settings! { |draft, value|
         => draft.local_cloud.isolate = switch(value)?;
     "cloud.aws.profile", "that of `AWS_PROFILE`", "The profile to use. If it is set, keys in the environment are ignored"
         => draft.aws.profile = optional(value, text)?;
-    "cloud.aws.image", "Ubuntu 24.04, unless `arm64_image` is set", "The AMI for x86_64 nodes"
+    "cloud.aws.image", "the stock image, unless `arm64_image` is set", "The AMI for x86_64 nodes"
         => draft.aws.image = optional(value, aws::image)?;
-    "cloud.aws.arm64_image", "Ubuntu 24.04, unless `image` is set", "The AMI for ARM nodes"
+    "cloud.aws.arm64_image", "the stock image, unless `image` is set", "The AMI for ARM nodes"
         => draft.aws.arm64_image = optional(value, aws::image)?;
     "cloud.aws.gpu_image", "as for other nodes", "The AMI for x86_64 nodes with GPUs"
         => draft.aws.gpu_image = optional(value, aws::image)?;
@@ -86,13 +86,13 @@ settings! { |draft, value|
         => draft.gcp.subnet = parsed(value)?;
     "cloud.gcp.network_tags", "none", "The nodes' network tags, for firewall rules"
         => draft.gcp.network_tags = list(value)?;
-    "cloud.gcp.public_ip", "false", "Whether nodes get a public address; without one, the internet takes Cloud NAT"
+    "cloud.gcp.public_ip", "false; true for the stock image under snugfit's own Slurm", "Whether nodes get a public address; without one, the internet takes Cloud NAT"
         => draft.gcp.public_ip = switch(value)?;
     "cloud.gcp.service_account", "none", "The address of the service account that nodes and their tasks run as"
         => draft.gcp.service_account = optional(value, parsed)?;
-    "cloud.gcp.image", "Ubuntu 24.04", "The path of the image or image family for x86_64 nodes"
+    "cloud.gcp.image", "the stock image", "The path of the image or image family for x86_64 nodes"
         => draft.gcp.image = optional(value, parsed)?;
-    "cloud.gcp.arm64_image", "Ubuntu 24.04", "The same for arm64 nodes"
+    "cloud.gcp.arm64_image", "the stock image", "The same for arm64 nodes"
         => draft.gcp.arm64_image = optional(value, parsed)?;
     "cloud.gcp.gpu_image", "as for other nodes", "The same for x86_64 nodes with GPUs, which need drivers"
         => draft.gcp.gpu_image = optional(value, parsed)?;
@@ -112,13 +112,13 @@ settings! { |draft, value|
         => draft.azure.subnet = optional(value, |it| AzureReference::parse_subnet(&text(it)?))?;
     "cloud.azure.security_group", "none", "A network security group for the nodes, by name or resource id"
         => draft.azure.security_group = optional(value, |it| AzureReference::parse_security_group(&text(it)?))?;
-    "cloud.azure.public_ip", "false", "Gives each node a public address, for a subnet with no other way out"
+    "cloud.azure.public_ip", "false; true for the stock image under snugfit's own Slurm", "Gives each node a public address, for a subnet with no other way out"
         => draft.azure.public_ip = switch(value)?;
     "cloud.azure.zones", "none", "Zones to try, such as 1,2,3. With none, Azure chooses"
         => draft.azure.zones = list(value)?;
-    "cloud.azure.image.x86_64", "Ubuntu 24.04", "PUBLISHER:OFFER:SKU:VERSION, or the id of an image or gallery image"
+    "cloud.azure.image.x86_64", "the stock image", "PUBLISHER:OFFER:SKU:VERSION, or the id of an image or gallery image"
         => draft.azure.image_x86_64 = optional(value, parsed)?;
-    "cloud.azure.image.arm64", "Ubuntu 24.04", "The same for ARM sizes"
+    "cloud.azure.image.arm64", "the stock image", "The same for ARM sizes"
         => draft.azure.image_arm64 = optional(value, parsed)?;
     "cloud.azure.image.gen1", "as x86_64", "The same for older sizes, which boot generation 1 images"
         => draft.azure.image_gen1 = optional(value, parsed)?;
@@ -142,12 +142,14 @@ settings! { |draft, value|
         => draft.azure.live_resize = switch(value)?;
     "cluster.name", "default", "The ownership tag on a paid cloud. Two servers in one account need different names"
         => draft.cluster = cluster_name(value)?;
-    "engine.kind", "local", "local, kubernetes, slurm or azure-batch (`--engine`)"
+    "engine.kind", "local; with a cloud, snugfit's own Slurm", "local, kubernetes, slurm or azure-batch (`--engine`)"
         => draft.policy.engine = parsed(value)?;
     "engine.selector", "all", "The pods that are served, as a label selector, or the Slurm partitions, as a list"
         => draft.selector = Some(text(value)?).filter(|it| !["", "all"].contains(&it.as_str()));
     "engine.join_script", "none", "What a paid cloud's node runs last, to join the engine: shell text, or a `.sh` file"
         => draft.node.join_script = optional(value, text)?;
+    "engine.slurm.port", "6817; any free one for `run`", "The port of the controller of snugfit's own Slurm"
+        => draft.slurm_port = Some(port(value)?);
     "engine.kubernetes.context", "the current one", "The kubeconfig's context for [Kubernetes](kubernetes.md)"
         => draft.kubernetes.context = optional(value, text)?;
     "engine.kubernetes.namespace", "the client's own", "Where TES tasks and the agent run"
@@ -180,9 +182,9 @@ settings! { |draft, value|
         => draft.node.binaries = super::node::binaries(value)?;
     "node.orphan_limit", "15m", "How long an empty node lives without its server"
         => draft.node.orphan_limit = optional(value, |it| positive(duration(it)?))?;
-    "server.url", "none", "The https:// address at which nodes reach the server"
+    "server.url", "this machine's own address", "The https:// address at which nodes reach the server"
         => draft.node.server_url = optional(value, super::node::server_url)?;
-    "server.ca_file", "the image's authorities", "A PEM file of the only authorities that nodes trust for that address"
+    "server.ca_file", "the server's own, or else the image's", "A PEM file of the only authorities that nodes trust for that address"
         => draft.ca_file = optional(value, text)?;
 
     "fleet.catalog", "the cloud's", "local, aws, gcp, azure, or a CSV file (`--catalog`)"

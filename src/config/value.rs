@@ -140,6 +140,11 @@ pub(super) fn whole<T: FromStr>(value: &Value) -> Outcome<T> {
     text.parse().map_err(|_| format!("`{text}` is not a count; write a whole number such as 3"))
 }
 
+pub(super) fn port(value: &Value) -> Outcome<u16> {
+    let text = text(value)?;
+    text.parse().map_err(|_| format!("`{text}` is not a port; write a number up to 65535"))
+}
+
 pub(super) fn positive<T: Default + PartialEq>(amount: T) -> Outcome<T> {
     if amount == T::default() { Err("it must be more than zero".into()) } else { Ok(amount) }
 }

@@ -9,6 +9,7 @@ mod crash_point;
 pub(crate) mod device;
 pub(crate) mod device_lock;
 mod device_mapper;
+pub(crate) mod distribution;
 pub(crate) mod file;
 pub(crate) mod filesystem;
 pub(crate) mod folder;
@@ -25,6 +26,7 @@ pub(crate) mod membership;
 pub(crate) mod memory;
 pub(crate) mod mounts;
 pub(crate) mod names;
+pub(crate) mod network;
 pub(crate) mod oom_score;
 pub(crate) mod pipe_tail;
 pub(crate) mod process;
@@ -37,7 +39,11 @@ pub(crate) mod tool;
 pub(crate) use machine::{Machine, machine};
 
 use std::{
-    fs, io,
+    fs,
+    fs::File,
+    io,
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -68,6 +74,19 @@ pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 pub(crate) fn write_atomically(file: &Path, content: &[u8]) -> io::Result<()> {
     let draft = file.with_added_extension("draft");
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, file)).map_err(at(file))
+}
+
+/// Like [`write_atomically`], for a file that only its owner may read and that must outlast a crash.
+pub(crate) fn write_private(file: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = file.with_added_extension("draft");
+    let write = || {
+        unless_gone(fs::remove_file(&draft))?;
+        let mut out = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        out.write_all(content)?;
+        out.sync_all()?;
+        fs::rename(&draft, file)
+    };
+    write().map_err(at(file))
 }
 
 /// The number after `key` in a kernel file of `key value` lines.

@@ -1,6 +1,9 @@
 //! What the Slurm engine asks of a node's agent.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +33,51 @@ pub(crate) const SUBCOMMAND: &str = "slurm-task";
 pub(crate) const DIRECT_STEP: u32 = 0;
 /// The file in an attempt's folder that takes what the batch script and the runner print.
 pub(crate) const ERRORS_FILE: &str = "complaints";
+
+/// Where Slurm's programs look for their configuration, on Debian and Ubuntu.
+pub(crate) const DEFAULT_CONF: &str = "/etc/slurm/slurm.conf";
+/// On a node of snugfit's own Slurm, the socket of the `munged` that has the cluster's key.
+pub(crate) const NODE_MUNGE_SOCKET: &str = "/run/snugfit-munge/socket";
+
+/// What a node needs in order to join snugfit's own Slurm. It has no `Debug`, since it holds the key.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Membership {
+    /// The text of `slurm.conf`.
+    pub conf: String,
+    pub key: Vec<u8>,
+    /// The controller's release.
+    pub release: Release,
+    /// The server's user, who runs the controller and whose jobs TES tasks are.
+    pub user: User,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub id: u32,
+    pub group: u32,
+    pub home: Option<PathBuf>,
+}
+
+/// A major release of Slurm, such as 24.11.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Release {
+    pub year: u8,
+    pub month: u8,
+}
+
+impl Release {
+    /// Reads what a program prints for `-V`, such as `slurm-wlm 24.11.5`.
+    pub(crate) fn in_version(text: &str) -> Option<Self> {
+        let mut numbers = text.split_whitespace().next_back()?.split('.');
+        Some(Self { year: numbers.next()?.parse().ok()?, month: numbers.next()?.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Slurm {}.{:02}", self.year, self.month)
+    }
+}
 
 /// The agents of all Slurm nodes.
 pub(crate) trait SlurmNodes: Send + Sync {

@@ -24,6 +24,16 @@ pub(crate) fn url_file(folder: &Path) -> PathBuf {
     folder.join("url")
 }
 
+/// The certificate of the server's own authority, as PEM. Its key is beside it.
+pub(crate) fn authority_file(folder: &Path) -> PathBuf {
+    folder.join("tls/ca.pem")
+}
+
+/// The configuration, key and saved state of snugfit's own Slurm.
+pub(crate) fn slurm(folder: &Path) -> PathBuf {
+    folder.join("slurm")
+}
+
 /// Where the nodes and volumes of `cloud.local.launcher` are kept.
 pub(crate) fn launched(folder: &Path) -> PathBuf {
     folder.join("launched")

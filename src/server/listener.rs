@@ -16,18 +16,20 @@ use axum_server::{
     accept::Accept,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
+use futures_util::future::try_join_all;
 use rustix::process::{Resource, getrlimit};
+use rustls::ServerConfig;
 use tokio::{
     net::{TcpSocket, TcpStream},
     runtime::{Builder, Runtime},
 };
 
 use super::{
-    Access, App,
+    Access, App, Authority,
     connection::{Connection, ReadRate},
     head::MAX_HEAD_BYTES,
     replies::ReplyBudget,
-    router::router,
+    router::{Routers, routers},
 };
 use crate::host::{at, system};
 
@@ -69,14 +71,20 @@ pub(crate) struct Identity {
     pub key: PathBuf,
 }
 
-/// An address that is bound, and that refuses connections until it is served.
+/// Addresses that are bound, and that refuse connections until they are served.
 pub(crate) struct Listener {
     runtime: Runtime,
+    main: Socket,
+    /// A second address, which serves only the nodes' routes.
+    for_nodes: Option<Socket>,
+    handle: Handle<SocketAddr>,
+    budget: Arc<ReplyBudget>,
+}
+
+struct Socket {
     socket: TcpSocket,
     address: SocketAddr,
     tls: Option<RustlsConfig>,
-    handle: Handle<SocketAddr>,
-    budget: Arc<ReplyBudget>,
 }
 
 /// Ends [`Listener::serve`] from any thread, even before it has begun.
@@ -94,23 +102,36 @@ impl Listener {
         system::release_large_blocks();
         let runtime = Builder::new_multi_thread().thread_name("http").enable_all().build()?;
         let tls = identity.map(|identity| runtime.block_on(identity.load())).transpose()?;
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        // A restart must not wait for the last server's connections to time out.
-        socket.set_reuseaddr(true)?;
-        socket.bind(address).map_err(cannot_listen(address))?;
-        let (address, handle, budget) = (socket.local_addr()?, Handle::new(), Arc::default());
-        Ok(Self { runtime, address, socket, tls, handle, budget })
+        let main = Socket { tls, ..Socket::bind(address)? };
+        Ok(Self { runtime, main, for_nodes: None, handle: Handle::new(), budget: Arc::default() })
+    }
+
+    pub(crate) fn bind_for_nodes(&mut self, address: SocketAddr) -> io::Result<()> {
+        self.for_nodes = Some(Socket::bind(address)?);
+        Ok(())
+    }
+
+    /// The port that nodes are to call.
+    pub(crate) fn port_for_nodes(&self) -> u16 {
+        self.for_nodes.as_ref().unwrap_or(&self.main).address.port()
+    }
+
+    /// Serves the address that nodes call with a certificate for `names`, which is kept renewed.
+    pub(crate) fn certify(&mut self, authority: Authority, names: Vec<String>) -> io::Result<()> {
+        let socket = self.for_nodes.as_mut().unwrap_or(&mut self.main);
+        socket.tls = Some(for_http1(authority.into_tls(names)?));
+        Ok(())
     }
 
     /// The URL at which this machine reaches the server.
     pub(crate) fn url(&self) -> String {
-        let mut address = self.address;
+        let mut address = self.main.address;
         match address {
             _ if !address.ip().is_unspecified() => {}
             SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
             SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         }
-        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
+        format!("{}://{address}", if self.main.tls.is_some() { "https" } else { "http" })
     }
 
     pub(crate) fn stopper(&self) -> Stopper {
@@ -124,36 +145,58 @@ impl Listener {
         access: Access,
         announce: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        let router = router(app, access, Arc::clone(&self.budget));
-        self.serve_within(Limits::default(), router, announce)
+        let routers = routers(&app, access, &self.budget);
+        self.serve_within(Limits::default(), routers, announce)
     }
 
     fn serve_within(
         self,
         limits: Limits,
-        router: Router,
+        routers: Routers,
         announce: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        let Self { runtime, socket, address, tls, handle, budget } = self;
-        let routes = router.into_make_service();
+        let Self { runtime, main, for_nodes, handle, budget } = self;
+        let limiter = ConnectionLimiter { handle, limits, budget };
+        let sockets = [Some((main, routers.all)), for_nodes.map(|it| (it, routers.for_nodes))];
         let served = runtime.block_on(async {
-            let listener = socket.listen(BACKLOG).map_err(cannot_listen(address))?;
+            let listen = |(socket, router): (Socket, _)| socket.listen(router, limiter.clone());
+            let servers = sockets.into_iter().flatten().map(listen);
+            let servers = servers.collect::<io::Result<Vec<_>>>()?;
             announce()?;
-            let limiter = ConnectionLimiter { handle: handle.clone(), limits, budget };
-            let server = Server::<SocketAddr>::from_listener(listener).handle(handle).http1_only();
-            let mut server = server.first_request_timeout(limits.first_request);
-            server
-                .http_builder()
-                .http1()
-                .header_read_timeout(limits.idle)
-                .max_buf_size(MAX_HEAD_BYTES);
-            let Some(tls) = tls else { return server.acceptor(limiter).serve(routes).await };
-            let tls = RustlsAcceptor::new(tls).handshake_timeout(limits.first_request);
-            server.acceptor(tls.acceptor(limiter)).serve(routes).await
+            try_join_all(servers).await.map(drop)
         });
         // A call that waits for a volume could take minutes more.
         runtime.shutdown_background();
         served
+    }
+}
+
+impl Socket {
+    fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // A restart must not wait for the last server's connections to time out.
+        socket.set_reuseaddr(true)?;
+        socket.bind(address).map_err(cannot_listen(address))?;
+        Ok(Self { address: socket.local_addr()?, socket, tls: None })
+    }
+
+    /// Clients can connect from now on, and the returned future answers them.
+    fn listen(
+        self,
+        router: Router,
+        limiter: ConnectionLimiter,
+    ) -> io::Result<impl Future<Output = io::Result<()>>> {
+        let Self { socket, address, tls } = self;
+        let listener = socket.listen(BACKLOG).map_err(cannot_listen(address))?;
+        let (routes, limits) = (router.into_make_service(), limiter.limits);
+        let server = Server::<SocketAddr>::from_listener(listener).handle(limiter.handle.clone());
+        let mut server = server.http1_only().first_request_timeout(limits.first_request);
+        server.http_builder().http1().header_read_timeout(limits.idle).max_buf_size(MAX_HEAD_BYTES);
+        Ok(async move {
+            let Some(tls) = tls else { return server.acceptor(limiter).serve(routes).await };
+            let tls = RustlsAcceptor::new(tls).handshake_timeout(limits.first_request);
+            server.acceptor(tls.acceptor(limiter)).serve(routes).await
+        })
     }
 }
 
@@ -167,10 +210,13 @@ impl Identity {
                 let cure = "give a PEM certificate chain and its unencrypted PEM key";
                 io::Error::other(format!("cannot use {certificate} with {key}: {error}; {cure}"))
             })?;
-        let mut config = Arc::unwrap_or_clone(config.get_inner());
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
-        Ok(RustlsConfig::from_config(Arc::new(config)))
+        Ok(for_http1(Arc::unwrap_or_clone(config.get_inner())))
     }
+}
+
+fn for_http1(mut config: ServerConfig) -> RustlsConfig {
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    RustlsConfig::from_config(Arc::new(config))
 }
 
 fn cannot_listen(address: SocketAddr) -> impl FnOnce(io::Error) -> io::Error {
@@ -233,12 +279,13 @@ mod tests {
     /// Gives `test` a way to connect to a server whose only route is `/large`.
     fn with_server(limits: Limits, test: impl FnOnce(&dyn Fn() -> TcpStream)) {
         let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None).unwrap();
-        let (address, stopper) = (listener.address, listener.stopper());
+        let (address, stopper) = (listener.main.address, listener.stopper());
         let (announce, announced) = mpsc::channel();
         let announce = move || announce.send(()).map_err(io::Error::other);
         let router =
             Router::new().route("/large", axum::routing::get(async || vec![0; LARGE_BYTES]));
-        let server = thread::spawn(move || listener.serve_within(limits, router, announce));
+        let routers = Routers { all: router, for_nodes: Router::new() };
+        let server = thread::spawn(move || listener.serve_within(limits, routers, announce));
         announced.recv().unwrap();
         test(&|| {
             let stream = TcpStream::connect(address).unwrap();

@@ -2,6 +2,7 @@
 
 mod admin;
 mod app;
+mod authority;
 mod body;
 mod connection;
 mod dashboard;
@@ -19,6 +20,7 @@ mod tes;
 
 pub(crate) use self::{
     app::App,
+    authority::Authority,
     guard::Access,
     listener::{Identity, Listener, Stopper},
     tes::PREFIX as TES_PREFIX,

@@ -19,4 +19,4 @@ pub(crate) use error::ServiceError;
 pub(crate) use options::ServiceOptions;
 pub(crate) use run::{Location, RemoteRun, RunObserver, TaskList, run_locally};
 pub(crate) use serve::Service;
-pub(crate) use wiring::{LocalHost, check_built, check_pair};
+pub(crate) use wiring::{LocalHost, check_built, check_own_slurm, check_pair};

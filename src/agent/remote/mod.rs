@@ -4,6 +4,7 @@ mod direct_meter;
 mod images;
 mod orphan;
 mod outbox;
+mod own_slurm;
 mod relay;
 mod server;
 mod slurm_node;
@@ -11,6 +12,7 @@ mod worker;
 
 pub(crate) use images::{move_images, prune_images};
 pub(crate) use orphan::OrphanWatch;
+pub(crate) use own_slurm::BootingNode;
 pub(crate) use server::Address;
 pub(crate) use slurm_node::run_slurm_task;
 

@@ -77,9 +77,17 @@ impl Server {
     }
 
     pub(super) fn call(&self, route: &str, body: &impl Serialize) -> Result<Vec<u8>, CallError> {
-        let url = self.address.of(route);
         let body = serde_json::to_vec(body).map_err(|it| CallError::Rejected(it.to_string()))?;
-        let request = Request::new(Method::POST, url).body("application/json", body);
+        self.send(route, "application/json", body)
+    }
+
+    pub(super) fn send(
+        &self,
+        route: &str,
+        content_type: &'static str,
+        body: Vec<u8>,
+    ) -> Result<Vec<u8>, CallError> {
+        let request = Request::new(Method::POST, self.address.of(route)).body(content_type, body);
         let reply = self.client.send(&request, Deadline::after(TIMEOUT), |_| false)?;
         let failure = || format!("{}: {:.300}", reply.status, String::from_utf8_lossy(&reply.body));
         match reply.status.as_u16() {

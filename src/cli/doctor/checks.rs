@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::{engine, machine, paid};
+use super::{engine, machine, own_slurm, paid};
 use crate::{
     config::{CloudKind, Settings},
     control::State,
@@ -26,7 +26,10 @@ pub(crate) fn examine(settings: &Settings, state_dir: &Path) -> Result<Vec<Findi
         findings.push(Finding::new(Failed, "build", refusal));
         return Ok(findings);
     }
-    findings.extend(engine::examine(settings, &planner));
+    findings.extend(match settings.own_slurm {
+        Some(own) => own_slurm::examine(own, settings, state_dir),
+        None => engine::examine(settings, &planner),
+    });
     findings.push(machine::state_folder(state_dir));
     findings.extend(match &settings.account {
         Some(account) => paid::examine(account, settings, &planner),

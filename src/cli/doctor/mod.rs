@@ -4,12 +4,18 @@ mod checks;
 mod engine;
 mod finding;
 mod machine;
+mod own_slurm;
 mod paid;
 mod quotas;
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::{collections::BTreeMap, net::SocketAddr, process::ExitCode};
 
-use super::{BAD_INPUT, fleet::FleetOptions, output, serve::TaskOptions};
+use super::{
+    BAD_INPUT,
+    fleet::FleetOptions,
+    output, serve,
+    serve::{Exposure, TaskOptions, TlsOptions, USUAL_ADDRESS},
+};
 use crate::report::{DoctorReport, Finding, Health};
 
 /// Check the settings, credentials, permissions and tools, and buy nothing
@@ -23,8 +29,15 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
 
+    /// The address and port that the server is to listen on [default: 127.0.0.1:8000]
+    #[arg(long, value_name = "ADDR", value_parser = serve::address)]
+    listen: Option<SocketAddr>,
+
     #[command(flatten)]
     tasks: TaskOptions,
+
+    #[command(flatten)]
+    tls: TlsOptions,
 
     #[command(flatten)]
     fleet: FleetOptions,
@@ -47,6 +60,16 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn examine(args: &Args) -> anyhow::Result<Vec<Finding>> {
-    let settings = args.tasks.raw_settings(&args.fleet)?.assemble(&BTreeMap::new())?;
-    Ok(checks::examine(&settings, &args.tasks.state_dir()?)?)
+    let raw_settings = args.tasks.raw_settings(&args.fleet)?;
+    let mut settings = raw_settings.assemble(&BTreeMap::new())?;
+    let exposure = Exposure::decide(args.listen, USUAL_ADDRESS, &args.tls, Some(&settings));
+    if let Ok(exposure) = &exposure {
+        let port = args.listen.unwrap_or(USUAL_ADDRESS).port();
+        settings = exposure.with_url(raw_settings, port).assemble(&BTreeMap::new())?;
+    }
+    let mut findings = checks::examine(&settings, &args.tasks.state_dir()?)?;
+    findings.extend(
+        exposure.err().map(|it| Finding::new(Health::Failed, "address", format!("{it:#}"))),
+    );
+    Ok(findings)
 }

@@ -90,7 +90,7 @@ pub(super) fn booting(settings: &Settings, planner: &Planner) -> Vec<Finding> {
         let cure = "give the https:// address at which nodes reach the server";
         findings.push(Finding::new(Warning, "server.url", message).cured_by(cure));
     }
-    if settings.node.join_script.is_none() {
+    if settings.node.join_script.is_none() && settings.own_slurm.is_none() {
         let message = "it is not set, so a node joins only if its image sees to that";
         let cure = "set it to the commands that join a node to the engine";
         findings.push(Finding::new(Warning, "engine.join_script", message).cured_by(cure));

@@ -13,7 +13,7 @@ use crate::{
 ///
 /// Here, each task runs in the current folder, with TMPDIR set to its scratch. As root, it is held to its
 /// cpus and memory, and its scratch is a filesystem that grows. A task with an image runs in a
-/// container. In a cloud every task needs an image, and the price is put to you first. Everything
+/// container. In a cloud every task has an image, and the price is put to you first. Everything
 /// is removed at the end.
 #[derive(Debug, clap::Args)]
 #[command(
@@ -50,7 +50,8 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "SIZE")]
     pub disk: Option<Bytes>,
 
-    /// Run CMD in a container of this image, with the current folder mounted
+    /// Run CMD in a container of this image, with the current folder mounted if it runs here
+    /// [default: none; debian:13 on another machine]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub image: Option<String>,
 
@@ -79,7 +80,7 @@ pub(super) struct RemoteOptions {
     #[arg(long, short)]
     pub yes: bool,
 
-    /// The address and port to which server.url leads nodes, under Kubernetes and Slurm
+    /// The address and port that nodes call [default: this machine's own, and any free port]
     #[arg(long, value_name = "ADDR", value_parser = serve::address)]
     pub listen: Option<SocketAddr>,
 

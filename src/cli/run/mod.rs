@@ -26,6 +26,9 @@ use crate::{
     workload,
 };
 
+/// The image of a command that runs on another machine, unless one is given.
+const USUAL_IMAGE: &str = "debian:13";
+
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     crate::host::system::require_linux("`snugfit run`")?;
     let raw_settings = args.runtime.added_to(args.fleet.raw_settings(Purpose::Run)?);
@@ -108,9 +111,10 @@ impl Args {
         request.disk = self.disk.unwrap_or(request.disk);
         ensure!(request.cpus > Millicores::ZERO, "--cpus must be above zero");
         ensure!(request.memory > Bytes::ZERO, "--memory must be above zero");
-        let request = if self.image.is_some() { defaults.with_image(request) } else { request };
-        let (argv, image) = (self.command.clone(), self.image.clone());
-        let program = Program { argv, image, ..Program::default() };
+        let usual = (location == Location::Remote).then(|| USUAL_IMAGE.to_owned());
+        let image = self.image.clone().or(usual);
+        let request = if image.is_some() { defaults.with_image(request) } else { request };
+        let program = Program { argv: self.command.clone(), image, ..Program::default() };
         Ok(TaskList::of_command(
             program,
             request,

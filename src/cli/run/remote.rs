@@ -2,24 +2,24 @@
 
 use std::{
     fs,
-    net::{Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     path::{Path, PathBuf},
     thread,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use uuid::Uuid;
 
 use super::{
     Args, RunOutcome, args::RemoteOptions, interrupts::Interrupts, price, progress::Progress,
 };
 use crate::{
-    cli::{logging, output, serve},
+    cli::{logging, output, serve, serve::Exposure},
     config::{RawSettings, Settings},
     protocol::state_folder,
     report::admin::holdings,
-    server::{Access, App, Listener},
-    service::{Inbox, RemoteRun, ServiceOptions, TaskList},
+    server::{Access, App},
+    service::{Inbox, RemoteRun, ServiceOptions, TaskList, check_own_slurm},
     store::Store,
 };
 
@@ -31,7 +31,9 @@ pub(super) fn run(
     settings: &Settings,
 ) -> anyhow::Result<RunOutcome> {
     let options = &args.remote;
-    let listener = Listener::bind(options.address(settings)?, options.tls.identity().as_ref())?;
+    check_own_slurm(settings)?;
+    let exposure = options.exposure(settings)?;
+    let mut listener = exposure.bind()?;
     let runs = state_folder::default_path()
         .context("there is no home folder for the run's state; set HOME or XDG_STATE_HOME")?
         .join("runs");
@@ -45,6 +47,8 @@ pub(super) fn run(
     let inbox = Inbox::new();
     let sender = inbox.sender();
     let interrupts = Interrupts::forward_to(sender.clone())?;
+    let raw_settings = exposure.secure(&mut listener, &state_dir, raw_settings, settings);
+    let raw_settings = raw_settings.inspect_err(|_| remove(&state_dir))?;
     let service_options = ServiceOptions {
         state_dir: state_dir.clone(),
         raw_settings,
@@ -92,18 +96,17 @@ pub(super) fn run(
 }
 
 impl RemoteOptions {
-    fn address(&self, settings: &Settings) -> anyhow::Result<SocketAddr> {
-        match (self.listen, settings.policy.engine) {
-            (Some(address), _) => self.tls.check(address).map(|()| address),
-            // Nodes with no agent never call the server, so only the user's own commands do.
-            (None, engine) if !engine.capabilities().has_agent => {
-                Ok((Ipv4Addr::LOCALHOST, 0).into())
-            }
-            (None, engine) => bail!(
-                "under {engine}, nodes call this run at server.url; give the address that it leads \
-                 to, such as --listen 0.0.0.0:8443 --tls-cert chain.pem --tls-key key.pem"
-            ),
-        }
+    fn exposure(&self, settings: &Settings) -> anyhow::Result<Exposure> {
+        // Besides nodes, only the user's own commands call a run.
+        let usual = (Ipv4Addr::LOCALHOST, 0).into();
+        let exposure = Exposure::decide(self.listen, usual, &self.tls, Some(settings))?;
+        ensure!(
+            self.listen.is_some() || exposure.is_open_to_nodes() || !settings.has_calling_nodes(),
+            "under {}, nodes call this run at server.url; give the address that it leads to, such \
+             as --listen 0.0.0.0:8443",
+            settings.policy.engine
+        );
+        Ok(exposure)
     }
 }
 

@@ -18,8 +18,10 @@ pub(super) struct Banner {
     url: String,
     is_dry_run: bool,
     token: String,
+    authority: Option<String>,
     state: String,
     nodes: String,
+    slurm: Option<String>,
     limits: String,
     runtime: String,
     folders: String,
@@ -29,12 +31,18 @@ impl Banner {
     pub(super) fn new(
         url: &str,
         token: Option<&Token>,
+        authority: Option<String>,
         state_dir: &Path,
         runtime: String,
         service: &Service,
     ) -> anyhow::Result<Self> {
         let settings = service.settings();
         let mut nodes = nodes(&settings);
+        if let Some(url) =
+            settings.node.server_url.as_ref().filter(|_| service.registry().is_some())
+        {
+            nodes += &format!("; they call {}", url.as_str().trim_end_matches('/'));
+        }
         if service.store().settings().buying()? != Buying::On {
             nodes += "; buying is PAUSED until `snugfit resume`";
         }
@@ -45,8 +53,10 @@ impl Banner {
                 Some(token) => format!("in {}", token.place),
                 None => "none: every user of this machine can run tasks".to_owned(),
             },
+            authority,
             state: state_dir.display().to_string(),
             nodes,
+            slurm: service.controller().map(|controller| controller.describe()),
             limits: limits(&settings),
             runtime,
             folders: folders(&settings),
@@ -54,7 +64,18 @@ impl Banner {
     }
 
     pub(super) fn show(&self, log: &LogOptions) {
-        let Self { url, is_dry_run, token, state, nodes, limits, runtime, folders } = self;
+        let Self {
+            url,
+            is_dry_run,
+            token,
+            authority,
+            state,
+            nodes,
+            slurm,
+            limits,
+            runtime,
+            folders,
+        } = self;
         if log.is_json() {
             let (version, dry_run) = (VERSION, is_dry_run);
             tracing::info!(
@@ -62,8 +83,10 @@ impl Banner {
                 url,
                 dry_run,
                 token,
+                authority,
                 state,
                 nodes,
+                slurm,
                 limits,
                 runtime,
                 folders,
@@ -72,12 +95,15 @@ impl Banner {
             return;
         }
         let manner = if *is_dry_run { ", as a dry run" } else { "" };
+        let trust = authority.iter().map(|file| format!("\n  TLS      clients must trust {file}"));
+        let slurm = slurm.iter().map(|slurm| format!("\n  Slurm    {slurm}"));
+        let (trust, slurm): (String, String) = (trust.collect(), slurm.collect());
         let text = format!(
             "snugfit {VERSION} is listening on {url}{manner}
   TES      {url}{TES_PREFIX}
-  Token    {token}
+  Token    {token}{trust}
   State    {state}
-  Nodes    {nodes}
+  Nodes    {nodes}{slurm}
   Limits   {limits}
   Runtime  {runtime}
   Folders  {folders}"

@@ -1,18 +1,15 @@
 //! The token and the URL, which a server leaves in its state folder for commands on its machine.
 
 use std::{
-    env, fs,
-    fs::File,
-    io,
-    io::{ErrorKind, Write},
-    os::unix::fs::OpenOptionsExt,
+    env, fs, io,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
 
 use crate::{
-    host::{at, unless_gone},
+    host::{at, write_private},
     protocol::{state_folder, state_folder::TOKEN_VARIABLE},
 };
 
@@ -38,7 +35,7 @@ impl Token {
                     .map_err(anyhow::Error::msg)
                     .context("cannot make a token")?;
                 let text: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
-                write_private(&file, &text)?;
+                write_line(&file, &text)?;
                 text
             }
             read => read.map_err(at(&file))?,
@@ -66,7 +63,7 @@ impl UrlFile {
     }
 
     pub(in crate::cli) fn write(&self, url: &str) -> io::Result<()> {
-        write_private(&self.0, url)
+        write_line(&self.0, url)
     }
 }
 
@@ -77,15 +74,6 @@ impl Drop for UrlFile {
     }
 }
 
-/// Writes atomically, so that neither a reader nor a crash finds the file half written.
-fn write_private(file: &Path, line: &str) -> io::Result<()> {
-    let draft = file.with_extension("new");
-    let write = || {
-        unless_gone(fs::remove_file(&draft))?;
-        let mut out = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        writeln!(out, "{line}")?;
-        out.sync_all()?;
-        fs::rename(&draft, file)
-    };
-    write().map_err(at(file))
+fn write_line(file: &Path, line: &str) -> io::Result<()> {
+    write_private(file, format!("{line}\n").as_bytes())
 }

@@ -1,6 +1,7 @@
 //! `snugfit serve`.
 
 mod banner;
+mod exposure;
 mod files;
 mod options;
 mod own_url;
@@ -15,11 +16,12 @@ use crate::{
     config::Settings,
     protocol::RunnerSettings,
     runner,
-    server::{Access, App, Listener, Stopper},
-    service::{Service, ServiceOptions},
+    server::{Access, App, Stopper},
+    service::{Service, ServiceOptions, check_own_slurm},
 };
+pub(super) use exposure::Exposure;
 pub(super) use files::{Token, UrlFile};
-pub(super) use options::{TaskOptions, TlsOptions, address, hiding};
+pub(super) use options::{TaskOptions, TlsOptions, USUAL_ADDRESS, address, hiding};
 pub(super) use own_url::try_own_url;
 
 /// Serve TES to workflow engines, and scale the fleet to their tasks
@@ -32,15 +34,15 @@ pub(super) use own_url::try_own_url;
 Examples:
   snugfit serve --allow-path ~/project
   snugfit serve --dry-run --cloud aws --max-hourly-cost 5
-  snugfit serve --listen 0.0.0.0:8443 --tls-cert chain.pem --tls-key key.pem")]
+  snugfit serve --cloud aws --region us-east-1 --listen 0.0.0.0:8000")]
 pub(super) struct Args {
     /// Show what would be bought for the tasks that come. Buy nothing and run nothing
     #[arg(long)]
     dry_run: bool,
 
-    /// The address and port. Port 0 takes any that is free
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000", value_parser = address)]
-    listen: SocketAddr,
+    /// The address and port. Port 0 takes any that is free [default: 127.0.0.1:8000]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
 
     #[command(flatten)]
     tasks: TaskOptions,
@@ -72,7 +74,11 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let secrets = [Some(&*state_dir), args.fleet.config.as_deref(), args.tls.key()];
     let mut runner = hiding(secrets, &settings.runner)?;
     let runtime = args.settle_runtime(&settings, &mut runner)?;
-    let listener = Listener::bind(args.listen, args.tls.identity().as_ref())?;
+    let nodes = Some(&settings).filter(|_| !args.dry_run);
+    nodes.map(check_own_slurm).transpose()?;
+    let exposure = Exposure::decide(args.listen, USUAL_ADDRESS, &args.tls, nodes)?;
+    let mut listener = exposure.bind()?;
+    let raw_settings = exposure.secure(&mut listener, &state_dir, raw_settings, &settings)?;
     stop_on_signal(listener.stopper())?;
 
     let service = Service::open(ServiceOptions {
@@ -86,7 +92,8 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
         let token = (!args.no_auth).then(token).transpose()?;
         let access = token.as_ref().map_or(Access::Open, |token| Access::by_token(&token.secret));
         let (url, url_file) = (listener.url(), UrlFile::of(&state_dir));
-        let banner = Banner::new(&url, token.as_ref(), &state_dir, runtime, &service)?;
+        let authority = exposure.authority_for_clients(&state_dir);
+        let banner = Banner::new(&url, token.as_ref(), authority, &state_dir, runtime, &service)?;
         let announce = || {
             banner.show(&args.log);
             try_own_url(&service);
@@ -116,14 +123,14 @@ fn stop_on_signal(stopper: Stopper) -> io::Result<()> {
 
 impl Args {
     fn check_exposure(&self) -> anyhow::Result<()> {
+        let listen = self.listen.unwrap_or(USUAL_ADDRESS);
         ensure!(
-            !self.no_auth || options::is_loopback(self.listen),
-            "--no-auth is for loopback only, since anyone who reaches {} could run commands; \
+            !self.no_auth || options::is_loopback(listen),
+            "--no-auth is for loopback only, since anyone who reaches {listen} could run commands; \
              drop it, or use --listen 127.0.0.1:{}",
-            self.listen,
-            self.listen.port()
+            listen.port()
         );
-        self.tls.check(self.listen)
+        Ok(())
     }
 
     /// Finds the runtime once for all tasks, and says in a phrase what it is.

@@ -2,12 +2,12 @@
 
 use std::{
     io,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, SocketAddr, SocketAddrV4, ToSocketAddrs},
     path,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 
 use crate::{
     cli::{fleet::FleetOptions, runtime::RuntimeOptions},
@@ -15,6 +15,10 @@ use crate::{
     protocol::{RunnerSettings, state_folder},
     server::Identity,
 };
+
+/// Where `serve` listens without `--listen`.
+pub(in crate::cli) const USUAL_ADDRESS: SocketAddr =
+    SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8000));
 
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct TaskOptions {
@@ -40,7 +44,7 @@ impl TaskOptions {
 
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct TlsOptions {
-    /// Serve HTTPS with this PEM certificate chain
+    /// Serve HTTPS with this PEM certificate chain [default: beyond loopback, the server's own]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
 
@@ -54,18 +58,12 @@ pub(in crate::cli) struct TlsOptions {
 }
 
 impl TlsOptions {
-    /// Refuses to send tokens over a network unencrypted, unless the user has asked for that.
-    pub(in crate::cli) fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
-        ensure!(
-            is_loopback(address) || self.plain_http || self.identity().is_some(),
-            "--listen {address} is not loopback, so tokens and tasks' secrets would cross the \
-             network unencrypted; give --tls-cert and --tls-key, or --plain-http if a proxy in \
-             front does TLS"
-        );
-        Ok(())
+    /// Whether the user has said how TLS is done. If not, the server makes its own certificate.
+    pub(super) fn is_given(&self) -> bool {
+        self.plain_http || self.tls_cert.is_some()
     }
 
-    pub(in crate::cli) fn identity(&self) -> Option<Identity> {
+    pub(super) fn identity(&self) -> Option<Identity> {
         Some(Identity { certificate: self.tls_cert.clone()?, key: self.tls_key.clone()? })
     }
 

@@ -1,15 +1,15 @@
-//! Finding the image that a setting names, or else Ubuntu's.
+//! Finding the image that a setting names, or else the stock image.
 
 use std::sync::Arc;
 
 use super::{Aws, failure::Failure, query::Query, replies::Image};
 use crate::{
-    cloud::settings::aws::ImageSetting, host::Locked, model::CloudError, rest::Deadline,
+    cloud::settings::aws::ImageSetting,
+    host::{Locked, distribution::Distribution},
+    model::CloudError,
+    rest::Deadline,
     units::Arch,
 };
-
-/// The default image. Unlike Amazon Linux, Ubuntu has packages of Slurm and podman.
-const UBUNTU: &str = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04";
 
 impl Aws {
     /// Looks an image up once and caches it, so that all of one server's nodes are alike.
@@ -22,9 +22,10 @@ impl Aws {
         if let Some(image) = known().get(key) {
             return Ok(Arc::clone(image));
         }
+        let stock = self.settings.stock;
         let (query, name) = match id {
-            Some(id) => (Query::new("DescribeImages").list("ImageId", [id]), id),
-            None => (ubuntu(&self.region, arch), "it is not set, and Ubuntu 24.04"),
+            Some(id) => (Query::new("DescribeImages").list("ImageId", [id]), id.to_owned()),
+            None => (search(stock, &self.region, arch), format!("it is not set, and {stock}")),
         };
         let found: Vec<Image> = match self.ebs.ec2.describe(&query, deadline) {
             Err(Failure { error: CloudError::Invalid(_), .. }) => Vec::new(),
@@ -44,16 +45,23 @@ impl Aws {
     }
 }
 
-/// Anyone can publish an image under any name, so only Canonical's account is asked.
-fn ubuntu(region: &str, arch: Arch) -> Query {
+/// Anyone can publish an image under any name, so only the distribution's own account is asked.
+fn search(stock: Distribution, region: &str, arch: Arch) -> Query {
+    const DEBIAN: &str = "136693071363";
     let canonical = match region {
         _ if region.starts_with("us-gov-") => "513442679011",
         _ if region.starts_with("cn-") => "837727238323",
         _ => "099720109477",
     };
     let arch = if arch == Arch::Arm64 { "arm64" } else { "amd64" };
-    Query::new("DescribeImages")
-        .list("Owner", [canonical])
-        .filter("name", [format!("{UBUNTU}-{arch}-server-*")])
-        .filter("state", ["available"])
+    let ubuntu = |release| format!("ubuntu/images/hvm-ssd-gp3/ubuntu-{release}-{arch}-server-*");
+    // A date follows the architecture in Debian's releases, and a word in its daily builds.
+    let (owner, name) = match stock {
+        Distribution::Debian12 => (DEBIAN, format!("debian-12-{arch}-2*")),
+        Distribution::Debian13 => (DEBIAN, format!("debian-13-{arch}-2*")),
+        Distribution::Ubuntu2404 => (canonical, ubuntu("noble-24.04")),
+        Distribution::Ubuntu2604 => (canonical, ubuntu("resolute-26.04")),
+    };
+    let query = Query::new("DescribeImages").list("Owner", [owner]);
+    query.filter("name", [name]).filter("state", ["available"])
 }

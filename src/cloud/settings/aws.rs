@@ -2,6 +2,7 @@
 
 use crate::{
     catalog::{NodeType, Provider},
+    host::distribution::Distribution,
     model::CloudError,
     rest::{Endpoint, MetadataEndpoint},
     units::{Arch, Bytes, Gpus},
@@ -13,6 +14,8 @@ pub(crate) struct AwsSettings {
     /// `cloud.region`.
     pub region: Option<String>,
     pub profile: Option<String>,
+    /// The distribution that nodes boot where no image is set.
+    pub stock: Distribution,
     pub image: Option<String>,
     pub arm64_image: Option<String>,
     pub gpu_image: Option<String>,
@@ -35,7 +38,7 @@ pub(in crate::cloud) struct ImageSetting<'a> {
     pub key: &'static str,
     pub arch: Arch,
     pub is_for_gpus: bool,
-    /// None for the newest Ubuntu.
+    /// None for the newest stock image.
     pub id: Option<&'a str>,
 }
 
@@ -48,12 +51,12 @@ impl AwsSettings {
         checked_region(region)
     }
 
-    /// The smallest boot disk that a node gets. Ubuntu's own 8 GiB would hold few container images.
+    /// The smallest boot disk that a node gets. A stock image's 8 GiB would hold few container images.
     pub(crate) fn boot_disk(&self) -> Bytes {
         self.boot_disk.unwrap_or(Provider::Aws.usual_extras().boot_disk)
     }
 
-    /// The image settings in use, GPU images first. Ubuntu is the default only if the user has set
+    /// The image settings in use, GPU images first. The stock image is used only if the user has set
     /// neither `image` nor `arm64_image`, since their image may hold what all their nodes need.
     pub(in crate::cloud) fn images(&self) -> impl Iterator<Item = ImageSetting<'_>> {
         let all = [
@@ -62,7 +65,7 @@ impl AwsSettings {
             ("cloud.aws.arm64_gpu_image", Arch::Arm64, true, &self.arm64_gpu_image),
             ("cloud.aws.arm64_image", Arch::Arm64, false, &self.arm64_image),
         ];
-        let uses_ubuntu = self.image.is_none() && self.arm64_image.is_none();
+        let uses_stock = self.image.is_none() && self.arm64_image.is_none();
         all.into_iter()
             .map(|(key, arch, is_for_gpus, id)| ImageSetting {
                 key,
@@ -70,7 +73,7 @@ impl AwsSettings {
                 is_for_gpus,
                 id: id.as_deref(),
             })
-            .filter(move |it| it.id.is_some() || (uses_ubuntu && !it.is_for_gpus))
+            .filter(move |it| it.id.is_some() || (uses_stock && !it.is_for_gpus))
     }
 
     pub(in crate::cloud) fn image_for(

@@ -4,11 +4,10 @@ use std::str::FromStr;
 
 use crate::{
     catalog::Provider,
+    host::distribution::Distribution,
     rest::{Endpoint, MetadataEndpoint},
     units::{Arch, Bytes, excerpt},
 };
-
-const UBUNTU: &str = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GcpSettings {
@@ -21,6 +20,8 @@ pub(crate) struct GcpSettings {
     pub network_tags: Vec<Name>,
     pub public_ip: bool,
     pub service_account: Option<ServiceAccount>,
+    /// The distribution that nodes boot where no image is set.
+    pub stock: Distribution,
     pub image: Option<Image>,
     pub arm64_image: Option<Image>,
     pub gpu_image: Option<Image>,
@@ -40,6 +41,7 @@ impl Default for GcpSettings {
             network_tags: Vec::new(),
             public_ip: false,
             service_account: None,
+            stock: Distribution::default(),
             image: None,
             arm64_image: None,
             gpu_image: None,
@@ -54,12 +56,23 @@ impl Default for GcpSettings {
 impl GcpSettings {
     pub(in crate::cloud) fn image(&self, arch: Arch, has_gpus: bool) -> String {
         let for_gpus = self.gpu_image.as_ref().filter(|_| has_gpus);
-        let (image, suffix) = match arch {
-            Arch::X86_64 => (for_gpus.or(self.image.as_ref()), "amd64"),
-            Arch::Arm64 => (self.arm64_image.as_ref(), "arm64"),
+        let image = match arch {
+            Arch::X86_64 => for_gpus.or(self.image.as_ref()),
+            Arch::Arm64 => self.arm64_image.as_ref(),
         };
-        image.map_or_else(|| format!("{UBUNTU}-{suffix}"), Image::to_string)
+        image.map_or_else(|| stock_image(self.stock, arch), Image::to_string)
     }
+}
+
+fn stock_image(stock: Distribution, arch: Arch) -> String {
+    let (project, family, x86_suffix) = match stock {
+        Distribution::Debian12 => ("debian-cloud", "debian-12", ""),
+        Distribution::Debian13 => ("debian-cloud", "debian-13", ""),
+        Distribution::Ubuntu2404 => ("ubuntu-os-cloud", "ubuntu-2404-lts", "-amd64"),
+        Distribution::Ubuntu2604 => ("ubuntu-os-cloud", "ubuntu-2604-lts", "-amd64"),
+    };
+    let suffix = if arch == Arch::Arm64 { "-arm64" } else { x86_suffix };
+    format!("projects/{project}/global/images/family/{family}{suffix}")
 }
 
 macro_rules! checked {

@@ -24,4 +24,22 @@ impl AccountSettings {
             Self::Azure(_) => Provider::Azure,
         }
     }
+
+    /// Whether the user has set no image, so that every node boots the stock one.
+    pub(crate) fn has_only_stock_images(&self) -> bool {
+        match self {
+            Self::Aws(it) => it.image.is_none() && it.arm64_image.is_none(),
+            Self::Gcp(it) => it.image.is_none() && it.arm64_image.is_none(),
+            Self::Azure(it) => it.image_x86_64.is_none() && it.image_arm64.is_none(),
+        }
+    }
+
+    /// Whether calls go elsewhere than to the public cloud, such as to an emulator.
+    pub(crate) fn has_other_endpoint(&self) -> bool {
+        match self {
+            Self::Aws(it) => it.endpoint.is_some(),
+            Self::Gcp(it) => it.endpoint.is_some(),
+            Self::Azure(it) => it.endpoint != AzureSettings::default().endpoint,
+        }
+    }
 }

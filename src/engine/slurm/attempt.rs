@@ -224,7 +224,7 @@ impl AttemptContext<'_> {
                 || (is_pending && !is_open);
             if is_canceled || is_stranded {
                 // A failed cancel is tried again with the next snapshot.
-                live.iter().for_each(|job| drop(commands::cancel(&job.id)));
+                live.iter().for_each(|job| drop(self.shared.commands.cancel(&job.id)));
                 self.shared.agent.abandon(self.start.node, self.start.attempt);
             } else if is_pending {
                 let note = format!("Slurm has job {} pending: {}", job.id, job.reason);
@@ -261,7 +261,7 @@ impl AttemptContext<'_> {
         let (attempt, node, gpus) = (*attempt, &reader.names.node(*node), request.gpus);
         let partitions =
             if is_shared { &[sharing::PARTITION.to_owned()] } else { &reader.partitions[..] };
-        commands::submit(&Submission { attempt, name, node, partitions, room, gpus })
+        self.shared.commands.submit(&Submission { attempt, name, node, partitions, room, gpus })
     }
 
     /// Sends a command to the node, and keeps the log that comes with the reply.

@@ -1,6 +1,6 @@
 //! Whether the cluster is set up for nodes that come and go.
 
-use super::{commands, names::FEATURE, sharing};
+use super::{commands::Commands, names::FEATURE, sharing};
 use crate::{
     engine::Check,
     protocol::slurm,
@@ -42,12 +42,13 @@ const NO_TMPDIR: &str =
     "direct jobs get no TMPDIR on scratch, unless your own script calls snugfit's";
 const KILL_TIMEOUT: &str = "UnkillableStepTimeout";
 /// This is longer than the default of `scratch.hold_limit` and the minute that follows it.
-const LEAST_KILL_SECONDS: u32 = 1000;
+pub(super) const LEAST_KILL_SECONDS: u32 = 1000;
 
 pub(crate) fn checks(largest: Largest, is_sizing: bool) -> Vec<Check> {
-    let asked = commands::control(&["show", "config"]).and_then(|config| {
-        let nodes = commands::control(&["--future", "--oneliner", "show", "nodes"])?;
-        Ok((config, nodes, commands::partitions()?))
+    let commands = Commands::default();
+    let asked = commands.control(&["show", "config"]).and_then(|config| {
+        let nodes = commands.control(&["--future", "--oneliner", "show", "nodes"])?;
+        Ok((config, nodes, commands.partitions()?))
     });
     match asked {
         Ok((config, nodes, partitions)) => {
@@ -85,8 +86,8 @@ fn memory_enforcer(config: &str) -> Option<&'static str> {
 }
 
 /// As [`memory_enforcer`], by the controller's present configuration.
-pub(crate) fn find_memory_enforcer() -> Option<&'static str> {
-    memory_enforcer(&commands::control(&["show", "config"]).ok()?)
+pub(crate) fn find_memory_enforcer(commands: &Commands) -> Option<&'static str> {
+    memory_enforcer(&commands.control(&["show", "config"]).ok()?)
 }
 
 /// What right-sized TES tasks need besides.

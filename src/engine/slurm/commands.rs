@@ -6,6 +6,7 @@ use std::{
     io,
     io::Write,
     os::unix::process::CommandExt,
+    path::PathBuf,
     process::{Command, Stdio},
     sync::{mpsc, mpsc::RecvTimeoutError},
     thread,
@@ -38,35 +39,6 @@ const PERMANENT_REFUSALS: [&str; 6] = [
     "not permitted to use this partition",
 ];
 
-/// Every job that the controller remembers, ended ones included.
-pub(super) fn jobs() -> io::Result<Vec<JobRow>> {
-    table("squeue", "--states=all", JobRow::FIELDS, JobRow::new)
-}
-
-/// A node appears once for each of its partitions.
-pub(super) fn nodes() -> io::Result<Vec<NodeRow>> {
-    table("sinfo", "--Node", NodeRow::FIELDS, NodeRow::new)
-}
-
-/// A line for each partition, hidden ones included.
-pub(super) fn partitions() -> io::Result<String> {
-    control(&["--all", "--oneliner", "show", "partition"])
-}
-
-/// Users choose names and comments, so each field ends with a mark that they cannot know.
-fn table<Row, const N: usize>(
-    program: &str,
-    option: &str,
-    fields: [&str; N],
-    row: fn([&str; N]) -> Row,
-) -> io::Result<Vec<Row>> {
-    let mark = format!("x{}", uuid::Uuid::new_v4().simple());
-    let format = fields.map(|field| format!("{field}:{mark}")).join(",");
-    let text = run(program, ["--all", "--noheader", option, "--Format", &format], "")?;
-    let cells: Vec<&str> = text.split(&mark).map(str::trim).collect();
-    Ok(cells.as_chunks().0.iter().copied().map(row).collect())
-}
-
 pub(super) struct Submission<'a> {
     pub attempt: Attempt,
     pub name: &'a str,
@@ -77,69 +49,120 @@ pub(super) struct Submission<'a> {
     pub gpus: Gpus,
 }
 
-pub(super) fn submit(submission: &Submission<'_>) -> io::Result<()> {
-    let Submission { attempt, name, node, partitions, room, gpus } = *submission;
-    let folder = slurm::attempt_folder(attempt);
-    let mut options = vec![
-        format!("--job-name={name}"),
-        format!("--nodelist={node}"),
-        format!("--cpus-per-task={}", room.cpus.get().div_ceil(1000).max(1)),
-        format!("--mem={}M", room.memory.get().div_ceil(1 << 20).max(1)),
-        format!("--chdir={}", folder.display()),
-        format!("--output={}", slurm::ERRORS_FILE),
-    ];
-    options.extend(
-        ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),
-    );
-    options.extend(
-        (gpus > Gpus::ZERO)
-            .then(|| format!("--gres=gpu:{}", gpus.get().div_ceil(Gpus::whole(1).get()))),
-    );
-    options
-        .extend((!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(","))));
-    let script =
-        format!("#!/bin/sh\nexec {} {} {}\n", slurm::PROGRAM, slurm::SUBCOMMAND, folder.display());
-    run("sbatch", options, &script).map(drop)
+/// The commands of one cluster. By default it is the one that the environment leads to.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Commands {
+    conf: Option<PathBuf>,
+}
+
+impl Commands {
+    pub(super) fn with_conf(conf: PathBuf) -> Self {
+        Self { conf: Some(conf) }
+    }
+
+    /// Every job that the controller remembers, ended ones included.
+    pub(super) fn jobs(&self) -> io::Result<Vec<JobRow>> {
+        self.table("squeue", "--states=all", JobRow::FIELDS, JobRow::new)
+    }
+
+    /// A node appears once for each of its partitions.
+    pub(super) fn nodes(&self) -> io::Result<Vec<NodeRow>> {
+        self.table("sinfo", "--Node", NodeRow::FIELDS, NodeRow::new)
+    }
+
+    /// A line for each partition, hidden ones included.
+    pub(super) fn partitions(&self) -> io::Result<String> {
+        self.control(&["--all", "--oneliner", "show", "partition"])
+    }
+
+    /// Users choose names and comments, so each field ends with a mark that they cannot know.
+    fn table<Row, const N: usize>(
+        &self,
+        program: &str,
+        option: &str,
+        fields: [&str; N],
+        row: fn([&str; N]) -> Row,
+    ) -> io::Result<Vec<Row>> {
+        let mark = format!("x{}", uuid::Uuid::new_v4().simple());
+        let format = fields.map(|field| format!("{field}:{mark}")).join(",");
+        let text = self.run(program, ["--all", "--noheader", option, "--Format", &format], "")?;
+        let cells: Vec<&str> = text.split(&mark).map(str::trim).collect();
+        Ok(cells.as_chunks().0.iter().copied().map(row).collect())
+    }
+
+    pub(super) fn submit(&self, submission: &Submission<'_>) -> io::Result<()> {
+        let Submission { attempt, name, node, partitions, room, gpus } = *submission;
+        let folder = slurm::attempt_folder(attempt);
+        let mut options = vec![
+            format!("--job-name={name}"),
+            format!("--nodelist={node}"),
+            format!("--cpus-per-task={}", room.cpus.get().div_ceil(1000).max(1)),
+            format!("--mem={}M", room.memory.get().div_ceil(1 << 20).max(1)),
+            format!("--chdir={}", folder.display()),
+            format!("--output={}", slurm::ERRORS_FILE),
+        ];
+        options.extend(
+            ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),
+        );
+        options.extend(
+            (gpus > Gpus::ZERO)
+                .then(|| format!("--gres=gpu:{}", gpus.get().div_ceil(Gpus::whole(1).get()))),
+        );
+        options.extend(
+            (!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(","))),
+        );
+        let script = format!(
+            "#!/bin/sh\nexec {} {} {}\n",
+            slurm::PROGRAM,
+            slurm::SUBCOMMAND,
+            folder.display()
+        );
+        self.run("sbatch", options, &script).map(drop)
+    }
+
+    pub(super) fn cancel(&self, job: &str) -> io::Result<()> {
+        self.run("scancel", [job], "").map(drop)
+    }
+
+    pub(super) fn set_comment(&self, job: &str, comment: &str) -> io::Result<()> {
+        self.control(&["update", &format!("JobId={job}"), &format!("Comment={comment}")]).map(drop)
+    }
+
+    /// `DRAIN` lets its jobs finish, and `DOWN` ends them.
+    pub(super) fn set_node_state(&self, node: &str, state: &str) -> io::Result<()> {
+        let (node, state) = (format!("NodeName={node}"), format!("State={state}"));
+        self.control(&["update", &node, &state, "Reason=snugfit is removing it"]).map(drop)
+    }
+
+    /// Slurm deletes no node that has jobs, so such a node is set down for a later call to delete.
+    pub(super) fn remove_node(&self, node: &str) -> io::Result<()> {
+        let deleted = self.control(&["delete", &format!("NodeName={node}")]);
+        deleted.map(drop).or_else(|_| self.set_node_state(node, "DOWN"))
+    }
+
+    pub(super) fn control(&self, arguments: &[&str]) -> io::Result<String> {
+        self.run("scontrol", arguments, "")
+    }
+
+    fn run(
+        &self,
+        program: &str,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+        input: &str,
+    ) -> io::Result<String> {
+        let inherited = INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
+        let mut command = Command::new(tool::find(program)?);
+        // Without `SLURM_BITSTR_LEN`, the indices of a large array are cut short.
+        command.args(arguments).env_clear().envs(inherited).env("SLURM_BITSTR_LEN", "0");
+        if let Some(conf) = &self.conf {
+            command.env_remove("SLURM_CONF_SERVER").env("SLURM_CONF", conf);
+        }
+        run_within(LONGEST_CALL, program, &mut command, input)
+    }
 }
 
 pub(super) fn is_permanent_refusal(error: &io::Error) -> bool {
     PERMANENT_REFUSALS.iter().any(|refusal| error.to_string().contains(refusal))
-}
-
-pub(super) fn cancel(job: &str) -> io::Result<()> {
-    run("scancel", [job], "").map(drop)
-}
-
-pub(super) fn set_comment(job: &str, comment: &str) -> io::Result<()> {
-    control(&["update", &format!("JobId={job}"), &format!("Comment={comment}")]).map(drop)
-}
-
-/// `DRAIN` lets its jobs finish, and `DOWN` ends them.
-pub(super) fn set_node_state(node: &str, state: &str) -> io::Result<()> {
-    let (node, state) = (format!("NodeName={node}"), format!("State={state}"));
-    control(&["update", &node, &state, "Reason=snugfit is removing it"]).map(drop)
-}
-
-/// Slurm deletes no node that has jobs, so such a node is set down for a later call to delete.
-pub(super) fn remove_node(node: &str) -> io::Result<()> {
-    let deleted = control(&["delete", &format!("NodeName={node}")]);
-    deleted.map(drop).or_else(|_| set_node_state(node, "DOWN"))
-}
-
-pub(super) fn control(arguments: &[&str]) -> io::Result<String> {
-    run("scontrol", arguments, "")
-}
-
-fn run(
-    program: &str,
-    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
-    input: &str,
-) -> io::Result<String> {
-    let inherited = INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
-    let mut command = Command::new(tool::find(program)?);
-    // Without `SLURM_BITSTR_LEN`, the indices of a large array are cut short.
-    command.args(arguments).env_clear().envs(inherited).env("SLURM_BITSTR_LEN", "0");
-    run_within(LONGEST_CALL, program, &mut command, input)
 }
 
 /// Kills the program, with all that it has started, if it takes longer than `limit`.

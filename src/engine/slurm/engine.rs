@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     attempt::AttemptContext,
-    commands,
+    commands::Commands,
     direct::{Defaults, Reader, job_ids},
     names::{FEATURE, Names},
     shared::{ActiveAttempt, Node, Shared, State},
@@ -34,6 +34,7 @@ use crate::{
 /// What the engine is made with.
 pub(crate) struct Setup {
     pub store_id: String,
+    pub commands: Commands,
     /// `engine.selector`.
     pub partitions: Option<String>,
     pub catalog: Catalog,
@@ -53,8 +54,15 @@ impl SlurmEngine {
         slurm_nodes: Arc<dyn SlurmNodes>,
         report: FactCallback,
     ) -> io::Result<Self> {
-        let Setup { store_id, partitions, catalog, defaults, placement_deadline, is_sizing } =
-            setup;
+        let Setup {
+            store_id,
+            commands,
+            partitions,
+            catalog,
+            defaults,
+            placement_deadline,
+            is_sizing,
+        } = setup;
         let reader = Reader {
             names: Names::new(&store_id, rustix::process::geteuid().as_raw()),
             partitions: partitions
@@ -68,6 +76,7 @@ impl SlurmEngine {
         let (state, changed) =
             (Mutex::new(State::new(Arc::clone(&report), is_sizing)), Condvar::new());
         let shared = Arc::new(Shared {
+            commands,
             reader,
             catalog,
             placement_deadline,
@@ -140,7 +149,7 @@ impl Engine for SlurmEngine {
         state.released.insert(node);
         let is_listed = state.snapshot.as_ref().is_none_or(|it| it.nodes.contains_key(&node));
         drop(state);
-        match commands::remove_node(&self.0.reader.names.node(node)) {
+        match self.0.commands.remove_node(&self.0.reader.names.node(node)) {
             Err(error) if is_listed => Err(EngineError(error.to_string())),
             // The node may never have registered.
             _ => Ok(()),

@@ -4,6 +4,7 @@ mod attempt;
 mod cancels;
 mod checks;
 mod commands;
+mod controller;
 mod direct;
 mod engine;
 mod names;
@@ -15,4 +16,6 @@ mod snapshot;
 mod watch;
 
 pub(crate) use checks::{Largest, checks, find_memory_enforcer};
+pub(crate) use commands::Commands;
+pub(crate) use controller::{Controller, ControllerSettings, ControllerSetup, check_programs};
 pub(crate) use engine::{Setup, SlurmEngine};

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{direct::Reader, snapshot::ClusterSnapshot};
+use super::{commands::Commands, direct::Reader, snapshot::ClusterSnapshot};
 use crate::{
     catalog::Catalog,
     engine::{FactCallback, attempt_table::AttemptTable, direct_logs::DirectLogs},
@@ -17,6 +17,7 @@ use crate::{
 };
 
 pub(super) struct Shared {
+    pub commands: Commands,
     pub reader: Reader,
     pub catalog: Catalog,
     pub placement_deadline: Duration,

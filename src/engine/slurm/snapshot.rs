@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     cancels::Cancels,
-    commands,
+    commands::Commands,
     direct::Reader,
     rows::{JobRow, NodeRow, Phase, hosts},
     sharing,
@@ -35,6 +35,7 @@ pub(super) struct ClusterSnapshot {
 
 impl ClusterSnapshot {
     pub(super) fn take(
+        commands: &Commands,
         reader: &Reader,
         may_share: bool,
         cancels: &mut Cancels,
@@ -42,12 +43,12 @@ impl ClusterSnapshot {
     ) -> io::Result<Self> {
         let (asked_at, names) = (Instant::now(), &reader.names);
         let own = |row: NodeRow| Some((names.node_called(&row.name)?, row));
-        let rows: Vec<_> = commands::nodes()?.into_iter().filter_map(own).collect();
+        let rows: Vec<_> = commands.nodes()?.into_iter().filter_map(own).collect();
         let members = rows.iter().filter(|(_, row)| row.partition == sharing::PARTITION).count();
         let nodes: BTreeMap<_, _> = rows.into_iter().collect();
         let can_share =
-            may_share && members == nodes.len() && sharing::is_set_up(&commands::partitions()?);
-        let (mut jobs, mut own_jobs) = (commands::jobs()?, FxHashMap::<_, Vec<_>>::default());
+            may_share && members == nodes.len() && sharing::is_set_up(&commands.partitions()?);
+        let (mut jobs, mut own_jobs) = (commands.jobs()?, FxHashMap::<_, Vec<_>>::default());
         let is_stuck = |id| nodes.get(&id).is_some_and(NodeRow::is_closed) && is_holding(id);
         let waits_for_space = |job: &JobRow| {
             hosts(&job.node_list)

@@ -11,7 +11,6 @@ use std::{
 
 use super::{
     cancels::Cancels,
-    commands,
     rows::{JobRow, NodeRow, Phase, SIGNATURE},
     shared::Shared,
     snapshot::ClusterSnapshot,
@@ -42,8 +41,14 @@ pub(super) fn poll_forever(shared: &Weak<Shared>) {
         let began = Instant::now();
         let may_share = shared.state.locked().may_share;
         let is_holding = |node| shared.agent.is_holding(node);
-        let snapshot = ClusterSnapshot::take(&shared.reader, may_share, &mut cancels, is_holding)
-            .map(Arc::new);
+        let snapshot = ClusterSnapshot::take(
+            &shared.commands,
+            &shared.reader,
+            may_share,
+            &mut cancels,
+            is_holding,
+        )
+        .map(Arc::new);
         let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         shared.state.locked().snapshot = snapshot.as_ref().ok().cloned();
         shared.changed.notify_all();
@@ -67,7 +72,8 @@ impl Shared {
             snapshot.nodes.iter().filter(|(id, it)| it.is_down() || state.released.contains(id));
         let gone: Vec<&str> = gone.map(|(_, node)| node.name.as_str()).collect();
         drop(state);
-        let deleted = gone.into_iter().map(commands::remove_node).fold(Ok(()), Result::and);
+        let deleted =
+            gone.into_iter().map(|node| self.commands.remove_node(node)).fold(Ok(()), Result::and);
         let (canceled, handled) =
             (self.cancel_jobs(snapshot, cancels), self.handle_lost_agents(snapshot));
         let (drained, written) = (self.drain(snapshot), self.write_comments(snapshot));
@@ -84,7 +90,7 @@ impl Shared {
         });
         drop(state);
         jobs.iter().for_each(|job| cancels.note(job, Instant::now()));
-        jobs.iter().map(|job| commands::cancel(job)).fold(Ok(()), Result::and)
+        jobs.iter().map(|job| self.commands.cancel(job)).fold(Ok(()), Result::and)
     }
 
     /// A node whose agent is lost takes no more jobs. Jobs that the agent had frozen would never
@@ -95,9 +101,9 @@ impl Shared {
         let handle = |(&node, row): (&NodeId, &NodeRow)| match self.agent.contact(node) {
             Contact::Lost if !row.is_closed() => {
                 tracing::warn!(%node, "its agent has stopped answering, so it is drained");
-                commands::set_node_state(&row.name, "DRAIN")
+                self.commands.set_node_state(&row.name, "DRAIN")
             }
-            Contact::LostWhileHolding => commands::set_node_state(&row.name, "DOWN"),
+            Contact::LostWhileHolding => self.commands.set_node_state(&row.name, "DOWN"),
             Contact::Kept | Contact::Lost => Ok(()),
         };
         joined.map(handle).fold(Ok(()), Result::and)
@@ -153,7 +159,9 @@ impl Shared {
         let (closing, mut outcome) = (self.state.locked().closing.clone(), Ok(()));
         for node in closing {
             match snapshot.nodes.get(&node).filter(|row| !row.is_closed()) {
-                Some(row) => outcome = outcome.and(commands::set_node_state(&row.name, "DRAIN")),
+                Some(row) => {
+                    outcome = outcome.and(self.commands.set_node_state(&row.name, "DRAIN"))
+                }
                 None if snapshot.has_jobs_on(node) => {}
                 None => {
                     self.state.locked().closing.remove(&node);
@@ -169,7 +177,7 @@ impl Shared {
             let Some((id, text)) = self.state.locked().explanations.pop_first() else { break };
             let is_it = |job: &&JobRow| job.array == id && job.phase() == Phase::Pending;
             if let Some(job) = snapshot.jobs.iter().find(is_it) {
-                commands::set_comment(&job.id, &comment(job, &text))?;
+                self.commands.set_comment(&job.id, &comment(job, &text))?;
             }
         }
         Ok(())

@@ -86,6 +86,9 @@ mv $home/download $home/snugfit
 step='running snugfit on this image'
 $home/snugfit --version
 
+step='installing packages' # For snugfit's own Slurm.
+$home/snugfit slurm-node $state install "$programs" # For snugfit's own Slurm.
+
 step='making the scratch'
 agent+=(--server "$SNUGFIT_SERVER_URL" --state-dir "$state" --scratch-dir "$home/scratch")
 [ ! -e $home/agent.toml ] || agent+=(--config "$home/agent.toml")
@@ -102,6 +105,9 @@ if [ "$engine" = kubernetes ] && [ "$(stat -fc %T "$SNUGFIT_SCRATCH")" = xfs ]; 
     echo "exec $home/snugfit images prune 60" > $home/images-prune
     daemon images-prune
 fi
+
+step='joining Slurm' # For snugfit's own Slurm.
+$home/snugfit slurm-node $state join # For snugfit's own Slurm.
 
 step=engine.join_script
 [ -z "$join" ] || run join "$join"

@@ -1,5 +1,7 @@
 //! The script that a node runs as root at its first boot.
 
+mod programs;
+
 use std::{collections::BTreeMap, fs::File, path::Path, time::Duration};
 
 use crate::{
@@ -15,6 +17,8 @@ use crate::{
 /// Longer than any cloud's name for a zone.
 const LONGEST_ZONE: usize = 64;
 const STEPS: &str = include_str!("boot.sh");
+/// The lines that end with this are left out under any other engine.
+const OWN_SLURM_MARK: &str = " # For snugfit's own Slurm.";
 
 /// All that the scripts of one server's nodes are made from.
 pub(crate) struct BootScripts {
@@ -31,6 +35,8 @@ pub(crate) struct BootScripts {
     /// The volume of a node on whose shared scratch no task was planned.
     least_volume: Option<Bytes>,
     kubernetes: Option<KubernetesSettings>,
+    /// Under snugfit's own Slurm, the programs that a node installs if it lacks them.
+    programs: Option<String>,
 }
 
 impl BootScripts {
@@ -63,6 +69,10 @@ impl BootScripts {
                 .filter(|_| settings.policy.least_scratch > Bytes::ZERO),
             kubernetes: (settings.policy.engine == EngineKind::Kubernetes)
                 .then(|| settings.kubernetes.clone()),
+            programs: settings.own_slurm.map(|_| {
+                let (runtime, backend) = (settings.runner.runtime, settings.control.growth.backend);
+                programs::needed(runtime, backend, rustix::process::geteuid().is_root()).join(",")
+            }),
         };
         match boot.largest() {
             ..=Self::LARGEST_SCRIPT => Ok(boot),
@@ -138,7 +148,7 @@ impl BootScripts {
         }
         let is_least = matches!(launch.scratch.map(|it| it.backing), Some(Backing::Volume(volume)) if Some(volume.size) <= self.least_volume);
         let orphan = |limit: Duration| limit.as_secs().max(1).to_string();
-        let private = BTreeMap::from([
+        let mut private = BTreeMap::from([
             ("orphan", self.node.orphan_limit.map(orphan).unwrap_or_default()),
             ("engine", self.engine.to_string()),
             ("is_least", u8::from(is_least).to_string()),
@@ -148,6 +158,7 @@ impl BootScripts {
             ("setup", self.node.setup_script.clone().unwrap_or_default()),
             ("join", self.node.join_script.clone().unwrap_or_default()),
         ]);
+        private.extend(self.programs.clone().map(|programs| ("programs", programs)));
         // Only a spot node has a reason to call its metadata service.
         let options = match (self.provider, launch.market) {
             (None, _) => format!("--loop-files {}", quoted(&self.loop_files)),
@@ -158,15 +169,17 @@ impl BootScripts {
             "#!/bin/bash\n{}{}agent=({options})\n{}\n",
             assignments(&exported, "export "),
             assignments(&private, ""),
-            compact(STEPS)
+            compact(STEPS, self.programs.is_some())
         )
     }
 }
 
 /// snugfit's own script without its comments and indentation, which would take the room of
 /// the user's scripts.
-fn compact(script: &str) -> String {
+fn compact(script: &str, is_own_slurm: bool) -> String {
     let lines = script.lines().map(str::trim_start);
+    let lines = lines.filter(|line| is_own_slurm || !line.ends_with(OWN_SLURM_MARK));
+    let lines = lines.map(|line| line.trim_end_matches(OWN_SLURM_MARK));
     let is_code = |line: &&str| !line.is_empty() && !line.starts_with("# ");
     lines.filter(is_code).collect::<Vec<_>>().join("\n")
 }

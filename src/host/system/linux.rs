@@ -10,11 +10,11 @@ use std::{
         linux::net::SocketAddrExt,
         unix::{
             net::{SocketAddr, UnixDatagram},
-            process::ExitStatusExt,
+            process::{CommandExt, ExitStatusExt},
         },
     },
     path::Path,
-    process::{Child, ExitStatus},
+    process::{Child, Command, ExitStatus},
     time::Duration,
 };
 
@@ -26,7 +26,7 @@ use rustix::{
     mount::{MountFlags, MountPropagationFlags, UnmountFlags},
     process,
     process::{Pid, PidfdFlags, Resource, Rlimit, Signal},
-    thread::CpuSet,
+    thread::{CpuSet, UnshareFlags},
     time::{ClockId, clock_gettime},
 };
 
@@ -266,4 +266,41 @@ pub(crate) fn page_size() -> Bytes {
 /// An eventfd. A read gives its count and resets it, and fails at once if that is zero.
 pub(crate) fn event_counter() -> io::Result<File> {
     Ok(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into())
+}
+
+/// Has the kernel send SIGTERM to the command's process when the calling thread ends.
+#[expect(unsafe_code, reason = "only the child can ask for the signal")]
+pub(crate) fn end_with_this_thread(command: &mut Command) {
+    let parent = process::getpid();
+    let ask = move || {
+        process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        // No signal comes for a parent that has ended already.
+        if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(ask) };
+}
+
+/// Runs the command in a UTS namespace in which the machine has this `name`. Without root that
+/// takes a user namespace too, in which the user keeps their own ids.
+#[expect(unsafe_code, reason = "the namespaces must be entered between fork and exec")]
+pub(crate) fn give_host_name(command: &mut Command, name: String) {
+    let (user, group) = (process::geteuid(), process::getegid());
+    let maps = [
+        (c"/proc/self/setgroups", "deny".to_owned()),
+        (c"/proc/self/uid_map", format!("{user} {user} 1")),
+        (c"/proc/self/gid_map", format!("{group} {group} 1")),
+    ];
+    let users = if user.is_root() { UnshareFlags::empty() } else { UnshareFlags::NEWUSER };
+    let enter = move || {
+        // SAFETY: the table of file descriptors is not among what is unshared.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUTS | users) }?;
+        for (file, text) in maps.iter().filter(|_| !user.is_root()) {
+            let file = rustix::fs::open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+            rustix::io::write(file, text.as_bytes())?;
+        }
+        Ok(rustix::system::sethostname(name.as_bytes())?)
+    };
+    // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(enter) };
 }

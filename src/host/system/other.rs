@@ -6,7 +6,7 @@ use std::{
     io,
     ops::Range,
     path::Path,
-    process::{Child, ExitStatus},
+    process::{Child, Command, ExitStatus},
     time::Duration,
 };
 
@@ -142,3 +142,7 @@ pub(crate) fn page_size() -> Bytes {
 pub(crate) fn event_counter() -> io::Result<File> {
     unsupported("watching a cgroup")
 }
+
+pub(crate) fn end_with_this_thread(_: &mut Command) {}
+
+pub(crate) fn give_host_name(_: &mut Command, _: String) {}

@@ -24,6 +24,9 @@ pub(crate) const BINARY: &str = "/nodes/v1/binary";
 pub(crate) const FAILURE: &str = "/nodes/v1/failure";
 /// Takes the join token and a [`Join`].
 pub(crate) const JOIN: &str = "/nodes/v1/join";
+/// Takes the node's token, and returns the [`Membership`](super::slurm::Membership) of snugfit's own
+/// Slurm.
+pub(crate) const SLURM: &str = "/nodes/v1/slurm";
 /// Takes the token of an agent's pod, and returns a [`Takeover`].
 pub(crate) const TAKEOVER: &str = "/nodes/v1/relief";
 /// Takes the node's token and a [`Poll`], and returns a [`PollResponse`].

@@ -25,6 +25,7 @@ use crate::{
     protocol::{
         node,
         node::{Join, Message, Poll, PollResponse, Takeover},
+        slurm::Membership,
     },
     units::{Arch, Bytes, printable},
 };
@@ -37,6 +38,7 @@ pub(super) fn routes() -> Router<App> {
         .route(&format!("{}/{{arch}}", node::BINARY), get(binary))
         .route(node::FAILURE, post(failure))
         .route(node::JOIN, post(join))
+        .route(node::SLURM, post(slurm))
         .route(node::TAKEOVER, post(takeover))
         .route(node::COMMANDS, post(commands))
         .route(node::MESSAGES, post(messages))
@@ -87,6 +89,19 @@ async fn join(
     caller.link.count(1)?;
     app.blocking(move |_| Ok(caller.registry.join(&caller.link, &token_hash)?)).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// The join token will not do here, since it can be read from user data.
+async fn slurm(
+    Joined(caller): Joined,
+    State(app): State<App>,
+) -> Result<Json<Membership>, ApiError> {
+    caller.link.count(1)?;
+    let membership =
+        app.blocking(|it| Ok(it.controller().map(|it| it.membership().clone()))).await?;
+    membership
+        .map(Json)
+        .ok_or_else(|| ApiError::bad_request("this server runs no Slurm of its own"))
 }
 
 async fn takeover(State(app): State<App>, headers: HeaderMap) -> Result<Json<Takeover>, ApiError> {

@@ -57,6 +57,7 @@ impl RemoteRun {
         let run = move || {
             let mut mode = RemoteMode::new(&shared, tasks, updates);
             run_stored(&shared, inbox, &mut mode, DirectTasks::Ignored);
+            shared.backend.controller().inspect(|controller| controller.stop());
             mode.finish()
         };
         thread::scope(|scope| {

@@ -48,8 +48,8 @@ pub(crate) enum TaskListError {
     #[error("task `{task}` has {what}, for which it needs an image; give each executor an `image`")]
     NoImage { task: String, what: &'static str },
     #[error(
-        "task `{0}` has no image, which it needs on another machine; give it one with --image, an \
-         `image` column or its executors' `image`"
+        "task `{0}` has no image, which it needs on another machine; give it one in an `image` \
+         column or its executors' `image`"
     )]
     NoImageForRemote(String),
     #[error("task `{task}`: {fault}")]

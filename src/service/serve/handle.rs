@@ -10,6 +10,7 @@ use super::{Shared, stored_loop};
 use crate::{
     config::Settings,
     control::State,
+    engine::slurm::Controller,
     gateway::{NodeRegistry, Refusal},
     host::Locked,
     model::{Buying, Fact, NodeId, NodeSummary, TaskId},
@@ -84,6 +85,7 @@ impl Service {
         sender.interrupt();
         // A panic in the loop aborts the process, so the join cannot fail.
         let _ = self.thread.locked().take().map(JoinHandle::join);
+        backend.controller().inspect(|controller| controller.stop());
         let state = state.lock();
         if !has_fleet(&state) {
             backend.close();
@@ -148,6 +150,11 @@ impl Service {
     /// The nodes that may call the server. Only nodes that boot and join do so.
     pub(crate) fn registry(&self) -> Option<Arc<NodeRegistry>> {
         self.shared.backend.registry().cloned()
+    }
+
+    /// The controller of snugfit's own Slurm, if that is the engine.
+    pub(crate) fn controller(&self) -> Option<&Controller> {
+        self.shared.backend.controller()
     }
 
     /// Gives a new token to an agent that shows a credential by which the engine knows its node.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Adapters, LocalHost, check_pair, pairing};
+use super::{Adapters, LocalHost, check_pair, own_slurm, pairing};
 #[cfg(feature = "test-hooks")]
 use crate::engine::simulated::SimulatedEngine;
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
         FactCallback,
         azure_batch::{AzureBatch, NoAgent, UsersPool},
         local::Streams,
+        slurm::Controller,
     },
     gateway::{Gateway, NodeRegistry},
     host::Locked,
@@ -34,6 +35,8 @@ pub(crate) enum Backend {
         registry: Arc<NodeRegistry>,
         zones: Vec<String>,
         sizing: SizingSettings,
+        /// That of snugfit's own Slurm.
+        controller: Option<Box<Controller>>,
     },
     Batch {
         adapters: Adapters,
@@ -59,7 +62,8 @@ impl Backend {
             let (catalog, kind) = (settings.catalog.clone(), settings.policy.engine);
             let engine = SimulatedEngine::new(folder, catalog, kind, Arc::clone(&agent), report);
             let adapters = Adapters { cloud, engine: Box::new(engine), agent };
-            return Ok(Self::Paid { adapters, registry, zones, sizing: settings.control.sizing });
+            let sizing = settings.control.sizing;
+            return Ok(Self::Paid { adapters, registry, zones, sizing, controller: None });
         }
         check_pair(settings)?;
         if let Some(setup) = settings.batch_setup() {
@@ -72,11 +76,13 @@ impl Backend {
         }
         if settings.policy.engine.capabilities().has_joining_nodes() {
             let gateway = open_gateway()?;
-            let engine = pairing::engine_of(&gateway, settings, store.id(), report)?;
+            let controller = own_slurm::start(settings, &options.state_dir)?.map(Box::new);
+            let commands = controller.as_deref().map(Controller::commands).unwrap_or_default();
+            let engine = pairing::engine_of(&gateway, settings, store.id(), &commands, report)?;
             let Gateway { cloud, agent, registry, zones, .. } = gateway;
             let (adapters, sizing) =
-                (Adapters { cloud, engine, agent }, pairing::sizing_of(settings));
-            return Ok(Self::Paid { adapters, registry, zones, sizing });
+                (Adapters { cloud, engine, agent }, pairing::sizing_of(settings, &commands));
+            return Ok(Self::Paid { adapters, registry, zones, sizing, controller });
         }
         let folder = state_folder::local_host(&options.state_dir);
         let notice = |message: &str| tracing::warn!("{message}");
@@ -137,6 +143,13 @@ impl Backend {
     pub(crate) fn registry(&self) -> Option<&Arc<NodeRegistry>> {
         match self {
             Self::Paid { registry, .. } => Some(registry),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn controller(&self) -> Option<&Controller> {
+        match self {
+            Self::Paid { controller, .. } => controller.as_deref(),
             _ => None,
         }
     }

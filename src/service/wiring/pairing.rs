@@ -5,7 +5,10 @@ use crate::{
     cloud,
     config::{CloudKind, Settings},
     control::SizingSettings,
-    engine::{Engine, FactCallback, slurm, slurm::SlurmEngine},
+    engine::{
+        Engine, FactCallback, slurm,
+        slurm::{Commands, SlurmEngine},
+    },
     gateway::Gateway,
     service::ServiceError,
 };
@@ -30,14 +33,14 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
     let engine = settings.policy.engine;
     let refusal = match (settings.cloud, engine.capabilities().node_source) {
         (CloudKind::Local, NodeSource::ThisMachine) if has_launcher => {
-            "the nodes of cloud.local.launcher need Kubernetes or Slurm to start tasks on them; \
-             give --engine, or drop the launcher"
+            "the local engine cannot start tasks on the nodes of cloud.local.launcher; drop \
+             --engine or the launcher"
                 .to_owned()
         }
         (CloudKind::Local, NodeSource::ThisMachine) => return Ok(()),
         (CloudKind::Paid(provider), NodeSource::ThisMachine) => format!(
-            "nodes on {provider} need Kubernetes or Slurm to start tasks on them; give --engine, \
-             or drop --cloud. {PREVIEW}"
+            "the local engine cannot start tasks on {provider}'s nodes; drop --engine or --cloud. \
+             {PREVIEW}"
         ),
         (CloudKind::Local, NodeSource::Joining) if !has_launcher => {
             format!(
@@ -60,12 +63,13 @@ pub(super) fn engine_of(
     gateway: &Gateway,
     settings: &Settings,
     store_id: &str,
+    commands: &Commands,
     report: FactCallback,
 ) -> Result<Box<dyn Engine>, ServiceError> {
     match settings.policy.engine {
         #[cfg(feature = "kubernetes")]
         EngineKind::Kubernetes => kubernetes(gateway, settings, store_id, report),
-        EngineKind::Slurm => slurm(gateway, settings, store_id, report),
+        EngineKind::Slurm => slurm(gateway, settings, store_id, commands, report),
         engine => Err(ServiceError::Invalid(format!("no node can join the engine {engine}"))),
     }
 }
@@ -74,9 +78,10 @@ fn slurm(
     gateway: &Gateway,
     settings: &Settings,
     store_id: &str,
+    commands: &Commands,
     report: FactCallback,
 ) -> Result<Box<dyn Engine>, ServiceError> {
-    if settings.node.join_script.is_none() {
+    if settings.node.join_script.is_none() && settings.own_slurm.is_none() {
         return Err(ServiceError::Invalid(format!(
             "engine.join_script is not set, so no node would join Slurm; have it start munge, and then {}",
             crate::protocol::slurm::SLURMD
@@ -85,6 +90,7 @@ fn slurm(
     let defaults = settings.task_defaults.clone();
     let setup = slurm::Setup {
         store_id: store_id.to_owned(),
+        commands: commands.clone(),
         partitions: settings.selector.clone(),
         catalog: settings.catalog.clone(),
         defaults: Box::new(move |kind| defaults.request_for(kind)),
@@ -125,10 +131,10 @@ fn kubernetes(
 }
 
 /// The sizing that the engine's own configuration permits.
-pub(super) fn sizing_of(settings: &Settings) -> SizingSettings {
+pub(super) fn sizing_of(settings: &Settings, commands: &Commands) -> SizingSettings {
     let sizing = settings.control.sizing;
     let is_at_risk = sizing.lowers_memory && settings.policy.engine == EngineKind::Slurm;
-    let Some(setting) = is_at_risk.then(slurm::find_memory_enforcer).flatten() else {
+    let Some(setting) = is_at_risk.then(|| slurm::find_memory_enforcer(commands)).flatten() else {
         return sizing;
     };
     tracing::warn!("slurm.conf has {setting}, so tasks reserve all the memory that they ask for");

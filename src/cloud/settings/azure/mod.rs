@@ -13,6 +13,7 @@ use self::required::{RESOURCE_GROUP, Required, RequiredSetting, SUBNET, SUBSCRIP
 use crate::{
     catalog::{AzureSize, NodeType, Provider},
     cloud::Fault,
+    host::distribution::Distribution,
     rest::{Endpoint, MetadataEndpoint},
     units::{Arch, Bytes},
 };
@@ -27,6 +28,8 @@ pub(crate) struct AzureSettings {
     pub security_group: Option<Reference>,
     pub public_ip: bool,
     pub zones: Vec<Zone>,
+    /// The distribution that nodes boot where no image is set.
+    pub stock: Distribution,
     pub image_x86_64: Option<Image>,
     pub image_arm64: Option<Image>,
     /// The image for the older sizes that boot only generation 1 images.
@@ -56,6 +59,7 @@ impl Default for AzureSettings {
             security_group: None,
             public_ip: false,
             zones: Vec::new(),
+            stock: Distribution::default(),
             image_x86_64: None,
             image_arm64: None,
             image_gen1: None,
@@ -90,18 +94,19 @@ impl AzureSettings {
         Ok(self.subnet.as_ref().map(|_| self.subnet()).transpose()?)
     }
 
-    /// The image for a node type. Ubuntu is used only where the user has set no image for the
+    /// The image for a node type. The stock image is used only where the user has set none for the
     /// architecture, since their image may hold what their nodes need.
     pub(crate) fn image_for(&self, node_type: &NodeType) -> Image {
         let is_gen1 = AzureSize::of(&node_type.name).is_some_and(|size| size.needs_gen1_image());
-        let (own, ubuntu) = match node_type.arch {
-            Arch::Arm64 => (self.image_arm64.as_ref(), Image::UBUNTU_ARM),
+        let images = Image::stock(self.stock);
+        let (own, stock) = match node_type.arch {
+            Arch::Arm64 => (self.image_arm64.as_ref(), images.arm64),
             Arch::X86_64 if is_gen1 => {
-                (self.image_gen1.as_ref().or(self.image_x86_64.as_ref()), Image::UBUNTU_GEN1)
+                (self.image_gen1.as_ref().or(self.image_x86_64.as_ref()), images.gen1)
             }
-            Arch::X86_64 => (self.image_x86_64.as_ref(), Image::UBUNTU),
+            Arch::X86_64 => (self.image_x86_64.as_ref(), images.gen2),
         };
-        own.cloned().unwrap_or_else(|| Image::ubuntu(ubuntu))
+        own.cloned().unwrap_or(stock)
     }
 
     pub(in crate::cloud) fn security_group(&self) -> Result<Option<ResourceId>, RequiredSetting> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::ResourceId;
-use crate::units::excerpt;
+use crate::{host::distribution::Distribution, units::excerpt};
 
 fn refuse<T>(text: &str, expected: &str) -> Result<T, String> {
     Err(format!("`{}` is not {expected}", excerpt(text)))
@@ -104,21 +104,35 @@ impl fmt::Display for Zone {
     }
 }
 
+/// One distribution's images in the marketplace.
+pub(in crate::cloud) struct StockImages {
+    pub gen2: Image,
+    pub gen1: Image,
+    pub arm64: Image,
+}
+
 /// An image, in the form of a machine's `imageReference`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Image(pub Value);
 
 impl Image {
-    pub(in crate::cloud) const UBUNTU: &str = "server";
-    pub(in crate::cloud) const UBUNTU_ARM: &str = "server-arm64";
-    pub(in crate::cloud) const UBUNTU_GEN1: &str = "server-gen1";
-
-    pub(in crate::cloud) fn ubuntu(sku: &str) -> Self {
-        Self::marketplace("Canonical", "ubuntu-24_04-lts", sku, "latest")
+    pub(in crate::cloud) fn stock(distribution: Distribution) -> StockImages {
+        let ubuntu = ["server", "server-gen1", "server-arm64"];
+        let (publisher, offer, skus) = match distribution {
+            Distribution::Debian12 => ("Debian", "debian-12", ["12-gen2", "12", "12-arm64"]),
+            Distribution::Debian13 => ("Debian", "debian-13", ["13-gen2", "13", "13-arm64"]),
+            Distribution::Ubuntu2404 => ("Canonical", "ubuntu-24_04-lts", ubuntu),
+            Distribution::Ubuntu2604 => ("Canonical", "ubuntu-26_04-lts", ubuntu),
+        };
+        let [gen2, gen1, arm64] =
+            skus.map(|sku| Self::marketplace(publisher, offer, sku, "latest"));
+        StockImages { gen2, gen1, arm64 }
     }
 
+    /// Whether this is Ubuntu 24.04, whose properties are known without a read.
     pub(in crate::cloud) fn is_default(&self) -> bool {
-        [Self::UBUNTU, Self::UBUNTU_ARM, Self::UBUNTU_GEN1].map(Self::ubuntu).contains(self)
+        let StockImages { gen2, gen1, arm64 } = Self::stock(Distribution::Ubuntu2404);
+        [gen2, gen1, arm64].contains(self)
     }
 
     /// The publisher, offer, SKU and version of a marketplace image.
@@ -224,7 +238,7 @@ mod tests {
     #[test]
     fn each_kind_of_image_has_its_own_field() {
         let ubuntu = "Canonical:ubuntu-24_04-lts:server:latest".parse();
-        assert_eq!(ubuntu, Ok(Image::ubuntu("server")));
+        assert_eq!(ubuntu, Ok(Image::stock(Distribution::Ubuntu2404).gen2));
         for (text, field) in [
             (format!("{GROUP}/providers/Microsoft.Compute/images/mine"), "id"),
             ("/SharedGalleries/g/Images/i".to_owned(), "sharedGalleryImageId"),
