@@ -21,6 +21,7 @@ mod operate;
 mod orphan;
 mod output;
 mod plan;
+mod question;
 mod run;
 mod runner;
 mod runtime;

@@ -78,6 +78,17 @@ impl Client {
         self.send(self.request(Method::POST, path).json(body))
     }
 
+    /// Creates a task through TES, and returns its id.
+    pub(crate) fn submit(&self, task: &impl Serialize) -> Result<String, ClientError> {
+        #[derive(Deserialize)]
+        struct Created {
+            id: String,
+        }
+        let created: Created =
+            self.send(self.request_to(Method::POST, &["v1", "tasks"]).json(task))?;
+        Ok(created.id)
+    }
+
     pub(crate) fn patch<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -87,9 +98,13 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request_to(method, &[&["api", "v1"], path].concat())
+    }
+
+    fn request_to(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.address.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(["api", "v1"]).extend(path);
+            segments.pop_if_empty().extend(path);
         }
         let request = self.http.request(method, url).timeout(CHANGE_TIMEOUT);
         self.address.token.iter().fold(request, RequestBuilder::bearer_auth)

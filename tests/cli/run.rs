@@ -250,12 +250,18 @@ fn what_cannot_be_run_as_asked_is_refused() {
     run("ls").is_refused(&["snugfit run -- ls"]);
     run("--cpus 0 -- true").is_refused(&["--cpus"]);
     run("--memory 4 -- true").is_refused(&["--memory", "GiB"]);
-    run("--cloud aws -- true").is_refused(&["aws", "--engine"]);
+    run("--cloud aws --engine local -- true").is_refused(&["aws", "--engine"]);
     run("--engine slurm -- true").is_refused(&["slurm", "--cloud"]);
-    run("--cloud aws --engine slurm -- true").is_refused(&["`true` has no image", "--image"]);
-    run("--cloud aws --engine slurm --image x -- true").is_refused(&["server.url", "--listen"]);
-    run("--cloud aws --engine slurm --image x --listen 0.0.0.0:0 -- true")
-        .is_refused(&["--tls-cert", "--plain-http"]);
+    run_table("--cloud aws --engine slurm", "command\ntrue\n").is_refused(&["no image", "`image`"]);
+    run("--cloud aws --engine slurm --set server.url=https://head.test -- true")
+        .is_refused(&["server.url", "--listen"]);
+}
+
+#[test]
+fn a_machine_that_cannot_run_slurm_is_told_of_up() {
+    let sandbox = sandbox();
+    let outcome = Outcome::of(command(&sandbox, "--cloud aws -- true").env("PATH", "/none"));
+    outcome.is_refused(&["Slurm", "`snugfit up`"]);
 }
 
 #[test]

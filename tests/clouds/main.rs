@@ -12,6 +12,9 @@ mod contract;
 mod fleet;
 mod gcp;
 mod mock;
+#[allow(dead_code, reason = "the server's own tests use the rest")]
+#[path = "../server/support.rs"]
+mod support;
 
 mod local {
     crate::contract::local_suite!();

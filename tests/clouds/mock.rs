@@ -41,7 +41,7 @@ fn enter_new_namespace() {
 }
 
 /// Starts a program that ends when its standard input does. Also returns its first line of output.
-fn start(command: &mut Command) -> (Child, String) {
+pub(crate) fn start(command: &mut Command) -> (Child, String) {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = child.unwrap_or_else(|error| panic!("could not run {command:?}: {error}"));
     let mut line = String::new();
@@ -127,6 +127,11 @@ impl Mock {
     /// Isolates this thread, and starts the Python module `CLOUD_mock`.
     pub(crate) fn start(cloud: &str) -> Self {
         isolate();
+        Self::start_here(cloud)
+    }
+
+    /// For a thread that is on a network with no route out already.
+    pub(crate) fn start_here(cloud: &str) -> Self {
         let folder = TempDir::new().expect("a folder");
         let (process, line) = start(python().arg(format!("-m{cloud}_mock")).arg(folder.path()));
         let connection = serde_json::from_str(&line).expect("the mock did not start");

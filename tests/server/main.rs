@@ -15,3 +15,4 @@ mod support;
 mod swap_lock;
 mod tes;
 mod time_limits;
+mod wall_clock;

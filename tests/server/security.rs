@@ -1,5 +1,6 @@
 //! Authentication, and the limits on what clients send.
 
+mod own_authority;
 mod slow_readers;
 
 use std::{
@@ -91,17 +92,13 @@ fn no_auth_is_for_loopback_and_its_own_names_only() {
 }
 
 #[test]
-fn beyond_loopback_the_server_requires_tls_or_plain_http() {
+fn beyond_loopback_the_server_does_without_tls_only_if_told_to() {
     let exposed = |options: &str, address: &str| {
         let mut setup = Setup::new(&format!("{DRY_RUN} {options}"));
         setup.listen = address.to_owned();
         setup
     };
-    for address in ["0.0.0.0:0", "[::]:0"] {
-        let setup = exposed("", address);
-        assert_has(&setup.refusal(), &[address, "--tls-cert", "--plain-http"]);
-        assert!(!setup.path("state").exists());
-    }
+    assert!(exposed("", "0.0.0.0:0").start().url.starts_with("https://"));
     let both = exposed("--plain-http --tls-cert cert.pem --tls-key key.pem", "0.0.0.0:0");
     assert_has(&both.refusal(), &["--plain-http", "cannot be used with"]);
     let open = exposed("--plain-http --no-auth", "0.0.0.0:0");

@@ -29,6 +29,8 @@ pub(crate) struct Setup {
     pub arguments: Vec<String>,
     pub environment: Vec<(String, OsString)>,
     pub listen: String,
+    /// The words that start snugfit. A wrapper must end by executing it.
+    pub program: Vec<OsString>,
 }
 
 /// Dropping a server cancels its tasks and stops it, so that nothing is left on the machine.
@@ -55,7 +57,8 @@ impl Setup {
         let folder = TempDir::new().expect("a temporary folder");
         fs::create_dir(folder.path().join("data")).expect("a folder for data");
         let arguments = line.split_whitespace().map(str::to_owned).collect();
-        Self { folder, arguments, environment: Vec::new(), listen: "127.0.0.1:0".to_owned() }
+        let (listen, program) = ("127.0.0.1:0".into(), vec![env!("CARGO_BIN_EXE_snugfit").into()]);
+        Self { folder, arguments, environment: Vec::new(), listen, program }
     }
 
     pub(crate) fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
@@ -74,8 +77,8 @@ impl Setup {
 
     /// `snugfit` with no arguments yet, in the folder.
     pub(crate) fn snugfit(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_snugfit"));
-        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        let mut command = Command::new(&self.program[0]);
+        command.args(&self.program[1..]).current_dir(self.folder.path()).stdin(Stdio::null());
         command.env_remove("SNUGFIT_TOKEN").env_remove("SNUGFIT_SERVER").env_remove("COLUMNS");
         command.envs(self.environment.iter().cloned());
         command

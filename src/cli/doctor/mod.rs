@@ -3,6 +3,7 @@
 mod checks;
 mod engine;
 mod finding;
+mod live;
 mod machine;
 mod own_slurm;
 mod paid;
@@ -10,19 +11,29 @@ mod quotas;
 
 use std::{collections::BTreeMap, net::SocketAddr, process::ExitCode};
 
+use anyhow::Context;
+
+use self::live::LiveOptions;
 use super::{
     BAD_INPUT,
     fleet::FleetOptions,
-    output, serve,
+    operate::ClientOptions,
+    output,
+    run::RemoteOptions,
+    serve,
     serve::{Exposure, TaskOptions, TlsOptions, USUAL_ADDRESS},
 };
 use crate::report::{DoctorReport, Finding, Health};
 
-/// Check the settings, credentials, permissions and tools, and buy nothing
+/// Check the settings, credentials, permissions and tools
 ///
-/// Give it the settings that you would give `serve`.
+/// Give it the settings that you would give `serve`. It buys nothing, unless you add --live.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
+Examples:
+  snugfit doctor --cloud aws --region us-east-1
+  snugfit doctor --live
+
 Exit status: 0 no check failed, though some may warn; 1 one failed; 2 the settings were refused.")]
 pub(super) struct Args {
     /// Print one JSON document
@@ -40,36 +51,59 @@ pub(super) struct Args {
     tls: TlsOptions,
 
     #[command(flatten)]
+    live: LiveOptions,
+
+    #[command(flatten)]
     fleet: FleetOptions,
 }
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    crate::host::system::require_linux("`snugfit doctor`")?;
-    let (findings, failure) = match examine(&args) {
+    let is_json = args.json;
+    let (findings, failure) = match examine(args) {
         Ok(findings) => (findings, ExitCode::FAILURE),
         Err(error) => {
             (vec![Finding::new(Health::Failed, "settings", format!("{error:#}"))], BAD_INPUT.into())
         }
     };
     let report = DoctorReport(findings);
-    output::print(|out| match args.json {
+    output::print(|out| match is_json {
         true => report.write_json(out),
         false => output::width().write_folded(out, |out| report.write_text(out)),
     })?;
     Ok(if report.is_ok() { ExitCode::SUCCESS } else { failure })
 }
 
-fn examine(args: &Args) -> anyhow::Result<Vec<Finding>> {
-    let raw_settings = args.tasks.raw_settings(&args.fleet)?;
+fn examine(args: Args) -> anyhow::Result<Vec<Finding>> {
+    let Args { listen, tasks, tls, live, fleet, .. } = args;
+    let failed =
+        |subject, error: anyhow::Error| Finding::new(Health::Failed, subject, format!("{error:#}"));
+    let (raw_settings, state_dir) = (tasks.raw_settings(&fleet)?, tasks.state_dir()?);
     let mut settings = raw_settings.assemble(&BTreeMap::new())?;
-    let exposure = Exposure::decide(args.listen, USUAL_ADDRESS, &args.tls, Some(&settings));
+    if live.live && settings.policy.engine.capabilities().runs_on_this_machine() {
+        let client = ClientOptions::of_environment(state_dir).connect();
+        let client = client.context("--live needs --cloud, or a server to go through")?;
+        return Ok(
+            live::through_server(&live, &client).unwrap_or_else(|it| vec![failed("live", it)])
+        );
+    }
+    crate::host::system::require_linux("`snugfit doctor`")?;
+    let exposure = Exposure::decide(listen, USUAL_ADDRESS, &tls, Some(&settings));
     if let Ok(exposure) = &exposure {
-        let port = args.listen.unwrap_or(USUAL_ADDRESS).port();
+        let port = listen.unwrap_or(USUAL_ADDRESS).port();
         settings = exposure.with_url(raw_settings, port).assemble(&BTreeMap::new())?;
     }
-    let mut findings = checks::examine(&settings, &args.tasks.state_dir()?)?;
-    findings.extend(
-        exposure.err().map(|it| Finding::new(Health::Failed, "address", format!("{it:#}"))),
-    );
-    Ok(findings)
+    let mut report = DoctorReport(checks::examine(&settings, &state_dir)?);
+    report.0.extend(exposure.err().map(|error| failed("address", error)));
+    if live.live && report.is_ok() {
+        let remote = RemoteOptions { yes: live.yes, listen, tls };
+        let trial = live::in_own_run(&live, tasks.runtime, fleet, remote);
+        report.0.extend(trial.unwrap_or_else(|error| vec![failed("live", error)]));
+    } else if live.live {
+        report.0.push(Finding::new(
+            Health::Warning,
+            "live",
+            "nothing was bought, since a check failed",
+        ));
+    }
+    Ok(report.0)
 }

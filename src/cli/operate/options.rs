@@ -15,6 +15,8 @@ use crate::{
     report::admin::write_json,
 };
 
+const AUTHORITY_VARIABLE: &str = "SNUGFIT_CA_CERT";
+
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct ClientOptions {
     /// Print one JSON document
@@ -31,12 +33,18 @@ pub(in crate::cli) struct ClientOptions {
     pub state_dir: Option<PathBuf>,
 
     /// Trust the authorities in this PEM file, for a server with a private certificate
-    #[arg(long, global = true, env = "SNUGFIT_CA_CERT", hide_env_values = true)]
+    #[arg(long, global = true, env = AUTHORITY_VARIABLE, hide_env_values = true)]
     #[arg(value_name = "FILE", help_heading = "Server")]
     ca_cert: Option<PathBuf>,
 }
 
 impl ClientOptions {
+    /// For a command that has no options for a server.
+    pub(in crate::cli) fn of_environment(state_dir: PathBuf) -> Self {
+        let (server, ca_cert) = (env::var(SERVER_VARIABLE).ok(), env::var_os(AUTHORITY_VARIABLE));
+        Self { json: false, server, state_dir: Some(state_dir), ca_cert: ca_cert.map(Into::into) }
+    }
+
     /// An empty value, as from an empty environment variable, names no server.
     pub(in crate::cli) fn named_server(&self) -> Option<&str> {
         self.server.as_deref().filter(|server| !server.is_empty())

@@ -70,12 +70,12 @@ pub(in crate::cli) struct Args {
     pub fleet: FleetOptions,
 
     #[command(flatten)]
-    pub(super) remote: RemoteOptions,
+    pub remote: RemoteOptions,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "On other machines")]
-pub(super) struct RemoteOptions {
+pub(in crate::cli) struct RemoteOptions {
     /// Agree to a paid cloud's price without being asked
     #[arg(long, short)]
     pub yes: bool,

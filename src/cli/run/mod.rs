@@ -8,13 +8,13 @@ mod price;
 mod progress;
 mod remote;
 
-pub(super) use args::Args;
+pub(super) use args::{Args, RemoteOptions};
+pub(super) use outcome::RunOutcome;
 
 use std::{collections::BTreeMap, io, process::ExitCode};
 
 use anyhow::{Context, ensure};
 
-use self::outcome::RunOutcome;
 use super::{TASK_FAILED, memory::MemoryGuard, output, output::Page};
 use crate::{
     config::{Purpose, Settings},
@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// The image of a command that runs on another machine, unless one is given.
-const USUAL_IMAGE: &str = "debian:13";
+pub(super) const USUAL_IMAGE: &str = "debian:13";
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     crate::host::system::require_linux("`snugfit run`")?;
@@ -57,6 +57,14 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     args.print(&report)?;
     page.map(|page| page.write(&report)).transpose()?;
     Ok(ExitCode::from(outcome.interrupt_status.unwrap_or_else(|| args.status(&outcome))))
+}
+
+/// Runs one command on other machines, and prints no report.
+pub(super) fn remotely(args: &Args) -> anyhow::Result<RunOutcome> {
+    let raw_settings = args.runtime.added_to(args.fleet.raw_settings(Purpose::Run)?);
+    let settings = raw_settings.assemble(&BTreeMap::new())?;
+    check_pair(&settings)?;
+    remote::run(args, &args.lone_command(&settings, Location::Remote)?, raw_settings, &settings)
 }
 
 impl Args {

@@ -2,7 +2,7 @@
 
 use crate::model::{Event, Summary};
 
-pub(super) struct RunOutcome {
+pub(in crate::cli) struct RunOutcome {
     pub summary: Summary,
     pub events: Vec<Event>,
     pub interrupt_status: Option<u8>,

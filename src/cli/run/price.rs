@@ -1,14 +1,7 @@
 //! Asking the user to agree to a paid cloud's price before anything is bought.
 
-use std::{
-    io,
-    io::{IsTerminal, Write},
-};
-
-use anyhow::{Context, ensure};
-
 use crate::{
-    cli::output,
+    cli::{output, question},
     config::{CloudKind, Settings},
     plan,
     plan::Plan,
@@ -22,18 +15,7 @@ pub(super) fn agree(tasks: &TaskList, settings: &Settings, has_agreed: bool) -> 
     let CloudKind::Paid(provider) = settings.cloud else { return Ok(()) };
     let plan = plan::plan(&settings.catalog, &settings.policy, &tasks.tasks())?;
     output::notice(&format!("on {provider}, {}", quote(&plan, settings.policy.max_hourly_cost)));
-    if has_agreed {
-        return Ok(());
-    }
-    ensure!(
-        io::stdin().is_terminal(),
-        "nothing was bought, since there is no terminal to ask on; pass --yes to agree to the price"
-    );
-    write!(io::stderr(), "Buy them? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was bought");
-    Ok(())
+    question::agree("Buy them?", "nothing was bought", has_agreed)
 }
 
 fn quote(plan: &Plan, limit: Option<Dollars>) -> String {

@@ -27,7 +27,7 @@ pub(in crate::cli) struct TaskOptions {
     state_dir: Option<PathBuf>,
 
     #[command(flatten)]
-    runtime: RuntimeOptions,
+    pub runtime: RuntimeOptions,
 }
 
 impl TaskOptions {

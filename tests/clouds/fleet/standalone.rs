@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{
-    machine::{Machine, link_of},
+    disks::link_of,
+    machine::Machine,
     server::assert_has,
     world::{settings_of, volumes_of},
 };
@@ -23,7 +24,7 @@ fn watched(rig: &mut Rig, cloud: &str, mkfs: &str) -> Machine {
     mock.send("guest", json!({"node": "n1"}));
     mock.send("retag", json!({"snugfit-standalone": "default"}));
     let mut machine = Machine::new(&settings_of(mock));
-    machine.plug(&[&rig.volume(1)]);
+    machine.disks.plug(&[&rig.volume(1)]);
     let device = link_of(&rig.volume(1));
     machine.run(&format!("{mkfs} -q {device}; mount --mkdir {device} {MOUNT}"));
     copy_snugfit(&machine.path("/run/bin/snugfit"));
@@ -43,7 +44,7 @@ fn xfs_grows_only_where_its_volume_can_be_enlarged() {
         let mut machine = watched(&mut rig, cloud, "mkfs.xfs");
         machine.fill(MOUNT, 13 * GIB);
         poll(|| {
-            machine.plug(&[&rig.volume(1)]);
+            machine.disks.plug(&[&rig.volume(1)]);
             machine.read("/run/console").contains(said).then_some(())
         });
         assert_has(&machine.read("/run/console"), &[said]);
@@ -62,7 +63,7 @@ pub(super) fn a_standalone_agent_grows_a_mount_with_the_machines_own_role(cloud:
         let capacity = machine.capacity(MOUNT);
         machine.fill(MOUNT, capacity / 10 * 8);
         let has_grown = poll(|| {
-            machine.plug(&volumes_of(&node, &mock.state()));
+            machine.disks.plug(&volumes_of(&node, &mock.state()));
             (machine.capacity(MOUNT) >= capacity / 2 * 3).then_some(())
         });
         assert!(has_grown.is_some(), "it stays at {capacity} bytes");
@@ -73,7 +74,7 @@ pub(super) fn a_standalone_agent_grows_a_mount_with_the_machines_own_role(cloud:
     let bought =
         || volumes_of(&node, &mock.state()).iter().map(|it| it.size_gib * GIB).sum::<u64>();
     let is_all_in_use = poll(|| {
-        machine.plug(&volumes_of(&node, &mock.state()));
+        machine.disks.plug(&volumes_of(&node, &mock.state()));
         (machine.capacity(MOUNT) == bought()).then_some(())
     });
     assert!(is_all_in_use.is_some(), "{:#?}", mock.state().volumes);

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    machine::{Machine, output_of},
+    disks::output_of,
+    machine::Machine,
     server::{Server, Setup, has_ended},
 };
 use crate::{
@@ -79,7 +80,8 @@ impl World {
 
     /// `options` override the settings.
     pub(super) fn over(mock: Mock, cloud: &str, settings: &str, options: &[&str]) -> Self {
-        let mut setup = set_up(cloud, &mock, &format!("scale.batch_window = '0s'\n{settings}"));
+        let settings = format!("engine.kind = 'local'\nscale.batch_window = '0s'\n{settings}");
+        let mut setup = set_up(cloud, &mock, &settings);
         setup.arguments.extend(options.iter().map(ToString::to_string));
         let certificate = fs::read(setup.path("cert.pem")).expect("a certificate");
         let certificate = Certificate::from_pem(&certificate).expect("a certificate");
@@ -177,7 +179,7 @@ impl World {
                 let Some(machine) = self.boot(node) else { continue };
                 self.machines.insert(id.clone(), machine);
             }
-            self.machines.get_mut(id).expect("a machine").plug(&volumes_of(node, &state));
+            self.machines.get_mut(id).expect("a machine").disks.plug(&volumes_of(node, &state));
         }
     }
 

@@ -1,26 +1,15 @@
 //! A wall clock that jumps, and a server that learns late that a task has ended.
 
-use std::{process::Command, time::Duration};
+use std::time::Duration;
 
 use rustix::process::{Pid, kill_process};
 
 use super::*;
-use crate::{common::wait::let_time_pass, support::assert_has};
-
-/// A server whose wall clock, and no other, is off by what [`set_clock`] says.
-fn with_a_wall_clock() -> Server {
-    let setup = plain("").file("wall_clock.c", include_str!("wall_clock.c"));
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", "-o", "wall_clock.so", "wall_clock.c"]);
-    assert!(compile.current_dir(setup.path("")).status().expect("a C compiler").success());
-    let (library, offset) = (setup.path("wall_clock.so"), setup.path("offset"));
-    setup.env("LD_PRELOAD", library).env("WALL_CLOCK_OFFSET", offset).start()
-}
-
-fn set_clock(server: &Server, seconds: i64) {
-    fs::write(server.setup.path("offset.new"), seconds.to_string()).expect("a file");
-    fs::rename(server.setup.path("offset.new"), server.setup.path("offset")).expect("a file");
-}
+use crate::{
+    common::wait::let_time_pass,
+    support::assert_has,
+    wall_clock::{set_clock, with_a_wall_clock},
+};
 
 fn complete_one(server: &Server, name: &str) -> String {
     let id = server.create(&counted(&server.setup, name, "true"));
@@ -35,7 +24,7 @@ fn seconds(value: &Value) -> f64 {
 #[test]
 #[ignore = "needs bubblewrap"]
 fn a_clock_that_goes_back_keeps_no_task_waiting_even_after_a_restart() {
-    let mut server = with_a_wall_clock();
+    let mut server = with_a_wall_clock(plain(""));
     complete_one(&server, "before");
     set_clock(&server, -3600);
     complete_one(&server, "after");
@@ -49,7 +38,7 @@ fn a_clock_that_goes_back_keeps_no_task_waiting_even_after_a_restart() {
 #[test]
 #[ignore = "needs bubblewrap"]
 fn a_clock_that_is_a_day_fast_for_a_moment_adds_nothing_to_bills_or_durations() {
-    let mut server = with_a_wall_clock();
+    let mut server = with_a_wall_clock(plain(""));
     let long = server.begin("long", "await go");
     set_clock(&server, 86_400);
     complete_one(&server, "during");

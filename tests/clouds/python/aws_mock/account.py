@@ -31,6 +31,11 @@ def _ubuntu(architecture: str, year: int, owner: str = "099720109477") -> Json:
     return _image(name, architecture, "/dev/sda1") | {"OwnerId": owner, "CreationDate": f"{year}-01-01T00:00:00.000Z"}
 
 
+def _debian(release: int, architecture: str) -> Json:
+    name = f"debian-{release}-{architecture.replace('x86_64', 'amd64')}-20261001-2618"
+    return _image(name, architecture, "/dev/xvda") | {"OwnerId": "136693071363"}
+
+
 IMAGES = {
     X86_IMAGE: _image("plain", "x86_64", "/dev/xvda"),
     ARM_IMAGE: _image("arm", "arm64", "/dev/sda1"),
@@ -39,6 +44,10 @@ IMAGES = {
     "ami-0c002026": _ubuntu("x86_64", 2026),
     "ami-0c002025": _ubuntu("x86_64", 2025),
     "ami-0c642026": _ubuntu("arm64", 2026),
+    "ami-0deb6412": _debian(12, "x86_64"),
+    "ami-0deb6413": _debian(13, "x86_64"),
+    "ami-0deba612": _debian(12, "arm64"),
+    "ami-0deba613": _debian(13, "arm64"),
     "ami-0bad2027": _ubuntu("x86_64", 2027, owner="210987654321"),
 }
 

@@ -22,7 +22,12 @@ ATTACHED_GPUS = {
 }
 
 UBUNTU = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts"
+DEBIAN = "projects/debian-cloud/global/images/family/debian"
 IMAGES: dict[str, Json] = {
+    **{
+        f"{DEBIAN}-{release}": {"name": f"debian-{release}-v20261201", "architecture": arch, "diskSizeGb": "10"}
+        for release, arch in {"12": "X86_64", "12-arm64": "ARM64", "13": "X86_64", "13-arm64": "ARM64"}.items()
+    },
     f"{UBUNTU}-amd64": {"name": "ubuntu-2404-noble-amd64-v20261201", "architecture": "X86_64", "diskSizeGb": "10"},
     f"{UBUNTU}-arm64": {"name": "ubuntu-2404-noble-arm64-v20261201", "architecture": "ARM64", "diskSizeGb": "10"},
     f"projects/{PROJECT}/global/images/cuda": {"name": "cuda", "architecture": "X86_64", "diskSizeGb": "50"},
