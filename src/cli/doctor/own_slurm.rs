@@ -13,6 +13,7 @@ use crate::{
         Finding,
         Health::{Failed, Ok as Fine},
     },
+    rest,
     service::check_own_slurm,
     store::Store,
 };
@@ -33,7 +34,10 @@ pub(super) fn examine(
         }
     };
     let mut findings = vec![Finding::new(Fine, "nodes' image", image)];
-    findings.extend(settings.node.server_host().map(|host| trial(own, settings, host, state_dir)));
+    // No node could call a loopback address, which another check reports.
+    let is_reachable = settings.node.server_url.as_ref().is_some_and(|it| !rest::is_loopback(it));
+    let host = settings.node.server_host().filter(|_| is_reachable);
+    findings.extend(host.map(|host| trial(own, settings, host, state_dir)));
     findings
 }
 

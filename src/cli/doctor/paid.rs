@@ -14,6 +14,7 @@ use crate::{
         Finding,
         Health::{Failed, Ok as Fine, Warning},
     },
+    rest,
     units::{Arch, Elapsed},
 };
 
@@ -85,7 +86,7 @@ pub(super) fn booting(settings: &Settings, planner: &Planner) -> Vec<Finding> {
     };
     let size = format!("at most {} of {} bytes", boot.largest(), BootScripts::LARGEST_SCRIPT);
     let mut findings = vec![Finding::new(Fine, "boot script", size)];
-    if settings.node.server_url.as_ref().is_some_and(|url| url.scheme() == "http") {
+    if settings.node.server_url.as_ref().is_some_and(rest::is_loopback) {
         let message = "it is a loopback address, which on a node is that node itself";
         let cure = "give the https:// address at which nodes reach the server";
         findings.push(Finding::new(Warning, "server.url", message).cured_by(cure));

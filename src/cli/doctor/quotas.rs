@@ -61,11 +61,11 @@ fn of_listing(listing: &QuotaListing, planner: &Planner) -> Finding {
     parts.extend((free.len() > MOST_NAMED).then(|| format!("{} more", free.len() - MOST_NAMED)));
     let mut unlisted = usable.iter().filter(|&&offer| quotas_on(offer, listing).next().is_none());
     let unlisted = unlisted.next().map(|offer| {
-        format!(
-            "the cloud lists no quota for {} and {} more",
-            offer.node_type.name,
-            unlisted.count()
-        )
+        let others = match unlisted.count() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        format!("the cloud lists no quota for {}{others}", offer.node_type.name)
     });
     let room = format!("{} of {} permitted offers may be launched", usable.len(), permitted.len());
     let named = (!parts.is_empty()).then(|| format!("there are cpus in {}", parts.join(", ")));

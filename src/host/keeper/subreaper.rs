@@ -9,9 +9,10 @@ use std::{
     process::{Command, ExitStatus},
 };
 
-use rustix::{
-    io::retry_on_intr,
-    process::{Pid, WaitOptions, getpid, getppid, wait},
+use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, wait};
+use signal_hook::{
+    consts::{SIGCHLD, SIGTERM},
+    iterator::Signals,
 };
 
 use crate::host::system;
@@ -31,14 +32,21 @@ pub(crate) fn of_runner() -> Option<Pid> {
 }
 
 /// Runs a runner to its end, for an engine that needs no keeper. The caller has no other children.
+///
+/// SIGTERM is passed on, because Slurm sends it only to a job's first process.
 pub(crate) fn run(command: &mut Command) -> io::Result<ExitStatus> {
     system::adopt_orphans()?;
     announce(command);
+    let mut signals = Signals::new([SIGTERM, SIGCHLD])?;
     let runner = Pid::from_child(&command.spawn()?);
     loop {
-        let ended = retry_on_intr(|| wait(WaitOptions::empty()))?;
-        if let Some((_, status)) = ended.filter(|&(child, _)| child == runner) {
-            return Ok(ExitStatus::from_raw(status.as_raw()));
+        while let Some((child, status)) = wait(WaitOptions::NOHANG)? {
+            if child == runner {
+                return Ok(ExitStatus::from_raw(status.as_raw()));
+            }
+        }
+        if signals.wait().any(|signal| signal == SIGTERM) {
+            kill_process(runner, Signal::TERM)?;
         }
     }
 }

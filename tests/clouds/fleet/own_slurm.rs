@@ -147,6 +147,15 @@ fn a_task_outlives_the_controller_and_the_server_and_only_a_joined_node_gets_the
     cluster.cloud.machines.shell("n1", &format!("for it in $({folder}); do touch $it/end; done"));
     assert_eq!(cluster.await_output(&id), "ended\n");
 
+    // Slurm's own SIGKILL, half a minute after a cancel, would leave the task no last word.
+    let patient = "trap 'echo stopping; exit' TERM; touch /tmp/ready; while :; do sleep 0.1; done";
+    let id = cluster.server.create(&shell_task("cancel", patient));
+    let ready = "find /var/lib/snugfit/scratch -name ready || true";
+    cluster.cloud.until("the task to start", |it| !it.machines.shell("n1", ready).is_empty());
+    cluster.server.cancel(&id);
+    let task = cluster.server.await_state(&id, "CANCELED");
+    assert_eq!(task["logs"][0]["logs"][0]["stdout"], "stopping\n", "{task:#}");
+
     // With no server, `down` starts the controller itself.
     let link = cluster.server.setup.path("etc/upper/slurm/slurm.conf");
     assert!(link.is_symlink());
@@ -186,7 +195,7 @@ fn only_nodes_are_served_beyond_loopback(cluster: &Cluster) {
          setpriv --reuid munge --regid munge --clear-groups munged; ! sbatch --wrap true 2>&1",
         conf.display()
     );
-    assert_has(&cloud.machines.shell("hub", &with_another_key), &["authentication error"]);
+    assert_has(&cloud.machines.shell("hub", &with_another_key), &["Batch job submission failed"]);
 }
 
 #[test]

@@ -34,7 +34,6 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     let records = AttemptFolder::with_files(folder.to_owned());
     let setup = TaskSetup::read(&records).ok_or_else(missing)?;
     let was_signaled = Arc::new(AtomicBool::new(false));
-    // Slurm signals every process of the job, and the runner then ends by itself.
     signal_hook::flag::register(SIGTERM, Arc::clone(&was_signaled))?;
     let (Cgroup::V1 { freezer, .. } | Cgroup::V2(freezer)) = Cgroup::own()?;
     if !records.claim(&freezer)? {
