@@ -1,13 +1,13 @@
 //! What a paid cloud offers besides nodes and volumes, and the tags and boot script that it is
 //! given.
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, net::IpAddr, sync::Arc};
 
 use super::Cloud;
 use crate::{
     catalog::{NodeType, VolumeType},
     model::{CloudError, Launch, NodeId, VolumeId, VolumeSpec},
-    protocol::{Check, DeviceName},
+    protocol::{Check, DeviceName, Fault},
     units::Bytes,
 };
 
@@ -26,6 +26,11 @@ pub(crate) trait PaidCloud: Cloud {
 
     /// Checks the settings, the credentials and each permission, and creates nothing.
     fn checks(&self) -> Vec<Check>;
+
+    /// Fails if the network is known to keep nodes and the machine at this address apart.
+    fn check_reach(&self, _server: IpAddr) -> Result<(), Fault> {
+        Ok(())
+    }
 }
 
 /// A cloud's API as used from inside one of its machines (the guest), through the metadata service

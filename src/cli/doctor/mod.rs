@@ -23,7 +23,10 @@ use super::{
     serve,
     serve::{Exposure, TaskOptions, TlsOptions, USUAL_ADDRESS},
 };
-use crate::report::{DoctorReport, Finding, Health};
+use crate::{
+    report::{DoctorReport, Finding, Health},
+    store::Store,
+};
 
 /// Check the settings, credentials, permissions and tools
 ///
@@ -87,16 +90,23 @@ fn examine(args: Args) -> anyhow::Result<Vec<Finding>> {
         );
     }
     crate::host::system::require_linux("`snugfit doctor`")?;
+    // The ports are tried, since a firewall may admit only those, unless a server has them.
+    let tries_ports =
+        settings.has_calling_nodes() && !Store::is_in_use(&state_dir).is_ok_and(|it| it);
     let exposure = Exposure::decide(listen, USUAL_ADDRESS, &tls, Some(&settings));
     if let Ok(exposure) = &exposure {
         let port = listen.unwrap_or(USUAL_ADDRESS).port();
         settings = exposure.with_url(raw_settings, port).assemble(&BTreeMap::new())?;
     }
     let mut report = DoctorReport(checks::examine(&settings, &state_dir)?);
-    report.0.extend(exposure.err().map(|error| failed("address", error)));
+    let is_found = exposure.as_ref().is_ok_and(Exposure::is_open_to_nodes);
+    let bound = exposure.and_then(|it| if tries_ports { it.bind().map(drop) } else { Ok(()) });
+    report.0.extend(bound.err().map(|error| failed("address", error)));
     if live.live && report.is_ok() {
+        let listen = listen.or((tries_ports && is_found).then_some(USUAL_ADDRESS));
+        let slurm_port = settings.own_slurm.filter(|_| tries_ports).map(|it| it.port);
         let remote = RemoteOptions { yes: live.yes, listen, tls };
-        let trial = live::in_own_run(&live, tasks.runtime, fleet, remote);
+        let trial = live::in_own_run(&live, tasks.runtime, fleet, remote, slurm_port);
         report.0.extend(trial.unwrap_or_else(|error| vec![failed("live", error)]));
     } else if live.live {
         report.0.push(Finding::new(

@@ -17,7 +17,7 @@ use anyhow::{Context, ensure};
 
 use super::{TASK_FAILED, memory::MemoryGuard, output, output::Page};
 use crate::{
-    config::{Purpose, Settings},
+    config::{Assignment, Purpose, Settings},
     model::TaskState,
     report::RunReport,
     service::{Location, TaskList, check_pair},
@@ -59,9 +59,10 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(outcome.interrupt_status.unwrap_or_else(|| args.status(&outcome))))
 }
 
-/// Runs one command on other machines, and prints no report.
-pub(super) fn remotely(args: &Args) -> anyhow::Result<RunOutcome> {
+/// Runs one command on other machines, with one further `default`, and prints no report.
+pub(super) fn remotely(args: &Args, default: Option<Assignment>) -> anyhow::Result<RunOutcome> {
     let raw_settings = args.runtime.added_to(args.fleet.raw_settings(Purpose::Run)?);
+    let raw_settings = raw_settings.with_default(default);
     let settings = raw_settings.assemble(&BTreeMap::new())?;
     check_pair(&settings)?;
     remote::run(args, &args.lone_command(&settings, Location::Remote)?, raw_settings, &settings)

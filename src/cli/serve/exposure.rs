@@ -11,6 +11,7 @@ use anyhow::{Context, bail};
 use super::options::{TlsOptions, is_loopback};
 use crate::{
     catalog::Provider,
+    cloud,
     config::{Assignment, RawSettings, Settings, Source},
     host::network,
     protocol::state_folder,
@@ -54,6 +55,7 @@ impl Exposure {
                 if given.is_none() {
                     check_within_reach(settings, found)?;
                 }
+                check_security_groups(settings, found)?;
                 exposure.found = Some(found);
                 exposure.certified.get_or_insert((found, listen.port()).into());
             }
@@ -149,6 +151,13 @@ fn check_within_reach(settings: &Settings, address: IpAddr) -> anyhow::Result<()
         ),
         _ => Ok(()),
     }
+}
+
+/// The user's own engine comes with a network that they have set up for it.
+fn check_security_groups(settings: &Settings, address: IpAddr) -> anyhow::Result<()> {
+    let account = settings.account.as_ref().filter(|_| settings.own_slurm.is_some());
+    let open = |it| cloud::open_without_boot_script(it, &settings.catalog, settings.ownership(""));
+    Ok(account.map(open).transpose()?.map_or(Ok(()), |cloud| cloud.check_reach(address))?)
 }
 
 fn is_outside(provider: Provider, vendor: &str) -> bool {

@@ -13,15 +13,19 @@ mod nodes;
 mod prices;
 mod query;
 mod rate_limiter;
+mod reach;
 mod refusal;
 mod replies;
 mod service;
 mod tags;
 mod volumes;
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    net::IpAddr,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use self::{
@@ -34,7 +38,7 @@ use self::{
     tags::Owner,
 };
 use super::{
-    BootScript, Check, Cloud, Guest, Inventory, Ownership, PaidCloud, Prices, calls,
+    BootScript, Check, Cloud, Fault, Guest, Inventory, Ownership, PaidCloud, Prices, calls,
     settings::aws::AwsSettings,
 };
 use crate::{
@@ -110,5 +114,9 @@ impl PaidCloud for Aws {
 
     fn checks(&self) -> Vec<Check> {
         checks::run(self)
+    }
+
+    fn check_reach(&self, server: IpAddr) -> Result<(), Fault> {
+        reach::check(self, server)
     }
 }

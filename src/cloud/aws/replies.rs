@@ -67,7 +67,15 @@ pub(super) struct Instance {
     #[serde(default)]
     pub block_device_mapping: Set<Mapping>,
     #[serde(default)]
+    pub group_set: Set<SecurityGroup>,
+    #[serde(default)]
     pub tag_set: Set<Tag>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SecurityGroup {
+    pub group_name: String,
 }
 
 impl Instance {

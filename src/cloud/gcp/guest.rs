@@ -62,29 +62,31 @@ impl GcpGuest {
         Ok(String::from_utf8_lossy(&reply.body).trim().to_owned())
     }
 
-    /// This machine's zone, name and instance resource.
-    fn identify(&self, deadline: Deadline) -> Result<(Zone, String, Instance), CloudError> {
+    /// This machine's zone and name.
+    fn locate(&self, deadline: Deadline) -> Result<(Zone, String), CloudError> {
         let zone = Zone {
             project: self.read("project/project-id", deadline)?,
             name: name_in(&self.read("instance/zone", deadline)?).to_owned(),
         };
-        let name = self.read("instance/name", deadline)?;
+        Ok((zone, self.read("instance/name", deadline)?))
+    }
+
+    /// The same, and its instance resource.
+    fn identify(&self, deadline: Deadline) -> Result<(Zone, String, Instance), CloudError> {
+        let (zone, name) = self.locate(deadline)?;
         let instance = self.api.get(&zone.instance(&name), deadline)?;
         Ok((zone, name, instance))
     }
 }
 
 impl Guest for GcpGuest {
+    /// This reads no instance, since tasks could use that permission to read other nodes' join tokens.
     fn delete_machine(&self) -> Result<(), CloudError> {
         let deadline = Deadline::after(CALL_TIMEOUT);
-        let (zone, name, _) = self.identify(deadline)?;
-        let path = zone.instance(&name);
-        self.api.converge(deadline, || {
-            Ok(match self.api.get_if_there::<Instance>(&path, deadline)? {
-                Some(_) => Step::Make(Change::delete(&zone, path.clone())),
-                None => Step::Nothing,
-            })
-        })
+        let (zone, name) = self.locate(deadline)?;
+        let change = Change::delete(&zone, zone.instance(&name));
+        let operation = self.api.begin_new(&change, deadline)?;
+        Ok(self.api.finish(&change, &operation, deadline)?)
     }
 
     fn is_interrupted(&self) -> Result<bool, CloudError> {

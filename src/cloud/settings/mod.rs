@@ -34,6 +34,16 @@ impl AccountSettings {
         }
     }
 
+    /// Whether the user has set no image that a node with GPUs would boot.
+    pub(crate) fn has_no_gpu_image(&self) -> bool {
+        self.has_only_stock_images()
+            && match self {
+                Self::Aws(it) => it.gpu_image.is_none() && it.arm64_gpu_image.is_none(),
+                Self::Gcp(it) => it.gpu_image.is_none(),
+                Self::Azure(_) => true,
+            }
+    }
+
     /// Whether calls go elsewhere than to the public cloud, such as to an emulator.
     pub(crate) fn has_other_endpoint(&self) -> bool {
         match self {

@@ -11,7 +11,7 @@ use crate::{
     engine::kubernetes_settings::KubernetesSettings,
     model::{Backing, CloudError, Launch, Market, NodeId},
     protocol::node::token,
-    units::{Arch, Bytes},
+    units::{Arch, Bytes, Gpus},
 };
 
 /// Longer than any cloud's name for a zone.
@@ -37,6 +37,8 @@ pub(crate) struct BootScripts {
     kubernetes: Option<KubernetesSettings>,
     /// Under snugfit's own Slurm, the programs that a node installs if it lacks them.
     programs: Option<String>,
+    /// Nodes with GPUs would have no driver, without which they cannot join snugfit's own Slurm.
+    lacks_gpu_driver: bool,
 }
 
 impl BootScripts {
@@ -73,6 +75,9 @@ impl BootScripts {
                 let (runtime, backend) = (settings.runner.runtime, settings.control.growth.backend);
                 programs::needed(runtime, backend, rustix::process::geteuid().is_root()).join(",")
             }),
+            lacks_gpu_driver: settings.own_slurm.is_some()
+                && settings.node.setup_script.is_none()
+                && settings.account.as_ref().is_some_and(AccountSettings::has_no_gpu_image),
         };
         match boot.largest() {
             ..=Self::LARGEST_SCRIPT => Ok(boot),
@@ -103,9 +108,20 @@ impl BootScripts {
         Err(Fault { problem, cure })
     }
 
-    /// Refuses every type of an architecture that has no binary.
+    /// Refuses every type of an architecture that has no binary, and GPUs that would have no driver.
     pub(super) fn check_type(&self, name: &str) -> Result<(), CloudError> {
-        let Some(arch) = self.catalog.node_type(name).map(|it| it.arch) else { return Ok(()) };
+        let Some(&NodeType { arch, gpus, .. }) = self.catalog.node_type(name) else {
+            return Ok(());
+        };
+        if self.lacks_gpu_driver && gpus > Gpus::ZERO {
+            return Err(CloudError::TypeRefused {
+                message:
+                    "stock images have no GPU driver; set an image that has one, or install it \
+                          in node.setup_script"
+                        .to_owned(),
+                family: family("the types with GPUs", &self.catalog, |it| it.gpus > Gpus::ZERO),
+            });
+        }
         self.check_binary(arch).map_err(|fault| CloudError::TypeRefused {
             message: fault.to_string(),
             family: family(arch.to_string(), &self.catalog, |it| it.arch == arch),
@@ -263,6 +279,24 @@ mod tests {
                 "#!/bin/bash -e\n{AWKWARD}\n#!/bin/sh\ntrue\nn7 arm64 https://server.test:8000"
             )
         );
+    }
+
+    #[test]
+    fn no_gpu_is_bought_for_snugfits_own_slurm_without_a_way_to_a_driver() {
+        let is_bought = |node_type, more: &[&str]| {
+            let given = [&["cloud.provider=aws", "server.url=https://server.test"], more].concat();
+            let given = given.into_iter().map(|it| Assignment::parse(it).unwrap()).collect();
+            let settings = assemble(Purpose::Serve, None, given).unwrap();
+            let mut boot = BootScripts::new(&settings, "", Path::new("")).unwrap();
+            boot.node.binaries.insert(Arch::X86_64, "/bin/sh".into());
+            boot.check_type(node_type).is_ok()
+        };
+        assert!(is_bought("m5.large", &[]) && !is_bought("g4dn.xlarge", &[]));
+        for cure in
+            ["cloud.aws.gpu_image=ami-01234567", "node.setup_script=driver", "engine.kind=slurm"]
+        {
+            assert!(is_bought("g4dn.xlarge", &[cure]), "{cure}");
+        }
     }
 
     #[test]

@@ -263,3 +263,17 @@ fn doctor_proves_a_running_server_live() {
     let report = succeed(&mut cluster.cloud, &cluster.server.setup, LIVE);
     assert_all_is_proved(&report, &cluster.cloud);
 }
+
+#[test]
+#[ignore = "needs root, Slurm, munge, Python and the provider's published models"]
+fn a_server_outside_its_nodes_default_security_group_is_refused() {
+    let cloud = StockMachines::start("aws");
+    let mut setup = cloud.setup("aws", 0);
+    let settings = fs::read_to_string(setup.path("snugfit.toml")).expect("settings");
+    let kept = settings.split_inclusive('\n').filter(|line| !line.contains("security_groups"));
+    setup = setup.file("snugfit.toml", kept.collect::<String>());
+    cloud.mock.send("others", json!({HUB: ["launch-wizard-1"]}));
+    assert_has(&setup.refusal(), &["i-0000000000000beef", "add the default group"]);
+    cloud.mock.send("others", json!({HUB: ["launch-wizard-1", "default"]}));
+    assert_has(&setup.start().log(), &["snugfit's own Slurm"]);
+}

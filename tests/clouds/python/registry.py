@@ -37,7 +37,9 @@ def image() -> tuple[bytes, dict[str, bytes]]:
     plain = layer()
     architecture = "arm64" if platform.machine() == "aarch64" else "amd64"
     files = {"type": "layers", "diff_ids": [digest(plain)]}
-    config = json.dumps({"architecture": architecture, "os": "linux", "config": {"Env": ["PATH=/bin"]}, "rootfs": files})
+    config = json.dumps(
+        {"architecture": architecture, "os": "linux", "config": {"Env": ["PATH=/bin"]}, "rootfs": files}
+    )
     blobs = {"config.v1+json": config.encode(), "layer.v1.tar+gzip": gzip.compress(plain, 1)}
     first, *layers = (
         {"mediaType": f"application/vnd.oci.image.{kind}", "size": len(blob), "digest": digest(blob)}

@@ -6,7 +6,7 @@ mod user;
 use std::{fs, io, path::Path};
 
 use super::{
-    Address, JOIN_TOKEN, TOKEN,
+    Address, TOKEN,
     server::{Backoff, CallError, Server},
 };
 use crate::{
@@ -30,6 +30,8 @@ pub(crate) struct BootingNode<'a> {
 impl BootingNode<'_> {
     /// Installs the packages of those `programs` that the image lacks. `a|b` is met by either.
     pub(crate) fn install(&self, programs: &[String]) -> io::Result<()> {
+        // Until it is spent, the join token in the user data could be exchanged for the key.
+        super::join(&self.server, self.state)?;
         if Path::new(SYSTEMD).exists() {
             // The packages' own services would start with another key and configuration.
             tool::run("systemctl", &[&"mask", &"--now", &"slurmd.service", &"munge.service"])?;
@@ -59,22 +61,21 @@ impl BootingNode<'_> {
 
     /// Tells the server why a step failed, since nobody reads the console of a node that is deleted.
     pub(crate) fn report(&self, error: &io::Error) {
-        let token = self.token(JOIN_TOKEN).or_else(|_| self.token(TOKEN));
-        let server = token.ok().and_then(|token| Server::new(&self.server, &token).ok());
+        let server = self.token().ok().and_then(|token| Server::new(&self.server, &token).ok());
         let text = error.to_string();
         let line = &text[..text.floor_char_boundary(node::LONGEST_TEXT)];
         // The boot script reports the step's name too, so this may be lost.
         let _ = server.map(|it| it.send(node::FAILURE, "text/plain", line.into()));
     }
 
-    fn token(&self, name: &str) -> io::Result<String> {
-        let file = self.state.join(name);
+    fn token(&self) -> io::Result<String> {
+        let file = self.state.join(TOKEN);
         fs::read_to_string(&file).map_err(at(&file))
     }
 
     /// Waits out a restart of the server. The boot deadline ends a node that waits too long.
     fn fetch(&self) -> io::Result<Membership> {
-        let server = Server::new(&self.server, &self.token(TOKEN)?).map_err(io::Error::other)?;
+        let server = Server::new(&self.server, &self.token()?).map_err(io::Error::other)?;
         let mut backoff = Backoff::new("fetch Slurm's key");
         loop {
             match server.call(node::SLURM, &()) {

@@ -17,7 +17,8 @@ const PACKAGES: [(&str, &[&str]); 10] = [
     ("mkfs.xfs", &["xfsprogs"]),
     ("mkfs.btrfs", &["btrfs-progs"]),
     ("podman", &["podman", "crun", "iptables", "nftables", "ca-certificates"]),
-    ("docker", &["docker.io", "ca-certificates"]),
+    // Only Debian 13 has the client in a package of its own.
+    ("docker", &["?or(?exact-name(docker.io),?exact-name(docker-cli))", "ca-certificates"]),
     ("apptainer", &["apptainer"]),
     ("bwrap", &["bubblewrap"]),
     ("newuidmap", &["uidmap", "slirp4netns", "passt", "fuse-overlayfs"]),

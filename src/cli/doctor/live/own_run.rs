@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cli::{fleet::FleetOptions, output, run, run::RemoteOptions, runtime::RuntimeOptions},
+    config::Assignment,
     model::TaskState,
     report::Finding,
     units::{Elapsed, Millicores},
@@ -20,6 +21,7 @@ pub(in crate::cli::doctor) fn in_own_run(
     runtime: RuntimeOptions,
     fleet: FleetOptions,
     remote: RemoteOptions,
+    slurm_port: Option<u16>,
 ) -> anyhow::Result<Vec<Finding>> {
     thread::Builder::new().spawn(|| {
         thread::sleep(TIME_LIMIT);
@@ -27,7 +29,7 @@ pub(in crate::cli::doctor) fn in_own_run(
         // A run that is told to end deletes its nodes first.
         let _ = kill_process(getpid(), Signal::TERM);
     })?;
-    let outcome = run::remotely(&run::Args {
+    let args = run::Args {
         file: None,
         stray: Vec::new(),
         command: options.command(),
@@ -41,7 +43,9 @@ pub(in crate::cli::doctor) fn in_own_run(
         html: None,
         fleet,
         remote,
-    })?;
+    };
+    let port = slurm_port.map(|port| Assignment::parse(&format!("engine.slurm.port={port}")));
+    let outcome = run::remotely(&args, port.transpose()?)?;
     let (task, nodes) = (outcome.summary.tasks.first(), &outcome.summary.nodes);
     let reason = task.and_then(|it| it.reason.as_deref()).unwrap_or("it was stopped");
     let evidence = Evidence {

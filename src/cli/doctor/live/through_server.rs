@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use signal_hook::iterator::Signals;
 
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     cli::{output, question, signals},
-    client::Client,
+    client::{Client, ClientError},
     model::{Buying, EventKind, NodeState},
     protocol::admin::{
         Cancel, Canceled, Event, EventPage, Fleet, Forget, Forgotten, Overview, Story,
@@ -27,6 +28,7 @@ use crate::{
 
 const KIND: &str = "snugfit-doctor";
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_OUTAGE: Duration = Duration::from_mins(2);
 /// Longer than an idle node is kept for a task that may yet come.
 const CLEAN_UP_LIMIT: Duration = Duration::from_mins(10);
 
@@ -51,7 +53,8 @@ pub(in crate::cli::doctor) fn through_server(
         "executors": [{"image": options.image, "command": options.command()}],
     }))?;
     let mut trial = Trial { client, id, signals, is_stopped: false, events: Vec::new() };
-    let story = trial.await_end()?;
+    let left = format!("the task may still wait or run; end it with `snugfit cancel {}`", trial.id);
+    let story = trial.await_end().context(left)?;
     let clean_up = trial.await_clean_up(&story)?;
     let evidence = Evidence {
         events: trial
@@ -98,7 +101,7 @@ impl Trial<'_> {
                 self.client.post::<Canceled>(&["cancel"], &cancel)?;
                 (is_canceled, self.is_stopped) = (true, false);
             }
-            ensure!(!self.is_stopped, "the task {} is being canceled", self.id);
+            ensure!(!self.is_stopped, "stopped before the cancel was confirmed");
             thread::sleep(POLL_INTERVAL);
         }
     }
@@ -107,7 +110,8 @@ impl Trial<'_> {
     fn await_clean_up(&mut self, story: &Story) -> anyhow::Result<CleanUp> {
         let began = Instant::now();
         loop {
-            let fleet: Fleet = self.client.get(&["nodes"], &())?;
+            let fleet: Fleet = self.get(&["nodes"])?;
+            let Overview { nodes, volumes, .. } = self.get(&["overview"])?;
             self.follow()?;
             let is_ours = |id: &String| {
                 story.task.node.as_ref() == Some(id)
@@ -115,11 +119,12 @@ impl Trial<'_> {
             };
             let left: Vec<_> = fleet.nodes.iter().filter(|it| is_ours(&it.id)).collect();
             let is_over = self.is_stopped || began.elapsed() > CLEAN_UP_LIMIT;
-            if left.is_empty() {
+            // A volume that outlasts its node shows only while no other node has any.
+            if left.is_empty() && (nodes > 0 || volumes == 0) {
                 return Ok(CleanUp::Done);
             }
             let is_kept = |state| is_over && !self.is_stopped && state == NodeState::Ready;
-            if left.iter().all(|it| it.tasks > 0 || is_kept(it.state)) {
+            if !left.is_empty() && left.iter().all(|it| it.tasks > 0 || is_kept(it.state)) {
                 return Ok(CleanUp::NodeIsWanted);
             }
             if is_over {
@@ -129,11 +134,23 @@ impl Trial<'_> {
         }
     }
 
+    /// Outlasts a restart of the server, or a lost connection.
+    fn get<T: DeserializeOwned>(&mut self, path: &[&str]) -> Result<T, ClientError> {
+        let began = Instant::now();
+        loop {
+            let reply = self.client.get(path, &());
+            self.is_stopped |= self.signals.pending().next().is_some();
+            if reply.is_ok() || self.is_stopped || began.elapsed() > LONGEST_OUTAGE {
+                return reply;
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+
     /// Shows the new events of the task, and of its node or any that it may be waiting for.
     fn follow(&mut self) -> anyhow::Result<Story> {
-        self.is_stopped |= self.signals.pending().next().is_some();
-        let story: Story = self.client.get(&["tasks", &self.id, "why"], &())?;
-        let page: EventPage = self.client.get(&["events"], &())?;
+        let story: Story = self.get(&["tasks", &self.id.clone(), "why"])?;
+        let page: EventPage = self.get(&["events"])?;
         let concerns_it = |event: &Event| match (&event.task, &story.task.node) {
             _ if event.at.0 < story.task.submitted_at.0 => false,
             (_, Some(node)) if event.node.as_ref() == Some(node) => true,

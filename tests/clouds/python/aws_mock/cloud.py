@@ -137,6 +137,8 @@ class Aws(State):
 
     def command(self, name: str, arguments: Json) -> object:
         match name:
+            case "others":
+                self.others = arguments
             case "policy":
                 self.policies[{"user": USER, "role": ROLE}[arguments["of"]]] = arguments["policy"]
             case "grants":

@@ -91,8 +91,25 @@ def terminate_instances(cloud: State, parameters: Json) -> Json:
     return {"TerminatingInstances": [{"InstanceId": name, "CurrentState": {"Name": instance.state}}]}
 
 
+def _other(groups: list[str]) -> Json:
+    return {
+        "InstanceId": "i-0000000000000beef",
+        "InstanceType": "t3.small",
+        "State": {"Name": "running"},
+        "Placement": {"AvailabilityZone": next(iter(SUBNETS.values()))},
+        "SecurityGroups": [{"GroupName": name, "GroupId": f"sg-{index:017x}"} for index, name in enumerate(groups)],
+    }
+
+
 def describe_instances(cloud: State, parameters: Json) -> Json:
     require("InstanceIds" not in parameters, "one unknown id would fail the call; use a filter")
+    if [it["Name"] for it in parameters.get("Filters", [])] == ["private-ip-address"]:
+        others = [
+            {"ReservationId": "r-0", "Instances": [_other(groups)]}
+            for address, groups in cloud.others.items()
+            if passes(parameters, {"private-ip-address": address})
+        ]
+        return cloud.listing("Reservations", others, parameters)
     reservations = [
         {"ReservationId": f"r{it.name[1:]}", "Groups": [], "Instances": [it.describe(cloud.disks_of(it))]}
         for it in cloud.nodes.values()

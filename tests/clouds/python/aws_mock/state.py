@@ -19,6 +19,8 @@ class State(Cloud[Instance, Disk]):
         """For each client token and zone, the call's parameters and the resource that it created."""
         self.next_failures: list[str] = []
         """The reasons for which the next changes will fail after being accepted."""
+        self.others: dict[str, list[str]] = {}
+        """For each private address of a machine that is no node, the names of its security groups."""
         self.optimizing = 1800.0
         """For how many seconds an enlarged volume cannot be enlarged again."""
 
