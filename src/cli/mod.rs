@@ -6,6 +6,7 @@ mod batch_task;
 mod catalog;
 #[cfg(feature = "test-hooks")]
 mod cloud;
+mod cluster_task;
 mod compare;
 mod doctor;
 mod down;
@@ -89,6 +90,8 @@ enum Command {
     ThinVolume(thin_volume::Args),
     #[command(name = crate::engine::azure_batch::SUBCOMMAND)]
     BatchTask(batch_task::Args),
+    #[command(name = crate::engine::slurm::SUBCOMMAND)]
+    ClusterTask(cluster_task::Args),
     Agent(agent::Args),
     Doctor(doctor::Args),
     Completions(manual::CompletionArgs),
@@ -118,6 +121,7 @@ pub fn main() -> ExitCode {
         Command::ThinVolume(args) => thin_volume::main(&args),
         Command::Images(args) => images::main(args),
         Command::BatchTask(args) => batch_task::main(&args),
+        Command::ClusterTask(args) => cluster_task::main(&args),
         Command::Agent(args) => agent::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Completions(args) => manual::completions(&args, &Cli::command()),

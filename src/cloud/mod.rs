@@ -15,6 +15,7 @@ mod family;
 #[cfg(feature = "clouds")]
 mod gcp;
 mod local;
+mod none;
 mod paid;
 mod settings;
 mod sweep;
@@ -29,6 +30,7 @@ pub(crate) use azure_images::ImageCache;
 pub(crate) use azure_refusal::narrowed as narrowed_on_azure;
 pub(crate) use family::family;
 pub(crate) use local::{LaunchedCloud, LocalCloud, LocalCloudSettings, LocalHardware};
+pub(crate) use none::NoCloud;
 pub(crate) use paid::{BootScript, Guest, Ownership, PaidCloud, Prices};
 pub(crate) use settings::{
     AccountSettings,

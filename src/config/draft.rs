@@ -8,8 +8,10 @@ use std::{
 use super::{CloudKind, ConfigError, NodeSettings, PriceCache, Purpose, Source, counts::Counts};
 use crate::{
     cloud::{AwsSettings, AzureSettings, GcpSettings, LocalCloudSettings},
-    control::ControlSettings,
-    engine::{azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings},
+    control::{ClusterSettings, ControlSettings},
+    engine::{
+        azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings, slurm::OwnNodeSettings,
+    },
     plan::Policy,
     protocol::RunnerSettings,
     workload::TaskDefaults,
@@ -40,6 +42,7 @@ pub(super) struct Draft {
     pub runner: RunnerSettings,
     pub local_cloud: LocalCloudSettings,
     pub kubernetes: KubernetesSettings,
+    pub own_nodes: ClusterDraft,
     pub cluster: String,
     pub selector: Option<String>,
     pub slurm_port: Option<u16>,
@@ -47,6 +50,14 @@ pub(super) struct Draft {
     /// Its scripts and paths are still as they were typed.
     pub node: NodeSettings,
     pub ca_file: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct ClusterDraft {
+    /// `engine.own_nodes`.
+    pub is_wanted: Option<bool>,
+    pub control: ClusterSettings,
+    pub slurm: OwnNodeSettings,
 }
 
 impl Draft {
@@ -80,6 +91,7 @@ impl Draft {
             runner: RunnerSettings::default(),
             local_cloud: LocalCloudSettings::default(),
             kubernetes: KubernetesSettings::default(),
+            own_nodes: ClusterDraft::default(),
             cluster: "default".to_owned(),
             selector: None,
             slurm_port: None,

@@ -24,6 +24,7 @@ impl Draft {
         self.settle_runner()?;
         self.settle_kubernetes()?;
         self.settle_slurm();
+        super::cluster::settle(&mut self, own_slurm.is_some())?;
         let mut catalog = self.load_catalog()?;
         let cloud = self.cloud.unwrap_or(CloudKind::Local);
         match (self.purpose, cloud) {
@@ -45,6 +46,7 @@ impl Draft {
             region: self.region.as_deref().map(str::to_lowercase),
             node: self.load_node()?,
             kubernetes: self.kubernetes,
+            own_slurm_nodes: self.own_nodes.slurm,
             cluster: self.cluster,
             selector: self.selector,
             own_slurm,

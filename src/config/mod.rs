@@ -2,6 +2,7 @@
 
 mod aws;
 mod catalog;
+mod cluster;
 mod counts;
 mod draft;
 mod each_cloud;

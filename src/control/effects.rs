@@ -17,6 +17,8 @@ pub(super) enum Timer {
     Call(CloudResource),
     Queue(QueueId),
     Start(TaskId),
+    /// With the number of the attempt whose job is pending.
+    Pending(TaskId, u32),
     Shortage,
     Stragglers,
     List,

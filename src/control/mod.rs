@@ -1,9 +1,10 @@
 //! The fleet's decisions: a step from what was observed to what to do, with no I/O and no clock.
 //!
-//! [`State`] is made of four parts, each of which keeps its fields private and its indexes right.
+//! [`State`] is made of five parts, each of which keeps its fields private and its indexes right.
 //! `schedule` only reads them, and returns placements and purchases. `step` applies facts and
 //! those decisions to the parts. `view` answers questions about them.
 
+mod cluster;
 mod fleet;
 mod history;
 mod market;
@@ -35,7 +36,7 @@ pub(crate) use ledger::{Ledger, LedgerError};
 #[cfg(test)]
 pub(crate) use reason::{FailureKind, WaitReason};
 pub(crate) use recover::{Alternative, RuledOut};
-pub(crate) use settings::{ControlSettings, SizingSettings};
+pub(crate) use settings::{ClusterSettings, ControlSettings, SizingSettings};
 pub(crate) use state::State;
 pub(crate) use step::{REPORTS_IN_A_STEP, Resize, ResizeError, Resized, step};
 pub(crate) use tasks::DirectPhase;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::EnumDiscriminants;
 
 use crate::{
-    model::{CloudError, NodeId},
+    model::{CloudError, NodeId, NodeSize},
     plan::Wait,
     task::{Request, TimeLimit},
     units::{Bytes, Elapsed},
@@ -45,6 +45,14 @@ pub(crate) enum WaitReason {
     Scheduler(NodeId),
     /// The engine has been asked to start the task.
     Starting(NodeId),
+    /// The engine has not yet said what nodes the cluster has.
+    ReadingCluster,
+    /// No job can be submitted to the cluster, for this reason.
+    ClusterUnusable(Arc<str>),
+    /// This many jobs are pending, which is all that may be.
+    ClusterQueueFull(usize),
+    /// The task's job is pending, with the engine's own reason once it has given one.
+    InClusterQueue(Option<Arc<str>>),
 }
 
 impl WaitReason {
@@ -99,8 +107,30 @@ impl fmt::Display for WaitReason {
                 write!(f, "waiting for its scheduler to place it; {node} has room")
             }
             Self::Starting(node) => write!(f, "starting on {node}"),
+            Self::ReadingCluster => write!(f, "waiting to hear what nodes the cluster has"),
+            Self::ClusterUnusable(fault) => write!(f, "the cluster cannot be used: {fault}"),
+            Self::ClusterQueueFull(most) => write!(
+                f,
+                "waiting for its turn, since no more than {most} may be pending in the cluster's \
+                 queue (engine.max_pending)"
+            ),
+            Self::InClusterQueue(None) => write!(f, "waiting in the cluster's queue"),
+            Self::InClusterQueue(Some(reason)) => {
+                write!(f, "waiting in the cluster's queue: {reason}")
+            }
         }
     }
+}
+
+/// A request that is larger than every one of the cluster's own nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "no node of the cluster has {asked}; the nearest has {nearest}. Ask for less, choose a \
+     partition with larger nodes, or add a cloud"
+)]
+pub(super) struct ClusterMisfit {
+    pub asked: NodeSize,
+    pub nearest: NodeSize,
 }
 
 /// Why a task has failed for good.
@@ -124,6 +154,18 @@ pub(super) enum Failure {
     NothingLarger(Shortfall),
     #[error("{0}, and is marked as a task that must not be restarted")]
     NotRestarted(String),
+    #[error("{0}, and no node of the cluster has much more")]
+    NothingLargerOnCluster(Shortfall),
+    #[error(
+        "{}; give it a time_limit, or raise task.retries (now {allowed})",
+        Failure::job_time_words(*.had)
+    )]
+    NoRetriesForTime { had: Duration, allowed: u32 },
+    #[error(
+        "{}, and no job may run longer there; choose a partition with a longer limit",
+        Failure::job_time_words(*.0)
+    )]
+    NoLongerJob(Duration),
     #[error("lost its node {0} times, so it may be what brings them down")]
     NodesLost(u32),
     #[error("could not get its {size} volume: {error}")]
@@ -140,6 +182,12 @@ pub(super) enum Failure {
     /// The engine or the runner ended the task, and gave this reason.
     #[error("{0}")]
     Aborted(String),
+}
+
+impl Failure {
+    pub(super) fn job_time_words(had: Duration) -> String {
+        format!("reached its job's time limit on the cluster after {}", Elapsed(had))
+    }
 }
 
 /// What a scheduler gave as its reason for leaving a task pending.

@@ -5,6 +5,7 @@ use std::{hash::BuildHasher, mem::take, sync::Arc, time::Duration};
 use rustc_hash::FxBuildHasher;
 
 use super::{
+    cluster::Cluster,
     effects::{Effects, Timer},
     fleet::{Fleet, FleetSettings},
     history::History,
@@ -60,7 +61,8 @@ impl State {
         ledger.fleet.allow_for_gap(ledger.time, now);
         let mut effects = Effects::default();
         effects.advance_to(now.max(ledger.time));
-        Ok(build(planner_for(catalog, policy)?, catalog, settings, ledger, effects))
+        let planner = planner_for(catalog, policy)?;
+        Ok(build(planner, catalog, settings, ledger, Cluster::default(), effects))
     }
 
     /// Whether [`State::reconfigure`] would take these.
@@ -85,7 +87,7 @@ impl State {
         };
         let (buying, shares_cpus) = (self.market.buying(), self.shares_cpus);
         let effects = take(&mut self.effects).without_timers();
-        *self = build(planner, catalog, settings, ledger, effects);
+        *self = build(planner, catalog, settings, ledger, take(&mut self.cluster), effects);
         self.market.set_buying(buying);
         self.shares_cpus = shares_cpus;
         Ok(())
@@ -134,6 +136,7 @@ fn build(
     catalog: &Catalog,
     settings: ControlSettings,
     mut ledger: Ledger,
+    cluster: Cluster,
     mut effects: Effects,
 ) -> State {
     ledger.fleet.find_offers(&mut planner);
@@ -149,9 +152,10 @@ fn build(
     let history = History::new(ledger.history);
     let mut state = State {
         fleet: Fleet::resume(ledger.fleet, fleet_settings, &mut effects),
-        tasks: Tasks::resume(ledger.tasks, effects.now()),
+        tasks: Tasks::resume(ledger.tasks, settings.cluster, effects.now()),
         market: MarketState::new(planner, catalog.minimum_bill(), history.capacities()),
         history,
+        cluster,
         without_preferences: None,
         settings,
         settings_digest,

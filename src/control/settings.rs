@@ -26,6 +26,25 @@ pub(crate) struct ControlSettings {
     pub calls_outlive_server: bool,
     /// The cloud can list its quotas, so buying starts by reading them.
     pub lists_quotas: bool,
+    /// With these, tasks are offered to the cluster's own nodes first.
+    pub cluster: Option<ClusterSettings>,
+}
+
+/// How the machines that users already have are used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ClusterSettings {
+    /// `engine.max_pending`: the most jobs that are in the cluster's queue and have not started.
+    pub max_pending: usize,
+    /// `scale.cluster_wait`: a job that is pending for this long is taken back, and bought for.
+    pub wait: Duration,
+    /// Without a cloud nothing is bought, and a job waits for as long as it takes.
+    pub has_cloud: bool,
+}
+
+impl Default for ClusterSettings {
+    fn default() -> Self {
+        Self { max_pending: 100, wait: Duration::from_secs(30), has_cloud: false }
+    }
 }
 
 /// What the `sizing` settings turn on. By default none of it is.
@@ -65,6 +84,7 @@ impl Default for ControlSettings {
             is_dry_run: false,
             calls_outlive_server: true,
             lists_quotas: false,
+            cluster: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    effects::Effects, fleet::Fleet, history::History, market::MarketState,
+    cluster::Cluster, effects::Effects, fleet::Fleet, history::History, market::MarketState,
     settings::ControlSettings, tasks::Tasks,
 };
 
@@ -13,6 +13,7 @@ pub(crate) struct State {
     pub(super) tasks: Tasks,
     pub(super) history: History,
     pub(super) market: MarketState,
+    pub(super) cluster: Cluster,
     /// The market as it would be without the operator's preferences, if there are any.
     pub(super) without_preferences: Option<MarketState>,
     pub(super) settings: ControlSettings,

@@ -14,30 +14,31 @@ use crate::{
     protocol::AttemptLog,
 };
 
-/// `T` is what one engine keeps for an attempt that has not ended.
-pub(super) struct AttemptTable<T> {
+/// `T` is what one engine keeps for an attempt that has not ended, and `N` is its node. A job of the
+/// cluster's own queue has `()` for that.
+pub(super) struct AttemptTable<T, N = NodeId> {
     report: FactCallback,
-    active: BTreeMap<Attempt, Active<T>>,
-    ended: BTreeMap<Attempt, Ended>,
+    active: BTreeMap<Attempt, Active<T, N>>,
+    ended: BTreeMap<Attempt, Ended<N>>,
     /// An earlier server's attempts that have been neither started again nor forgotten. It is
     /// `None` until [`Self::forget_all_but`] has named them.
     inherited: Option<BTreeSet<Attempt>>,
 }
 
-struct Active<T> {
-    node: NodeId,
+struct Active<T, N> {
+    node: N,
     has_started: bool,
     state: T,
 }
 
-struct Ended {
+struct Ended<N> {
     /// An attempt that was canceled before any start has no node.
-    node: Option<NodeId>,
+    node: Option<N>,
     outcome: Outcome,
     log: AttemptLog,
 }
 
-impl<T> AttemptTable<T> {
+impl<T, N: Copy + PartialEq> AttemptTable<T, N> {
     pub(super) fn new(report: FactCallback) -> Self {
         Self { report, active: BTreeMap::new(), ended: BTreeMap::new(), inherited: None }
     }
@@ -50,7 +51,7 @@ impl<T> AttemptTable<T> {
     pub(super) fn start(
         &mut self,
         attempt: Attempt,
-        node: NodeId,
+        node: N,
         launch: impl FnOnce() -> io::Result<T>,
     ) {
         if self.contains(attempt) {
@@ -97,7 +98,7 @@ impl<T> AttemptTable<T> {
     }
 
     /// Drops an attempt even if it is still active, and returns the node that it was started on.
-    pub(super) fn forget(&mut self, attempt: Attempt) -> Option<NodeId> {
+    pub(super) fn forget(&mut self, attempt: Attempt) -> Option<N> {
         self.drop_inherited(attempt);
         let active = self.active.remove(&attempt).map(|active| active.node);
         active.or_else(|| self.ended.remove(&attempt)?.node)
@@ -155,12 +156,12 @@ impl<T> AttemptTable<T> {
         self.ended.get(&attempt).map(|ended| &ended.log)
     }
 
-    pub(super) fn active(&self) -> impl Iterator<Item = (Attempt, NodeId, &T)> {
+    pub(super) fn active(&self) -> impl Iterator<Item = (Attempt, N, &T)> {
         self.active.iter().map(|(&attempt, active)| (attempt, active.node, &active.state))
     }
 
     /// Calls `stop` for each active attempt on a node.
-    pub(super) fn stop_on(&mut self, node: NodeId, stop: impl FnMut(&mut T)) {
+    pub(super) fn stop_on(&mut self, node: N, stop: impl FnMut(&mut T)) {
         let on_node = self.active.values_mut().filter(|active| active.node == node);
         on_node.map(|active| &mut active.state).for_each(stop);
     }
@@ -170,7 +171,7 @@ impl<T> AttemptTable<T> {
         self.active.values_mut().map(|active| &mut active.state).for_each(stop);
     }
 
-    pub(super) fn is_node_empty(&self, node: NodeId) -> bool {
+    pub(super) fn is_node_empty(&self, node: N) -> bool {
         self.active.values().all(|active| active.node != node)
     }
 

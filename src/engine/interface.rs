@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::scheduler::Scheduler;
 use crate::{
-    model::{Attempt, Fact, Launch, NodeId, Start, Usable},
+    model::{Attempt, ClusterJob, Fact, Launch, NodeId, Start, Usable},
     protocol::{AgentError, AttemptLog, Job},
     task::{Activity, Program},
 };
@@ -65,10 +65,34 @@ pub(crate) trait Engine: Send + Sync {
         None
     }
 
+    /// The queue of the cluster's own nodes, if tasks run on them.
+    fn cluster(&self) -> Option<&dyn ClusterQueue> {
+        None
+    }
+
     /// Blocks to find the node of an agent that presents a credential which the engine issued.
     fn authenticate_agent(&self, _credential: &str) -> Result<Option<NodeId>, EngineError> {
         Ok(None)
     }
+}
+
+/// The engine's own queue, whose scheduler chooses the node. A job's log and the forgetting of it are
+/// the [`Engine`]'s, like any attempt's.
+pub(crate) trait ClusterQueue: Send + Sync {
+    /// Leads to [`Fact::Pending`] and [`Fact::Started`], if the job gets that far, and to
+    /// [`Fact::Ended`].
+    fn submit(&self, job: ClusterJob, work: Job);
+
+    /// Ends the job as canceled if it has not started, and otherwise lets it run.
+    fn recall(&self, attempt: Attempt);
+
+    fn cancel_job(&self, attempt: Attempt);
+
+    /// As [`Engine::forget_all_but`], for jobs.
+    fn forget_jobs_but(&self, attempts: &BTreeSet<Attempt>);
+
+    /// Blocks to remove all that no job needs any longer, because the server is stopping.
+    fn clean_up(&self);
 }
 
 /// Why a call to an engine failed, in words for the user.

@@ -2,12 +2,14 @@
 
 mod attempt_table;
 pub(crate) mod azure_batch;
+pub(crate) mod cluster;
 mod direct_logs;
 mod interface;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod kubernetes;
 pub(crate) mod kubernetes_settings;
 pub(crate) mod local;
+mod no_agent;
 mod outcome;
 mod retry;
 mod scheduler;
@@ -16,7 +18,8 @@ pub(crate) mod simulated;
 pub(crate) mod slurm;
 
 pub(crate) use crate::protocol::Check;
-pub(crate) use interface::{Engine, EngineError, FactCallback, Work};
+pub(crate) use interface::{ClusterQueue, Engine, EngineError, FactCallback, Work};
+pub(crate) use no_agent::NoAgent;
 pub(crate) use scheduler::{
     DirectEnd, DirectTask, Explanation, Key, PendingStatus, Scheduler, Snapshot,
 };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Event, Market, NodeId, ScratchId, Space, VolumeId};
+use super::{Attempt, ClusterCall, Event, Market, NodeId, ScratchId, Space, VolumeId};
 use crate::{
     task::{Request, Reservation},
     units::{Bytes, Dollars, Throughput},
@@ -22,6 +22,8 @@ pub(crate) enum Action {
     /// End the attempt, which then reports [`Outcome::Canceled`](super::Outcome::Canceled),
     /// unless it had ended already.
     Cancel(Attempt),
+    /// For the cluster's own nodes.
+    Cluster(ClusterCall),
     /// Accept no more work on the node, then answer with [`Fact::Closed`](super::Fact::Closed).
     Close(NodeId),
     /// The answer to [`Fact::SpaceWanted`](super::Fact::SpaceWanted), for the node's agent.

@@ -1,12 +1,12 @@
 //! What the step is told of the outside world. A fact may arrive late, or more than once.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Buying, CloudCall, CloudError, NodeId, Overhead, QuotaListing, SchedulerStatus, Space,
-    TaskId, Usable, VolumeId,
+    Attempt, Buying, CloudCall, CloudError, ClusterLimits, NodeId, Overhead, QuotaListing,
+    SchedulerStatus, Space, TaskId, Usable, VolumeId,
 };
 use crate::{
     task::{Consumption, Kind, Request},
@@ -52,6 +52,14 @@ pub(crate) enum Fact {
     Interrupted(NodeId),
     /// A node that an earlier server left can start no more tasks, as after a reboot.
     Unusable(NodeId),
+    /// What the cluster's own nodes can give a job, or why none can be submitted to them. It is not
+    /// in the ledger, so it is told again after a restart.
+    ClusterLimits(Result<ClusterLimits, Arc<str>>),
+    /// The cluster has not started the attempt's job, for this reason in its engine's own words.
+    Pending {
+        attempt: Attempt,
+        reason: Arc<str>,
+    },
     Started(Attempt),
     /// The engine has not taken the attempt on, for a reason that may pass. It must be told again.
     StartDeferred {
@@ -170,6 +178,8 @@ pub(crate) enum Outcome {
     },
     /// It reached its time limit, and was ended.
     TimedOut,
+    /// The cluster ended its job after this long, at a limit that is not the task's own.
+    OutOfJobTime(Duration),
     /// The engine ended it to protect the machine. A larger request would not help.
     Evicted {
         status: i32,
@@ -187,4 +197,20 @@ pub(crate) enum Outcome {
     Canceled,
     /// Its node went away under it.
     Lost,
+}
+
+impl Outcome {
+    /// Whether an attempt can end this way only after it has started.
+    pub(crate) fn implies_start(&self) -> bool {
+        !matches!(self, Self::Lost | Self::Canceled | Self::NotStarted(_) | Self::StartFailed(_))
+    }
+
+    /// Whether this is an end that stands even if the task was canceled meanwhile. An engine calls
+    /// an attempt canceled if it ended it, so these came before the cancel.
+    pub(crate) fn is_own_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Exited(_) | Self::TimedOut | Self::RunnerFailed(_) | Self::Evicted { .. }
+        )
+    }
 }

@@ -3,6 +3,7 @@
 mod action;
 mod buying;
 mod cloud_error;
+mod cluster;
 mod event;
 mod fact;
 mod history;
@@ -20,6 +21,7 @@ pub(crate) use action::{
 };
 pub(crate) use buying::Buying;
 pub(crate) use cloud_error::CloudError;
+pub(crate) use cluster::{ClusterCall, ClusterJob, ClusterLimits, NodeSize, Site};
 pub(crate) use event::{Event, EventKind};
 pub(crate) use fact::{Fact, Listing, Measurements, Outcome, Submission};
 pub(crate) use history::{KindHistory, Observation};

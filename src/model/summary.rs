@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Market, NodeId, TaskId, Usable};
+use super::{Market, NodeId, Site, TaskId, Usable};
 use crate::{
     task::{Consumption, Kind, Request, Reservation},
     units::{Bytes, Dollars},
@@ -54,7 +54,7 @@ pub(crate) struct TaskSummary {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AttemptSummary {
     pub number: u32,
-    pub node: NodeId,
+    pub node: Site,
     pub request: Request,
     /// What right-sizing kept for it when it started. With none, that was all of its request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -133,6 +133,8 @@ pub(crate) struct Totals {
     pub ended: usize,
     pub nodes: usize,
     pub volumes: usize,
+    /// The tasks, waiting or running, that are jobs of the cluster's own nodes.
+    pub cluster_jobs: usize,
 }
 
 impl Totals {

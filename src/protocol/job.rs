@@ -37,8 +37,19 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(document: tes::Document, start: &Start, settings: RunnerSettings) -> Self {
-        let (request, reserved) = (start.request.clone(), start.reserved);
-        Self { document, request, reserved, settings, attached_to: None, retries: None }
+        Self {
+            reserved: start.reserved,
+            ..Self::in_full(document, start.request.clone(), settings)
+        }
+    }
+
+    /// A job for which all of `request` is kept.
+    pub(crate) fn in_full(
+        document: tes::Document,
+        request: Request,
+        settings: RunnerSettings,
+    ) -> Self {
+        Self { document, request, reserved: None, settings, attached_to: None, retries: None }
     }
 
     pub(crate) fn has_outputs(&self) -> bool {
@@ -157,6 +168,9 @@ pub(crate) struct JobReport {
     pub consumption: Consumption,
     #[serde(skip_serializing_if = "OutsideMemory::is_none")]
     pub outside_memory: OutsideMemory,
+    /// The most memory that an executor in a pod needed, by its container's own account.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub executor_memory: Option<Bytes>,
     /// What the task's user should know, in lines for `system_logs`.
     pub notes: Vec<String>,
     /// Why the job failed through no executor's fault: staging, an image, or the runtime.

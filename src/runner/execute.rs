@@ -82,6 +82,7 @@ pub(super) fn execute(
         report.was_out_of_disk = shortage.is_out_of_disk();
         report.was_out_of_time = is_overdue.get();
     }
+    report.executor_memory = report.executor_memory.max(launcher.peak_memory());
     report.shortage_message = tails.shortage_message.take().or(earlier_shortage_message);
     let shown = exit_code.as_ref().map_or(FAILED.into(), |&code| reported_exit_code(code, report));
     record(reporter, tails, Some(shown));

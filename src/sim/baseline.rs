@@ -9,7 +9,7 @@ use super::{
     sharing::{Capacity, Disk},
 };
 use crate::{
-    model::{NodeId, Summary},
+    model::{Site, Summary},
     plan::{Group, NodeDisk, Offer, OfferId, Planner, PolicyError, Quote},
     report::FixedDisk,
     task::{Request, TimeLimit},
@@ -106,7 +106,7 @@ impl<'a> OwnNode<'a> {
 /// The same nodes, each with the disk that the fullest of them needed.
 pub(super) fn fixed_disk(summary: &Summary, planner: &Planner) -> Option<FixedDisk> {
     // For each node: when the rate of writing changes, by how much, and how much is deleted then.
-    let mut changes = BTreeMap::<NodeId, Vec<(Duration, f64, f64)>>::new();
+    let mut changes = BTreeMap::<Site, Vec<(Duration, f64, f64)>>::new();
     for attempt in summary.tasks.iter().flat_map(|task| &task.attempts) {
         let (Some(peak), Some(ended_at)) = (attempt.peak_scratch, attempt.ended_at) else {
             continue;

@@ -64,6 +64,8 @@ impl<'a> World<'a> {
             Action::ListQuotas => self.cloud.list_quotas(network),
             Action::Start(start) => self.engine.start(&start, network),
             Action::Cancel(attempt) => self.engine.cancel(attempt, network),
+            // No scenario has a cluster of its own.
+            Action::Cluster(_) => {}
             Action::Close(node) => self.engine.close(node, network),
             Action::Supply { node, space: Space::Scratch(scratch), mut supply } => {
                 // An agent is told only sizes, but the volumes are as fast as the cloud made them.

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Row, params};
 
 use super::columns::{Json, Millis};
 use crate::{
-    model::{AttemptSummary, TaskId},
+    model::{AttemptSummary, NodeId, TaskId},
     task::{Consumption, Reservation},
 };
 
@@ -25,7 +25,7 @@ pub(super) fn record(
     statement.execute(params![
         task,
         attempt.number,
-        attempt.node,
+        NodeId::from(attempt.node),
         Json(&attempt.request),
         attempt.reserved.map(|reserved| reserved.cpus),
         attempt.reserved.map(|reserved| reserved.memory),
@@ -55,7 +55,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<AttemptSummary> {
         Consumption { cpu_time: time(10)?, bytes_read: row.get(11)?, bytes_written: row.get(12)? };
     Ok(AttemptSummary {
         number: row.get(0)?,
-        node: row.get(1)?,
+        node: row.get::<_, NodeId>(1)?.into(),
         request: row.get::<_, Json<_>>(2)?.0,
         reserved: Option::zip(row.get(3)?, row.get(4)?)
             .map(|(cpus, memory)| Reservation { cpus, memory }),

@@ -1,6 +1,6 @@
 //! What a TES client can count on, whatever the engine.
 
-use std::{fs, path::PathBuf};
+use std::{fs, os::unix::fs::chown, path::PathBuf};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -178,6 +178,13 @@ pub(crate) fn await_empty_fleet(server: &Server) {
     assert!(emptied.is_some(), "{}", server.get("/api/v1/nodes").text);
 }
 
+/// Waits until `snugfit why` has these words for the task.
+#[track_caller]
+pub(crate) fn await_reason(server: &Server, id: &str, words: &str) {
+    let why = || server.get(&format!("/api/v1/tasks/{id}/why")).text;
+    assert!(poll(|| why().contains(words).then_some(())).is_some(), "{}", why());
+}
+
 #[track_caller]
 pub(crate) fn only_attempt(task: &Value) -> Value {
     assert_eq!(task["logs"][0]["metadata"]["attempts"], "1", "{task:#}");
@@ -203,6 +210,7 @@ impl Gated {
     pub(crate) fn asking(server: &Server, name: &str, resources: &Value) -> Self {
         let folder = server.setup.path("data").join(name);
         fs::create_dir(&folder).expect("a folder");
+        chown(&folder, server.setup.user, None).expect("a folder of the server's user");
         let line = format!(
             "cd {}; echo before; echo once >> starts; until [ -e open ]; do sleep 0.2; done; \
              echo after; echo once >> ends",

@@ -1,6 +1,7 @@
 //! Kubernetes: a real control plane, and a real kubelet on each node. snugfit has only the
 //! permissions of its chart. `hosts/install-kubernetes.sh` installs what these need.
 
+mod own_nodes;
 mod thin;
 
 use std::{env, fs, process::Command, thread, time::Duration};
@@ -50,15 +51,22 @@ struct Cluster {
     machines: Machines,
 }
 
+/// See `hosts/kubernetes.sh` for the arguments.
+fn script(machines: &Machines, arguments: &[&str]) {
+    let mut command = Command::new(format!("{HOSTS}/kubernetes.sh"));
+    output(command.args(arguments).env("MACHINES", machines.path("")).env("PATH", path()));
+}
+
+fn start_control_plane() -> Machines {
+    let machines = Machines::start();
+    script(&machines, &["images", env!("CARGO_BIN_EXE_snugfit")]);
+    script(&machines, &["start"]);
+    machines
+}
+
 impl Cluster {
     fn start(options: &str) -> Self {
-        let machines = Machines::start();
-        let script = |arguments: &[&str]| {
-            let mut command = Command::new(format!("{HOSTS}/kubernetes.sh"));
-            output(command.args(arguments).env("MACHINES", machines.path("")).env("PATH", path()))
-        };
-        script(&["images", env!("CARGO_BIN_EXE_snugfit")]);
-        script(&["start"]);
+        let machines = start_control_plane();
         let mut setup = Setup::new(&format!("--config snugfit.toml {options}"))
             .file("catalog.csv", CATALOG)
             .file("snugfit.toml", SETTINGS)

@@ -34,12 +34,21 @@ pub(crate) fn examine(settings: &Settings, state_dir: &Path) -> Result<Vec<Findi
     findings.extend(match &settings.account {
         Some(account) => paid::examine(account, settings, &planner),
         None if settings.local_cloud.launcher.is_some() => paid::booting(settings, &planner),
+        None if settings.has_only_own_nodes() => Vec::new(),
         None => machine::examine(settings),
     });
     Ok(findings)
 }
 
 fn summary(settings: &Settings, planner: &Planner) -> Finding {
+    if settings.has_only_own_nodes() {
+        let engine = settings.policy.engine;
+        return Finding::new(
+            Fine,
+            "settings",
+            format!("no cloud, engine {engine} on its own nodes"),
+        );
+    }
     let open = planner.offers().iter().filter(|offer| offer.barrier.is_none());
     let types: BTreeSet<&str> = open.map(|offer| offer.node_type.name.as_str()).collect();
     if types.is_empty() {

@@ -22,6 +22,30 @@ pub(super) fn examine(settings: &Settings, planner: &Planner) -> Vec<Finding> {
 /// These checks create nothing. The local engine is checked with this machine, and Azure Batch
 /// with the account.
 fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
+    let mut checks =
+        if settings.has_only_own_nodes() { Vec::new() } else { of_bought_nodes(settings, planner) };
+    for check in of_own_nodes(settings) {
+        if !checks.contains(&check) {
+            checks.push(check);
+        }
+    }
+    checks
+}
+
+fn of_own_nodes(settings: &Settings) -> Vec<Check> {
+    match (settings.control.cluster, settings.policy.engine) {
+        #[cfg(feature = "kubernetes")]
+        (Some(_), EngineKind::Kubernetes) => {
+            crate::engine::kubernetes::examine_own_nodes(&settings.kubernetes)
+        }
+        (Some(cluster), EngineKind::Slurm) => {
+            slurm::check_own_nodes(&settings.own_slurm_nodes, cluster.has_cloud)
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn of_bought_nodes(settings: &Settings, planner: &Planner) -> Vec<Check> {
     match settings.policy.engine {
         #[cfg(feature = "kubernetes")]
         EngineKind::Kubernetes => crate::engine::kubernetes::examine(&settings.kubernetes),

@@ -48,6 +48,7 @@ struct Holdings {
     volumes: u64,
     running_tasks: u64,
     waiting_tasks: u64,
+    cluster_jobs: u64,
 }
 
 pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
@@ -133,7 +134,13 @@ fn in_place_of_server(service: &Service, is_now: bool) -> anyhow::Result<Outcome
         let [nodes, volumes, running_tasks, waiting_tasks] =
             [totals.nodes, totals.volumes, totals.running, totals.waiting]
                 .map(|count| count as u64);
-        Holdings { nodes, volumes, running_tasks, waiting_tasks }
+        Holdings {
+            nodes,
+            volumes,
+            running_tasks,
+            waiting_tasks,
+            cluster_jobs: totals.cluster_jobs as u64,
+        }
     };
     let before = look();
     service.go_down(is_now)?;
@@ -165,14 +172,17 @@ fn await_empty_fleet(
 ) -> anyhow::Result<Outcome> {
     let mut shown = None;
     loop {
-        let Holdings { nodes, volumes, running_tasks, waiting_tasks } = look()?;
-        if nodes + volumes == 0 {
+        let Holdings { nodes, volumes, running_tasks, waiting_tasks, cluster_jobs } = look()?;
+        if nodes + volumes + cluster_jobs == 0 {
             let (deleted_nodes, deleted_volumes) = (before.nodes, before.volumes);
             return Ok(Outcome { deleted_nodes, deleted_volumes, waiting_tasks });
         }
         if shown.replace((running_tasks, nodes)) != Some((running_tasks, nodes)) {
             let (tasks, left) = (counted(running_tasks, "task"), holdings(nodes, volumes));
             output::notice(&match (running_tasks, is_now) {
+                (0, _) | (_, true) if nodes + volumes == 0 => {
+                    format!("stopping {} in the cluster", counted(cluster_jobs, "job"))
+                }
                 (0, _) => format!("deleting {left}"),
                 (_, true) => format!("stopping {tasks} on {left}"),
                 (_, false) => {
@@ -186,7 +196,7 @@ fn await_empty_fleet(
 
 impl From<&Overview> for Holdings {
     fn from(overview: &Overview) -> Self {
-        let Overview { nodes, volumes, running_tasks, waiting_tasks, .. } = *overview;
-        Self { nodes, volumes, running_tasks, waiting_tasks }
+        let Overview { nodes, volumes, running_tasks, waiting_tasks, cluster_jobs, .. } = *overview;
+        Self { nodes, volumes, running_tasks, waiting_tasks, cluster_jobs }
     }
 }

@@ -29,7 +29,7 @@ use rustc_hash::FxHashMap;
 use self::{interruptions::Interruptions, kinds::Kinds, rate::Rate};
 use super::{entry::Entry, keys::KindId};
 use crate::{
-    model::{Measurements, Overhead, TaskId, Usable},
+    model::{Measurements, Outcome, Overhead, TaskId, Usable},
     plan::OfferId,
     task::Kind,
     units::{Bytes, Speed},
@@ -73,6 +73,16 @@ pub(super) enum Ending {
     Lost,
     /// It failed or was canceled, which says nothing of its kind.
     Other,
+}
+
+impl Ending {
+    pub(super) fn of(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Exited(0) => Self::Completed,
+            Outcome::Lost => Self::Lost,
+            _ => Self::Other,
+        }
+    }
 }
 
 impl History {

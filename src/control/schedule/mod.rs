@@ -8,6 +8,7 @@
 
 pub(super) mod allowance;
 pub(super) mod buy;
+pub(super) mod cluster;
 pub(super) mod decision;
 pub(super) mod idle;
 pub(super) mod minimum;

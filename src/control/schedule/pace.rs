@@ -108,7 +108,11 @@ pub(super) fn throughput_of(
 /// What a task that has a place runs on.
 pub(in crate::control) fn conditions(state: &State, task: TaskId) -> Conditions {
     let placed = state.tasks.placement(task).and_then(|it| Some((it, state.fleet.node(it.node)?)));
-    let Some((placement, node)) = placed else { return Conditions::default() };
+    let Some((placement, node)) = placed else {
+        let cpus = state.tasks.job(task).map(|_| state.tasks[task].request.cpus);
+        return cpus
+            .map_or_else(Conditions::default, |cpus| Conditions { cpus, ..Conditions::default() });
+    };
     let (offer, share) = (state.market.offer(node.offer), 1.0 / node.tasks.len().max(1) as f64);
     let in_bytes = |it: Option<Throughput>, share| it.map(|it| it.bytes_per_second() * share);
     let of_scratch = |scratch, share| in_bytes(throughput_of(state, node, scratch), share);

@@ -1,7 +1,8 @@
 //! What a task that ran out of memory or disk may ask for next.
 
+use super::cluster::{can_buy, can_hold};
 use crate::{
-    control::{reason::Resource, state::State},
+    control::{reason::Resource, state::State, tasks::ClusterOffer},
     model::TaskId,
     task::Request,
     units::Bytes,
@@ -39,12 +40,14 @@ pub(in crate::control) fn retries_ahead(state: &State, task: TaskId) -> (bool, O
         .get(task)
         .filter(|it| it.retries < state.settings.retries && !it.request.forbids_restart);
     let Some(request) = record.map(|record| &record.request) else { return (false, None) };
+    let may_hold = state.tasks[task].cluster_offer != ClusterOffer::Never;
+    let is_feasible = |it: &Request| (may_hold && can_hold(state, it)) || can_buy(state, it);
     let least = RAISES[RAISES.len() - 1];
     let has_more_disk = |&used: &Bytes| {
-        with_more_disk(state, request, used, least).is_some_and(|it| state.market.is_feasible(&it))
+        with_more_disk(state, request, used, least).is_some_and(|it| is_feasible(&it))
     };
     let uses = [64, 16, 4, 2].map(|times| Bytes::new(request.disk.get().saturating_mul(times)));
-    let has_more_memory = state.market.is_feasible(&with_more_memory(request.clone(), least));
+    let has_more_memory = is_feasible(&with_more_memory(request.clone(), least));
     (has_more_memory, uses.into_iter().find(has_more_disk))
 }
 

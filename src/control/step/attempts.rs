@@ -5,13 +5,14 @@ use std::time::Duration;
 use super::{
     intake::waits_for_settings,
     placement::{close_node, on_started, unplace, vacate},
+    reservations::can_run,
 };
 use crate::{
     control::{
         effects::Timer,
         history::Ending,
         reason::{Failure, Resource, Shortfall},
-        schedule::retry::larger_requests,
+        schedule::{cluster::has_cloud, retry::larger_requests},
         state::State,
         tasks::{Placement, Stage},
         view::describe_stall,
@@ -35,10 +36,7 @@ const FAILURES_ON_ONE_NODE: u32 = 3;
 
 pub(super) fn on_ended(state: &mut State, task: TaskId, outcome: Outcome, measured: Measurements) {
     // The report of the start may have been lost.
-    if !matches!(
-        outcome,
-        Outcome::Lost | Outcome::Canceled | Outcome::NotStarted(_) | Outcome::StartFailed(_)
-    ) {
+    if outcome.implies_start() {
         on_started(state, task);
     }
     if let (Outcome::Lost, Some(Placement { node, .. })) = (&outcome, state.tasks.placement(task)) {
@@ -46,12 +44,7 @@ pub(super) fn on_ended(state: &mut State, task: TaskId, outcome: Outcome, measur
             .tasks
             .note_failed_placement(task, &format!("{node} was lost before the start").into());
     }
-    let ending = match outcome {
-        Outcome::Exited(0) => Ending::Completed,
-        Outcome::Lost => Ending::Lost,
-        _ => Ending::Other,
-    };
-    let Some(placement) = vacate(state, task, ending, measured) else { return };
+    let Some(placement) = vacate(state, task, Ending::of(&outcome), measured) else { return };
     if outcome == Outcome::Lost {
         close_node(state, placement.node);
     }
@@ -59,13 +52,13 @@ pub(super) fn on_ended(state: &mut State, task: TaskId, outcome: Outcome, measur
     conclude(state, task, outcome, &placement);
 }
 
-fn exit_status(outcome: &Outcome) -> Option<i32> {
+pub(super) fn exit_status(outcome: &Outcome) -> Option<i32> {
     match *outcome {
         Outcome::Exited(status)
         | Outcome::OutOfMemory { status, .. }
         | Outcome::OutOfDisk { status, .. }
         | Outcome::Evicted { status, .. } => Some(status),
-        Outcome::TimedOut => Some(TimeLimit::STATUS),
+        Outcome::TimedOut | Outcome::OutOfJobTime(_) => Some(TimeLimit::STATUS),
         Outcome::NotStarted(_)
         | Outcome::StartFailed(_)
         | Outcome::RunnerFailed(_)
@@ -76,16 +69,8 @@ fn exit_status(outcome: &Outcome) -> Option<i32> {
 }
 
 fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Placement) {
-    // An engine calls an attempt canceled if it ended it, so these failures came before the cancel.
-    // A scheduler, though, also gives a status for a direct task that was withdrawn from it.
-    let has_failed_by_itself = !state.tasks.is_direct(task)
-        && matches!(
-            outcome,
-            Outcome::Exited(_)
-                | Outcome::TimedOut
-                | Outcome::RunnerFailed(_)
-                | Outcome::Evicted { .. }
-        );
+    // A scheduler also gives a status for a direct task that was withdrawn from it.
+    let has_failed_by_itself = !state.tasks.is_direct(task) && outcome.is_own_failure();
     match outcome {
         Outcome::Exited(0) => state.tasks.finish(task, TaskState::Complete, None),
         _ if placement.is_canceled && !has_failed_by_itself => {
@@ -96,7 +81,7 @@ fn conclude(state: &mut State, task: TaskId, outcome: Outcome, placement: &Place
         }
         Outcome::Canceled => state.tasks.finish(task, TaskState::Canceled, None),
         Outcome::Exited(status) => fail(state, task, Failure::Exited(status)),
-        Outcome::TimedOut => {
+        Outcome::TimedOut | Outcome::OutOfJobTime(_) => {
             fail(state, task, Failure::TimedOut(state.tasks[task].request.time_limit))
         }
         Outcome::NotStarted(_) if state.tasks.undo_learning(task, state.now()) => {
@@ -124,7 +109,7 @@ pub(super) fn fail(state: &mut State, task: TaskId, failure: Failure) {
     state.tasks.fail(task, &failure, &mut state.effects);
 }
 
-fn retry(state: &mut State, task: TaskId, node: Option<NodeId>, message: String) {
+pub(super) fn retry(state: &mut State, task: TaskId, node: Option<NodeId>, message: String) {
     state.effects.report(EventKind::TaskRetried, node, Some(task), message);
     state.tasks.enqueue(task, state.now());
 }
@@ -144,7 +129,12 @@ fn restart(state: &mut State, task: TaskId, placement: &Placement, cause: Preemp
     state.tasks.enqueue(task, state.now());
 }
 
-fn retry_with_more(state: &mut State, task: TaskId, resource: Resource, cause: Option<String>) {
+pub(super) fn retry_with_more(
+    state: &mut State,
+    task: TaskId,
+    resource: Resource,
+    cause: Option<String>,
+) {
     let (record, allowed) = (&state.tasks[task], state.settings.retries);
     let (shortfall, retries) =
         (Shortfall { resource, requested: resource.of(&record.request), cause }, record.retries);
@@ -155,10 +145,14 @@ fn retry_with_more(state: &mut State, task: TaskId, resource: Resource, cause: O
         return fail(state, task, Failure::NoRetriesLeft { shortfall, allowed });
     }
     let larger = larger_requests(state, task, resource);
-    let feasible = larger.iter().find(|it| state.market.why_never(it).is_none());
+    let feasible = larger.iter().find(|it| can_run(state, task, it));
     let chosen = feasible.or_else(|| larger.iter().find(|it| waits_for_settings(state, task, it)));
     let Some(more) = chosen.map(|request| resource.of(request)) else {
-        return fail(state, task, Failure::NothingLarger(shortfall));
+        let failure = match has_cloud(state) {
+            true => Failure::NothingLarger(shortfall),
+            false => Failure::NothingLargerOnCluster(shortfall),
+        };
+        return fail(state, task, failure);
     };
     state.tasks.raise_request(task, resource, more);
     retry(

@@ -1,7 +1,8 @@
-//! The order in which a step serves waiting tasks: room that is paid for first, then new nodes.
+//! The order in which a step serves waiting tasks: the cluster's own nodes first, then room that is
+//! paid for, then new nodes.
 
 use super::{
-    growth, intake, reservations,
+    cluster, growth, intake, reservations,
     scale_down::{drain_for_starved_queue, note_if_idle, replace, retire_idle_nodes},
     scale_up::{WorkLeft, place_up_to, purchase, retry_blocked, serve},
 };
@@ -15,6 +16,13 @@ use crate::{
 };
 
 pub(super) fn decide(state: &mut State) {
+    cluster::serve(state);
+    use_the_fleet(state);
+    // What could not be bought for may be offered to the cluster again.
+    cluster::serve(state);
+}
+
+fn use_the_fleet(state: &mut State) {
     let work = &mut { WorkLeft::FULL };
     loop {
         refresh_offers(state);

@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use super::{placement::unplace, reservations};
 use crate::{
-    control::{keys::QueueId, state::State},
-    model::{Action, EventKind, Submission, TaskId, TaskState},
+    control::{
+        keys::QueueId,
+        schedule::cluster::{can_hold, has_cloud},
+        state::State,
+        tasks::ClusterOffer,
+    },
+    model::{Action, ClusterCall, EventKind, Submission, TaskId, TaskState},
     task::Request,
 };
 
@@ -28,7 +33,9 @@ pub(super) fn on_canceled(state: &mut State, task: TaskId) {
     if let Some(attempt) = state.tasks.current_attempt(task) {
         state.tasks.mark_canceled(task);
         // A direct task is withdrawn from its scheduler instead.
-        if !state.tasks.is_direct(task) {
+        if state.tasks.job(task).is_some() {
+            state.effects.act(Action::Cluster(ClusterCall::Cancel(attempt)));
+        } else if !state.tasks.is_direct(task) {
             state.effects.act(Action::Cancel(attempt));
         }
     } else if state.tasks.get(task).is_some_and(|record| !record.has_ended()) {
@@ -52,6 +59,7 @@ pub(in crate::control) fn mark_ruled_out(state: &mut State) {
 pub(super) fn waits_for_settings(state: &mut State, task: TaskId, request: &Request) -> bool {
     // A direct task stays with its scheduler, and is looked at again after a change.
     request.direct.is_none()
+        && has_cloud(state)
         && (state.tasks[task].is_ruled_out_by_change
             || state.without_preferences.as_mut().is_some_and(|it| it.why_never(request).is_none()))
 }
@@ -64,7 +72,9 @@ pub(super) fn on_unfit(state: &mut State, queue: QueueId, request: &Request, rea
         if state.tasks.undo_learning(task, state.now()) {
             continue;
         }
-        if waits_for_settings(state, task, request) {
+        if state.tasks[task].cluster_offer == ClusterOffer::Made && can_hold(state, request) {
+            state.tasks.set_cluster_offer(task, ClusterOffer::Due, state.now());
+        } else if waits_for_settings(state, task, request) {
             state.tasks.rule_out(task, reason, &mut state.effects);
         } else {
             end_as_unfit(state, task, reason);

@@ -11,7 +11,6 @@ use crate::{
             sizing::cpus_wanted,
         },
         state::State,
-        tasks::Stage,
     },
     model::{EventKind, Measurements, TaskId},
 };
@@ -20,8 +19,7 @@ use crate::{
 const STAGING_SECONDS: f64 = 60.0;
 
 fn running_since(state: &State, task: TaskId) -> Option<Duration> {
-    let Stage::Running { since } = state.tasks.placement(task)?.stage else { return None };
-    Some(since)
+    state.tasks.get(task)?.running_since()
 }
 
 fn reading(state: &State, task: TaskId, since: Duration, measured: &Measurements) -> Reading {

@@ -7,6 +7,7 @@ mod decide;
 mod scale_down;
 mod scale_up;
 
+mod cluster;
 mod direct;
 mod replies;
 mod resize;
@@ -22,12 +23,15 @@ mod growth;
 
 mod call_status;
 mod intake;
+mod jobs;
 mod placement;
 
 mod measurements;
 
 mod reservations;
 
+#[cfg(test)]
+mod cluster_tests;
 #[cfg(test)]
 mod tests;
 
@@ -37,8 +41,8 @@ pub(crate) use resize::{Resize, ResizeError, Resized};
 
 use std::time::Duration;
 
-use super::{effects::Timer, fleet::LISTING_INTERVAL, schedule::pace, state::State, tasks::Stage};
-use crate::model::{Action, Attempt, Buying, Fact};
+use super::{effects::Timer, fleet::LISTING_INTERVAL, schedule::pace, state::State};
+use crate::model::{Action, Attempt, Buying, Fact, TaskId};
 
 /// The most reports that a caller hands to one step, so that when a vast fleet joins at once the
 /// first answers do not wait for the last.
@@ -60,8 +64,7 @@ pub(crate) fn step(state: &mut State, facts: Vec<Fact>, now: Duration) -> Vec<Ac
 pub(super) fn resume(state: &mut State) {
     direct::extend_boot_deadlines(state);
     for task in state.tasks.ids() {
-        let Some(placement) = state.tasks.placement(task) else { continue };
-        if let Stage::Running { since } = placement.stage {
+        if let Some(since) = state.tasks[task].running_since() {
             state.history.note_start(
                 state.tasks[task].kind,
                 task,
@@ -69,13 +72,20 @@ pub(super) fn resume(state: &mut State) {
                 pace::conditions(state, task),
             );
         }
-        placement::send_start(state, task);
+        send_again(state, task);
     }
+}
+
+/// A task is on a node or is a job of the cluster, so at most one of these sends anything.
+fn send_again(state: &mut State, task: TaskId) {
+    placement::send_start(state, task);
+    jobs::send(state, task);
 }
 
 fn take_in(state: &mut State, fact: Fact) {
     // A report about any other attempt is late or repeated.
     let is_current = |attempt: Attempt| state.tasks.current_attempt(attempt.task) == Some(attempt);
+    let is_job = |attempt: Attempt| is_current(attempt) && state.tasks.job(attempt.task).is_some();
     match fact {
         Fact::Submitted(submission) => intake::on_submitted(state, submission),
         Fact::AllSubmitted => state.tasks.note_all_submitted(),
@@ -87,6 +97,7 @@ fn take_in(state: &mut State, fact: Fact) {
         }
         Fact::Buying(buying) => {
             state.market.set_buying(buying);
+            cluster::on_buying(state, buying);
             if buying == Buying::Down {
                 close_all_nodes(state);
             }
@@ -104,6 +115,14 @@ fn take_in(state: &mut State, fact: Fact) {
             placement::note_failed_node(state, node, "became unusable");
             placement::close_node(state, node);
         }
+        Fact::ClusterLimits(limits) => cluster::on_limits(state, limits),
+        Fact::Pending { attempt, reason } if is_job(attempt) => {
+            cluster::on_pending(state, attempt.task, reason);
+        }
+        Fact::Started(attempt) if is_job(attempt) => jobs::on_started(state, attempt.task),
+        Fact::Ended { attempt, outcome, measured } if is_job(attempt) => {
+            cluster::on_ended(state, attempt.task, outcome, measured);
+        }
         Fact::Started(attempt) if is_current(attempt) => placement::on_started(state, attempt.task),
         Fact::Ended { attempt, outcome, measured } if is_current(attempt) => {
             attempts::on_ended(state, attempt.task, outcome, measured);
@@ -118,6 +137,7 @@ fn take_in(state: &mut State, fact: Fact) {
             attempts::on_start_deferred(state, attempt.task, &reason);
         }
         Fact::Started(_)
+        | Fact::Pending { .. }
         | Fact::StartDeferred { .. }
         | Fact::Ended { .. }
         | Fact::Measured { .. }
@@ -140,7 +160,8 @@ fn on_timer(state: &mut State, timer: Timer) {
         Timer::Node(node) => nodes::on_deadline(state, node),
         Timer::Queue(queue) => state.tasks.review([queue]),
         Timer::Shortage => state.market.check_expiries(now),
-        Timer::Start(task) => placement::send_start(state, task),
+        Timer::Start(task) => send_again(state, task),
+        Timer::Pending(task, attempt) => cluster::on_overdue(state, task, attempt),
         Timer::Stragglers => scale_down::move_stragglers(state),
         Timer::ListQuotas => refusals::ask_for_quotas(state),
         Timer::List => {

@@ -3,9 +3,12 @@
 use crate::{
     control::{
         keys::{Class, KindId, QueueId},
-        schedule::sizing::{raised_memory, request_for, revised_takes},
+        schedule::{
+            cluster::{can_hold, has_cloud},
+            sizing::{raised_memory, request_for, revised_takes},
+        },
         state::State,
-        tasks::Queue,
+        tasks::{ClusterOffer, Queue},
     },
     model::{NodeId, TaskId},
     task::Request,
@@ -33,6 +36,9 @@ pub(super) fn on_shares_cpus(state: &mut State, shares_cpus: bool) {
 
 /// Applies what is now known of a kind to all its waiting tasks.
 pub(in crate::control) fn revise_queues(state: &mut State, kind: KindId) {
+    let for_cluster = state.tasks.cluster_queues().filter(|(_, queue)| queue.class.kind == kind);
+    let tasks: Vec<_> = for_cluster.flat_map(|(_, queue)| queue.positions()).collect();
+    tasks.into_iter().for_each(|(_, task)| revise_memory(state, task));
     for id in state.tasks.queues_of(kind).collect::<Vec<_>>() {
         let tasks = state.tasks.queue(id).into_iter().flat_map(Queue::positions);
         tasks.collect::<Vec<_>>().into_iter().for_each(|(_, task)| revise_memory(state, task));
@@ -57,12 +63,19 @@ pub(super) fn revise_queue(state: &mut State, id: QueueId) -> bool {
     is_change
 }
 
+/// Whether the cluster's own nodes or a node that can be bought could run a task with `request`.
+pub(super) fn can_run(state: &mut State, task: TaskId, request: &Request) -> bool {
+    (state.tasks[task].cluster_offer != ClusterOffer::Never && can_hold(state, request))
+        || (has_cloud(state) && state.market.why_never(request).is_none())
+}
+
 /// Gives a waiting task the memory that its class has needed if some node can, and else its own.
 pub(super) fn revise_memory(state: &mut State, task: TaskId) {
     let record = &state.tasks[task];
     let raised =
         raised_memory(state, record).map(|memory| Request { memory, ..record.request.clone() });
-    let feasible = raised.filter(|it| state.market.why_never(it).is_none()).map(|it| it.memory);
+    let feasible = raised.filter(|it| can_run(state, task, it)).map(|it| it.memory);
+    let record = &state.tasks[task];
     let memory = feasible.or(record.unlearned_memory).filter(|&it| it != record.request.memory);
     if let Some(memory) = memory.filter(|_| !record.has_ended()) {
         state.tasks.set_learned_memory(task, memory, state.now());

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     control::reason::Resource,
-    model::{Attempt, AttemptSummary, Measurements, NodeId, Preemption, ScratchSpec, TaskId},
+    model::{Attempt, Measurements, NodeId, Preemption, ScratchSpec, Site, TaskId},
     plan::Room,
     task::{Request, Reservation},
     units::Bytes,
@@ -27,8 +27,8 @@ impl Tasks {
     /// The attempt that the engine has been asked for and has not reported the end of.
     pub(in crate::control) fn current_attempt(&self, task: TaskId) -> Option<Attempt> {
         let record = self.get(task)?;
-        let placement = record.placement()?;
-        placement.stage.is_with_engine().then_some(Attempt { task, number: record.attempt })
+        let is_started = record.placement().is_some_and(|it| it.stage.is_with_engine());
+        (is_started || record.job().is_some()).then_some(Attempt { task, number: record.attempt })
     }
 
     pub(in crate::control) fn place(&mut self, task: TaskId, placement: Placement) {
@@ -77,6 +77,7 @@ impl Tasks {
 
     pub(in crate::control) fn mark_canceled(&mut self, task: TaskId) {
         self.edit_placement(task, |placement| placement.is_canceled = true);
+        self.edit_job(task, |job| job.is_canceled = true);
     }
 
     /// Opens the record of an attempt that was starting. Says whether there was one.
@@ -88,23 +89,8 @@ impl Tasks {
             return false;
         };
         placement.stage = Stage::Running { since: now };
-        let blocker = record.waited_for.take();
-        let failures = record.failed_placements.take().map(|it| it.describe(blocker.as_deref()));
-        record.attempts.reserve_exact(1);
-        record.attempts.push(AttemptSummary {
-            number: record.attempt,
-            node: placement.node,
-            request: record.request.clone(),
-            started_at: now,
-            ended_at: None,
-            held_for: Duration::ZERO,
-            reserved: placement.reserved,
-            peak_scratch: None,
-            peak_memory: None,
-            preemption: None,
-            consumption: None,
-            waited_for: failures.or(blocker),
-        });
+        let (node, reserved) = (Site::Node(placement.node), placement.reserved);
+        record.open_attempt(node, reserved, now);
         self.running += 1;
         true
     }

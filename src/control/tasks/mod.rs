@@ -3,6 +3,7 @@
 //! Callers get only shared references to the records, so every change goes through [`Tasks`].
 
 mod attempts;
+mod cluster;
 mod learned;
 mod queue;
 mod records;
@@ -12,5 +13,5 @@ mod tests;
 
 pub(super) use queue::{Position, Queue};
 pub(crate) use records::DirectPhase;
-pub(super) use records::{Placement, Stage, TaskPhase, TaskRecord, TaskRecords};
+pub(super) use records::{ClusterOffer, Job, Placement, Stage, TaskPhase, TaskRecord, TaskRecords};
 pub(super) use state::Tasks;

@@ -11,7 +11,7 @@ use crate::{
         reason::FailureKind,
         tracked::TrackedHashMap,
     },
-    model::{AttemptSummary, NodeId, Preemption, ScratchSpec, TaskId, TaskState},
+    model::{AttemptSummary, NodeId, Preemption, ScratchSpec, Site, TaskId, TaskState},
     plan::Room,
     task::{Request, Reservation},
     units::{Bytes, listed},
@@ -71,9 +71,85 @@ pub(in crate::control) struct TaskRecord {
     /// Why the task was restarted for the fleet's sake. That happens at most once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preemption: Option<Preemption>,
+    #[serde(default, skip_serializing_if = "ClusterOffer::is_due")]
+    pub cluster_offer: ClusterOffer,
+    /// How long the task's job may run, once one has run out of time on the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_time: Option<Duration>,
+}
+
+/// Whether the cluster's own nodes have been offered the task's next attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::control) enum ClusterOffer {
+    /// Not yet, so nothing is bought for it.
+    #[default]
+    Due,
+    /// The cluster had no room, and may have some later.
+    Made,
+    /// The cluster cannot run the task.
+    Never,
+}
+
+impl ClusterOffer {
+    fn is_due(&self) -> bool {
+        *self == Self::Due
+    }
+}
+
+/// An attempt that the cluster's own scheduler places.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(in crate::control) struct Job {
+    pub running_since: Option<Duration>,
+    pub is_canceled: bool,
+    /// The job is being taken back, unless it starts first.
+    pub is_recalled: bool,
 }
 
 impl TaskRecord {
+    pub(in crate::control) fn job(&self) -> Option<Job> {
+        match self.phase {
+            TaskPhase::OnCluster(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    pub(in crate::control) fn running_since(&self) -> Option<Duration> {
+        match self.phase {
+            TaskPhase::Placed(Placement { stage: Stage::Running { since }, .. }) => Some(since),
+            TaskPhase::OnCluster(job) => job.running_since,
+            _ => None,
+        }
+    }
+
+    /// Starts the summary of the latest attempt. A retry is offered to the cluster afresh.
+    pub(super) fn open_attempt(
+        &mut self,
+        node: Site,
+        reserved: Option<Reservation>,
+        now: Duration,
+    ) {
+        if self.cluster_offer == ClusterOffer::Made {
+            self.cluster_offer = ClusterOffer::Due;
+        }
+        let blocker = self.waited_for.take();
+        let failures = self.failed_placements.take().map(|it| it.describe(blocker.as_deref()));
+        self.attempts.reserve_exact(1);
+        self.attempts.push(AttemptSummary {
+            number: self.attempt,
+            node,
+            request: self.request.clone(),
+            started_at: now,
+            ended_at: None,
+            held_for: Duration::ZERO,
+            reserved,
+            peak_scratch: None,
+            peak_memory: None,
+            preemption: None,
+            consumption: None,
+            waited_for: failures.or(blocker),
+        });
+    }
+
     pub(in crate::control) fn placement(&self) -> Option<Placement> {
         match self.phase {
             TaskPhase::Placed(placement) => Some(placement),
@@ -119,7 +195,7 @@ impl TaskRecord {
                 Stage::Reserved { .. } => DirectPhase::Reserved(node),
                 Stage::Starting | Stage::Running { .. } => DirectPhase::Running { is_canceled },
             },
-            TaskPhase::Ended { .. } => return None,
+            TaskPhase::OnCluster(_) | TaskPhase::Ended { .. } => return None,
         })
     }
 }
@@ -130,6 +206,7 @@ pub(in crate::control) enum TaskPhase {
     Unseen,
     Waiting,
     Placed(Placement),
+    OnCluster(Job),
     Ended {
         state: TaskState,
         reason: Option<Arc<str>>,

@@ -1,12 +1,18 @@
 //! The tasks' fields, and how a task enters the queues, leaves them and ends.
 
-use std::{collections::BTreeSet, mem::take, ops::Index, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+    ops::Index,
+    sync::Arc,
+    time::Duration,
+};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     queue::{Blocker, Queue, Queues},
-    records::{Placement, Stage, TaskPhase, TaskRecord, TaskRecords},
+    records::{ClusterOffer, Placement, Stage, TaskPhase, TaskRecord, TaskRecords},
 };
 use crate::{
     control::{
@@ -14,6 +20,7 @@ use crate::{
         entry::{Entry, RecordKind},
         keys::{KindId, QueueId},
         reason::{Failure, WaitReason},
+        settings::ClusterSettings,
     },
     model::{EventKind, NodeId, TaskId, TaskState},
     task::Request,
@@ -37,6 +44,14 @@ pub(in crate::control) struct Tasks {
     ruled_out: Queues,
     /// Queues that have new tasks, or that a change has given a new chance.
     to_review: BTreeSet<QueueId>,
+    cluster: Option<ClusterSettings>,
+    /// Tasks that have yet to be offered to the cluster's own nodes.
+    pub(super) for_cluster: Queues,
+    pub(super) cluster_queues_to_review: BTreeSet<QueueId>,
+    /// The tasks that are jobs of the cluster.
+    pub(super) jobs: BTreeSet<TaskId>,
+    /// Those of them that have not started, with the engine's reason.
+    pub(super) pending_jobs: BTreeMap<TaskId, Option<Arc<str>>>,
     pub(super) running: usize,
     ended: usize,
     last_placed_at: Duration,
@@ -56,8 +71,12 @@ impl Index<TaskId> for Tasks {
 
 impl Tasks {
     /// Builds the queues and the counts from the records.
-    pub(in crate::control) fn resume(records: TaskRecords, now: Duration) -> Self {
-        let mut tasks = Self { records, last_placed_at: now, ..Self::default() };
+    pub(in crate::control) fn resume(
+        records: TaskRecords,
+        cluster: Option<ClusterSettings>,
+        now: Duration,
+    ) -> Self {
+        let mut tasks = Self { records, cluster, last_placed_at: now, ..Self::default() };
         for task in tasks.ids() {
             match tasks[task].phase {
                 // The scheduler may have placed or deleted a direct task meanwhile.
@@ -65,6 +84,13 @@ impl Tasks {
                 TaskPhase::Waiting => tasks.join_queue(task, now),
                 TaskPhase::Placed(Placement { stage: Stage::Running { .. }, .. }) => {
                     tasks.running += 1;
+                }
+                TaskPhase::OnCluster(job) => {
+                    tasks.jobs.insert(task);
+                    match job.running_since {
+                        Some(_) => tasks.running += 1,
+                        None => drop(tasks.pending_jobs.insert(task, None)),
+                    }
                 }
                 TaskPhase::Ended { .. } => tasks.ended += 1,
                 TaskPhase::Unseen | TaskPhase::Placed(_) => {}
@@ -172,6 +198,8 @@ impl Tasks {
             asked_memory: None,
             unlearned_memory: None,
             preemption: None,
+            cluster_offer: ClusterOffer::Due,
+            job_time: None,
         };
         self.records.by_id.insert(task, record);
         self.records.last_id = self.records.last_id.max(task.0);
@@ -191,7 +219,19 @@ impl Tasks {
 
     fn join_queue(&mut self, task: TaskId, now: Duration) {
         let Some(record) = self.records.by_id.get(&task) else { return };
-        self.to_review.insert(self.queues.push(task, record, now));
+        if self.is_due_for_cluster(record) {
+            self.cluster_queues_to_review.insert(self.for_cluster.push(task, record, now));
+        } else {
+            self.to_review.insert(self.queues.push(task, record, now));
+        }
+    }
+
+    /// A direct task is in the cluster's queue already.
+    fn is_due_for_cluster(&self, record: &TaskRecord) -> bool {
+        record.request.direct.is_none()
+            && self
+                .cluster
+                .is_some_and(|it| !it.has_cloud || record.cluster_offer == ClusterOffer::Due)
     }
 
     /// Nothing is bought for a direct task until its scheduler calls it pending again.
@@ -229,13 +269,19 @@ impl Tasks {
         let Some(record) = self.records.by_id.get_mut(&task) else { return };
         match std::mem::replace(&mut record.phase, phase) {
             TaskPhase::Waiting => {
-                for queues in [&mut self.queues, &mut self.ruled_out] {
+                for queues in [&mut self.queues, &mut self.ruled_out, &mut self.for_cluster] {
                     queues.remove(task, record);
                 }
             }
             TaskPhase::Placed(Placement { stage, .. }) => {
                 self.running -= usize::from(matches!(stage, Stage::Running { .. }));
                 self.records.stalled.remove(&task);
+                self.deferred_starts.remove(&task);
+            }
+            TaskPhase::OnCluster(job) => {
+                self.running -= usize::from(job.running_since.is_some());
+                self.jobs.remove(&task);
+                self.pending_jobs.remove(&task);
                 self.deferred_starts.remove(&task);
             }
             TaskPhase::Ended { .. } => self.ended -= 1,
@@ -271,6 +317,9 @@ impl Tasks {
 
     /// The queue that a waiting task is in, also if the settings rule it out.
     pub(in crate::control) fn queue_of(&self, record: &TaskRecord) -> Option<&Queue> {
+        if self.is_due_for_cluster(record) {
+            return self.for_cluster.find(record);
+        }
         self.queues.find(record).or_else(|| self.ruled_out.find(record))
     }
 

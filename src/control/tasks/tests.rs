@@ -88,7 +88,7 @@ fn the_queues_and_counts_are_rebuilt_from_the_records() {
     let mut tasks = submitted(&[1, 1, 2, 1]);
     start_first(&mut tasks, secs(9));
     tasks.finish(TaskId(2), TaskState::Canceled, None);
-    let tasks = Tasks::resume(tasks.take_records(), secs(10));
+    let tasks = Tasks::resume(tasks.take_records(), None, secs(10));
     assert_eq!(queued(&tasks), [[3], [4]]);
     assert_eq!((tasks.waiting(), tasks.running(), tasks.ended()), (2, 1, 1));
 }

@@ -40,6 +40,7 @@ impl State {
             ended: self.tasks.ended(),
             nodes: self.fleet.nodes().len(),
             volumes: self.fleet.volume_count(),
+            cluster_jobs: self.tasks.jobs().len(),
         }
     }
 
@@ -65,6 +66,12 @@ impl State {
         self.tasks.placement(task).map(|placement| placement.node)
     }
 
+    /// The attempts that are jobs of the cluster's own nodes.
+    pub(crate) fn cluster_attempts(&self) -> BTreeSet<Attempt> {
+        self.tasks.jobs().filter_map(|task| self.attempt_at(task)).collect()
+    }
+
+    /// The attempts on the fleet's nodes.
     pub(crate) fn attempts_under_way(&self) -> BTreeSet<Attempt> {
         let placed = self.fleet.nodes().flat_map(|node| &node.tasks);
         placed.filter_map(|&task| self.attempt_at(task)).collect()
@@ -92,6 +99,8 @@ impl State {
                 None => WaitReason::BatchWindow(self.settings.batch_window),
             }),
             TaskPhase::Placed(placement) => wait_on_node(self, placement),
+            TaskPhase::OnCluster(job) => (job.running_since.is_none())
+                .then(|| WaitReason::InClusterQueue(self.tasks.pending_reason(task))),
             TaskPhase::Ended { .. } => None,
         }
     }
@@ -120,9 +129,7 @@ impl State {
         }
         Some(match &record.phase {
             TaskPhase::Ended { state, reason, .. } => (*state, reason.clone()),
-            TaskPhase::Placed(Placement { stage: Stage::Running { .. }, .. }) => {
-                (TaskState::Running, None)
-            }
+            _ if record.running_since().is_some() => (TaskState::Running, None),
             _ => (TaskState::Waiting, self.wait_reason(task).map(|it| it.to_string().into())),
         })
     }
@@ -138,11 +145,19 @@ impl State {
     pub(crate) fn waits(&self) -> Vec<Waiters> {
         let batching = WaitReason::BatchWindow(self.settings.batch_window).for_many();
         let queues = self.tasks.queues().map(|(_, queue)| queue).chain(self.tasks.ruled_out());
+        let queues = queues.chain(self.tasks.cluster_queues().map(|(_, queue)| queue));
         let queued = queues.map(|queue| {
             let reason = queue.blocker.as_ref().map_or(&batching, |blocker| &blocker.text);
             Waiters::new(Arc::clone(reason), queue.len(), queue.positions())
         });
-        queued.chain(self.fleet.nodes().flat_map(|node| waits_on(self, node))).collect()
+        let pending = self.tasks.pending_jobs().map(|(task, reason)| {
+            let reason = WaitReason::InClusterQueue(reason.cloned()).for_many();
+            Waiters::new(reason, 1, [(self.tasks[task].submitted_at, task)].into_iter())
+        });
+        queued
+            .chain(pending)
+            .chain(self.fleet.nodes().flat_map(|node| waits_on(self, node)))
+            .collect()
     }
 }
 
@@ -183,10 +198,11 @@ fn waits_on(state: &State, node: &Node) -> Vec<Waiters> {
 
 fn latest_reason(state: &State, task: TaskId) -> Option<Arc<str>> {
     let (_, reason) = state.status(task)?;
-    let Some(placement) = state.tasks.placement(task) else { return reason };
-    if placement.is_canceled {
+    let (placement, job) = (state.tasks.placement(task), state.tasks.job(task));
+    if placement.is_some_and(|it| it.is_canceled) || job.is_some_and(|it| it.is_canceled) {
         return Some("it was canceled, and is being stopped".into());
     }
+    let Some(placement) = placement else { return reason };
     let node = state.fleet.node(placement.node)?;
     let scratch = placement.own_scratch.or(node.launch.scratch);
     let mut spaces = scratch.map(|it| Space::Scratch(it.id)).into_iter().chain([Space::Swap]);

@@ -36,6 +36,9 @@ const WHERE_TASKS_RUN: [Need; 3] = [
     ("", "pods/log", &["get"]),
 ];
 
+const FOR_OWN_NODES: [Need; 2] =
+    [("", "pods", &["list", "watch", "delete"]), ("", "events", &["list"])];
+
 impl Shared {
     /// The node on which the agent's pod with this token runs.
     pub(super) fn node_of_agent(&self, token: &str) -> Result<Option<NodeId>, EngineError> {
@@ -67,23 +70,52 @@ pub(super) fn node_name(review: Option<TokenReviewStatus>, account: &str) -> Opt
     user.extra?.remove(NODE_CLAIM)?.pop()
 }
 
-/// Tries the cluster and each permission, and changes nothing.
-pub(crate) fn examine(settings: &KubernetesSettings) -> Vec<Check> {
+/// The cluster, the namespace of tasks, and a check that says so.
+fn reach(settings: &KubernetesSettings) -> Result<(Cluster, String, Check), Check> {
     let reached = Cluster::connect(settings.context.as_deref()).and_then(|cluster| {
         let version = cluster.call(cluster.client.apiserver_version())?;
         Ok((cluster, version.git_version))
     });
-    let (cluster, version) = match reached {
-        Ok(reached) => reached,
-        Err(error) => {
-            return vec![Check::failed(
-                "cluster",
-                error,
-                "check KUBECONFIG and engine.kubernetes.context",
-            )];
-        }
-    };
+    let (cluster, version) = reached.map_err(|error| {
+        Check::failed("cluster", error, "check KUBECONFIG and engine.kubernetes.context")
+    })?;
     let namespace = settings.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
+    let found = format!("Kubernetes {version} at {}, namespace {namespace}", cluster.address);
+    Ok((cluster.clone(), namespace.to_owned(), Check::fine("cluster", found)))
+}
+
+/// Tries what tasks on the cluster's own nodes need, and changes nothing.
+pub(crate) fn examine_own_nodes(settings: &KubernetesSettings) -> Vec<Check> {
+    let (cluster, namespace, reached) = match reach(settings) {
+        Ok(reached) => reached,
+        Err(failed) => return vec![failed],
+    };
+    let places = vec![(&*namespace, &WHERE_TASKS_RUN[..]), (&*namespace, &FOR_OWN_NODES[..])];
+    let role = match lacking_in(&cluster, places) {
+        Ok(lacking) if lacking.is_empty() => {
+            Check::fine("role", "it may run tasks in its namespace")
+        }
+        Ok(lacking) => Check::failed(
+            "role",
+            format!("it may not {}", lacking.join(", ")),
+            "grant the Role in docs/guide/cluster.md",
+        ),
+        Err(error) => Check::failed("role", error, "check the credentials"),
+    };
+    let image = match &settings.image {
+        Some(image) => Check::fine("image", image),
+        None => Check::failed("image", "none is set, so tasks fail", "set engine.kubernetes.image"),
+    };
+    vec![reached, role, image]
+}
+
+/// Tries the cluster and each permission, and changes nothing.
+pub(crate) fn examine(settings: &KubernetesSettings) -> Vec<Check> {
+    let (cluster, namespace, reached) = match reach(settings) {
+        Ok(reached) => reached,
+        Err(failed) => return vec![failed],
+    };
+    let namespace = &*namespace;
     let permissions = match lacking(&cluster, settings, namespace) {
         Ok(lacking) if lacking.is_empty() => Check::fine("permissions", "it has all that it needs"),
         Ok(lacking) => Check::failed(
@@ -101,8 +133,7 @@ pub(crate) fn examine(settings: &KubernetesSettings) -> Vec<Check> {
             "set engine.kubernetes.image",
         ),
     };
-    let found = format!("Kubernetes {version} at {}, namespace {namespace}", cluster.address);
-    vec![Check::fine("cluster", found), permissions, image, agent(&cluster, settings, namespace)]
+    vec![reached, permissions, image, agent(&cluster, settings, namespace)]
 }
 
 fn lacking(
@@ -115,6 +146,10 @@ fn lacking(
         [] => places.push(("", &WHERE_PODS_ARE_SERVED)),
         served => places.extend(served.iter().map(|it| (it.as_str(), &WHERE_PODS_ARE_SERVED[..]))),
     }
+    lacking_in(cluster, places)
+}
+
+fn lacking_in(cluster: &Cluster, places: Vec<(&str, &[Need])>) -> Result<Vec<String>, CallError> {
     let mut lacking = Vec::new();
     for (namespace, needs) in places {
         for &(group, resource, verbs) in needs {

@@ -31,7 +31,7 @@ use crate::{
     model::{Fact, Outcome, Start, TaskScratch},
     protocol::{
         AgentError, AttemptLog, Job, JobReport, MemoryAllocation, RunningTask, ScratchAllocation,
-        Usage, registry,
+        Usage,
     },
 };
 
@@ -109,20 +109,11 @@ pub(super) fn run(
 }
 
 pub(super) fn live_log(shared: &Shared, handle: &Handle) -> AttemptLog {
-    let pod = handle.last_pod();
-    let report = match pod.map(|pod| (pod.name, pod.progress)) {
-        Some((name, Progress::Running(container))) => {
-            shared.read_report(&name, container, LIVE_LIMIT).map(|it| it.0).unwrap_or_default()
-        }
-        Some((_, Progress::Unplaced(Some(note)) | Progress::Stuck(note))) => {
-            JobReport { notes: vec![note], ..JobReport::default() }
-        }
-        Some((_, Progress::Unpulled(cause))) => {
-            let notes = vec![format!("{}: {cause}", registry::WAITING)];
-            JobReport { notes, ..JobReport::default() }
-        }
-        _ => JobReport::default(),
-    };
+    let report = handle.last_pod().map(|pod| {
+        let read = |container| Some(shared.read_report(&pod.name, container, LIVE_LIMIT).ok()?.0);
+        pod.progress.live_report(read)
+    });
+    let report = report.unwrap_or_default();
     AttemptLog { report, ..AttemptLog::default() }
 }
 

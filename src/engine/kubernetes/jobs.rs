@@ -8,7 +8,7 @@ use kube::{
 };
 
 use super::{
-    cluster::{CallError, RETRY, with_timeout},
+    cluster::{CallError, Cluster, RETRY, with_timeout},
     manifest,
     objects::{BatchJob, Pod},
     progress,
@@ -18,6 +18,31 @@ use crate::{host::Locked, protocol::JobReport};
 
 /// The runtime splits a line every 16 KiB, and a report with many outputs takes megabytes.
 const LOG_TAILS: [i64; 2] = [8, 1000];
+
+/// The runner's latest report in a container's log, and the last other line there.
+pub(super) fn read_report(
+    cluster: &Cluster,
+    namespace: &str,
+    pod: &str,
+    container: &str,
+    limit: Duration,
+) -> Result<(JobReport, String), CallError> {
+    let pods = cluster.api::<Pod>(namespace);
+    let mut errors = String::new();
+    for lines in LOG_TAILS {
+        let options = LogParams {
+            container: Some(container.to_owned()),
+            tail_lines: Some(lines),
+            ..LogParams::default()
+        };
+        let log = cluster.runtime.block_on(with_timeout(limit, pods.logs(pod, &options)))?;
+        match progress::read_log(&log) {
+            (Some(report), last) => return Ok((report, last.to_owned())),
+            (None, last) => last.clone_into(&mut errors),
+        }
+    }
+    Ok((JobReport::default(), errors))
+}
 
 impl Shared {
     pub(super) fn jobs(&self) -> Api<BatchJob> {
@@ -30,22 +55,7 @@ impl Shared {
         container: &str,
         limit: Duration,
     ) -> Result<(JobReport, String), CallError> {
-        let pods = self.cluster.api::<Pod>(&self.config.namespace);
-        let mut errors = String::new();
-        for lines in LOG_TAILS {
-            let options = LogParams {
-                container: Some(container.to_owned()),
-                tail_lines: Some(lines),
-                ..LogParams::default()
-            };
-            let log =
-                self.cluster.runtime.block_on(with_timeout(limit, pods.logs(pod, &options)))?;
-            match progress::read_log(&log) {
-                (Some(report), last) => return Ok((report, last.to_owned())),
-                (None, last) => last.clone_into(&mut errors),
-            }
-        }
-        Ok((JobReport::default(), errors))
+        read_report(&self.cluster, &self.config.namespace, pod, container, limit)
     }
 
     /// Deletes a Job with its pod and its Secret. Retries until the API server answers, as long as

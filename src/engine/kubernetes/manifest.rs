@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::{config::EngineConfig, objects::BatchJob, resources};
 use crate::{
-    engine::kubernetes_settings::{CLUSTER_LABEL, NODE_LABEL, STARTING_TAINT, STORE_LABEL},
+    engine::kubernetes_settings::{
+        CLUSTER_LABEL, KubernetesSettings, NODE_LABEL, STARTING_TAINT, STORE_LABEL,
+    },
     model::{Attempt, Start, TaskScratch},
     protocol::{Job, PodLayout},
     units::{Bytes, Gpus},
@@ -30,8 +32,12 @@ const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
 const GRACE_SECONDS: u32 = 10;
 
 /// A Job's name holds the task's TES id and the attempt's number.
-pub(super) fn job_name(Attempt { task, number }: Attempt, config: &EngineConfig) -> String {
-    format!("snugfit-{task}-{}-{number}", config.setup.store_id).to_lowercase()
+pub(super) fn job_name(attempt: Attempt, config: &EngineConfig) -> String {
+    name_in_store(attempt, &config.setup.store_id)
+}
+
+pub(super) fn name_in_store(Attempt { task, number }: Attempt, store_id: &str) -> String {
+    format!("snugfit-{task}-{store_id}-{number}").to_lowercase()
 }
 
 /// What the Secret holds.
@@ -74,21 +80,75 @@ pub(super) fn job(
     placement: &Placement<'_>,
     config: &EngineConfig,
 ) -> Result<Value, String> {
-    let image = config.setup.settings.image.as_ref();
+    let (name, layout) = (job_name(start.attempt, config), (config.setup.layout_of)(job)?);
+    let scratch = match placement.folder {
+        Some(path) => json!({"name": "scratch", "hostPath": {"path": path, "type": "Directory"}}),
+        None => json!({"name": "scratch", "emptyDir": {}}),
+    };
+    let has_own_scratch = matches!(start.scratch, TaskScratch::Own(_));
+    let disk = if has_own_scratch { Bytes::ZERO } else { start.request.disk };
+    let executors = layout.executors.len() as u64;
+    let parts = PodParts {
+        scratch,
+        stage_in: None,
+        runner: resources::of_runner(start, executors, disk),
+        executor: resources::of_executor(start, executors),
+    };
+    let mut pod = pod(&name, job, &layout, parts, &config.setup.settings)?;
+    let pinned = json!({"key": "metadata.name", "operator": "In", "values": [placement.node_name]});
+    pod["affinity"] = node_affinity(&json!({"matchFields": [pinned]}));
+    let taints =
+        config.setup.settings.taints.iter().map(|it| it.key.as_str()).chain([STARTING_TAINT]);
+    let taints = taints.chain(start.reserved.map(|_| MEMORY_PRESSURE));
+    pod["tolerations"] = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
+    let labels = json!({
+        CLUSTER_LABEL: config.setup.cluster_name,
+        STORE_LABEL: config.setup.store_id,
+        NODE_LABEL: start.node.to_string(),
+    });
+    Ok(batch_job(&name, &labels, &pod))
+}
+
+pub(super) fn node_affinity(term: &Value) -> Value {
+    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+        "nodeSelectorTerms": [term],
+    }}})
+}
+
+pub(super) fn batch_job(name: &str, labels: &Value, pod: &Value) -> Value {
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"backoffLimit": 0, "template": {"metadata": {"labels": labels}, "spec": pod}},
+    })
+}
+
+/// What differs between a pod for a node that was bought and one for the cluster's own nodes: its
+/// scratch volume, and the resources of each kind of container.
+pub(super) struct PodParts {
+    pub scratch: Value,
+    pub stage_in: Option<Value>,
+    pub runner: Value,
+    pub executor: Value,
+}
+
+/// The pod of the Job called `name`, which says nothing yet of where it may run.
+pub(super) fn pod(
+    name: &str,
+    job: &Job,
+    layout: &PodLayout,
+    parts: PodParts,
+    settings: &KubernetesSettings,
+) -> Result<Value, String> {
+    let image = settings.image.as_ref();
     let image = image.ok_or("engine.kubernetes.image is not set; set it to snugfit's own image")?;
-    let (layout, request) = ((config.setup.layout_of)(job)?, &start.request);
-    if request.gpus > Gpus::ZERO && layout.executors.len() > 1 {
+    if job.request.gpus > Gpus::ZERO && layout.executors.len() > 1 {
         return Err("Kubernetes gives a GPU to one container; use one executor".to_owned());
     }
-    let name = job_name(start.attempt, config);
     let allowed = &job.settings.allowed_paths;
     let mut volumes = vec![
-        match placement.folder {
-            Some(path) => {
-                json!({"name": "scratch", "hostPath": {"path": path, "type": "Directory"}})
-            }
-            None => json!({"name": "scratch", "emptyDir": {}}),
-        },
+        parts.scratch,
         // The report must be written even when the disk is full.
         json!({"name": "job", "emptyDir": {"medium": "Memory"}}),
         json!({"name": "shm", "emptyDir": {"medium": "Memory"}}),
@@ -100,8 +160,12 @@ pub(super) fn job(
         json!({"name": "document", "subPath": DOCUMENT, "mountPath": Job::file(Path::new(FOLDER))}),
     ];
     for (index, path) in allowed.iter().enumerate() {
-        volumes.push(json!({"name": format!("allowed-{index}"), "hostPath": {"path": path}}));
-        mounts.push(json!({"name": format!("allowed-{index}"), "mountPath": path}));
+        let name = format!("allowed-{index}");
+        volumes.push(match settings.claims.get(path) {
+            Some(claim) => json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}),
+            None => json!({"name": name, "hostPath": {"path": path}}),
+        });
+        mounts.push(json!({"name": name, "mountPath": path}));
     }
     let runner = |name: &str, stage: &str| {
         json!({
@@ -112,50 +176,31 @@ pub(super) fn job(
             "volumeMounts": mounts,
         })
     };
-    let disk =
-        if matches!(start.scratch, TaskScratch::Own(_)) { Bytes::ZERO } else { request.disk };
-    let mut main = runner(RUNNER, "pod");
-    main["resources"] = resources::of_runner(start, layout.executors.len() as u64, disk);
+    let (mut stage_in, mut main) = (runner(STAGE_IN, "pod-in"), runner(RUNNER, "pod"));
+    if let Some(resources) = parts.stage_in {
+        stage_in["resources"] = resources;
+    }
+    main["resources"] = parts.runner;
     let executors =
-        (0..layout.executors.len()).map(|index| executor(index, &layout, start, allowed));
-
-    let labels = json!({
-        CLUSTER_LABEL: config.setup.cluster_name,
-        STORE_LABEL: config.setup.store_id,
-        NODE_LABEL: start.node.to_string(),
-    });
-    let taints =
-        config.setup.settings.taints.iter().map(|it| it.key.as_str()).chain([STARTING_TAINT]);
-    let taints = taints.chain(start.reserved.map(|_| MEMORY_PRESSURE));
-    let tolerations: Vec<_> = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
-    let pinned = json!({"key": "metadata.name", "operator": "In", "values": [placement.node_name]});
+        (0..layout.executors.len()).map(|index| executor(index, layout, &parts.executor, allowed));
     let mut pod = json!({
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": GRACE_SECONDS,
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
-            "nodeSelectorTerms": [{"matchFields": [pinned]}],
-        }}},
-        "tolerations": tolerations,
         "volumes": volumes,
-        "initContainers": [runner(STAGE_IN, "pod-in")],
+        "initContainers": [stage_in],
         "containers": std::iter::once(main).chain(executors).collect::<Vec<_>>(),
     });
-    if let Some(account) = &config.setup.settings.task_account {
+    if let Some(account) = &settings.task_account {
         pod["serviceAccountName"] = json!(account);
     }
-    Ok(json!({
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": name, "labels": labels},
-        "spec": {"backoffLimit": 0, "template": {"metadata": {"labels": labels}, "spec": pod}},
-    }))
+    Ok(pod)
 }
 
 /// An executor's container. Its command and variables are left out, since anyone who may list pods
 /// could read them.
-fn executor(index: usize, layout: &PodLayout, start: &Start, allowed: &[PathBuf]) -> Value {
+fn executor(index: usize, layout: &PodLayout, resources: &Value, allowed: &[PathBuf]) -> Value {
     let (image, workdir) = &layout.executors[index];
     let mut mounts = vec![
         json!({"name": "shm", "mountPath": "/dev/shm"}),
@@ -181,7 +226,7 @@ fn executor(index: usize, layout: &PodLayout, start: &Start, allowed: &[PathBuf]
         "name": format!("executor-{index}"),
         "image": image,
         "command": PodLayout::WAITER,
-        "resources": resources::of_executor(start, layout.executors.len() as u64),
+        "resources": resources,
         "volumeMounts": mounts,
     });
     if let Some(workdir) = workdir {

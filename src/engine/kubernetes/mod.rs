@@ -14,6 +14,7 @@ mod manifest;
 mod nodes;
 mod objects;
 mod origin;
+mod own_nodes;
 mod pod;
 mod progress;
 mod resources;
@@ -24,6 +25,7 @@ mod snapshot;
 mod tests;
 mod watch;
 
-pub(crate) use access::examine;
+pub(crate) use access::{examine, examine_own_nodes};
 pub(crate) use config::Setup;
 pub(crate) use engine::KubernetesEngine;
+pub(crate) use own_nodes::{KubernetesDriver, OwnNodeSetup};

@@ -64,7 +64,7 @@ object!(Node as core_v1::Node { spec: NodeSpec, status: NodeStatus });
 object!(DaemonSet as apps::v1::DaemonSet { spec: DaemonSetSpec });
 object!(BatchJob as batch::v1::Job { status: JobStatus });
 object!(Secret as core_v1::Secret {});
-object!(Event as core_v1::Event {});
+object!(Event as core_v1::Event { message: String });
 object!(TokenReview as authentication::v1::TokenReview { status: TokenReviewStatus });
 object!(SelfSubjectAccessReview as authorization::v1::SelfSubjectAccessReview {
     status: SubjectAccessReviewStatus

@@ -86,15 +86,28 @@ impl SeenPod {
                 Role::Other(Box::new(Submitted::new(&pod, spec, unschedulable.as_deref(), config)))
             }
         };
+        Self::in_role(&pod, role)
+    }
+
+    /// For a pod that is known to run one of this server's TES tasks.
+    pub(super) fn of_task(pod: &Pod) -> Self {
+        let job = pod.labels().get(JOB_LABEL).cloned().unwrap_or_default();
+        Self::in_role(pod, Role::Own { job, status: pod.status.clone().unwrap_or_default().into() })
+    }
+
+    fn in_role(pod: &Pod, role: Role) -> Self {
+        let no_status = PodStatus::default();
+        let status = pod.status.as_ref().unwrap_or(&no_status);
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
         Self {
             uid: pod.uid().unwrap_or_default().into(),
-            namespace,
+            namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
-            node: spec.node_name.clone().filter(|name| !name.is_empty()),
+            node: node.filter(|name| !name.is_empty()),
             end: end(status),
             ran_for: ran_for(status),
             deadline: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
-            unschedulable,
+            unschedulable: unschedulable(status),
             role,
         }
     }

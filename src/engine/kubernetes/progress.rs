@@ -71,6 +71,20 @@ pub(super) enum End {
 }
 
 impl Progress {
+    /// The report of a pod that has not ended. `read` gets it from a container's log.
+    pub(super) fn live_report(
+        &self,
+        read: impl FnOnce(&'static str) -> Option<JobReport>,
+    ) -> JobReport {
+        let note = match self {
+            Self::Running(container) => return read(container).unwrap_or_default(),
+            Self::Unplaced(Some(note)) | Self::Stuck(note) => Some(note.clone()),
+            Self::Unpulled(cause) => Some(format!("{}: {cause}", registry::WAITING)),
+            _ => None,
+        };
+        JobReport { notes: Vec::from_iter(note), ..JobReport::default() }
+    }
+
     /// The end, if there is one or the pod has been at this stage too long.
     pub(super) fn end_after(&self, waited: Duration, deadline: Duration) -> Option<End> {
         match self {

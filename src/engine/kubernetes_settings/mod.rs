@@ -4,7 +4,7 @@
 
 mod labels;
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use crate::{catalog::NodeType, model::Launch, units::Gpus};
 pub(crate) use labels::Selector;
@@ -55,6 +55,8 @@ pub(crate) struct KubernetesSettings {
     pub agent_account: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// The claim that pods mount for an allowed folder, in place of their node's own folder.
+    pub claims: BTreeMap<PathBuf, String>,
 }
 
 impl Default for KubernetesSettings {
@@ -69,11 +71,23 @@ impl Default for KubernetesSettings {
             agent_account: "snugfit-agent".to_owned(),
             labels: Labels::new(),
             taints: Vec::new(),
+            claims: BTreeMap::new(),
         }
     }
 }
 
 impl KubernetesSettings {
+    /// Reads `engine.kubernetes.claims`.
+    pub(crate) fn read_claims(entries: &[String]) -> Result<BTreeMap<PathBuf, String>, String> {
+        let read = |entry: &String| match entry.rsplit_once('=') {
+            Some((folder, claim)) if folder.starts_with('/') && !claim.is_empty() => {
+                Ok((folder.into(), claim.to_owned()))
+            }
+            _ => Err(format!("`{entry}` is not a folder and a claim; write /data=lab-data")),
+        };
+        entries.iter().map(read).collect()
+    }
+
     /// The labels that every node is given.
     pub(super) fn common_labels(&self, cluster: &str, store_id: &str) -> Labels {
         let own = [(CLUSTER_LABEL, cluster), (STORE_LABEL, store_id)];

@@ -29,6 +29,7 @@ const INHERITED: [&str; 5] = ["PATH", "HOME", "LD_LIBRARY_PATH", "SLURM_CONF", "
 
 /// Slurm's own timeouts do not cover a hung `munged`, filesystem or plugin, or `sbatch`'s retries.
 const LONGEST_CALL: Duration = Duration::from_mins(1);
+const CANCELS_IN_A_CALL: usize = 200;
 /// What `sbatch` says of a job that it will refuse until the configuration is changed.
 const PERMANENT_REFUSALS: [&str; 6] = [
     "Invalid partition name",
@@ -62,12 +63,22 @@ impl Commands {
 
     /// Every job that the controller remembers, ended ones included.
     pub(super) fn jobs(&self) -> io::Result<Vec<JobRow>> {
-        self.table("squeue", "--states=all", JobRow::FIELDS, JobRow::new)
+        self.table("squeue", &["--states=all"], JobRow::FIELDS, JobRow::new)
+    }
+
+    /// The controller itself picks out one user's jobs, which costs it far less than listing all.
+    pub(super) fn jobs_of(&self, user: u32) -> io::Result<Vec<JobRow>> {
+        self.table(
+            "squeue",
+            &["--states=all", &format!("--user={user}")],
+            JobRow::FIELDS,
+            JobRow::new,
+        )
     }
 
     /// A node appears once for each of its partitions.
     pub(super) fn nodes(&self) -> io::Result<Vec<NodeRow>> {
-        self.table("sinfo", "--Node", NodeRow::FIELDS, NodeRow::new)
+        self.table("sinfo", &["--Node"], NodeRow::FIELDS, NodeRow::new)
     }
 
     /// A line for each partition, hidden ones included.
@@ -76,16 +87,20 @@ impl Commands {
     }
 
     /// Users choose names and comments, so each field ends with a mark that they cannot know.
-    fn table<Row, const N: usize>(
+    pub(super) fn table<Row, const N: usize>(
         &self,
         program: &str,
-        option: &str,
+        options: &[&str],
         fields: [&str; N],
         row: fn([&str; N]) -> Row,
     ) -> io::Result<Vec<Row>> {
         let mark = format!("x{}", uuid::Uuid::new_v4().simple());
         let format = fields.map(|field| format!("{field}:{mark}")).join(",");
-        let text = self.run(program, ["--all", "--noheader", option, "--Format", &format], "")?;
+        let text = self.run(
+            program,
+            [&["--all", "--noheader", "--Format", &format], options].concat(),
+            "",
+        )?;
         let cells: Vec<&str> = text.split(&mark).map(str::trim).collect();
         Ok(cells.as_chunks().0.iter().copied().map(row).collect())
     }
@@ -117,11 +132,19 @@ impl Commands {
             slurm::SUBCOMMAND,
             folder.display()
         );
-        self.run("sbatch", options, &script).map(drop)
+        self.sbatch(&options, &script)
+    }
+
+    pub(super) fn sbatch(&self, options: &[String], script: &str) -> io::Result<()> {
+        self.run("sbatch", options, script).map(drop)
     }
 
     pub(super) fn cancel(&self, job: &str) -> io::Result<()> {
         self.run("scancel", [job], "").map(drop)
+    }
+
+    pub(super) fn cancel_all(&self, jobs: &[String]) -> io::Result<()> {
+        jobs.chunks(CANCELS_IN_A_CALL).try_for_each(|some| self.run("scancel", some, "").map(drop))
     }
 
     pub(super) fn set_comment(&self, job: &str, comment: &str) -> io::Result<()> {

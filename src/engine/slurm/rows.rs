@@ -219,7 +219,7 @@ impl NodeRow {
 }
 
 /// `M:SS`, `H:MM:SS` or `D-HH:MM:SS`.
-fn time_used(text: &str) -> Option<Duration> {
+pub(super) fn time_used(text: &str) -> Option<Duration> {
     let hours = if text.matches(':').count() == 1 { "0:" } else { "" };
     parse_duration(&format!("{hours}{text}"), None).ok()
 }

@@ -34,6 +34,12 @@ impl Cgroup {
         })
     }
 
+    /// Unless Slurm confines memory, a job is in `slurmd`'s memory cgroup, whose OOM kills may be any
+    /// job's.
+    pub(crate) fn is_slurm_step(&self) -> bool {
+        self.main_folder().iter().any(|name| name.to_string_lossy().starts_with("step_"))
+    }
+
     /// The lowest memory limit on this cgroup or on any visible ancestor.
     pub(in crate::host) fn effective_memory_limit(&self) -> Option<Bytes> {
         let name = match self {

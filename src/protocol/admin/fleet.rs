@@ -35,6 +35,9 @@ pub(crate) struct Overview {
     pub running_tasks: u64,
     /// All others that have not ended.
     pub waiting_tasks: u64,
+    /// Those of both that are jobs of the cluster's own nodes.
+    #[serde(default)]
+    pub cluster_jobs: u64,
     /// All that may exist, those starting and being removed included.
     pub nodes: u64,
     pub volumes: u64,

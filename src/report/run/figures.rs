@@ -129,7 +129,7 @@ fn node_uses(summary: &Summary) -> Vec<NodeUse<'_>> {
     for (position, task) in summary.tasks.iter().enumerate() {
         for attempt in &task.attempts {
             let ended_at = attempt.ended_at.unwrap_or(summary.until).max(attempt.started_at);
-            spans.entry(attempt.node).or_default().push(AttemptSpan {
+            spans.entry(attempt.node.node()).or_default().push(AttemptSpan {
                 task,
                 position,
                 attempt,
@@ -138,7 +138,7 @@ fn node_uses(summary: &Summary) -> Vec<NodeUse<'_>> {
         }
     }
     let nodes = summary.nodes.iter().map(|node| {
-        let mut spans = spans.remove(&node.id).unwrap_or_default();
+        let mut spans = spans.remove(&Some(node.id)).unwrap_or_default();
         spans.sort_by_key(|span| span.attempt.started_at);
         let ended_at = node.ended_at.unwrap_or(summary.until).max(node.launched_at);
         NodeUse { node, ended_at, spans }

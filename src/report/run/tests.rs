@@ -43,7 +43,7 @@ fn task(id: u64, node: u64, started_at: u64, ended_at: u64) -> TaskSummary {
     let attempt = AttemptSummary {
         waited_for: None,
         number: 1,
-        node: NodeId(node),
+        node: NodeId(node).into(),
         request: Request::new(Millicores::cpus(2), Bytes::gib(2), Bytes::gib(8)),
         started_at: seconds(started_at),
         ended_at: Some(seconds(ended_at)),

@@ -17,6 +17,7 @@ use crate::{
         plan::{Plan, Step},
     },
     task::Consumption,
+    units::Bytes,
 };
 
 /// What the executors of one task have in common.
@@ -72,4 +73,9 @@ pub(in crate::runner) trait Launcher {
     /// Cleans up after every command, however it ended. Afterwards no process of the executor is
     /// left.
     fn clear(&mut self, context: &TaskContext<'_>) -> io::Result<()>;
+
+    /// The most memory that the executor needed, if its container has reported that itself.
+    fn peak_memory(&self) -> Option<Bytes> {
+        None
+    }
 }

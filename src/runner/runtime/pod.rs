@@ -29,7 +29,7 @@ use crate::{
         plan::{Plan, Step},
         stop,
     },
-    units::{Elapsed, Millicores},
+    units::{Bytes, Elapsed, Millicores},
 };
 
 /// The shell for executors' containers. It is linked statically, so it runs in any image.
@@ -40,6 +40,8 @@ const PIPES: [&str; 5] = [START_PIPE, "in", "out", "err", "status"];
 const OUT_OF_MEMORY: &str = "out-of-memory";
 /// Where `relay.sh` puts the kernel's counts, which the executor's container sends as it ends.
 const COUNTS: &str = "counts";
+/// Where `relay.sh` puts the most bytes that the executor's container has been seen to need.
+const MEMORY: &str = "memory";
 const WAIT: &str = include_str!("pod/wait.sh");
 const RELAY: &str = include_str!("pod/relay.sh");
 const RUN: &str = include_str!("pod/run.sh");
@@ -217,6 +219,11 @@ impl Launcher for Pod {
 
     fn was_out_of_memory(&self, _: &TaskContext<'_>) -> bool {
         self.running.as_ref().is_some_and(|(folder, _)| folder.join(OUT_OF_MEMORY).exists())
+    }
+
+    fn peak_memory(&self) -> Option<Bytes> {
+        let text = fs::read_to_string(self.running.as_ref()?.0.join(MEMORY)).ok()?;
+        text.trim().parse().ok().map(Bytes::new)
     }
 
     fn accounting(&self) -> Accounting {

@@ -38,6 +38,7 @@ pub(in crate::server) fn read_overview(service: &Service) -> Result<Overview, Ap
         hidden_failures: service.store().tasks().count_hidden_failures()?,
         running_tasks: totals.running as u64,
         waiting_tasks: totals.waiting as u64,
+        cluster_jobs: totals.cluster_jobs as u64,
         nodes: totals.nodes as u64,
         volumes: totals.volumes as u64,
         usable: resources(room),

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::{
-    model::NodeId,
+    model::{NodeId, Site},
     protocol::admin::MAX_PAGE_SIZE,
     server::ApiError,
     store::{SelectedTask, Selection, Store},
@@ -69,6 +69,10 @@ pub(super) fn states(list: &Option<String>) -> Result<Vec<State>, ApiError> {
 
 pub(super) fn node(text: &Option<String>) -> Result<Option<NodeId>, ApiError> {
     parsed(text, "node", "a node's id, such as n7")
+}
+
+pub(super) fn site(text: &Option<String>) -> Result<Option<Site>, ApiError> {
+    parsed(text, "node", "a node's id, such as n7, or `cluster`")
 }
 
 pub(super) fn page_token<T: FromStr>(text: &Option<String>) -> Result<Option<T>, ApiError> {

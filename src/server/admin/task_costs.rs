@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::attribution::divide;
 use crate::{
-    model::{NodeId, NodeSummary, TaskId},
+    model::{NodeId, NodeSummary, Site, TaskId},
     protocol::admin::Spend,
     service::Service,
     store::{SelectedTask, StoreError},
@@ -14,7 +14,7 @@ use crate::{
 
 /// The bills of the nodes on which some tasks ran.
 pub(super) struct TaskCosts {
-    pub nodes: BTreeMap<NodeId, NodeSummary>,
+    nodes: BTreeMap<NodeId, NodeSummary>,
     /// There is none on the server's own machine, which costs nothing.
     by_task: Option<FxHashMap<TaskId, Spend>>,
 }
@@ -23,9 +23,9 @@ impl TaskCosts {
     /// The bills alone, with no task's share of them.
     pub(super) fn undivided(service: &Service, tasks: &[SelectedTask]) -> Result<Self, StoreError> {
         let mut nodes = BTreeMap::new();
-        for attempt in tasks.iter().flat_map(|task| &task.attempts) {
-            if !nodes.contains_key(&attempt.node) {
-                nodes.extend(service.bill_of(attempt.node)?.map(|bill| (attempt.node, bill)));
+        for node in tasks.iter().flat_map(|task| &task.attempts).filter_map(|it| it.node.node()) {
+            if !nodes.contains_key(&node) {
+                nodes.extend(service.bill_of(node)?.map(|bill| (node, bill)));
             }
         }
         Ok(Self { nodes, by_task: None })
@@ -46,6 +46,10 @@ impl TaskCosts {
             }
         }
         Ok(Self { nodes, by_task: Some(by_task) })
+    }
+
+    pub(super) fn bill_at(&self, site: Site) -> Option<&NodeSummary> {
+        self.nodes.get(&site.node()?)
     }
 
     /// The task's share of the bills of its nodes so far.

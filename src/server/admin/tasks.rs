@@ -43,7 +43,7 @@ fn page(service: &Service, query: &TaskQuery) -> Result<TaskPage, ApiError> {
         _ => TaskCosts::of(service, &rows)?,
     };
     let entry = |(row, reason): (SelectedTask, _)| {
-        let node = row.attempts.last().and_then(|last| costs.nodes.get(&last.node));
+        let node = row.attempts.last().and_then(|last| costs.bill_at(last.node));
         let node_type = node.map(|node| node.node_type.clone());
         let cost = costs.spend_of(row.id).map(|spend| spend.total);
         let task = dates::of_task(describe(store, row, reason), store);
@@ -66,7 +66,7 @@ fn selection(store: &Store, query: &TaskQuery) -> Result<Selection, ApiError> {
         has_hidden_failures: lookup::entries(&query.state)
             .any(|it| it.eq_ignore_ascii_case("failed")),
         workflow: given(&query.workflow).map(From::from),
-        node: lookup::node(&query.node)?,
+        node: lookup::site(&query.node)?.map(Into::into),
         ..named.unwrap_or_default()
     };
     if let Some(search) = given(&query.search).map(str::trim) {

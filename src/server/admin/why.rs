@@ -85,7 +85,7 @@ fn gather(service: &Service, id: &str) -> Result<Story, ApiError> {
     let events = events_of(store, row.id, attempts, now)?;
     let describe = |attempt: &AttemptSummary| {
         let mut described =
-            describe_attempt(attempt, costs.nodes.get(&attempt.node), logs.get(&attempt.number));
+            describe_attempt(attempt, costs.bill_at(attempt.node), logs.get(&attempt.number));
         if attempt.ended_at.is_none() {
             let seen = explanation::held_so_far(&events, described.started_at, Seconds(now));
             described.held_seconds.0 = described.held_seconds.0.max(seen.0);
@@ -112,9 +112,10 @@ fn events_of(
     now: Duration,
 ) -> Result<Vec<Event>, StoreError> {
     let own = EventSelection { task: Some(task), ..EventSelection::default() };
-    let shared = attempts.iter().map(|attempt| EventSelection {
+    let on_nodes = attempts.iter().filter(|attempt| attempt.node.node().is_some());
+    let shared = on_nodes.map(|attempt| EventSelection {
         kinds: explanation::GROWTH.into(),
-        node: Some(attempt.node),
+        node: attempt.node.node(),
         shared_during: Some(attempt.started_at..=attempt.ended_at.unwrap_or(now)),
         ..EventSelection::default()
     });

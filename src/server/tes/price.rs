@@ -11,7 +11,8 @@ pub(super) const KEY: &str = "vm_price_per_hour_usd";
 
 /// Cromwell takes each task to have a machine to itself, so this is only the task's reserved share of one.
 pub(super) fn of(attempt: &TesAttempt, service: &Service) -> Result<Option<f64>, StoreError> {
-    let (node, reserved) = (attempt.summary.node, attempt.summary.reservation());
+    let Some(node) = attempt.summary.node.node() else { return Ok(Some(0.0)) };
+    let reserved = attempt.summary.reservation();
     let (bill, settings) = (service.bill_of(node)?, service.settings());
     Ok(bill.and_then(|bill| {
         let listed = settings.catalog.node_types().iter().find(|it| it.name == bill.node_type)?;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    model::{AttemptSummary, TaskId},
+    model::{AttemptSummary, Site, TaskId},
     protocol::{AttemptLog, JobReport, Usage},
     server::restart,
     service::Service,
@@ -85,6 +85,8 @@ fn describe(TesAttempt { summary, exit_code }: &TesAttempt) -> String {
         let (what, meaning) = (restart::describe(cause, node), restart::CONSEQUENCE);
         return format!("attempt {number}, after {time}, {what}; that is {meaning}");
     }
+    let node = node.to_string();
+    let node = Site::in_words(&node);
     let (memory, disk) = (request.memory, request.disk);
     let end = exit_code.map_or("was cut short".to_owned(), |code| format!("exited with {code}"));
     format!(

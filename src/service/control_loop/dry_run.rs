@@ -44,6 +44,7 @@ fn answer(action: Action, settings: &Settings) -> Vec<Fact> {
         Action::List
         | Action::ListQuotas
         | Action::Start(_)
+        | Action::Cluster(_)
         | Action::Supply { .. }
         | Action::Report(_) => Vec::new(),
     }

@@ -9,7 +9,11 @@ use super::FactSender;
 use crate::{
     cloud::Inventory,
     engine::Work,
-    model::{Action, CloudCall, CloudError, Fact, Launch, Listing, Outcome, Start},
+    model::{
+        Action, Attempt, CloudCall, CloudError, ClusterCall, ClusterJob, Fact, Launch, Listing,
+        Outcome, Start,
+    },
+    protocol::Job,
     service::wiring::Adapters,
 };
 
@@ -27,16 +31,33 @@ pub(crate) enum WorkError {
     Permanent(String),
 }
 
+impl WorkError {
+    fn into_fact(self, attempt: Attempt) -> Fact {
+        match self {
+            Self::Transient(reason) => Fact::StartDeferred { attempt, reason },
+            Self::Permanent(why) => Fact::Ended {
+                attempt,
+                outcome: Outcome::NotStarted(why),
+                measured: Default::default(),
+            },
+        }
+    }
+}
+
+pub(crate) type ClusterWork<'a> = &'a dyn Fn(&ClusterJob) -> Result<Job, WorkError>;
+
 /// Executes actions through the adapters. Each call that can block gets a thread in `scope`.
-pub(crate) struct AdapterExecutor<'scope, 'env, W> {
+pub(crate) struct AdapterExecutor<'scope, 'env, 'work, W> {
     pub adapters: &'env Adapters,
     /// Prepares what an attempt is to run.
     pub work: W,
+    /// The same for a job of the cluster's own nodes, which only a stored loop has.
+    pub cluster_work: Option<ClusterWork<'work>>,
     pub sender: &'env FactSender,
     pub scope: &'scope Scope<'scope, 'env>,
 }
 
-impl<W: Fn(&Start) -> Result<Work, WorkError>> ActionExecutor for AdapterExecutor<'_, '_, W> {
+impl<W: Fn(&Start) -> Result<Work, WorkError>> ActionExecutor for AdapterExecutor<'_, '_, '_, W> {
     fn execute(&self, action: Action, now: Duration) {
         let (adapters, sender) = (self.adapters, self.sender);
         match action {
@@ -45,15 +66,9 @@ impl<W: Fn(&Start) -> Result<Work, WorkError>> ActionExecutor for AdapterExecuto
             Action::ListQuotas => self.spawn(move || list_quotas(adapters, sender)),
             Action::Start(start) => match (self.work)(&start) {
                 Ok(work) => adapters.engine.start(start, work),
-                Err(WorkError::Transient(reason)) => {
-                    sender.send(Fact::StartDeferred { attempt: start.attempt, reason });
-                }
-                Err(WorkError::Permanent(why)) => sender.send(Fact::Ended {
-                    attempt: start.attempt,
-                    outcome: Outcome::NotStarted(why),
-                    measured: Default::default(),
-                }),
+                Err(error) => sender.send(error.into_fact(start.attempt)),
             },
+            Action::Cluster(call) => self.call_cluster(call),
             Action::Cancel(attempt) => adapters.engine.cancel(attempt),
             Action::Close(node) => adapters.engine.close(node),
             Action::Supply { node, space, supply } => adapters.agent.supply(node, space, supply),
@@ -68,7 +83,26 @@ impl<W: Fn(&Start) -> Result<Work, WorkError>> ActionExecutor for AdapterExecuto
     }
 }
 
-impl<'scope, W> AdapterExecutor<'scope, '_, W> {
+impl<'scope, W> AdapterExecutor<'scope, '_, '_, W> {
+    fn call_cluster(&self, call: ClusterCall) {
+        match (call, self.adapters.engine.cluster().zip(self.cluster_work)) {
+            (ClusterCall::Submit(job), Some((queue, work))) => match work(&job) {
+                Ok(work) => queue.submit(job, work),
+                Err(error) => self.sender.send(error.into_fact(job.attempt)),
+            },
+            (ClusterCall::Recall(attempt), Some((queue, _))) => queue.recall(attempt),
+            (ClusterCall::Cancel(attempt), Some((queue, _))) => queue.cancel_job(attempt),
+            (ClusterCall::Submit(ClusterJob { attempt, .. }), None) => {
+                // The job may still be running, so the task must not be run again.
+                let reason = "the server was restarted without engine.own_nodes, so it cannot follow \
+                              the task's job; cancel that on the cluster";
+                let outcome = Outcome::RunnerFailed(reason.to_owned());
+                self.sender.send(Fact::Ended { attempt, outcome, measured: Default::default() });
+            }
+            (ClusterCall::Recall(_) | ClusterCall::Cancel(_), None) => {}
+        }
+    }
+
     fn spawn(&self, call: impl FnOnce() + Send + 'scope) {
         // If no thread can be started, no answer comes, and the step repeats the action.
         let _ = Builder::new().spawn_scoped(self.scope, call);

@@ -124,7 +124,8 @@ mod tests {
         units::{Bytes, Millicores},
     };
 
-    const EMPTY: Totals = Totals { waiting: 0, running: 0, ended: 0, nodes: 0, volumes: 0 };
+    const EMPTY: Totals =
+        Totals { waiting: 0, running: 0, ended: 0, nodes: 0, volumes: 0, cluster_jobs: 0 };
     const ONE_NODE: Totals = Totals { nodes: 1, ..EMPTY };
 
     fn at(second: u64) -> Duration {

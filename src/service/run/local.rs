@@ -40,7 +40,7 @@ pub(crate) fn run_locally(
         tasks.work(start, &state.lock(), &*adapters.engine).map_err(WorkError::Permanent)
     };
     thread::scope(|scope| {
-        let executor = &AdapterExecutor { adapters, work, sender, scope };
+        let executor = &AdapterExecutor { adapters, work, cluster_work: None, sender, scope };
         ControlLoop { state, inbox, clock, recorder: None, executor, mode }.run();
     });
     // What the agent cannot undo is tried again when the local host closes, and reported then.

@@ -29,6 +29,7 @@ impl Outstanding {
             Action::List
             | Action::ListQuotas
             | Action::Cancel(_)
+            | Action::Cluster(_)
             | Action::Supply { .. }
             | Action::Report(_) => None,
         });

@@ -58,6 +58,7 @@ impl RemoteRun {
             let mut mode = RemoteMode::new(&shared, tasks, updates);
             run_stored(&shared, inbox, &mut mode, DirectTasks::Ignored);
             shared.backend.controller().inspect(|controller| controller.stop());
+            shared.backend.clean_up_cluster();
             mode.finish()
         };
         thread::scope(|scope| {

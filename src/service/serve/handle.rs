@@ -86,7 +86,11 @@ impl Service {
         // A panic in the loop aborts the process, so the join cannot fail.
         let _ = self.thread.locked().take().map(JoinHandle::join);
         backend.controller().inspect(|controller| controller.stop());
+        backend.clean_up_cluster();
         let state = state.lock();
+        if let jobs @ 1.. = state.totals().cluster_jobs {
+            tracing::warn!(jobs, "these carry on in the cluster, and the next start picks them up");
+        }
         if !has_fleet(&state) {
             backend.close();
         } else if !options.is_dry_run {
@@ -173,7 +177,10 @@ impl Service {
 fn check_no_result_needs_a_server(store: &Store, settings: &Settings) -> Result<(), ServiceError> {
     let started = Selection { states: vec![Initializing, Running], ..Selection::default() };
     let engine = settings.policy.engine.capabilities();
-    if !engine.needs_server_for_results || store.tasks().ids(&started, None)?.is_empty() {
+    let has_agents = !settings.has_only_own_nodes();
+    if !(engine.needs_server_for_results && has_agents)
+        || store.tasks().ids(&started, None)?.is_empty()
+    {
         return Ok(());
     }
     Err(ServiceError::Invalid(format!(

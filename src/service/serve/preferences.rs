@@ -16,6 +16,10 @@ pub(super) fn check_change(
     old: &Settings,
     new: &Settings,
 ) -> Result<(), ServiceError> {
+    // The catalog says nothing of the cluster's own nodes.
+    if new.has_only_own_nodes() {
+        return Ok(());
+    }
     let mut change = state.alternative(&new.catalog, &new.policy)?;
     if let Some(RuledOut { tasks, reason }) = state.ruled_out_by(&mut change) {
         let (noun, them) = if tasks == 1 { ("task", "it") } else { ("tasks", "them") };

@@ -5,13 +5,14 @@ use std::{ops::ControlFlow, process, sync::mpsc, thread, time::Duration};
 use super::{Shared, direct, direct::DirectTasks, stalls};
 use crate::{
     engine::Work,
-    model::{Action, Attempt, Event, Start},
+    model::{Action, Attempt, ClusterJob, Event, Start},
     protocol::{Job, Retries},
     service::control_loop::{
         ActionExecutor, AdapterExecutor, Clock, ControlLoop, DryRunExecutor, Inbox, Mode, Recorder,
         WorkError,
     },
     store::{Round, StoreError},
+    tes::Document,
 };
 
 /// Runs the loop as a server does, until it is interrupted.
@@ -38,11 +39,22 @@ pub(crate) fn run_stored(shared: &Shared, inbox: Inbox, mode: &mut dyn Mode, dir
         if let Some(engine) = engine {
             scope.spawn(move || stalls::watch(shared, engine, &stop));
         }
+        let runner = || shared.options.runner.clone();
         let work = |start: &Start| {
-            stored_work(shared, start).map_err(|error| WorkError::Transient(error.to_string()))
+            let job = stored_job(shared, start.attempt, |it| Job::new(it, start, runner()));
+            job.map(|job| Work::Job(Box::new(job)))
+        };
+        let cluster_work = |job: &ClusterJob| {
+            stored_job(shared, job.attempt, |it| Job::in_full(it, job.request.clone(), runner()))
         };
         let executor: &dyn ActionExecutor = match adapters {
-            Some(adapters) => &AdapterExecutor { adapters, work, sender, scope },
+            Some(adapters) => &AdapterExecutor {
+                adapters,
+                work,
+                cluster_work: Some(&cluster_work),
+                sender,
+                scope,
+            },
             None => &DryRunExecutor { settings, sender },
         };
         let registry = backend.registry().map(|registry| &**registry);
@@ -51,16 +63,19 @@ pub(crate) fn run_stored(shared: &Shared, inbox: Inbox, mode: &mut dyn Mode, dir
     });
 }
 
-fn stored_work(shared: &Shared, start: &Start) -> Result<Work, StoreError> {
-    let Attempt { task, number } = start.attempt;
-    let document = shared.store.submissions().document(task)?;
-    let mut job = Job::new(document, start, shared.options.runner.clone());
+fn stored_job(
+    shared: &Shared,
+    Attempt { task, number }: Attempt,
+    job_of: impl FnOnce(Document) -> Job,
+) -> Result<Job, WorkError> {
+    let transient = |error: StoreError| WorkError::Transient(error.to_string());
+    let mut job = job_of(shared.store.submissions().document(task).map_err(transient)?);
     if job.has_outputs() {
-        let stored = shared.store.history().last_stored_outputs(task)?;
+        let stored = shared.store.history().last_stored_outputs(task).map_err(transient)?;
         let ahead = shared.state.lock().retries_ahead(task);
         job.retries = Some(Retries::new(shared.store.tes_id(task), number, stored, ahead));
     }
-    Ok(Work::Job(Box::new(job)))
+    Ok(job)
 }
 
 /// A server whose loop had died would accept tasks and run none. Aborting loses nothing, since

@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Adapters, LocalHost, check_pair, own_slurm, pairing};
+use super::{Adapters, LocalHost, check_pair, own_nodes, own_slurm, pairing};
 #[cfg(feature = "test-hooks")]
 use crate::engine::simulated::SimulatedEngine;
 use crate::{
+    cloud::NoCloud,
     config::Settings,
     control::{ControlSettings, SizingSettings, State},
     engine::{
-        FactCallback,
-        azure_batch::{AzureBatch, NoAgent, UsersPool},
+        ClusterQueue, FactCallback, NoAgent,
+        azure_batch::{AzureBatch, UsersPool},
         local::Streams,
         slurm::Controller,
     },
@@ -41,6 +42,10 @@ pub(crate) enum Backend {
     Batch {
         adapters: Adapters,
         users_pool: Option<UsersPool>,
+    },
+    /// The cluster's own nodes, with no cloud.
+    OwnNodes {
+        adapters: Adapters,
     },
 }
 
@@ -74,11 +79,20 @@ impl Backend {
             let adapters = Adapters { cloud, engine: Box::new(batch), agent: Arc::new(NoAgent) };
             return Ok(Self::Batch { adapters, users_pool });
         }
+        if settings.has_only_own_nodes() {
+            let engine = own_nodes::engine_of(None, settings, store.id(), report)?;
+            let adapters = Adapters { cloud: Box::new(NoCloud), engine, agent: Arc::new(NoAgent) };
+            return Ok(Self::OwnNodes { adapters });
+        }
         if settings.policy.engine.capabilities().has_joining_nodes() {
             let gateway = open_gateway()?;
             let controller = own_slurm::start(settings, &options.state_dir)?.map(Box::new);
             let commands = controller.as_deref().map(Controller::commands).unwrap_or_default();
-            let engine = pairing::engine_of(&gateway, settings, store.id(), &commands, report)?;
+            let mut engine =
+                pairing::engine_of(&gateway, settings, store.id(), &commands, Arc::clone(&report))?;
+            if settings.control.cluster.is_some() {
+                engine = own_nodes::engine_of(Some(engine), settings, store.id(), report)?;
+            }
             let Gateway { cloud, agent, registry, zones, .. } = gateway;
             let (adapters, sizing) =
                 (Adapters { cloud, engine, agent }, pairing::sizing_of(settings, &commands));
@@ -105,8 +119,13 @@ impl Backend {
             Self::DryRun => None,
             Self::ThisMachine { adapters, .. }
             | Self::Paid { adapters, .. }
+            | Self::OwnNodes { adapters }
             | Self::Batch { adapters, .. } => Some(adapters),
         }
+    }
+
+    fn cluster(&self) -> Option<&dyn ClusterQueue> {
+        self.adapters()?.engine.cluster()
     }
 
     /// Narrows the settings to the user's own Azure Batch pool, if there is one.
@@ -130,8 +149,10 @@ impl Backend {
             },
             sizing: match self {
                 Self::ThisMachine { sizing, .. } | Self::Paid { sizing, .. } => *sizing,
+                Self::OwnNodes { .. } => settings.control.sizing.without_agent(),
                 _ => settings.control.sizing,
             },
+            cluster: settings.control.cluster.filter(|_| self.cluster().is_some()),
             is_dry_run: matches!(self, Self::DryRun),
             calls_outlive_server: !self.is_this_machine(),
             lists_quotas: self.adapters().is_some_and(|it| it.cloud.lists_quotas()),
@@ -159,6 +180,7 @@ impl Backend {
         match self {
             Self::DryRun => Some("this is a dry run"),
             Self::Batch { .. } => Some("under Azure Batch, scratch is the machine's own disk"),
+            Self::OwnNodes { .. } => Some("the cluster's own nodes have no agent"),
             Self::ThisMachine { has_volumes: false, .. } => Some(
                 "scratch is a plain folder here, with no size of its own; \
                  run the server as root to give tasks volumes",
@@ -172,6 +194,7 @@ impl Backend {
     pub(crate) fn resume(&self, state: &State, report: &FactCallback) {
         let Some(Adapters { engine, .. }) = self.adapters() else { return };
         engine.forget_all_but(&state.attempts_under_way());
+        self.cluster().inspect(|queue| queue.forget_jobs_but(&state.cluster_attempts()));
         for launch in state.launches() {
             match engine.admit(&launch) {
                 Ok(Some(usable)) => report(Fact::Joined { node: launch.node, usable }),
@@ -182,6 +205,11 @@ impl Backend {
                 }
             }
         }
+    }
+
+    /// Removes what ended jobs have left on the cluster. Call this once the loop has ended.
+    pub(crate) fn clean_up_cluster(&self) {
+        self.cluster().inspect(|queue| queue.clean_up());
     }
 
     /// Removes what was made on this machine. Call this only when no node or volume is left.

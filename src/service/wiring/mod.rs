@@ -3,6 +3,7 @@
 mod adapters;
 mod backend;
 mod local_host;
+mod own_nodes;
 mod own_slurm;
 mod pairing;
 mod run_folder;

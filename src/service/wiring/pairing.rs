@@ -31,6 +31,15 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
     check_built(settings)?;
     let has_launcher = settings.local_cloud.launcher.is_some();
     let engine = settings.policy.engine;
+    let has_own_nodes = settings.control.cluster.is_some();
+    if has_own_nodes && engine == EngineKind::Slurm && settings.own_slurm_nodes.shared_dir.is_none()
+    {
+        return Err(ServiceError::Invalid(
+            "tasks on Slurm's own nodes need a folder that they share with this machine; give \
+             --set engine.slurm.shared_dir=DIR, or --cloud to run tasks only on nodes that are bought"
+                .to_owned(),
+        ));
+    }
     let refusal = match (settings.cloud, engine.capabilities().node_source) {
         (CloudKind::Local, NodeSource::ThisMachine) if has_launcher => {
             "the local engine cannot start tasks on the nodes of cloud.local.launcher; drop \
@@ -42,10 +51,10 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
             "the local engine cannot start tasks on {provider}'s nodes; drop --engine or --cloud. \
              {PREVIEW}"
         ),
-        (CloudKind::Local, NodeSource::Joining) if !has_launcher => {
+        (CloudKind::Local, NodeSource::Joining) if !has_launcher && !has_own_nodes => {
             format!(
                 "{engine} needs machines that can join it; give --cloud, or set \
-                 cloud.local.launcher. {PREVIEW}"
+                 engine.own_nodes or cloud.local.launcher. {PREVIEW}"
             )
         }
         (_, NodeSource::Joining) => return Ok(()),

@@ -81,7 +81,7 @@ fn a_node_that_misses_its_deadline_is_deleted_and_its_tasks_are_planned_again() 
     assert_eq!(summary.nodes[0].ended_at, Some(minutes(11)));
     assert_eq!(
         (summary.tasks[0].state, summary.tasks[0].attempts[0].node),
-        (TaskState::Complete, NodeId(2))
+        (TaskState::Complete, NodeId(2).into())
     );
 }
 
@@ -234,8 +234,11 @@ fn a_task_that_is_interrupted_twice_moves_to_on_demand() {
     scenario.faults = Faults { interruption_rate: 3.0, ..scripted() };
     let summary = Trial::new(&scenario).finish();
     let market = |node| summary.nodes.iter().find(|it| it.id == node).unwrap().market;
-    let markets: Vec<_> =
-        summary.tasks[0].attempts.iter().map(|attempt| market(attempt.node)).collect();
+    let markets: Vec<_> = summary.tasks[0]
+        .attempts
+        .iter()
+        .map(|attempt| market(attempt.node.node().unwrap()))
+        .collect();
     assert_eq!(markets, [Market::Spot, Market::Spot, Market::OnDemand]);
 }
 

@@ -20,7 +20,10 @@ fn a_straggler_starts_again_on_a_node_of_its_own_size() {
     let summary = Trial::new(&scenario).finish();
     let [first, second] = &summary.tasks[0].attempts[..] else { panic!("{:?}", summary.tasks[0]) };
     assert_eq!((first.preemption, second.preemption), (Some(Preemption::Straggler), None));
-    assert_eq!(summary.nodes.iter().find(|it| it.id == second.node).unwrap().node_type, "m1");
+    assert_eq!(
+        summary.nodes.iter().find(|it| Some(it.id) == second.node.node()).unwrap().node_type,
+        "m1"
+    );
     scenario.settings.sizing.moves_stragglers = false;
     assert!(bill(&summary) < 0.4 * bill(&Trial::new(&scenario).finish()));
 }

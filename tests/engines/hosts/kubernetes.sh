@@ -5,6 +5,9 @@
 #                           server.conf with only the chart's permissions, in $MACHINES
 #   kubernetes.sh images SNUGFIT   The images of the nodes, around this binary
 #   kubernetes.sh join      As engine.join_script: containerd and a kubelet the size of the node's type
+#   kubernetes.sh own_node  The node n101, with 2 cpus and 2 GiB, which snugfit has not bought
+#   kubernetes.sh own_namespace FOLDER   The namespace `lab`, with a quota, the `baseline` standard, and the claim
+#                           lab-data on FOLDER. It leaves lab.conf, which has only the Role in role.yaml
 set -euo pipefail
 hosts=$(dirname "$(readlink -f "$0")")
 cd "$MACHINES"
@@ -152,6 +155,37 @@ END
     for image in busybox snugfit; do ctr -n k8s.io images import "../images/$image.tar"; done
     setsid -f kubelet --config kubelet.yaml --kubeconfig kubelet.conf --node-ip "10.77.0.$((number + 1))" \
         --node-labels "$SNUGFIT_NODE_LABELS" --register-with-taints "$SNUGFIT_NODE_TAINTS" > kubelet.log 2>&1
+}
+
+own_node() {
+    export KUBECONFIG=$MACHINES/admin.conf HOME=$MACHINES
+    "$hosts/machine.sh" create n101
+    "$hosts/machine.sh" run n101 env SNUGFIT_NODE=n101 SNUGFIT_MILLICORES=2000 SNUGFIT_MEMORY_BYTES=$((2 << 30)) \
+        SNUGFIT_NODE_LABELS= SNUGFIT_NODE_TAINTS= "$hosts/kubernetes.sh" join
+    wait_until is_open n101
+}
+
+is_open() {
+    [ "$(kubectl get node "$1" -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}{.spec.taints}')" = True ]
+}
+
+own_namespace() {
+    export KUBECONFIG=$MACHINES/admin.conf HOME=$MACHINES
+    kubectl create -f - << END
+{"apiVersion": "v1", "kind": "List", "items": [
+ {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lab", "labels": {"pod-security.kubernetes.io/enforce": "baseline"}}},
+ {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "alice", "namespace": "lab"}},
+ {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "lab", "namespace": "lab"},
+  "spec": {"hard": {"requests.cpu": "50", "limits.cpu": "100", "requests.memory": "50Gi", "limits.memory": "100Gi"}}},
+ {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "lab-data"},
+  "spec": {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "hostPath": {"path": "$1"}}},
+ {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "lab-data", "namespace": "lab"},
+  "spec": {"volumeName": "lab-data", "accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}}]}
+END
+    kubectl -n lab create -f role.yaml
+    kubectl -n lab create rolebinding alice --role snugfit --serviceaccount lab:alice
+    kubeconfig "$(kubectl -n lab create token alice --duration 2h)" lab > lab.conf
+    wait_until kubectl -n lab get serviceaccount default
 }
 
 "$@"

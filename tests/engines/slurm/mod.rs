@@ -3,6 +3,7 @@
 //! The programs are the installed ones, or those that `hosts/fetch-slurm.sh` has put in
 //! `SNUGFIT_TEST_SLURM`.
 
+mod own_nodes;
 mod sizing;
 mod thin;
 
@@ -21,17 +22,7 @@ use crate::{
 const MANUAL: &str = include_str!("../../../docs/reference/slurm.md");
 const OPTIONS: &str = "--engine slurm --catalog types.csv --runtime host --allow-path data \
     --set engine.join_script=/var/lib/snugfit/slurmd --set scale.batch_window=1s --set task.default.disk=256MiB";
-const IMAGE: &str = "#!/bin/sh -e
-if [ -L $MACHINES/release ]; then
-    mount -t overlay overlay -o lowerdir=$MACHINES/release/usr:/usr /usr
-    mount --bind $MACHINES/release/usr/lib/*/slurm-wlm /usr/lib/*/slurm-wlm
-fi
-cp $MACHINES/*.conf /etc/slurm
-mknod /run/gpu0 c 1 3
-mknod /run/gpu1 c 1 5
-install -d -o munge -g munge /run/munge
-setpriv --reuid munge --regid munge --clear-groups munged
-";
+const IMAGE: &str = include_str!("../hosts/slurm-image.sh");
 /// Overfills 1 GiB of scratch, the least that docs/reference/growth.md advises for a busy machine.
 const OVERFILL: &str = "head -c 1500M /dev/zero > $TMPDIR/big && sync $TMPDIR/big";
 

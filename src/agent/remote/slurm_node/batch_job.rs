@@ -50,14 +50,14 @@ pub(crate) fn run_slurm_task(folder: &Path) -> io::Result<u8> {
     let cgroup = Cgroup::own()?;
     runner.arg0("snugfit").arg(Job::SUBCOMMAND).arg(folder).env("TMPDIR", setup.temp());
     put_images_on_scratch(&mut runner);
-    Cgroup::pass_to_runner(Some(&cgroup).filter(|_| belongs_to_step(&cgroup)), &mut runner)?;
+    Cgroup::pass_to_runner(Some(&cgroup).filter(|_| cgroup.is_slurm_step()), &mut runner)?;
     let status = keeper::shell_status(keeper::subreaper::run(&mut runner)?);
     // Docker's daemon keeps a container going after its runner has been killed. If this fails, the
     // container goes with the node.
     let _ = crate::runner::remove_leftover(folder);
     // If this fails, a retry removes the outputs that a killed runner had stored.
     let _ = crate::runner::undo_unfinished(folder);
-    let oom_kills = if belongs_to_step(&cgroup) { cgroup.oom_kills().unwrap_or(0) } else { 0 };
+    let oom_kills = if cgroup.is_slurm_step() { cgroup.oom_kills().unwrap_or(0) } else { 0 };
     let exit = RunnerExit { status, was_signaled: was_signaled.load(Relaxed), oom_kills };
     records.record_exit(&exit)?;
     await_last_reading(folder);
@@ -81,11 +81,4 @@ fn put_images_on_scratch(runner: &mut Command) {
         runner.env("XDG_DATA_HOME", &images);
     }
     runner.env(Job::IMAGES_VARIABLE, images);
-}
-
-/// Unless Slurm confines memory, a job is in `slurmd`'s memory cgroup, whose OOM kills may be any
-/// job's.
-fn belongs_to_step(cgroup: &Cgroup) -> bool {
-    let (Cgroup::V1 { memory, .. } | Cgroup::V2(memory)) = cgroup;
-    memory.iter().any(|name| name.to_string_lossy().starts_with("step_"))
 }

@@ -11,8 +11,9 @@ use crate::{
         EventKind::{
             DiskAttached, DiskGrown, GrowthFailed, SwapAdded, TaskHeld, TaskReleased, TaskRetried,
         },
+        Site,
     },
-    protocol::admin::{AttemptStory, Event, Seconds, Spend, Story, Task, TaskRequest},
+    protocol::admin::{AttemptStory, Event, Seconds, Story, TaskRequest},
     report::parts_of_sum,
     server::restart,
     tes::State,
@@ -65,7 +66,7 @@ pub(super) fn lines(story: &Story) -> Vec<String> {
     }
     lines
         .extend(outcome(story, waiting_since).iter().flat_map(|text| text.lines()).map(From::from));
-    lines.extend((!story.history.is_empty()).then(|| cost(story.cost, task)));
+    lines.extend((!story.history.is_empty()).then(|| cost(story)));
     lines
 }
 
@@ -142,7 +143,7 @@ fn run(attempt: &AttemptStory, story: &Story) -> String {
         true => String::new(),
         false => format!(", with {}", amounts(&attempt.request)),
     };
-    format!("{subject} for {time} on {}{offer}{with}.", attempt.node)
+    format!("{subject} for {time} on {}{offer}{with}.", Site::in_words(&attempt.node))
 }
 
 /// An attempt that was reserved in full needs no such line.
@@ -260,8 +261,11 @@ fn exit_codes(attempt: Option<&AttemptStory>) -> String {
     }
 }
 
-fn cost(spend: Option<Spend>, task: &Task) -> String {
-    let Some(spend) = spend else { return "It cost nothing: this machine is free.".to_owned() };
+fn cost(Story { cost, task, history, .. }: &Story) -> String {
+    if history.iter().all(|attempt| attempt.node == Site::CLUSTER_NAME) {
+        return "Nothing was bought for it.".to_owned();
+    }
+    let Some(spend) = cost else { return "It cost nothing: this machine is free.".to_owned() };
     let [compute, disk, idle] = parts_of_sum(spend.parts());
     let so_far = if task.state.has_ended() { "" } else { " so far" };
     format!("It cost {}{so_far}: {compute} compute, {disk} disk and {idle} idle.", spend.total.0)

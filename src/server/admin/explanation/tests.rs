@@ -1,4 +1,5 @@
 use super::*;
+use crate::protocol::admin::{Spend, Task};
 use crate::{
     model::{Market, Preemption},
     protocol::admin::TaskName,

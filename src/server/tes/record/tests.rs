@@ -30,7 +30,7 @@ fn attempt(number: u32) -> AttemptSummary {
     let cpu_time = Some(Duration::from_secs(20));
     AttemptSummary {
         number,
-        node: NodeId(number.into()),
+        node: NodeId(number.into()).into(),
         request: request(),
         reserved: None,
         started_at: start,

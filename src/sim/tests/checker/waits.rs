@@ -135,8 +135,13 @@ impl Checker<'_> {
             WaitReason::CannotBuy(_) | WaitReason::Settings(_) => {
                 has_limits || self.refusals.has_been_refused()
             }
-            // No checked scenario pauses buying, is a dry run, has direct tasks or hides a type.
+            // No checked scenario pauses buying, is a dry run, has direct tasks or a cluster of its
+            // own, or hides a type.
             WaitReason::BuyingPaused
+            | WaitReason::ReadingCluster
+            | WaitReason::ClusterUnusable(_)
+            | WaitReason::ClusterQueueFull(_)
+            | WaitReason::InClusterQueue(_)
             | WaitReason::NotOffered(_)
             | WaitReason::DryRun { .. }
             | WaitReason::NoSchedulerStatus

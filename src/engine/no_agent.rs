@@ -1,4 +1,4 @@
-//! Batch's machines run no agent: their scratch is the disk that they come with, and cannot grow.
+//! Azure Batch's machines and a cluster's own run no agent, so their scratch cannot grow.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use crate::{
 pub(crate) struct NoAgent;
 
 fn absent<T>() -> Result<T, AgentError> {
-    Err(AgentError("Azure Batch's machines have no agent".to_owned()))
+    Err(AgentError("these machines have no agent".to_owned()))
 }
 
 impl Agent for NoAgent {
