@@ -93,7 +93,14 @@ class Rig:
 
 
 @contextmanager
-def running(snugfit: Path, tool: Path, folder: Path, needs_s3: bool, settings: tuple[str, ...]) -> Iterator[Rig]:
+def running(
+    snugfit: Path,
+    tool: Path,
+    folder: Path,
+    needs_s3: bool,
+    settings: tuple[str, ...],
+    variables: dict[str, str] | None = None,
+) -> Iterator[Rig]:
     work = folder / "work"
     work.mkdir()
     environment = {
@@ -102,6 +109,7 @@ def running(snugfit: Path, tool: Path, folder: Path, needs_s3: bool, settings: t
         "LANG": "C.UTF-8",
         "SNUGFIT_TOKEN": secrets.token_hex(16),
         **(S3_ENVIRONMENT if needs_s3 else {}),
+        **(variables or {}),
     }
     rig = Rig(snugfit, work, tool, environment)
     # The host stands in for the image, so it must show tasks the engine and its interpreter.

@@ -29,7 +29,7 @@ boot() {
             'NodeName=n[101-102] CPUs=2 RealMemory=1024'
         cat
     } > slurm.conf
-    block reference/slurm.md cgroup.conf > cgroup.conf
+    block reference/slurm.md cgroup.conf > "$MACHINES/cgroup.conf"
     install "$hosts/slurm-image.sh" image
     # A client outside the hub cannot reach the hub's own munged, so a second one listens here.
     mkdir client

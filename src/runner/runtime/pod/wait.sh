@@ -54,7 +54,8 @@ status=$?
 # The kernel's mark shows a peak between two readings. It includes the cache, which causes no faults.
 read_memory
 for file in /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes; do
-    [ -r $file ] && read -r mark < $file || continue
+    [ -r $file ] || continue
+    read -r mark < $file
     echo "memory $((mark - cache < faulted ? mark - cache : faulted))" >&7
 done
 echo "$status" >&7
