@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     common::{load, wait::poll},
-    support::{Server, TASKS, assert_has},
+    support::{Server, TASKS, assert_has, has_ended},
 };
 
 /// The image needs only a shell and the usual tools.
@@ -182,7 +182,8 @@ pub(crate) fn await_empty_fleet(server: &Server) {
 #[track_caller]
 pub(crate) fn await_reason(server: &Server, id: &str, words: &str) {
     let why = || server.get(&format!("/api/v1/tasks/{id}/why")).text;
-    assert!(poll(|| why().contains(words).then_some(())).is_some(), "{}", why());
+    poll(|| (why().contains(words) || has_ended(&server.task(id, "MINIMAL"))).then_some(()));
+    assert_has(&why(), &[words]);
 }
 
 #[track_caller]

@@ -188,7 +188,9 @@ fn a_scatter_fills_the_cluster_and_only_the_rest_is_bought_for() {
     assert_eq!((world.running.len(), world.launched.len()), (12, 0));
     world.pass(10);
     assert_eq!((world.running.len(), world.on_nodes.len(), world.pending.len()), (12, 7, 0));
-    assert_eq!(world.launched, ["m.large"]);
+    // The local engine keeps no cpu, so seven tasks take four nodes of two cpus or one of eight.
+    let cpus = |name: &String| if name == "m.large" { 8 } else { 2 };
+    assert_eq!(world.launched.iter().map(cpus).sum::<u32>(), 8, "{:?}", world.launched);
     // The two tasks behind the pending ones were never submitted.
     assert_eq!(world.submitted.len(), 12 + MAX_PENDING);
 }

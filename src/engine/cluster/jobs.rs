@@ -76,7 +76,9 @@ impl JobTable {
     }
 
     pub(super) fn stop(&self, attempt: Attempt, stop: Stop) {
-        if let Some(job) = self.attempts.locked().cancel(attempt) {
+        let mut attempts = self.attempts.locked();
+        let is_too_late = stop == Stop::IfPending && attempts.is_running(attempt);
+        if let Some(job) = attempts.cancel(attempt).filter(|_| !is_too_late) {
             job.stop = job.stop.max(Some(stop));
         }
         self.wake();

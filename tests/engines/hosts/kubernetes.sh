@@ -7,7 +7,8 @@
 #   kubernetes.sh join      As engine.join_script: containerd and a kubelet the size of the node's type
 #   kubernetes.sh own_node  The node n101, with 2 cpus and 2 GiB, which snugfit has not bought
 #   kubernetes.sh own_namespace FOLDER   The namespace `lab`, with a quota, the `baseline` standard, and the claim
-#                           lab-data on FOLDER. It leaves lab.conf, which has only the Role in role.yaml
+#                           lab-data on FOLDER. It leaves lab.conf, which has only the manual's Role
+#   kubernetes.sh grant_role NAMESPACE ACCOUNT   That Role, for a service account
 set -euo pipefail
 hosts=$(dirname "$(readlink -f "$0")")
 cd "$MACHINES"
@@ -169,6 +170,13 @@ is_open() {
     [ "$(kubectl get node "$1" -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}{.spec.taints}')" = True ]
 }
 
+grant_role() {
+    export KUBECONFIG=$MACHINES/admin.conf HOME=$MACHINES
+    # shellcheck disable=SC2016
+    sed -n '/title="role.yaml"/,/^```$/{/^```/!p}' "$hosts/../../../docs/guide/cluster.md" | kubectl -n "$1" create -f -
+    kubectl -n "$1" create rolebinding own-nodes --role snugfit-own-nodes --serviceaccount "$1:$2"
+}
+
 own_namespace() {
     export KUBECONFIG=$MACHINES/admin.conf HOME=$MACHINES
     kubectl create -f - << END
@@ -182,8 +190,7 @@ own_namespace() {
  {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "lab-data", "namespace": "lab"},
   "spec": {"volumeName": "lab-data", "accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}}]}
 END
-    kubectl -n lab create -f role.yaml
-    kubectl -n lab create rolebinding alice --role snugfit --serviceaccount lab:alice
+    grant_role lab alice
     kubeconfig "$(kubectl -n lab create token alice --duration 2h)" lab > lab.conf
     wait_until kubectl -n lab get serviceaccount default
 }

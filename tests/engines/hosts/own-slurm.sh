@@ -41,6 +41,8 @@ boot() {
         "$hosts/machine.sh" create $node
         on $node "$MACHINES/image; mkdir -p /var/lib/snugfit /var/spool/slurmd
             ln -s /bin/true /var/lib/snugfit/slurm-hook; ln -s /tmp /var/lib/snugfit/tmp"
+        # The kernel lets a user's container mount /proc only where one is mounted with nothing over it, as on a real node.
+        on $node 'mkdir -m 700 /run/whole && mkdir /run/whole/proc && mount -t proc proc /run/whole/proc'
         "$hosts/machine.sh" spawn $node slurmd slurmd -D
     done
     local deadline=$((SECONDS + 240))

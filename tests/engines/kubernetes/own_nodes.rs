@@ -1,7 +1,5 @@
 //! TES tasks on a cluster's own node: with only the manual's Role, and beside a cloud.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::{Cluster, script, start_control_plane};
@@ -11,8 +9,6 @@ use crate::{
     shortage,
     support::{Setup, assert_has},
 };
-
-const MANUAL: &str = include_str!("../../../docs/guide/cluster.md");
 
 fn metadata(task: &Value, key: &str) -> String {
     task["logs"][0]["metadata"][key].as_str().unwrap_or_else(|| panic!("{task:#}")).to_owned()
@@ -29,9 +25,6 @@ fn a_role_in_one_namespace_gets_the_contract_retries_and_reasons() {
     .env("KUBECONFIG", machines.path("lab.conf"));
     let data = setup.path("data").display().to_string();
     setup.arguments.push(format!("--set=engine.kubernetes.claims={data}=lab-data"));
-    let (_, role) = MANUAL.split_once("title=\"role.yaml\"\n").expect("the Role");
-    fs::write(machines.path("role.yaml"), role.split_once("```").expect("its end").0)
-        .expect("a file");
     script(&machines, &["own_node"]);
     script(&machines, &["own_namespace", &data]);
     let doctor =
@@ -79,6 +72,7 @@ fn a_role_in_one_namespace_gets_the_contract_retries_and_reasons() {
 fn with_a_cloud_only_what_the_own_node_has_no_room_for_is_bought() {
     let cluster = Cluster::start("--set engine.own_nodes=true --set scale.cluster_wait=5s");
     script(&cluster.machines, &["own_node"]);
+    script(&cluster.machines, &["grant_role", "snugfit", "snugfit-server"]);
     let server = &cluster.server;
     let resources = json!({"cpu_cores": 1, "ram_gb": 0.125, "disk_gb": 0.125});
     let tasks = ["a", "b", "c"].map(|name| Gated::asking(server, name, &resources));

@@ -217,7 +217,8 @@ fn apptainer_and_podman_run_an_ordinary_users_tasks_within_the_jobs_memory() {
             ),
             _ => (
                 setup.path("data/image.sif"),
-                format!("PATH={}", env::var("PATH").expect("a PATH")),
+                // An unpacked image needs no /dev/fuse, which may be for root only.
+                format!("export APPTAINER_UNSQUASH=1 PATH={}", env::var("PATH").expect("a PATH")),
             ),
         };
         setup.arguments.push(format!("--set=engine.slurm.job_setup={job_setup}"));

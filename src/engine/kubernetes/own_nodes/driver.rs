@@ -34,7 +34,7 @@ use crate::{
         retry::STOP_TIMEOUT,
     },
     host::Locked,
-    model::{Attempt, ClusterLimits, Outcome},
+    model::{Attempt, ClusterLimits, NodeSize, Outcome},
     protocol::{AttemptLog, Job, JobReport, Usage},
 };
 
@@ -193,8 +193,10 @@ impl KubernetesDriver {
                 Outcome::Canceled
             }
             (Progress::Unplaced(Some(reason)), Some(_)) if is_larger_than_every_node(reason) => {
+                let size = NodeSize::of(&job.wanted.request);
                 Outcome::NotStarted(format!(
-                    "it is larger than every node of the cluster: {reason}"
+                    "with {size}, and {} of disk, it is larger than every node of the cluster: {reason}",
+                    job.wanted.request.disk
                 ))
             }
             (Progress::Unplaced(reason), _) => {
@@ -204,7 +206,7 @@ impl KubernetesDriver {
             (_, Some(end)) => progress::outcome(end, &JobReport::default(), "", &Usage::default()),
             (_, None) => return Ok(None),
         };
-        let log = self.log_of(pod);
+        let log = pod.node.as_ref().map(|_| self.log_of(pod)).unwrap_or_default();
         self.delete_job(attempt)?;
         wait.stopping = Some((outcome, log, Instant::now()));
         Ok(None)

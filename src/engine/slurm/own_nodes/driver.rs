@@ -168,7 +168,14 @@ impl SlurmDriver {
         let Some(first) = live.first() else { return self.conclude(job, rows, jobs, state, round) };
         jobs.mark_submitted(attempt);
         let is_placed = live.iter().any(|row| row.phase() == Phase::Placed);
-        if !is_placed && job.stop.is_some() && self.folder.take_back(attempt)? {
+        // A job that was taken back can get a node before it is canceled, and then does nothing.
+        let is_taken_back = job.stop.is_some()
+            && if is_placed {
+                self.folder.is_taken_back(attempt)
+            } else {
+                self.folder.take_back(attempt)?
+            };
+        if is_taken_back {
             round.to_cancel.extend(live.iter().map(|row| row.id.clone()));
             round.taken_back.push(attempt);
         } else if job.stop == Some(Stop::Always) {

@@ -63,12 +63,15 @@ fn why_unstarted(job: Option<&JobRow>, errors: &str) -> String {
     }
 }
 
-/// The attempt's log, with a note that leads to its job.
+/// The attempt's log, with notes that lead to its job and give what Slurm and the job's script said.
 pub(super) fn log_of(job: Option<&JobRow>, records: Records) -> AttemptLog {
     let mut log = records.log;
     if let Some(Claimant::Job { id, node }) = records.claimant {
         let end = job.map(|job| format!(", where it ended as {}", job.state)).unwrap_or_default();
         log.report.notes.push(format!("Slurm ran it as job {id} on {node}{end}"));
+    }
+    if !records.errors.is_empty() {
+        log.report.notes.push(format!("its job wrote: {}", records.errors));
     }
     log
 }

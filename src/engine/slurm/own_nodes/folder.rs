@@ -110,7 +110,11 @@ impl SharedFolder {
     pub(super) fn take_back(&self, attempt: Attempt) -> io::Result<bool> {
         let own = self.of(attempt);
         own.create()?;
-        Ok(own.claim(&Claimant::Server)? || own.claimant().ok() == Some(Some(Claimant::Server)))
+        Ok(own.claim(&Claimant::Server)? || self.is_taken_back(attempt))
+    }
+
+    pub(super) fn is_taken_back(&self, attempt: Attempt) -> bool {
+        self.of(attempt).claimant().is_ok_and(|it| it == Some(Claimant::Server))
     }
 
     /// Fails if the folder cannot be read, which says nothing of the attempt.
