@@ -1,6 +1,10 @@
 //! What a TES client can count on, whatever the engine.
 
-use std::{fs, os::unix::fs::chown, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, chown},
+    path::PathBuf,
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -211,7 +215,8 @@ impl Gated {
     pub(crate) fn asking(server: &Server, name: &str, resources: &Value) -> Self {
         let folder = server.setup.path("data").join(name);
         fs::create_dir(&folder).expect("a folder");
-        chown(&folder, server.setup.user, None).expect("a folder of the server's user");
+        let owner = fs::metadata(server.setup.path("data")).expect("a folder").uid();
+        chown(&folder, Some(owner), None).expect("a folder of the server's user");
         let line = format!(
             "cd {}; echo before; echo once >> starts; until [ -e open ]; do sleep 0.2; done; \
              echo after; echo once >> ends",

@@ -46,7 +46,8 @@ fn as_nobody(machines: &Machines, options: &str) -> Setup {
     for folder in ["", "data"].map(|name| setup.path(name)) {
         chown(folder, Some(NOBODY), Some(NOBODY)).expect("root");
     }
-    setup.user = Some(NOBODY);
+    let as_user = format!("setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups");
+    setup.program.splice(..0, as_user.split(' ').map(Into::into));
     let home = setup.path("");
     setup.env("HOME", home)
 }
