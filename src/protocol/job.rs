@@ -173,6 +173,9 @@ pub(crate) struct JobReport {
     pub executor_memory: Option<Bytes>,
     /// What the task's user should know, in lines for `system_logs`.
     pub notes: Vec<String>,
+    /// Which job and node of the cluster's own it was, in a line for `system_logs`. The engine adds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
     /// Why the job failed through no executor's fault: staging, an image, or the runtime.
     pub failure: Option<String>,
     /// The kernel has killed one of the task's processes for lack of memory.

@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -50,7 +49,7 @@ def fixed(rig: Rig, gate: Path) -> None:
     nodes = scatter(rig, gate, at_once=OWN_CPUS)
     assert nodes == {"cluster": WIDTH}, nodes
     assert rig.run("squeue", "-h", "-t", "all", "-o", "%U %T").splitlines() == [f"{NOBODY} COMPLETED"] * WIDTH
-    [kind] = json.loads(rig.run(rig.snugfit, "advise", "--json"))["kinds"]
+    [kind] = json.loads(rig.run(rig.snugfit, "advise", "--catalog", "aws", "--json"))["kinds"]
     assert kind["tasks"] == WIDTH and 0 < kind["memory_used_bytes"] < kind["memory_bytes"], kind
 
 
@@ -110,7 +109,8 @@ def run_with_cluster(name: str, snugfit: Path, installed: Path) -> None:
             run(HOSTS / "own-slurm.sh", "start" if name == "fixed" else "start-with-cloud")
             network = ["nsenter", "--net", "--target", (machines / "hub/pid").read_text().strip()]
             user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if name == "fixed" else []
-            run(*network, *user, sys.executable, HERE / "cluster.py", snugfit, name, "--tools", installed, "--on-hub")
+            # Root's own interpreter may be out of the user's reach.
+            run(*network, *user, "/usr/bin/python3", HERE / "cluster.py", snugfit, name, "--tools", installed, "--on-hub")
         finally:
             (machines / "closed").touch()
             for lock in machines.glob("*.lock"):

@@ -15,7 +15,7 @@ use super::{
     word,
 };
 use crate::{
-    model::{AttemptSummary, EventKind, Market, TaskState},
+    model::{AttemptSummary, EventKind, Market, Site, TaskState},
     report::{
         text,
         text::{
@@ -109,9 +109,14 @@ impl RunReport<'_> {
         let figures = Figures::of(self.summary, self.catalog);
         let is_small = self.simulation.is_none() && self.summary.tasks.len() <= LISTED_TASKS;
         let (costs, bill) = (Costs::of(&self.summary.tasks, &figures.nodes), figures.bill.total());
-        if !figures.nodes.is_empty() {
+        let has_nodes = !figures.nodes.is_empty();
+        let mut attempts = self.summary.tasks.iter().flat_map(|task| &task.attempts);
+        let used_cluster = attempts.any(|attempt| attempt.node == Site::Cluster);
+        if has_nodes || (used_cluster && is_small) {
             if is_small {
-                writeln!(out, "{}", each_node(&figures, width))?;
+                if has_nodes {
+                    writeln!(out, "{}", each_node(&figures, width))?;
+                }
                 writeln!(out, "{}", self.each_task(&costs, bill > Dollars::ZERO, width))?;
             } else {
                 write_types(out, &figures, width)?;
@@ -122,6 +127,10 @@ impl RunReport<'_> {
         }
         let (outcome, took) = (figures.outcome(), Elapsed(figures.makespan));
         match figures.nodes.len() as u64 {
+            0 if used_cluster => writeln!(out, "{outcome}, in {took} on the cluster."),
+            nodes if used_cluster => {
+                writeln!(out, "{outcome}, in {took} on the cluster and {}.", counted(nodes, "node"))
+            }
             0 => writeln!(out, "{outcome}; no node was launched."),
             nodes => writeln!(out, "{outcome}, in {took} on {}.", counted(nodes, "node")),
         }?;
@@ -170,7 +179,10 @@ impl RunReport<'_> {
                 format!("median {median}, 95th percentile {p95}, longest {longest}"),
             ));
         }
-        if waits.is_some() && (!is_small || bill.total() > Dollars::ZERO) {
+        if waits.is_some()
+            && !figures.nodes.is_empty()
+            && (!is_small || bill.total() > Dollars::ZERO)
+        {
             let Usage { cpus, memory } = Usage::of_fleet(&figures.nodes);
             lines.push(("Utilisation", format!("of the nodes' cpus, {}", utilisation(cpus))));
             lines.push(("", format!("of their memory, {}", utilisation(memory))));

@@ -70,7 +70,13 @@ fn describe_log(
     let restart = attempt.and_then(|attempt| {
         Some(format!("attempt {number} {}", restart::describe(attempt.preemption?, attempt.node)))
     });
-    let notes = report.notes.into_iter().chain(report.failure).chain(restart.or(wrapped)).collect();
+    let notes = report
+        .place
+        .into_iter()
+        .chain(report.notes)
+        .chain(report.failure)
+        .chain(restart.or(wrapped))
+        .collect();
     AttemptLogs { number, executors: executors.collect(), notes }
 }
 

@@ -42,7 +42,8 @@ pub(super) fn of(task: TesTask, store: &Store) -> Record {
     let offset = store.offset(task.ended_at);
     let timestamp = |time| timestamp(offset.date(time));
     let AttemptLog { report, usage } = task.log.unwrap_or_default();
-    let JobReport { mut executors, outputs, types, notes, failure, consumption, .. } = report;
+    let JobReport { mut executors, outputs, types, notes, place, failure, consumption, .. } =
+        report;
     // The runner may not have known of the shortage, and Nextflow takes a code of 0 for success.
     let is_masked = |log: &&mut ExecutorLog| log.exit_code == Some(0);
     if let (State::ExecutorError, Some(last)) = (task.state, executors.last_mut().filter(is_masked))
@@ -62,7 +63,7 @@ pub(super) fn of(task: TesTask, store: &Store) -> Record {
     // Some clients print only the beginning, so the reason comes first.
     let mut system_logs: Vec<_> = task.reason.into_iter().chain(failure).collect();
     system_logs.extend(earlier.iter().map(describe));
-    system_logs.extend([task.events, notes, task.warnings].into_iter().flatten());
+    system_logs.extend([task.events, notes, task.warnings].into_iter().flatten().chain(place));
     Record {
         state: task.state,
         document: task.document,

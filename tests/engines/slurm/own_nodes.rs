@@ -184,7 +184,7 @@ fn doctor_and_run_work_and_a_bad_set_up_is_put_into_words() {
     let run = |options: &str, command: &str| {
         snugfit("run", &format!("{options} --memory 100MiB --disk 1MiB --image any -- {command}"))
     };
-    expect(run("--time-limit 1m", "expr 6 * 7"), 0, &["42"]);
+    expect(run("--time-limit 1m", "expr 6 * 7"), 0, &["42", "on the cluster."]);
     assert_eq!(machines.shell("hub", "squeue -h -t all -o %l"), "16:00");
     expect(run("--set engine.slurm.options=--constraint=no", "true"), 1, &["Invalid feature"]);
     expect(run("--cpus 3", "true"), 1, &["no node of the cluster has 3 cpus"]);
@@ -248,6 +248,14 @@ fn with_a_cloud_a_scatter_fills_the_cluster_and_only_the_rest_is_bought() {
         --set engine.join_script=/var/lib/snugfit/slurmd --set scale.cluster_wait=5s --set scale.batch_window=10s";
     let setup = setup(&machines, options)
         .file("types.csv", "name,vcpus,memory_mib,price_on_demand\nsmall,2,2048,0.01\n");
+    let mut doctor = setup.snugfit();
+    doctor
+        .arg("doctor")
+        .args(&setup.arguments)
+        .args(["--set=cloud.local.launcher=true", "--state-dir=state"]);
+    let said =
+        doctor.arg("--set=engine.slurm.partition=cloud").output().expect("snugfit starts").stdout;
+    assert_has(&String::from_utf8_lossy(&said), &["cloud also has the nodes that snugfit buys"]);
     let lab = Lab { server: machines.serve(setup), machines };
     let tasks = ["a", "b", "c", "d", "e", "f"].map(|name| Gated::create(&lab.server, name));
     tasks.iter().for_each(|task| drop(task.await_file("starts")));

@@ -321,7 +321,7 @@ impl KubernetesDriver {
 
 fn with_measurements(pod: &TaskPod, mut report: JobReport) -> AttemptLog {
     let place = |node| format!("Kubernetes ran it as the pod {} on {node}", pod.name);
-    report.notes.extend(pod.node.as_ref().map(place));
+    report.place = pod.node.as_ref().map(place);
     let usage =
         Usage { peak_memory: report.executor_memory, excludes_cache: true, ..Usage::default() };
     AttemptLog { report, usage }

@@ -68,7 +68,7 @@ pub(super) fn log_of(job: Option<&JobRow>, records: Records) -> AttemptLog {
     let mut log = records.log;
     if let Some(Claimant::Job { id, node }) = records.claimant {
         let end = job.map(|job| format!(", where it ended as {}", job.state)).unwrap_or_default();
-        log.report.notes.push(format!("Slurm ran it as job {id} on {node}{end}"));
+        log.report.place = Some(format!("Slurm ran it as job {id} on {node}{end}"));
     }
     if !records.errors.is_empty() {
         log.report.notes.push(format!("its job wrote: {}", records.errors));

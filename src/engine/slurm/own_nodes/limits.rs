@@ -9,6 +9,8 @@ use crate::{
     units::{Bytes, Gpus, Millicores, listed},
 };
 
+const PLACEHOLDER: &str = "placeholder";
+
 /// The nodes of one partition that have the same size.
 struct Row {
     partition: String,
@@ -55,8 +57,9 @@ pub(super) fn read(
     let takes_bought_nodes = |row: &Row| {
         let name = format!("PartitionName={} ", row.partition);
         let line = details.lines().find(|line| line.starts_with(&name)).unwrap_or_default();
-        let has_all = line.split(' ').any(|word| ["Nodes=ALL", "NodeSets=ALL"].contains(&word));
-        has_cloud && (row.is_bought || has_all)
+        // Until a node is bought, only the placeholders of the manual show that a partition has all.
+        let has_all = |word: &str| word.starts_with("Nodes=") && word.contains(PLACEHOLDER);
+        has_cloud && (row.is_bought || line.split(' ').any(has_all))
     };
     Ok(limits_of(&rows, &settings.partitions, takes_bought_nodes))
 }
