@@ -22,11 +22,6 @@ pub(super) fn settle(draft: &mut Draft, is_own_slurm: bool) -> Result<(), Config
         let key = if has_shared_dir { "engine.slurm.shared_dir" } else { "engine.own_nodes" };
         return Err(draft.refuse(key, "it is for a cluster that you have; name that with --engine"));
     }
-    if !has_cloud && draft.policy.counts.iter().any(|count| count.min > 0) {
-        return Err(
-            draft.refuse("fleet.min_nodes", "there is no cloud to buy them from; give --cloud")
-        );
-    }
     if draft.own_nodes.slurm.scratch_dir.as_ref().is_some_and(|it| it.is_relative()) {
         return Err(draft.refuse("engine.slurm.scratch_dir", "give an absolute path on the nodes"));
     }

@@ -74,7 +74,8 @@ impl RawSettings {
     /// leaves out the files that `down` does not use, and that may be missing by then.
     pub(crate) fn to_record(&self) -> Vec<(String, Value)> {
         let entry = |Assignment { key, value, source }: &Assignment| {
-            let is_file = key == "fleet.catalog" && super::value::cloud(value).is_err();
+            let is_file = (key == "fleet.catalog" && super::value::cloud(value).is_err())
+                || (key == "engine.slurm.shared_dir" && !super::value::is_none(value));
             let file = value
                 .as_str()
                 .filter(|_| is_file)

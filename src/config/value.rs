@@ -77,7 +77,7 @@ pub(super) fn optional<T>(value: &Value, read: fn(&Value) -> Outcome<T>) -> Outc
     if is_none(value) { Ok(None) } else { read(value).map(Some) }
 }
 
-fn is_none(value: &Value) -> bool {
+pub(super) fn is_none(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("none"))
 }
 

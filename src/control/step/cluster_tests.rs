@@ -15,7 +15,7 @@ use crate::{
     },
     model::{
         Action, Attempt, Buying, CloudCall, ClusterCall, ClusterJob, ClusterLimits, Fact, NodeSize,
-        Outcome, Site, Submission, TaskId, TaskState,
+        Outcome, Site, Start, Submission, TaskId, TaskState,
     },
     plan::Policy,
     task::Request,
@@ -38,6 +38,7 @@ struct World {
     running: BTreeMap<TaskId, ClusterJob>,
     submitted: BTreeSet<Attempt>,
     on_nodes: BTreeSet<Attempt>,
+    ended: BTreeMap<Attempt, Outcome>,
     launched: Vec<String>,
 }
 
@@ -56,7 +57,7 @@ impl World {
         let settings = ControlSettings { cluster: Some(cluster), ..ControlSettings::default() };
         let ledger = Ledger::load([]).unwrap();
         let state = State::recover(&catalog(), &policy, settings.clone(), ledger, secs(0)).unwrap();
-        let (stored, pending, running, submitted, on_nodes, launched) = Default::default();
+        let (stored, pending, running, submitted, on_nodes, ended, launched) = Default::default();
         let (now, facts) = (0, vec![limits()]);
         Self {
             state,
@@ -70,6 +71,7 @@ impl World {
             running,
             submitted,
             on_nodes,
+            ended,
             launched,
         }
     }
@@ -106,9 +108,24 @@ impl World {
 
     fn carry_out(&mut self, action: Action) {
         match action {
+            Action::Start(Start { attempt, .. })
+            | Action::Cluster(ClusterCall::Submit(ClusterJob { attempt, .. }))
+                if self.ended.contains_key(&attempt) =>
+            {
+                self.report_end(attempt, self.ended[&attempt].clone());
+            }
+            Action::Cluster(ClusterCall::Submit(job))
+                if self.running.get(&job.attempt.task) == Some(&job) =>
+            {
+                self.facts.push(Fact::Started(job.attempt));
+            }
             Action::Cluster(ClusterCall::Submit(job)) => {
                 self.pending.extend(self.submitted.insert(job.attempt).then_some(job));
             }
+            Action::Cancel(it) if self.on_nodes.remove(&it) => {
+                self.report_end(it, Outcome::Canceled)
+            }
+            Action::Close(node) => self.facts.push(Fact::Closed { node, is_empty: true }),
             Action::Cluster(ClusterCall::Cancel(it)) if self.running.contains_key(&it.task) => {
                 self.end(it.task.0, Outcome::Canceled);
             }
@@ -136,6 +153,11 @@ impl World {
     fn end(&mut self, task: u64, outcome: Outcome) {
         let pending = self.pending.extract_if(.., |job| job.attempt.task.0 == task).next();
         let attempt = pending.or_else(|| self.running.remove(&TaskId(task))).unwrap().attempt;
+        self.report_end(attempt, outcome);
+    }
+
+    fn report_end(&mut self, attempt: Attempt, outcome: Outcome) {
+        self.ended.insert(attempt, outcome.clone());
         self.facts.push(Fact::Ended { attempt, outcome, measured: Default::default() });
     }
 
@@ -350,4 +372,59 @@ fn going_down_takes_the_pending_jobs_back_until_the_server_is_resumed() {
     world.facts.push(Fact::Buying(Buying::On));
     world.pass(1);
     assert_eq!(world.pending.len(), 2);
+}
+
+/// `pass` checks at every step that no task runs twice, and that the queue keeps its bound.
+#[test]
+fn whatever_happens_every_task_ends_once_and_no_job_is_left() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let policy = Policy { max_nodes: random.bool().then_some(1), ..Policy::default() };
+        let (mut world, mut last) = (World::under(policy, 2, seed % 4 != 0), 0);
+        for _ in 0..60 {
+            let running =
+                random.choice(world.running.keys().map(|task| task.0).collect::<Vec<_>>());
+            match (random.u8(..10), running) {
+                (0..=2, _) => {
+                    let first = last + 1;
+                    last += random.u64(1..6);
+                    world.submit(first..=last, &request(random.u64(1..7)));
+                }
+                (3, _) => world.slots = random.usize(..4),
+                (4, _) => world.facts.push(Fact::Canceled(TaskId(random.u64(..=last)))),
+                (5, _) => {
+                    let buying = random.choice([Buying::On, Buying::Paused, Buying::Down]);
+                    world.facts.extend(buying.map(Fact::Buying));
+                }
+                (6, _) => world.restart(),
+                (_, Some(task)) => {
+                    let out_of_memory = Outcome::OutOfMemory { status: 137, cause: None };
+                    let out_of_time = Outcome::OutOfJobTime(LONGEST_JOB);
+                    let ends = [Outcome::Exited(0), Outcome::Lost, out_of_memory, out_of_time];
+                    world.end(task, random.choice(ends).unwrap());
+                }
+                (_, None) => {}
+            }
+            world.pass(random.u64(1..20));
+        }
+        world.facts.push(Fact::Buying(Buying::On));
+        world.slots = 3;
+        for _ in 0..200 {
+            world.pass(5);
+            let running: Vec<TaskId> = world.running.keys().copied().collect();
+            running.into_iter().for_each(|task| world.end(task.0, Outcome::Exited(0)));
+            take(&mut world.on_nodes)
+                .into_iter()
+                .for_each(|it| world.report_end(it, Outcome::Exited(0)));
+        }
+        let totals = world.state.totals();
+        assert_eq!(
+            (totals.ended, totals.cluster_jobs),
+            (last as usize, 0),
+            "seed {seed}: {totals:?}"
+        );
+        let successes = world.ended.iter().filter(|(_, end)| **end == Outcome::Exited(0));
+        let tasks: Vec<TaskId> = successes.map(|(attempt, _)| attempt.task).collect();
+        assert!(tasks.is_sorted_by(|a, b| a < b), "seed {seed}: a task succeeded twice");
+    }
 }

@@ -128,11 +128,13 @@ impl Backend {
         self.adapters()?.engine.cluster()
     }
 
-    /// Narrows the settings to the user's own Azure Batch pool, if there is one.
+    /// Narrows the settings to the user's own Azure Batch pool, if there is one. A dry run knows
+    /// nothing of the cluster's own nodes.
     pub(crate) fn confine(&self, mut settings: Settings) -> Settings {
         if let Self::Batch { users_pool: Some(pool), .. } = self {
             pool.confine(&mut settings.policy);
         }
+        settings.control.cluster.take_if(|_| self.cluster().is_none());
         settings
     }
 
@@ -152,7 +154,6 @@ impl Backend {
                 Self::OwnNodes { .. } => settings.control.sizing.without_agent(),
                 _ => settings.control.sizing,
             },
-            cluster: settings.control.cluster.filter(|_| self.cluster().is_some()),
             is_dry_run: matches!(self, Self::DryRun),
             calls_outlive_server: !self.is_this_machine(),
             lists_quotas: self.adapters().is_some_and(|it| it.cloud.lists_quotas()),

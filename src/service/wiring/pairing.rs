@@ -40,6 +40,10 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
                 .to_owned(),
         ));
     }
+    if settings.has_only_own_nodes() && settings.policy.counts.iter().any(|count| count.min > 0) {
+        let refusal = "there is no cloud to buy fleet.min_nodes from; give --cloud, or drop it";
+        return Err(ServiceError::Invalid(refusal.to_owned()));
+    }
     let refusal = match (settings.cloud, engine.capabilities().node_source) {
         (CloudKind::Local, NodeSource::ThisMachine) if has_launcher => {
             "the local engine cannot start tasks on the nodes of cloud.local.launcher; drop \

@@ -85,6 +85,10 @@ fn metadata(task: &Value) -> &Value {
     &task["logs"][0]["metadata"]
 }
 
+fn peak_mib(task: &Value) -> Option<u64> {
+    Some(metadata(task)["peak_memory_bytes"].as_str()?.parse::<u64>().ok()? >> 20)
+}
+
 #[test]
 #[ignore = "needs root, Slurm, munge and bubblewrap"]
 fn an_ordinary_user_gets_the_contract_retries_and_advice_and_leaves_nothing() {
@@ -102,8 +106,7 @@ fn an_ordinary_user_gets_the_contract_retries_and_advice_and_leaves_nothing() {
     let prying = lab.server.create(&prying);
     assert_retried(&lab.server);
     let measured = lab.server.await_state(&measured, "COMPLETE");
-    let peak = metadata(&measured)["peak_memory_bytes"].as_str().and_then(|it| it.parse().ok());
-    assert!(peak.is_some_and(|it: u64| (55..110).contains(&(it >> 20))), "{measured:#}");
+    assert!(peak_mib(&measured).is_some_and(|it| (55..110).contains(&it)), "{measured:#}");
     assert_eq!(metadata(&measured)["node"], "cluster");
     assert_has(
         &lab.server.await_state(&prying, "SYSTEM_ERROR").to_string(),
@@ -191,6 +194,30 @@ fn doctor_and_run_work_and_a_bad_set_up_is_put_into_words() {
     assert_eq!(fs::read_dir(setup.path("data")).expect("the shared folder").count(), 0);
 }
 
+#[test]
+#[ignore = "needs root, Slurm, munge and bubblewrap"]
+fn where_jobs_have_no_cgroup_memory_is_still_measured_and_down_needs_no_server() {
+    let machines = boot(&["start", "TaskPlugin=task/none", "ProctrackType=proctrack/linuxproc"]);
+    let mut lab = Lab { server: as_nobody(&machines, "--runtime host").start(), machines };
+    // Time is the input here: readings of processes count only once they span two seconds.
+    let holds = "dd if=/dev/zero bs=60M count=1 iflag=fullblock | sleep 3";
+    let measured = lab.server.create(&contract::task("holds", &[holds]));
+    let endless = Gated::create(&lab.server, "endless");
+    let measured = lab.server.await_state(&measured, "COMPLETE");
+    assert!(peak_mib(&measured).is_some_and(|it| (55..110).contains(&it)), "{measured:#}");
+
+    endless.await_file("starts");
+    lab.server.end(Signal::KILL);
+    let mut down = lab.server.setup.snugfit();
+    output(
+        down.current_dir("/")
+            .args(["down", "--now", "--state-dir"])
+            .arg(lab.server.setup.path("state")),
+    );
+    assert_eq!(lab.slurm("squeue -h -t all -o %T | sort | xargs"), "CANCELLED COMPLETED");
+    assert_eq!(lab.private_folders(), [] as [PathBuf; 0]);
+}
+
 /// Makes the image in the server's folder as `image.tar` and `data/image.sif`, and podman's settings.
 const MAKE_IMAGES: &str = r#"
     mkdir -p image/bin image/etc && cp /bin/busybox image/bin && touch image/etc/passwd image/etc/group
@@ -235,8 +262,7 @@ fn apptainer_and_podman_run_an_ordinary_users_tasks_within_the_jobs_memory() {
         let count = fs::read_to_string(server.setup.path("data/count")).expect("an output");
         assert_eq!(count.trim(), (150 << 20).to_string());
         let done = server.task(&id, "FULL");
-        let peak = metadata(&done)["peak_memory_bytes"].as_str().and_then(|it| it.parse().ok());
-        assert!(peak > Some(140_u64 << 20), "{done:#}");
+        assert!(peak_mib(&done) > Some(140), "{done:#}");
     }
 }
 

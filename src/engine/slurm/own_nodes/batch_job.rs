@@ -41,7 +41,6 @@ pub(crate) fn run_cluster_task(folder: &Path, scratch_dir: Option<&Path>) -> io:
     let missing = || at(folder)(io::Error::other("no task has been prepared here"));
     let job: Job = read_json(&Job::file(folder)).ok_or_else(missing)?;
     let was_signaled = Arc::new(AtomicBool::new(false));
-    // Slurm signals every process of the job, and the runner then ends by itself.
     signal_hook::flag::register(SIGTERM, Arc::clone(&was_signaled))?;
     let [id, node] = ["SLURM_JOB_ID", "SLURMD_NODENAME"].map(|it| env::var(it).unwrap_or_default());
     let records = AttemptFolder::with_files(folder.to_owned());
