@@ -56,7 +56,7 @@ def fixed(rig: Rig, gate: Path) -> None:
 def cloud(rig: Rig, gate: Path) -> None:
     nodes = scatter(rig, gate, at_once=WIDTH)
     assert nodes == {"cluster": OWN_CPUS, "n1": WIDTH - OWN_CPUS}, nodes
-    launches = json.loads(rig.run(rig.snugfit, "events", "--kind", "node-launched", "--json"))["events"]
+    launches = rig.get("/api/v1/events?kind=node-launched")["events"]
     assert len(launches) == 1, launches
 
 
@@ -90,7 +90,11 @@ def run_on_hub(name: str, snugfit: Path, cromwell: Path) -> None:
             f"runner.host_paths={folder}/gate",
             *(cloud_settings(snugfit, machines) if name == "cloud" else ()),
         )
-        variables = {"MACHINES": str(machines), "SLURM_CONF": f"{machines}/client/slurm.conf"}
+        variables = {
+            "MACHINES": str(machines),
+            "SLURM_CONF": f"{machines}/client/slurm.conf",
+            "PATH": f"{machines}/client/bin:{os.environ['PATH']}",
+        }
         with running(snugfit, cromwell, folder, False, settings, variables) as rig:
             CASES[name](rig, folder / "gate/open")
         left = list((folder / "work").glob("snugfit-*"))

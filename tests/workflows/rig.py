@@ -71,10 +71,13 @@ class Rig:
         assert done.returncode == status, f"{argv} ended with {done.returncode}:\n{done.stdout[-8000:]}"
         return done.stdout
 
-    def tasks(self) -> list[dict[str, Any]]:
+    def get(self, path: str) -> Any:
         headers = {"Authorization": f"Bearer {self.environment['SNUGFIT_TOKEN']}"}
-        with urlopen(Request(f"http://127.0.0.1:{SERVER_PORT}/v1/tasks?view=FULL", headers=headers)) as reply:
-            return list(json.load(reply)["tasks"])
+        with urlopen(Request(f"http://127.0.0.1:{SERVER_PORT}{path}", headers=headers)) as reply:
+            return json.load(reply)
+
+    def tasks(self) -> list[dict[str, Any]]:
+        return list(self.get("/v1/tasks?view=FULL")["tasks"])
 
     def completed(self, at_least: int) -> None:
         states = [task["state"] for task in self.tasks()]

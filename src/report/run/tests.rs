@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     model::{
-        AttemptSummary, EventKind, Market, NodeId, NodeSummary, Preemption, TaskState, TaskSummary,
-        Usable,
+        AttemptSummary, EventKind, Market, NodeId, NodeSummary, Preemption, Site, TaskState,
+        TaskSummary, Usable,
     },
     task::{Consumption, Request, Reservation},
     units::{Bytes, Dollars, Millicores},
@@ -43,7 +43,7 @@ fn task(id: u64, node: u64, started_at: u64, ended_at: u64) -> TaskSummary {
     let attempt = AttemptSummary {
         waited_for: None,
         number: 1,
-        node: NodeId(node).into(),
+        node: Site::Node(NodeId(node)),
         request: Request::new(Millicores::cpus(2), Bytes::gib(2), Bytes::gib(8)),
         started_at: seconds(started_at),
         ended_at: Some(seconds(ended_at)),

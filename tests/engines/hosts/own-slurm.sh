@@ -5,7 +5,8 @@
 #                                  partition `lab`. Each LINE is added to slurm.conf
 #   own-slurm.sh start-with-cloud  The same, set up for bought nodes too as the manual says
 #
-# On the hub's network, any user reaches the cluster with SLURM_CONF=$MACHINES/client/slurm.conf.
+# On the hub's network, any user reaches the cluster with SLURM_CONF=$MACHINES/client/slurm.conf, and
+# $MACHINES/client/bin first on PATH.
 set -euo pipefail
 hosts=$(dirname "$(readlink -f "$0")")
 docs=$hosts/../../../docs
@@ -20,6 +21,19 @@ on() {
     "$hosts/machine.sh" run "$1" bash -ec "$2"
 }
 
+# The commands of the release in SNUGFIT_TEST_SLURM, which needs its own libraries.
+wrap_release() {
+    local libraries loader name
+    libraries=$(echo "$SNUGFIT_TEST_SLURM"/usr/lib/*-linux-gnu)
+    loader=$(echo "$libraries"/ld-linux*)
+    echo "PluginDir=$libraries/slurm-wlm" >> client/slurm.conf
+    for name in squeue sinfo sbatch scancel scontrol; do
+        printf '#!/bin/sh\nexec %s --library-path %s %s "$@"\n' \
+            "$loader" "$libraries:$libraries/slurm-wlm" "$SNUGFIT_TEST_SLURM/usr/bin/$name" > client/bin/$name
+        chmod +x client/bin/$name
+    done
+}
+
 boot() {
     chmod 755 .
     [ -z "${SNUGFIT_TEST_SLURM:-}" ] || ln -s "$SNUGFIT_TEST_SLURM" release
@@ -32,8 +46,9 @@ boot() {
     block reference/slurm.md cgroup.conf > "$MACHINES/cgroup.conf"
     install "$hosts/slurm-image.sh" image
     # A client outside the hub cannot reach the hub's own munged, so a second one listens here.
-    mkdir client
+    mkdir -p client/bin
     { cat slurm.conf && echo "AuthInfo=socket=$MACHINES/client/munge"; } > client/slurm.conf
+    [ ! -L release ] || wrap_release
     on hub "$MACHINES/image; mkdir -p /var/spool/slurmctld
         munged --force --socket $MACHINES/client/munge --pid-file /run/client.pid --log-file /run/client.log --seed-file /run/client.seed"
     "$hosts/machine.sh" spawn hub slurmctld slurmctld -D -i

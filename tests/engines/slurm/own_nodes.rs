@@ -37,7 +37,10 @@ fn boot(arguments: &[&str]) -> Machines {
 }
 
 fn setup(machines: &Machines, options: &str) -> Setup {
+    let path =
+        format!("{}:{}", machines.path("client/bin").display(), env::var("PATH").expect("a PATH"));
     Setup::new(&format!("{OPTIONS} {options}"))
+        .env("PATH", path)
         .env("SLURM_CONF", machines.path("client/slurm.conf"))
 }
 
