@@ -129,10 +129,10 @@ impl World {
             Action::Cluster(ClusterCall::Cancel(it)) if self.running.contains_key(&it.task) => {
                 self.end(it.task.0, Outcome::Canceled);
             }
-            Action::Cluster(ClusterCall::Recall(it) | ClusterCall::Cancel(it)) => {
-                if self.pending.iter().any(|job| job.attempt == it) {
-                    self.end(it.task.0, Outcome::Canceled);
-                }
+            Action::Cluster(ClusterCall::Recall(it) | ClusterCall::Cancel(it))
+                if self.pending.iter().any(|job| job.attempt == it) =>
+            {
+                self.end(it.task.0, Outcome::Canceled);
             }
             Action::Start(start) => {
                 self.on_nodes.insert(start.attempt);
