@@ -114,7 +114,8 @@ def run_with_cluster(name: str, snugfit: Path, installed: Path) -> None:
             network = ["nsenter", "--net", "--target", (machines / "hub/pid").read_text().strip()]
             user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if name == "fixed" else []
             # Root's own interpreter may be out of the user's reach.
-            run(*network, *user, "/usr/bin/python3", HERE / "cluster.py", snugfit, name, "--tools", installed, "--on-hub")
+            again = ["/usr/bin/python3", str(HERE / "cluster.py"), "--on-hub"]
+            run(*network, *user, *again, snugfit, name, "--tools", installed)
         finally:
             (machines / "closed").touch()
             for lock in machines.glob("*.lock"):
