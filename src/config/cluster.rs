@@ -12,31 +12,31 @@ pub(super) fn settle(draft: &mut Draft, is_own_slurm: bool) -> Result<(), Config
     let has_cloud =
         matches!(draft.cloud, Some(CloudKind::Paid(_))) || draft.local_cloud.launcher.is_some();
     let has_shared_dir =
-        draft.policy.engine == EngineKind::Slurm && draft.own_nodes.slurm.shared_dir.is_some();
-    let is_wanted = draft.own_nodes.is_wanted.unwrap_or(!has_cloud || has_shared_dir);
-    let has_own_nodes = draft.policy.engine.capabilities().has_joining_nodes();
-    if !is_wanted || !has_own_nodes || draft.purpose == Purpose::Estimate {
+        draft.policy.engine == EngineKind::Slurm && draft.fixed_nodes.slurm.shared_dir.is_some();
+    let is_wanted = draft.fixed_nodes.is_wanted.unwrap_or(!has_cloud || has_shared_dir);
+    let has_fixed_nodes = draft.policy.engine.capabilities().has_joining_nodes();
+    if !is_wanted || !has_fixed_nodes || draft.purpose == Purpose::Estimate {
         return Ok(());
     }
     if is_own_slurm {
-        let key = if has_shared_dir { "engine.slurm.shared_dir" } else { "engine.own_nodes" };
+        let key = if has_shared_dir { "engine.slurm.shared_dir" } else { "engine.fixed_nodes" };
         return Err(draft.refuse(key, "it is for a cluster that you have; name that with --engine"));
     }
-    if draft.own_nodes.slurm.scratch_dir.as_ref().is_some_and(|it| it.is_relative()) {
+    if draft.fixed_nodes.slurm.scratch_dir.as_ref().is_some_and(|it| it.is_relative()) {
         return Err(draft.refuse("engine.slurm.scratch_dir", "give an absolute path on the nodes"));
     }
-    if let Some(given) = &draft.own_nodes.slurm.shared_dir {
+    if let Some(given) = &draft.fixed_nodes.slurm.shared_dir {
         let key = "engine.slurm.shared_dir";
         let absolute = path::absolute(draft.locate(key, given));
-        draft.own_nodes.slurm.shared_dir =
+        draft.fixed_nodes.slurm.shared_dir =
             Some(absolute.map_err(|error| draft.refuse(key, error))?);
     }
     // With nothing to buy, the partitions that are served can only be those that tasks go to.
-    if !has_cloud && draft.own_nodes.slurm.partitions.is_empty() {
+    if !has_cloud && draft.fixed_nodes.slurm.partitions.is_empty() {
         let served = draft.selector.iter().flat_map(|list| list.split(','));
-        draft.own_nodes.slurm.partitions = served.map(|name| name.trim().to_owned()).collect();
+        draft.fixed_nodes.slurm.partitions = served.map(|name| name.trim().to_owned()).collect();
     }
-    draft.control.cluster = Some(ClusterSettings { has_cloud, ..draft.own_nodes.control });
+    draft.control.cluster = Some(ClusterSettings { has_cloud, ..draft.fixed_nodes.control });
     draft.notices.push(WHAT_IS_OFF.to_owned());
     Ok(())
 }

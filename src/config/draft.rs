@@ -10,7 +10,8 @@ use crate::{
     cloud::{AwsSettings, AzureSettings, GcpSettings, LocalCloudSettings},
     control::{ClusterSettings, ControlSettings},
     engine::{
-        azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings, slurm::OwnNodeSettings,
+        azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings,
+        slurm::FixedNodeSettings,
     },
     plan::Policy,
     protocol::RunnerSettings,
@@ -42,7 +43,7 @@ pub(super) struct Draft {
     pub runner: RunnerSettings,
     pub local_cloud: LocalCloudSettings,
     pub kubernetes: KubernetesSettings,
-    pub own_nodes: ClusterDraft,
+    pub fixed_nodes: ClusterDraft,
     pub cluster: String,
     pub selector: Option<String>,
     pub slurm_port: Option<u16>,
@@ -54,10 +55,10 @@ pub(super) struct Draft {
 
 #[derive(Default)]
 pub(super) struct ClusterDraft {
-    /// `engine.own_nodes`.
+    /// `engine.fixed_nodes`.
     pub is_wanted: Option<bool>,
     pub control: ClusterSettings,
-    pub slurm: OwnNodeSettings,
+    pub slurm: FixedNodeSettings,
 }
 
 impl Draft {
@@ -91,7 +92,7 @@ impl Draft {
             runner: RunnerSettings::default(),
             local_cloud: LocalCloudSettings::default(),
             kubernetes: KubernetesSettings::default(),
-            own_nodes: ClusterDraft::default(),
+            fixed_nodes: ClusterDraft::default(),
             cluster: "default".to_owned(),
             selector: None,
             slurm_port: None,

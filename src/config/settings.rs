@@ -9,7 +9,7 @@ use crate::{
     control::ControlSettings,
     engine::{
         azure_batch, azure_batch::BatchSettings, kubernetes_settings::KubernetesSettings,
-        slurm::ControllerSettings, slurm::OwnNodeSettings,
+        slurm::ControllerSettings, slurm::FixedNodeSettings,
     },
     plan::Policy,
     protocol::RunnerSettings,
@@ -41,14 +41,14 @@ pub(crate) struct Settings {
     pub runner: RunnerSettings,
     pub local_cloud: LocalCloudSettings,
     pub kubernetes: KubernetesSettings,
-    pub own_slurm_nodes: OwnNodeSettings,
+    pub own_slurm_nodes: FixedNodeSettings,
     /// What the user should know about how the settings were taken.
     pub notices: Vec<String>,
 }
 
 impl Settings {
     /// Whether tasks run on the cluster's own nodes, and no other can be bought.
-    pub(crate) fn has_only_own_nodes(&self) -> bool {
+    pub(crate) fn has_only_fixed_nodes(&self) -> bool {
         self.control.cluster.is_some_and(|cluster| !cluster.has_cloud)
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cloud::AzureReference,
-    engine::{kubernetes_settings::KubernetesSettings, slurm::OwnNodeSettings},
+    engine::{kubernetes_settings::KubernetesSettings, slurm::FixedNodeSettings},
 };
 
 pub(super) struct Setting {
@@ -153,22 +153,22 @@ settings! { |draft, value|
         => draft.node.join_script = optional(value, text)?;
     "engine.slurm.port", "6817; any free one for `run`", "The port of the controller of snugfit's own Slurm"
         => draft.slurm_port = Some(port(value)?);
-    "engine.own_nodes", "true with no cloud, or with `engine.slurm.shared_dir`", "Whether TES tasks run on [the cluster's own nodes](../guide/cluster.md) before any is bought"
-        => draft.own_nodes.is_wanted = Some(switch(value)?);
+    "engine.fixed_nodes", "true with no cloud, or with `engine.slurm.shared_dir`", "Whether TES tasks run on [the cluster's own nodes](../guide/cluster.md) before any is bought"
+        => draft.fixed_nodes.is_wanted = Some(switch(value)?);
     "engine.max_pending", "100", "The most jobs that wait in the cluster's own queue at once"
-        => draft.own_nodes.control.max_pending = positive(whole(value)?)?;
+        => draft.fixed_nodes.control.max_pending = positive(whole(value)?)?;
     "engine.slurm.shared_dir", "none", "A folder that this machine and Slurm's own nodes have at the same path"
-        => draft.own_nodes.slurm.shared_dir = optional(value, text)?.map(Into::into);
+        => draft.fixed_nodes.slurm.shared_dir = optional(value, text)?.map(Into::into);
     "engine.slurm.partition", "Slurm's default", "The partition of those nodes, or a list"
-        => draft.own_nodes.slurm.partitions = list(value)?;
+        => draft.fixed_nodes.slurm.partitions = list(value)?;
     "engine.slurm.account", "the user's default", "The account that jobs on them are charged to"
-        => draft.own_nodes.slurm.account = optional(value, text)?;
+        => draft.fixed_nodes.slurm.account = optional(value, text)?;
     "engine.slurm.options", "none", "Further long options of `sbatch` for those jobs, quoted as in a shell"
-        => draft.own_nodes.slurm.options = optional(value, |it| OwnNodeSettings::read_options(&text(it)?))?.unwrap_or_default();
+        => draft.fixed_nodes.slurm.options = optional(value, |it| FixedNodeSettings::read_options(&text(it)?))?.unwrap_or_default();
     "engine.slurm.job_setup", "none", "Shell text that each of those jobs runs first, such as `module load apptainer`"
-        => draft.own_nodes.slurm.job_setup = optional(value, text)?;
+        => draft.fixed_nodes.slurm.job_setup = optional(value, text)?;
     "engine.slurm.scratch_dir", "`TMPDIR` if it has room, else the shared folder", "The folder of each such node in which tasks work"
-        => draft.own_nodes.slurm.scratch_dir = optional(value, text)?.map(Into::into);
+        => draft.fixed_nodes.slurm.scratch_dir = optional(value, text)?.map(Into::into);
     "engine.kubernetes.context", "the current one", "The kubeconfig's context for [Kubernetes](kubernetes.md)"
         => draft.kubernetes.context = optional(value, text)?;
     "engine.kubernetes.namespace", "the client's own", "Where TES tasks and the agent run"
@@ -241,7 +241,7 @@ settings! { |draft, value|
     "scale.boot_deadline", "10m", "A node that has not joined by then is deleted. Under Azure Batch the default is 20m"
         => draft.control.boot_deadline = positive(duration(value)?)?;
     "scale.cluster_wait", "30s", "How long a job is pending on the cluster's own nodes before a node is bought for it"
-        => draft.own_nodes.control.wait = positive(duration(value)?)?;
+        => draft.fixed_nodes.control.wait = positive(duration(value)?)?;
     "scale.placement_deadline", "2m", "How long Kubernetes or Slurm has to put a pod or job on the node that is ready for it"
         => draft.control.placement_deadline = positive(duration(value)?)?;
 

@@ -81,6 +81,8 @@ pub(crate) struct ClusterJob {
     pub request: Request,
     /// How long the job may run. With none, the cluster's default holds.
     pub time: Option<Duration>,
+    /// It was seen to start, so if the cluster no longer has it, it must not be made again.
+    pub has_started: bool,
 }
 
 /// The most that the cluster gives to one job.

@@ -8,11 +8,21 @@ use std::{
 /// Long enough for a very busy machine. Only a failing test waits this long.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(240);
 const INTERVAL: Duration = Duration::from_millis(20);
+const REST_FACTOR: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_millis(300);
 const SHELL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Calls `check` until it returns a value. Returns `None` after [`TIMEOUT`].
-pub(crate) fn poll<T>(check: impl FnMut() -> Option<T>) -> Option<T> {
-    poll_every(INTERVAL, check)
+///
+/// A slow check is repeated less often, or a few waiting tests would take the whole machine.
+pub(crate) fn poll<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
+    poll_every(INTERVAL, || {
+        let began = Instant::now();
+        check().or_else(|| {
+            thread::sleep(LONGEST_REST.min(began.elapsed() * REST_FACTOR));
+            None
+        })
+    })
 }
 
 /// Like [`poll`], for a check that is costly, or that must notice a change quickly.

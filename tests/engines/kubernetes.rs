@@ -1,7 +1,7 @@
 //! Kubernetes: a real control plane, and a real kubelet on each node. snugfit has only the
 //! permissions of its chart. `hosts/install-kubernetes.sh` installs what these need.
 
-mod own_nodes;
+mod fixed_nodes;
 mod thin;
 
 use std::{env, fs, process::Command, thread, time::Duration};

@@ -110,7 +110,7 @@ def run_with_cluster(name: str, snugfit: Path, installed: Path) -> None:
 
         try:
             run(HOSTS / "machine.sh", "create", "hub")
-            run(HOSTS / "own-slurm.sh", "start" if name == "fixed" else "start-with-cloud")
+            run(HOSTS / "fixed-slurm.sh", "start" if name == "fixed" else "start-with-cloud")
             network = ["nsenter", "--net", "--target", (machines / "hub/pid").read_text().strip()]
             user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if name == "fixed" else []
             # Root's own interpreter may be out of the user's reach.

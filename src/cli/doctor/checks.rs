@@ -34,14 +34,14 @@ pub(crate) fn examine(settings: &Settings, state_dir: &Path) -> Result<Vec<Findi
     findings.extend(match &settings.account {
         Some(account) => paid::examine(account, settings, &planner),
         None if settings.local_cloud.launcher.is_some() => paid::booting(settings, &planner),
-        None if settings.has_only_own_nodes() => Vec::new(),
+        None if settings.has_only_fixed_nodes() => Vec::new(),
         None => machine::examine(settings),
     });
     Ok(findings)
 }
 
 fn summary(settings: &Settings, planner: &Planner) -> Finding {
-    if settings.has_only_own_nodes() {
+    if settings.has_only_fixed_nodes() {
         let engine = settings.policy.engine;
         return Finding::new(
             Fine,

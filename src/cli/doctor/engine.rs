@@ -22,9 +22,12 @@ pub(super) fn examine(settings: &Settings, planner: &Planner) -> Vec<Finding> {
 /// These checks create nothing. The local engine is checked with this machine, and Azure Batch
 /// with the account.
 fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
-    let mut checks =
-        if settings.has_only_own_nodes() { Vec::new() } else { of_bought_nodes(settings, planner) };
-    for check in of_own_nodes(settings) {
+    let mut checks = if settings.has_only_fixed_nodes() {
+        Vec::new()
+    } else {
+        of_bought_nodes(settings, planner)
+    };
+    for check in of_fixed_nodes(settings) {
         if !checks.contains(&check) {
             checks.push(check);
         }
@@ -32,14 +35,14 @@ fn checks(settings: &Settings, planner: &Planner) -> Vec<Check> {
     checks
 }
 
-fn of_own_nodes(settings: &Settings) -> Vec<Check> {
+fn of_fixed_nodes(settings: &Settings) -> Vec<Check> {
     match (settings.control.cluster, settings.policy.engine) {
         #[cfg(feature = "kubernetes")]
         (Some(_), EngineKind::Kubernetes) => {
-            crate::engine::kubernetes::examine_own_nodes(&settings.kubernetes)
+            crate::engine::kubernetes::examine_fixed_nodes(&settings.kubernetes)
         }
         (Some(cluster), EngineKind::Slurm) => {
-            slurm::check_own_nodes(&settings.own_slurm_nodes, cluster.has_cloud)
+            slurm::check_fixed_nodes(&settings.own_slurm_nodes, cluster.has_cloud)
         }
         _ => Vec::new(),
     }

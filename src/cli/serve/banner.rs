@@ -115,7 +115,7 @@ impl Banner {
 
 fn nodes(settings: &Settings) -> String {
     match settings.cloud {
-        _ if settings.has_only_own_nodes() => {
+        _ if settings.has_only_fixed_nodes() => {
             format!("the cluster's own, through {}", settings.policy.engine.capabilities().title)
         }
         CloudKind::Local if settings.local_cloud.launcher.is_some() => {

@@ -67,7 +67,8 @@ pub(in crate::control) fn job_of(state: &State, task: TaskId) -> Option<ClusterJ
     let needed = record.request.time_limit.map(|limit| limit.get() + STAGING_TIME);
     let longest = state.cluster.longest_job().unwrap_or(Duration::MAX);
     let time = record.job_time.max(needed).map(|time| time.min(longest));
-    Some(ClusterJob { attempt, request: record.request.clone(), time })
+    let has_started = record.job().is_some_and(|job| job.running_since.is_some());
+    Some(ClusterJob { attempt, request: record.request.clone(), time, has_started })
 }
 
 /// The time for the retry of a job that the cluster ended after `had`, if it allows any more.

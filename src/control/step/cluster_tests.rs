@@ -115,7 +115,10 @@ impl World {
                 self.report_end(attempt, self.ended[&attempt].clone());
             }
             Action::Cluster(ClusterCall::Submit(job))
-                if self.running.get(&job.attempt.task) == Some(&job) =>
+                if self
+                    .running
+                    .get(&job.attempt.task)
+                    .is_some_and(|it| it.attempt == job.attempt) =>
             {
                 self.facts.push(Fact::Started(job.attempt));
             }

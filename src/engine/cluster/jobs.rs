@@ -66,7 +66,8 @@ impl JobTable {
 
     pub(super) fn add(&self, wanted: ClusterJob, work: Job) {
         let (attempt, mut attempts) = (wanted.attempt, self.attempts.locked());
-        let job = ActiveJob { wanted, work: Some(Arc::new(work)), stop: None, reason: None };
+        let work = (!wanted.has_started).then(|| Arc::new(work));
+        let job = ActiveJob { wanted, work, stop: None, reason: None };
         attempts.start(attempt, (), || Ok(job));
         // A step that asks again has been rebuilt, and no longer knows the reason.
         if let Some(reason) = attempts.get(attempt).and_then(|job| job.reason.clone()) {

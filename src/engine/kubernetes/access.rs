@@ -85,7 +85,7 @@ fn reach(settings: &KubernetesSettings) -> Result<(Cluster, String, Check), Chec
 }
 
 /// Tries what tasks on the cluster's own nodes need, and changes nothing.
-pub(crate) fn examine_own_nodes(settings: &KubernetesSettings) -> Vec<Check> {
+pub(crate) fn examine_fixed_nodes(settings: &KubernetesSettings) -> Vec<Check> {
     let (cluster, namespace, reached) = match reach(settings) {
         Ok(reached) => reached,
         Err(failed) => return vec![failed],

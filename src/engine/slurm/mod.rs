@@ -7,9 +7,9 @@ mod commands;
 mod controller;
 mod direct;
 mod engine;
+mod fixed_nodes;
 mod names;
 mod origin;
-mod own_nodes;
 mod rows;
 mod shared;
 mod sharing;
@@ -20,6 +20,6 @@ pub(crate) use checks::{Largest, checks, find_memory_enforcer};
 pub(crate) use commands::Commands;
 pub(crate) use controller::{Controller, ControllerSettings, ControllerSetup, check_programs};
 pub(crate) use engine::{Setup, SlurmEngine};
-pub(crate) use own_nodes::{
-    OwnNodeSettings, SUBCOMMAND, SlurmDriver, check_own_nodes, run_cluster_task,
+pub(crate) use fixed_nodes::{
+    FixedNodeSettings, SUBCOMMAND, SlurmDriver, check_fixed_nodes, run_cluster_task,
 };

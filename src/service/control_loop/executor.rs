@@ -94,7 +94,7 @@ impl<'scope, W> AdapterExecutor<'scope, '_, '_, W> {
             (ClusterCall::Cancel(attempt), Some((queue, _))) => queue.cancel_job(attempt),
             (ClusterCall::Submit(ClusterJob { attempt, .. }), None) => {
                 // The job may still be running, so the task must not be run again.
-                let reason = "the server was restarted without engine.own_nodes, so it cannot follow \
+                let reason = "the server was restarted without engine.fixed_nodes, so it cannot follow \
                               the task's job; cancel that on the cluster";
                 let outcome = Outcome::RunnerFailed(reason.to_owned());
                 self.sender.send(Fact::Ended { attempt, outcome, measured: Default::default() });

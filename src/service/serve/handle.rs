@@ -177,7 +177,7 @@ impl Service {
 fn check_no_result_needs_a_server(store: &Store, settings: &Settings) -> Result<(), ServiceError> {
     let started = Selection { states: vec![Initializing, Running], ..Selection::default() };
     let engine = settings.policy.engine.capabilities();
-    let has_agents = !settings.has_only_own_nodes();
+    let has_agents = !settings.has_only_fixed_nodes();
     if !(engine.needs_server_for_results && has_agents)
         || store.tasks().ids(&started, None)?.is_empty()
     {

@@ -17,7 +17,7 @@ pub(super) fn check_change(
     new: &Settings,
 ) -> Result<(), ServiceError> {
     // The catalog says nothing of the cluster's own nodes.
-    if new.has_only_own_nodes() {
+    if new.has_only_fixed_nodes() {
         return Ok(());
     }
     let mut change = state.alternative(&new.catalog, &new.policy)?;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Adapters, LocalHost, check_pair, own_nodes, own_slurm, pairing};
+use super::{Adapters, LocalHost, check_pair, fixed_nodes, own_slurm, pairing};
 #[cfg(feature = "test-hooks")]
 use crate::engine::simulated::SimulatedEngine;
 use crate::{
@@ -44,7 +44,7 @@ pub(crate) enum Backend {
         users_pool: Option<UsersPool>,
     },
     /// The cluster's own nodes, with no cloud.
-    OwnNodes {
+    FixedNodes {
         adapters: Adapters,
     },
 }
@@ -79,10 +79,10 @@ impl Backend {
             let adapters = Adapters { cloud, engine: Box::new(batch), agent: Arc::new(NoAgent) };
             return Ok(Self::Batch { adapters, users_pool });
         }
-        if settings.has_only_own_nodes() {
-            let engine = own_nodes::engine_of(None, settings, store.id(), report)?;
+        if settings.has_only_fixed_nodes() {
+            let engine = fixed_nodes::engine_of(None, settings, store.id(), report)?;
             let adapters = Adapters { cloud: Box::new(NoCloud), engine, agent: Arc::new(NoAgent) };
-            return Ok(Self::OwnNodes { adapters });
+            return Ok(Self::FixedNodes { adapters });
         }
         if settings.policy.engine.capabilities().has_joining_nodes() {
             let gateway = open_gateway()?;
@@ -91,7 +91,7 @@ impl Backend {
             let mut engine =
                 pairing::engine_of(&gateway, settings, store.id(), &commands, Arc::clone(&report))?;
             if settings.control.cluster.is_some() {
-                engine = own_nodes::engine_of(Some(engine), settings, store.id(), report)?;
+                engine = fixed_nodes::engine_of(Some(engine), settings, store.id(), report)?;
             }
             let Gateway { cloud, agent, registry, zones, .. } = gateway;
             let (adapters, sizing) =
@@ -119,7 +119,7 @@ impl Backend {
             Self::DryRun => None,
             Self::ThisMachine { adapters, .. }
             | Self::Paid { adapters, .. }
-            | Self::OwnNodes { adapters }
+            | Self::FixedNodes { adapters }
             | Self::Batch { adapters, .. } => Some(adapters),
         }
     }
@@ -151,7 +151,7 @@ impl Backend {
             },
             sizing: match self {
                 Self::ThisMachine { sizing, .. } | Self::Paid { sizing, .. } => *sizing,
-                Self::OwnNodes { .. } => settings.control.sizing.without_agent(),
+                Self::FixedNodes { .. } => settings.control.sizing.without_agent(),
                 _ => settings.control.sizing,
             },
             is_dry_run: matches!(self, Self::DryRun),
@@ -181,7 +181,7 @@ impl Backend {
         match self {
             Self::DryRun => Some("this is a dry run"),
             Self::Batch { .. } => Some("under Azure Batch, scratch is the machine's own disk"),
-            Self::OwnNodes { .. } => Some("the cluster's own nodes have no agent"),
+            Self::FixedNodes { .. } => Some("the cluster's own nodes have no agent"),
             Self::ThisMachine { has_volumes: false, .. } => Some(
                 "scratch is a plain folder here, with no size of its own; \
                  run the server as root to give tasks volumes",

@@ -2,8 +2,8 @@
 
 mod adapters;
 mod backend;
+mod fixed_nodes;
 mod local_host;
-mod own_nodes;
 mod own_slurm;
 mod pairing;
 mod run_folder;

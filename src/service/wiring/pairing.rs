@@ -31,8 +31,10 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
     check_built(settings)?;
     let has_launcher = settings.local_cloud.launcher.is_some();
     let engine = settings.policy.engine;
-    let has_own_nodes = settings.control.cluster.is_some();
-    if has_own_nodes && engine == EngineKind::Slurm && settings.own_slurm_nodes.shared_dir.is_none()
+    let has_fixed_nodes = settings.control.cluster.is_some();
+    if has_fixed_nodes
+        && engine == EngineKind::Slurm
+        && settings.own_slurm_nodes.shared_dir.is_none()
     {
         return Err(ServiceError::Invalid(
             "tasks on Slurm's own nodes need a folder that they share with this machine; give \
@@ -40,7 +42,7 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
                 .to_owned(),
         ));
     }
-    if settings.has_only_own_nodes() && settings.policy.counts.iter().any(|count| count.min > 0) {
+    if settings.has_only_fixed_nodes() && settings.policy.counts.iter().any(|count| count.min > 0) {
         let refusal = "there is no cloud to buy fleet.min_nodes from; give --cloud, or drop it";
         return Err(ServiceError::Invalid(refusal.to_owned()));
     }
@@ -55,10 +57,10 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
             "the local engine cannot start tasks on {provider}'s nodes; drop --engine or --cloud. \
              {PREVIEW}"
         ),
-        (CloudKind::Local, NodeSource::Joining) if !has_launcher && !has_own_nodes => {
+        (CloudKind::Local, NodeSource::Joining) if !has_launcher && !has_fixed_nodes => {
             format!(
                 "{engine} needs machines that can join it; give --cloud, or set \
-                 engine.own_nodes or cloud.local.launcher. {PREVIEW}"
+                 engine.fixed_nodes or cloud.local.launcher. {PREVIEW}"
             )
         }
         (_, NodeSource::Joining) => return Ok(()),

@@ -5,7 +5,7 @@
 #                           server.conf with only the chart's permissions, in $MACHINES
 #   kubernetes.sh images SNUGFIT   The images of the nodes, around this binary
 #   kubernetes.sh join      As engine.join_script: containerd and a kubelet the size of the node's type
-#   kubernetes.sh own_node  The node n101, with 2 cpus and 2 GiB, which snugfit has not bought
+#   kubernetes.sh fixed_node  The node n101, with 2 cpus and 2 GiB, which snugfit has not bought
 #   kubernetes.sh own_namespace FOLDER   The namespace `lab`, with a quota, the `baseline` standard, and the claim
 #                           lab-data on FOLDER. It leaves lab.conf, which has only the manual's Role
 #   kubernetes.sh grant_role NAMESPACE ACCOUNT   That Role, for a service account
@@ -158,7 +158,7 @@ END
         --node-labels "$SNUGFIT_NODE_LABELS" --register-with-taints "$SNUGFIT_NODE_TAINTS" > kubelet.log 2>&1
 }
 
-own_node() {
+fixed_node() {
     export KUBECONFIG=$MACHINES/admin.conf HOME=$MACHINES
     "$hosts/machine.sh" create n101
     "$hosts/machine.sh" run n101 env SNUGFIT_NODE=n101 SNUGFIT_MILLICORES=2000 SNUGFIT_MEMORY_BYTES=$((2 << 30)) \
@@ -174,7 +174,7 @@ grant_role() {
     export KUBECONFIG=$MACHINES/admin.conf HOME=$MACHINES
     # shellcheck disable=SC2016
     sed -n '/title="role.yaml"/,/^```$/{/^```/!p}' "$hosts/../../../docs/guide/cluster.md" | kubectl -n "$1" create -f -
-    kubectl -n "$1" create rolebinding own-nodes --role snugfit-own-nodes --serviceaccount "$1:$2"
+    kubectl -n "$1" create rolebinding own-nodes --role snugfit-fixed-nodes --serviceaccount "$1:$2"
 }
 
 own_namespace() {

@@ -3,7 +3,7 @@
 //! The programs are the installed ones, or those that `hosts/fetch-slurm.sh` has put in
 //! `SNUGFIT_TEST_SLURM`.
 
-mod own_nodes;
+mod fixed_nodes;
 mod sizing;
 mod thin;
 

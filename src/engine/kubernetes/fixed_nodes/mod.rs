@@ -6,4 +6,4 @@ mod manifest;
 mod seen;
 
 pub(crate) use driver::KubernetesDriver;
-pub(crate) use manifest::OwnNodeSetup;
+pub(crate) use manifest::FixedNodeSetup;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io, time::Duration};
 
-use super::settings::OwnNodeSettings;
+use super::settings::FixedNodeSettings;
 use crate::{
     engine::slurm::{commands::Commands, names::FEATURE, rows::time_used},
     model::{ClusterLimits, NodeSize},
@@ -49,7 +49,7 @@ fn count_gpus(gres: &str) -> u64 {
 /// The outer error is Slurm's failure to answer. The inner one says why the settings cannot work.
 pub(super) fn read(
     commands: &Commands,
-    settings: &OwnNodeSettings,
+    settings: &FixedNodeSettings,
     has_cloud: bool,
 ) -> io::Result<Result<ClusterLimits, String>> {
     let rows = commands.table("sinfo", &["--exact"], Row::FIELDS, Row::new)?;

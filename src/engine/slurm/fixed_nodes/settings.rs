@@ -19,7 +19,7 @@ const OWN_OPTIONS: [&str; 12] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct OwnNodeSettings {
+pub(crate) struct FixedNodeSettings {
     /// An absolute path, which is the same on the nodes.
     pub shared_dir: Option<PathBuf>,
     /// With none, jobs go to Slurm's default partition.
@@ -32,7 +32,7 @@ pub(crate) struct OwnNodeSettings {
     pub scratch_dir: Option<PathBuf>,
 }
 
-impl OwnNodeSettings {
+impl FixedNodeSettings {
     /// Reads `engine.slurm.options`, which is quoted as in a shell.
     pub(crate) fn read_options(text: &str) -> Result<Vec<String>, String> {
         let options = shlex::split(text).ok_or("a quote is not closed")?;
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn options_keep_their_commas_and_quotes_and_cannot_replace_snugfits_own() {
-        let read = OwnNodeSettings::read_options;
+        let read = FixedNodeSettings::read_options;
         assert_eq!(
             read("--exclude=a,b --comment='x y'").unwrap(),
             ["--exclude=a,b", "--comment=x y"]

@@ -11,7 +11,7 @@ use super::{
     ending,
     folder::{Claimant, SharedFolder},
     limits,
-    settings::OwnNodeSettings,
+    settings::FixedNodeSettings,
     submit,
 };
 use crate::{
@@ -42,7 +42,7 @@ const LIMITS_INTERVAL: Duration = Duration::from_mins(5);
 const FILE_DELAY: Duration = Duration::from_mins(1);
 
 pub(crate) struct SlurmDriver {
-    settings: OwnNodeSettings,
+    settings: FixedNodeSettings,
     has_cloud: bool,
     commands: Commands,
     names: Names,
@@ -70,14 +70,14 @@ struct State {
 struct Round {
     to_cancel: Vec<String>,
     /// The attempts that end once `to_cancel` has been canceled.
-    taken_back: Vec<Attempt>,
+    taken_back: Vec<(Attempt, Outcome)>,
     /// Why Slurm takes no more jobs for now.
     refusal: Option<String>,
 }
 
 impl SlurmDriver {
     pub(crate) fn open(
-        settings: OwnNodeSettings,
+        settings: FixedNodeSettings,
         store_id: &str,
         has_cloud: bool,
     ) -> Result<Self, EngineError> {
@@ -143,8 +143,8 @@ impl SlurmDriver {
             }
         }
         match self.commands.cancel_all(&round.to_cancel) {
-            Ok(()) => round.taken_back.into_iter().for_each(|attempt| {
-                state.end(jobs, attempt, Outcome::Canceled, AttemptLog::default());
+            Ok(()) => round.taken_back.into_iter().for_each(|(attempt, outcome)| {
+                state.end(jobs, attempt, outcome, AttemptLog::default());
             }),
             Err(error) => {
                 // The time that a job has to stop counts only from a cancel that Slurm has heard.
@@ -173,11 +173,13 @@ impl SlurmDriver {
             && if is_placed {
                 self.folder.is_taken_back(attempt)
             } else {
-                self.folder.take_back(attempt)?
+                // A cancel must reach Slurm even while the folder cannot be written.
+                let is_final = job.stop == Some(Stop::Always);
+                self.folder.take_back(attempt).or_else(|it| is_final.then_some(false).ok_or(it))?
             };
         if is_taken_back {
             round.to_cancel.extend(live.iter().map(|row| row.id.clone()));
-            round.taken_back.push(attempt);
+            round.taken_back.push((attempt, Outcome::Canceled));
         } else if job.stop == Some(Stop::Always) {
             round.to_cancel.extend(live.iter().map(|row| row.id.clone()));
             state.changed_at = Instant::now();
@@ -186,6 +188,11 @@ impl SlurmDriver {
             {
                 state.end(jobs, attempt, Outcome::Canceled, self.live_log(attempt));
             }
+        } else if !is_placed && ending::is_never_allowed(first) && self.folder.take_back(attempt)? {
+            round.to_cancel.extend(live.iter().map(|row| row.id.clone()));
+            let reason =
+                format!("Slurm would never start its job, for the reason {}", first.reason);
+            round.taken_back.push((attempt, Outcome::NotStarted(reason)));
         } else if !is_placed {
             jobs.mark_pending(
                 attempt,
@@ -216,8 +223,14 @@ impl SlurmDriver {
             return self.submit(job, work, jobs, state, round);
         }
         // A submission that timed out may yet turn into a job.
-        if job.stop.is_some() && records.claimant.is_none() && !self.folder.take_back(attempt)? {
-            return Ok(());
+        if job.stop.is_some() && records.claimant.is_none() {
+            match self.folder.take_back(attempt) {
+                Ok(true) => {}
+                Ok(false) => return Ok(()),
+                // A job could not claim the attempt in such a folder either.
+                Err(_) if job.stop == Some(Stop::Always) => {}
+                Err(error) => return Err(error),
+            }
         }
         let ran_as = |row: &&JobRow| matches!(&records.claimant, Some(Claimant::Job { id, .. }) if *id == row.id);
         let row = rows.iter().copied().find(ran_as).or(rows.last().copied());

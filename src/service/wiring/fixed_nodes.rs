@@ -24,9 +24,9 @@ pub(super) fn engine_of(
     let driver: Arc<dyn Driver> = match settings.policy.engine {
         #[cfg(feature = "kubernetes")]
         EngineKind::Kubernetes => {
-            use crate::engine::kubernetes::{KubernetesDriver, OwnNodeSetup};
+            use crate::engine::kubernetes::{FixedNodeSetup, KubernetesDriver};
 
-            let setup = OwnNodeSetup {
+            let setup = FixedNodeSetup {
                 settings: settings.kubernetes.clone(),
                 store_id: store_id.to_owned(),
                 deadline: settings.control.placement_deadline,

@@ -28,10 +28,10 @@ struct Lab {
     machines: Machines,
 }
 
-/// See `hosts/own-slurm.sh` for the arguments.
+/// See `hosts/fixed-slurm.sh` for the arguments.
 fn boot(arguments: &[&str]) -> Machines {
     let machines = Machines::start();
-    let mut script = Command::new(format!("{HOSTS}/own-slurm.sh"));
+    let mut script = Command::new(format!("{HOSTS}/fixed-slurm.sh"));
     output(script.args(arguments).env("MACHINES", machines.path("")));
     machines
 }

@@ -21,10 +21,19 @@ pub(super) fn is_own_end(job: Option<&JobRow>, records: &Records) -> bool {
     records.exit.is_some_and(|exit| !(exit.was_signaled || (was_ended && exit.status >= 128)))
 }
 
+/// Whether a pending job asks for more than a QOS or an account allows any one job, such as
+/// `QOSMaxWallDurationPerJobLimit`. Slurm leaves such a job in the queue for ever.
+pub(super) fn is_never_allowed(job: &JobRow) -> bool {
+    job.reason.contains("Max") && job.reason.contains("PerJob")
+}
+
 /// `job` is missing if Slurm has forgotten it.
 pub(super) fn outcome_of(job: Option<&JobRow>, records: &Records, is_canceled: bool) -> Outcome {
     let Records { claimant, exit, errors, log, .. } = records;
-    let state = job.filter(|_| !is_canceled && !is_own_end(job, records)).map(|it| &*it.state);
+    // Slurm writes this line to the job's errors, and adds `DUE TO` unless a user canceled it.
+    let was_canceled = errors.contains(" CANCELLED AT ") && !errors.contains(" DUE TO ");
+    let state = job.map(|it| &*it.state).or(was_canceled.then_some("CANCELLED"));
+    let state = state.filter(|_| !is_canceled && !is_own_end(job, records));
     let is_over_memory = state == Some("OUT_OF_MEMORY")
         || (state.is_some() && OVER_MEMORY.iter().any(|words| errors.contains(words)));
     match (claimant, state) {
@@ -134,6 +143,25 @@ mod tests {
     fn a_job_that_slurm_calls_complete_is_no_success_without_the_runners_record() {
         assert_eq!(of("COMPLETED", &started(None)), Outcome::Lost);
         assert!(matches!(of("COMPLETED", &Records::default()), Outcome::StartFailed(_)));
+    }
+
+    #[test]
+    fn a_cancel_stands_after_slurm_has_forgotten_the_job() {
+        let forgotten = |cause: &str| {
+            let errors =
+                format!("error: *** JOB 7 ON n1 CANCELLED AT 2027-01-04T15:12:56{cause} ***");
+            of("", &Records { errors, ..started(Some((143, true))) })
+        };
+        assert_eq!(["", " DUE TO PREEMPTION"].map(forgotten), [Outcome::Canceled, Outcome::Lost]);
+    }
+
+    #[test]
+    fn only_a_limit_on_a_single_job_is_final() {
+        let reasons =
+            ["QOSMaxWallDurationPerJobLimit", "AssocMaxMemPerJob", "QOSMaxJobsPerUserLimit"];
+        let is_final =
+            |it: &str| is_never_allowed(&JobRow { reason: it.into(), ..JobRow::default() });
+        assert_eq!(reasons.map(is_final), [true, true, false]);
     }
 
     #[test]

@@ -48,19 +48,24 @@ pub(crate) fn run_cluster_task(folder: &Path, scratch_dir: Option<&Path>) -> io:
         return Ok(0);
     }
     let scratch = make_scratch(folder, scratch_dir, job.request.disk)?;
-    let ran = run_and_record(&records, &scratch, &was_signaled);
-    // A scratch in the shared folder is removed by the server too.
+    let ran = run(&records, &scratch, &was_signaled);
+    // The scratch goes first, since it may have filled the folder in which the end is recorded.
     if let Err(error) = folder::remove(&scratch) {
         tracing::warn!("cannot remove the scratch: {error}");
     }
-    ran
+    let (exit, usage) = ran?;
+    if let Err(error) = records.record_usage(&usage) {
+        tracing::warn!("cannot record the task's use: {error}");
+    }
+    records.record_exit(&exit)?;
+    Ok(exit.status as u8)
 }
 
-fn run_and_record(
+fn run(
     records: &AttemptFolder,
     scratch: &Path,
     was_signaled: &AtomicBool,
-) -> io::Result<u8> {
+) -> io::Result<(RunnerExit, Usage)> {
     let cgroup = Cgroup::own().ok().filter(Cgroup::is_slurm_step);
     let mut runner = Command::new(keeper::THIS_PROGRAM);
     runner.arg0("snugfit").arg(Job::SUBCOMMAND).arg(records.path()).env("TMPDIR", scratch);
@@ -79,9 +84,8 @@ fn run_and_record(
     let _ = runner::remove_leftover(records.path());
     let _ = runner::undo_unfinished(records.path());
     let oom_kills = cgroup.and_then(|it| it.oom_kills().ok()).unwrap_or(0);
-    records.record_usage(&Usage { peak_memory, excludes_cache: true, ..Usage::default() })?;
-    records.record_exit(&RunnerExit { status, was_signaled, oom_kills })?;
-    Ok(status as u8)
+    let usage = Usage { peak_memory, excludes_cache: true, ..Usage::default() };
+    Ok((RunnerExit { status, was_signaled, oom_kills }, usage))
 }
 
 /// A private folder in `scratch_dir`. With none it is in the job's `TMPDIR` if that is on a disk

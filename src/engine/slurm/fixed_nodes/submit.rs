@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use super::{batch_job::SUBCOMMAND, settings::OwnNodeSettings};
+use super::{batch_job::SUBCOMMAND, settings::FixedNodeSettings};
 use crate::{model::ClusterJob, protocol::slurm::ERRORS_FILE, units::Gpus};
 
 /// What `sbatch` says of a refusal that passes. A site's own plugin can refuse a job in any words,
@@ -27,8 +27,8 @@ pub(super) fn is_final_refusal(error: &io::Error) -> bool {
 }
 
 /// The options that say who asks, and where.
-pub(super) fn common_options(settings: &OwnNodeSettings) -> Vec<String> {
-    let OwnNodeSettings { partitions, account, options, .. } = settings;
+pub(super) fn common_options(settings: &FixedNodeSettings) -> Vec<String> {
+    let FixedNodeSettings { partitions, account, options, .. } = settings;
     let partition =
         (!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(",")));
     let account = account.as_ref().map(|account| format!("--account={account}"));
@@ -39,7 +39,7 @@ pub(super) fn options(
     job: &ClusterJob,
     name: &str,
     folder: &Path,
-    settings: &OwnNodeSettings,
+    settings: &FixedNodeSettings,
 ) -> Vec<String> {
     let (request, mut options) = (&job.request, common_options(settings));
     options.extend([
@@ -62,7 +62,7 @@ pub(super) fn options(
 pub(super) fn script(
     program: &Path,
     folder: &Path,
-    settings: &OwnNodeSettings,
+    settings: &FixedNodeSettings,
 ) -> io::Result<String> {
     let mut words = vec![program, Path::new(SUBCOMMAND), folder];
     words.extend(settings.scratch_dir.iter().flat_map(|it| [Path::new("--scratch-dir"), it]));
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn paths_stay_text_in_the_script() {
-        let settings = OwnNodeSettings { scratch_dir: Some("/a b".into()), ..Default::default() };
+        let settings = FixedNodeSettings { scratch_dir: Some("/a b".into()), ..Default::default() };
         let script =
             script(Path::new("/$(x)/snugfit"), Path::new("/it's/t1-1"), &settings).unwrap();
         let words = shlex::split(script.lines().last().unwrap()).unwrap();

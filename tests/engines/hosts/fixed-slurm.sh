@@ -1,9 +1,9 @@
 #!/bin/bash
 # A Slurm cluster with nodes of its own, on the machines of machine.sh. The hub must exist.
 #
-#   own-slurm.sh start [LINE...]   The controller, and the nodes n101 and n102 with 2 cpus and 1 GiB each, in the
+#   fixed-slurm.sh start [LINE...]   The controller, and the nodes n101 and n102 with 2 cpus and 1 GiB each, in the
 #                                  partition `lab`. Each LINE is added to slurm.conf
-#   own-slurm.sh start-with-cloud  The same, set up for bought nodes too as the manual says
+#   fixed-slurm.sh start-with-cloud  The same, set up for bought nodes too as the manual says
 #
 # On the hub's network, any user reaches the cluster with SLURM_CONF=$MACHINES/client/slurm.conf, and
 # $MACHINES/client/bin first on PATH.
@@ -80,7 +80,7 @@ start-with-cloud)
     } | boot
     ;;
 *)
-    echo "own-slurm.sh: no such verb: $1" >&2
+    echo "fixed-slurm.sh: no such verb: $1" >&2
     exit 2
     ;;
 esac

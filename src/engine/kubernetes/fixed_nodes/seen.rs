@@ -39,18 +39,27 @@ impl TaskPod {
     }
 }
 
-/// Whether the scheduler's `reason` says that the pod is larger than every node: each has too little
-/// of something, and would still with all its other pods preempted.
+/// Whether the scheduler's `reason` says that the pod is larger than every node that it may use: each
+/// has too little of something, and would still with all its other pods preempted.
 pub(super) fn is_larger_than_every_node(reason: &str) -> bool {
-    let causes = |part: &'static str, text: &str| {
-        let list = text.split_once(" nodes are available: ").map(|(_, list)| list);
-        let first_sentence =
-            list.and_then(|list| list.trim_end_matches(['.', ' ']).split(". ").next());
-        first_sentence.is_some_and(|list| list.split(", ").all(|cause| cause.contains(part)))
+    let is_too_small = |cause: &&str| cause.contains("Insufficient ");
+    // Kubernetes puts its own taints on a node that is only down or cordoned for now.
+    let is_never_open = |cause: &&str| {
+        cause.contains("node affinity/selector")
+            || (cause.contains("untolerated taint {") && !cause.contains("{node.kubernetes.io/"))
     };
     reason.split_once("preemption: ").is_some_and(|(filters, preemption)| {
-        causes("Insufficient ", filters) && causes("Preemption is not helpful", preemption)
+        causes(filters).any(|it| is_too_small(&it))
+            && causes(filters).all(|it| is_too_small(&it) || is_never_open(&it))
+            && causes(preemption).next().is_some()
+            && causes(preemption).all(|it| it.contains("Preemption is not helpful"))
     })
+}
+
+fn causes(text: &str) -> impl Iterator<Item = &str> {
+    let list = text.split_once(" nodes are available: ").map(|(_, list)| list);
+    let sentence = list.and_then(|list| list.trim_end_matches(['.', ' ']).split(". ").next());
+    sentence.into_iter().flat_map(|list| list.split(", "))
 }
 
 #[cfg(test)]
@@ -69,6 +78,11 @@ mod tests {
         assert!(of("1 Insufficient cpu, 2 Insufficient nvidia.com/gpu", futile));
         assert!(of("2 Insufficient memory. no new claims to deallocate,", futile));
         assert!(!of("1 Insufficient memory, 1 node(s) were unschedulable", futile));
+        let tainted =
+            |key| format!("1 Insufficient cpu, 1 node(s) had untolerated taint {{{key}: }}");
+        assert!(of(&tainted("node-role.kubernetes.io/control-plane"), futile));
+        assert!(!of(&tainted("node.kubernetes.io/unreachable"), futile));
+        assert!(!of("2 node(s) didn't match Pod's node affinity/selector", futile));
         let busy = "1 No preemption victims found for incoming pod, 1 Preemption is not helpful for scheduling";
         assert!(!of("2 Insufficient memory", busy));
         assert!(!is_larger_than_every_node("no nodes available to schedule pods"));

@@ -26,7 +26,7 @@ const RUNNER_DIVISOR: u64 = 10;
 /// The runner buffers transfers, so its limit is at least this.
 const LEAST_RUNNER_MEMORY: Bytes = Bytes::mib(512);
 
-pub(crate) struct OwnNodeSetup {
+pub(crate) struct FixedNodeSetup {
     pub settings: KubernetesSettings,
     pub store_id: String,
     /// `scale.placement_deadline`.
@@ -34,7 +34,7 @@ pub(crate) struct OwnNodeSetup {
     pub layout_of: fn(&Job) -> Result<PodLayout, String>,
 }
 
-impl OwnNodeSetup {
+impl FixedNodeSetup {
     pub(super) fn selector(&self) -> String {
         format!("{OWNER_LABEL}={}", self.store_id)
     }

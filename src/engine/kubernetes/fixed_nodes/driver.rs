@@ -16,7 +16,7 @@ use kube::{
 };
 
 use super::{
-    manifest::{OwnNodeSetup, attempt_of},
+    manifest::{FixedNodeSetup, attempt_of},
     seen::{TaskPod, is_larger_than_every_node},
 };
 use crate::{
@@ -50,7 +50,7 @@ const UNWATCHED: &str = "the namespace's pods cannot be watched; the server's lo
 const LISTING_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct KubernetesDriver {
-    setup: OwnNodeSetup,
+    setup: FixedNodeSetup,
     cluster: Cluster,
     namespace: String,
     pods: Arc<Mutex<Watched<TaskPod>>>,
@@ -92,7 +92,7 @@ fn unlogged(outcome: Outcome) -> Ending {
 
 impl KubernetesDriver {
     /// If the cluster cannot be reached, the driver keeps trying and ends nothing meanwhile.
-    pub(crate) fn open(setup: OwnNodeSetup) -> Result<Self, EngineError> {
+    pub(crate) fn open(setup: FixedNodeSetup) -> Result<Self, EngineError> {
         let cluster = Cluster::connect(setup.settings.context.as_deref())?;
         let namespace = setup.settings.namespace.as_deref();
         let namespace = namespace.unwrap_or(cluster.client.default_namespace()).to_owned();

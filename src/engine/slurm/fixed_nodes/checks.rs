@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use uuid::Uuid;
 
-use super::{folder::SharedFolder, limits, settings::OwnNodeSettings, submit};
+use super::{folder::SharedFolder, limits, settings::FixedNodeSettings, submit};
 use crate::{
     engine::{Check, slurm::commands::Commands},
     host::system,
@@ -12,7 +12,7 @@ use crate::{
     units::Elapsed,
 };
 
-pub(crate) fn check_own_nodes(settings: &OwnNodeSettings, has_cloud: bool) -> Vec<Check> {
+pub(crate) fn check_fixed_nodes(settings: &FixedNodeSettings, has_cloud: bool) -> Vec<Check> {
     let mut checks = Vec::from_iter(settings.shared_dir.as_deref().map(shared_folder));
     let commands = &Commands::default();
     match limits::read(commands, settings, has_cloud) {
@@ -60,7 +60,7 @@ fn partition(limits: &ClusterLimits) -> Check {
     }
 }
 
-fn submission(commands: &Commands, settings: &OwnNodeSettings) -> Check {
+fn submission(commands: &Commands, settings: &FixedNodeSettings) -> Check {
     let mut options = submit::common_options(settings);
     options.extend(["--test-only", "--ntasks=1", "--mem=1M"].map(String::from));
     match commands.sbatch(&options, "#!/bin/sh\n") {

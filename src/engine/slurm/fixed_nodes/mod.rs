@@ -12,6 +12,6 @@ mod settings;
 mod submit;
 
 pub(crate) use batch_job::{SUBCOMMAND, run_cluster_task};
-pub(crate) use checks::check_own_nodes;
+pub(crate) use checks::check_fixed_nodes;
 pub(crate) use driver::SlurmDriver;
-pub(crate) use settings::OwnNodeSettings;
+pub(crate) use settings::FixedNodeSettings;

@@ -25,7 +25,7 @@ fn a_role_in_one_namespace_gets_the_contract_retries_and_reasons() {
     .env("KUBECONFIG", machines.path("lab.conf"));
     let data = setup.path("data").display().to_string();
     setup.arguments.push(format!("--set=engine.kubernetes.claims={data}=lab-data"));
-    script(&machines, &["own_node"]);
+    script(&machines, &["fixed_node"]);
     script(&machines, &["own_namespace", &data]);
     let doctor =
         output(setup.snugfit().args(["doctor", "--state-dir", "state"]).args(&setup.arguments));
@@ -70,8 +70,8 @@ fn a_role_in_one_namespace_gets_the_contract_retries_and_reasons() {
 #[test]
 #[ignore = "needs root and Kubernetes"]
 fn with_a_cloud_only_what_the_own_node_has_no_room_for_is_bought() {
-    let cluster = Cluster::start("--set engine.own_nodes=true --set scale.cluster_wait=5s");
-    script(&cluster.machines, &["own_node"]);
+    let cluster = Cluster::start("--set engine.fixed_nodes=true --set scale.cluster_wait=5s");
+    script(&cluster.machines, &["fixed_node"]);
     script(&cluster.machines, &["grant_role", "snugfit", "snugfit-server"]);
     let server = &cluster.server;
     let resources = json!({"cpu_cores": 1, "ram_gb": 0.125, "disk_gb": 0.125});
