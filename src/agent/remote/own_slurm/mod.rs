@@ -18,6 +18,8 @@ use crate::{
 };
 
 const CGROUP_CONF: &str = "ConstrainRAMSpace=yes\nConstrainSwapSpace=no\n";
+/// `slurmd` logs an error if this is missing.
+const SPOOL: &str = "/var/spool/slurmd";
 /// This folder exists on a machine that systemd has booted.
 const SYSTEMD: &str = "/run/systemd/system";
 
@@ -55,6 +57,7 @@ impl BootingNode<'_> {
         write_atomically(Path::new(DEFAULT_CONF), conf.as_bytes())?;
         write_atomically(&folder.join("cgroup.conf"), CGROUP_CONF.as_bytes())?;
         write_atomically(&folder.join("gres.conf"), gres_conf(gpus)?.as_bytes())?;
+        fs::create_dir_all(SPOOL).map_err(at(Path::new(SPOOL)))?;
         self.start_munged(&key)?;
         tool::run(SLURMD, &[]).map(drop)
     }

@@ -1,7 +1,10 @@
 //! Installing what a node lacks, from the packages of Debian or Ubuntu.
 
 use std::{
-    fs, io,
+    fs,
+    fs::File,
+    io,
+    io::Write,
     process::{Command, Stdio},
     thread,
     time::Duration,
@@ -33,6 +36,8 @@ const OPTIONS: [&str; 5] = [
 ];
 /// While this file exists, each install rebuilds the index of manuals, which takes many seconds.
 const MANUAL_INDEXING: &str = "/var/lib/man-db/auto-update";
+/// Installing xfsprogs would rebuild the initramfs, which takes a quarter of the whole install.
+const INITRAMFS_SETTINGS: &str = "/etc/initramfs-tools/update-initramfs.conf";
 /// A mirror may be between two updates, or another program may have the lists locked.
 const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
 
@@ -45,6 +50,8 @@ pub(super) fn install(programs: &[String]) -> io::Result<()> {
     let packages = packages_of(&lacking);
     tracing::info!("installing {}", packages.join(" "));
     let _ = fs::remove_file(MANUAL_INDEXING);
+    let _ = (File::options().append(true).open(INITRAMFS_SETTINGS))
+        .and_then(|mut file| writeln!(file, "\nupdate_initramfs=no"));
     let install = [&["install", "--yes", "--no-install-recommends"], &packages[..]].concat();
     let attempt = || apt_get(&["update", "--error-on=any"]).and_then(|()| apt_get(&install));
     let mut outcome = attempt();
