@@ -31,6 +31,11 @@ finish() {
     rmdir "tmp-$1"
 }
 
+finish_all() {
+    for one in $started; do finish "${one%.*}" "${one#*.}"; done
+    started=
+}
+
 # The short form takes the moves in turn.
 move=${MOVE:-enlarge}
 started=
@@ -41,10 +46,13 @@ for way in fallocate single mmap direct four small df; do
     df) start $way "$move" 128 '[ $(($(stat -fc "%a * %S" .) >> 30)) -ge 100 ]; '"writer stream $more; reread stream $more" ;;
     *) start $way "$move" 128 "writer $way $more; reread $way $more" ;;
     esac
+    # Each run polls for as long as it lasts, which in an emulator costs more than its writes. So only two overlap,
+    # except in the full form, which mostly waits for the cloud.
+    [ "${FULL:-}" ] || finish_all
     started="$started $way.$move"
     [ "${MOVE:-}" ] || { [ "$move" = enlarge ] && move=attach || move=enlarge; }
 done
-for one in $started; do finish "${one%.*}" "${one#*.}"; done
+finish_all
 
 echo '== the kernel holds a writer while the agent is stopped'
 start stopped "$move" 128 "touch /work/started; until [ -e /work/go ]; do sleep 0.2; done
