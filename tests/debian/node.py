@@ -36,6 +36,9 @@ task.default = {cpus = 0.5, memory = "512MiB", disk = "256MiB"}
 node.orphan_limit = "30s"
 limits.nodes = 1
 """
+# The kernel refuses a user namespace under `chroot`. This machine's folders are mounted only in the command's own
+# namespace, where the removal of the temporary folder cannot reach them.
+ENTER = 'cd "$0"; for name in dev proc sys; do mount --rbind /$name $name; done; pivot_root . mnt; exec "$@"'
 
 
 class Server:
@@ -47,8 +50,6 @@ class Server:
             (folder / name).mkdir()
         layers = f"lowerdir={CACHE}/root,upperdir={folder}/upper,workdir={folder}/work"
         run("mount", "-t", "overlay", "-o", layers, "overlay", self.root)
-        for shared in ("dev", "proc", "sys"):
-            run("mount", "--rbind", "-o", "ro" if shared == "sys" else "rw", f"/{shared}", self.root / shared)
         run("hostname", f"ip-{HUB.replace('.', '-')}")
         self.shell("apt-get update; apt-get install -y --no-install-recommends slurmctld slurm-client munge")
         self.shell(f"id {user} || useradd --create-home --uid 1500 {user}; install -d -m 700 -o {user} /{STATE}")
@@ -63,14 +64,18 @@ class Server:
         self.opener = build_opener(ProxyHandler({}), HTTPSHandler(context=trust))
 
     def _argv(self, line: str, variables: dict[str, str]) -> list[str]:
-        # The kernel refuses a user namespace under `chroot`, but not in a mount namespace with another root.
-        enter = ["unshare", "--mount", "sh", "-ec", 'cd "$0"; pivot_root . mnt; exec "$@"', str(self.root)]
+        enter = ["unshare", "--mount", "sh", "-ec", ENTER, str(self.root)]
         login = ["setpriv", "--reset-env", "--init-groups", f"--reuid={self.user}", f"--regid={self.user}"]
         return [*enter, *login, "env", *(f"{name}={value}" for name, value in variables.items()), "bash", "-ec", line]
 
     def _has_started(self) -> bool:
         assert self.process.poll() is None, self.log()
         return "is listening" in self.log()
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        run("umount", "--lazy", self.root)
 
     def log(self) -> str:
         return (LOGS / "server").read_text()
@@ -233,7 +238,7 @@ def main() -> None:
         finally:
             if fleet.guest:
                 fleet.guest.end()
-            run("umount", "--lazy", server.root)
+            server.end()
 
 
 CASES = [
