@@ -136,6 +136,7 @@ def slurm(guest: Guest) -> None:
         assert guest.shell(f"xargs ps -o comm= < {CGROUP}/snugfit.others/cgroup.procs | grep -cx slurmctld") == "1"
     stop_server(guest)
     assert not guest.shell("ss --no-header --listening --tcp sport 6817; find /etc/slurm -name slurm.conf")
+    guest.shell(f"rm -r {STATE} /etc/snugfit/environment; : > /etc/snugfit/snugfit.toml")
 
 
 CASES: dict[str, Callable[[Guest], None]] = {case.__name__: case for case in [local, agent, slurm]}
