@@ -125,6 +125,9 @@ impl Draft {
 
     /// The prices that were last fetched for the region, or else the built-in ones.
     fn prices_of(&mut self, provider: Provider) -> Result<Catalog, ConfigError> {
+        if let Some(list) = self.prices.as_deref() {
+            return Ok(list.clone().into());
+        }
         let region = self.region.as_deref().unwrap_or(provider.region()).to_lowercase();
         let refresh = format!("`snugfit catalog refresh --cloud {provider} --region {region}`");
         let cached = self.price_cache.as_ref().map(|cache| cache.load(provider, &region));

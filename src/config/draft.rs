@@ -3,10 +3,13 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
 use super::{CloudKind, ConfigError, NodeSettings, PriceCache, Purpose, Source, counts::Counts};
 use crate::{
+    catalog::PriceList,
     cloud::{AwsSettings, AzureSettings, GcpSettings, LocalCloudSettings},
     control::{ClusterSettings, ControlSettings},
     engine::{
@@ -27,6 +30,8 @@ pub(super) struct Draft {
     pub region: Option<String>,
     pub catalog: Option<String>,
     pub price_cache: Option<PriceCache>,
+    pub prices: Option<Arc<PriceList>>,
+    pub price_refresh: Option<Duration>,
     pub volume_type: Option<String>,
     pub throughput: Option<u64>,
     pub aws: AwsSettings,
@@ -78,6 +83,8 @@ impl Draft {
             region: None,
             catalog: None,
             price_cache: None,
+            prices: None,
+            price_refresh: Some(Duration::from_hours(6)),
             volume_type: None,
             throughput: None,
             aws: AwsSettings::default(),

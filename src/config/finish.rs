@@ -53,6 +53,7 @@ impl Draft {
             tags: self.tags,
             batch: self.batch,
             catalog,
+            price_refresh: self.price_refresh,
             policy: self.policy,
             control: self.control,
             task_defaults: self.task_defaults,

@@ -1,12 +1,13 @@
 //! What the user gave, kept so that a server can assemble its settings again.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use toml::{Table, Value};
 
 use super::{
     Assignment, ConfigError, PriceCache, Purpose, Settings, Source, draft::Draft, source, table,
 };
+use crate::catalog::PriceList;
 
 /// These settings name files that are needed only to start a task or a node.
 const ONLY_FOR_STARTING: [&str; 5] = [
@@ -23,6 +24,7 @@ const ONLY_FOR_STARTING: [&str; 5] = [
 pub(crate) struct RawSettings {
     purpose: Purpose,
     price_cache: Option<PriceCache>,
+    prices: Option<Arc<PriceList>>,
     pub(super) assignments: Vec<Assignment>,
 }
 
@@ -36,7 +38,7 @@ impl RawSettings {
         let read = |file| source::read_file(file, |key| table::find(key).is_some());
         let mut assignments = file.map(read).transpose()?.unwrap_or_default();
         assignments.extend(overrides);
-        Ok(Self { purpose, assignments, price_cache: None })
+        Ok(Self { purpose, assignments, price_cache: None, prices: None })
     }
 
     /// Adds an assignment that all of the user's override.
@@ -48,6 +50,11 @@ impl RawSettings {
     /// Without a cache, a cloud's catalog is the built-in one.
     pub(crate) fn with_price_cache(self, price_cache: Option<PriceCache>) -> Self {
         Self { price_cache, ..self }
+    }
+
+    /// These prices take the place of the cache's.
+    pub(crate) fn with_prices(self, prices: Option<Arc<PriceList>>) -> Self {
+        Self { prices, ..self }
     }
 
     /// The settings for fetching prices: the chosen cloud's built-in catalog, and always a region.
@@ -107,6 +114,7 @@ impl RawSettings {
         });
         let mut draft = Draft::new(self.purpose);
         draft.price_cache.clone_from(&self.price_cache);
+        draft.prices.clone_from(&self.prices);
         self.assignments
             .iter()
             .cloned()

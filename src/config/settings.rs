@@ -1,6 +1,6 @@
 //! The settings, once they are assembled.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::NodeSettings;
 use crate::{
@@ -35,6 +35,8 @@ pub(crate) struct Settings {
     pub node: NodeSettings,
     pub batch: BatchSettings,
     pub catalog: Catalog,
+    /// `fleet.price_refresh`.
+    pub price_refresh: Option<Duration>,
     pub policy: Policy,
     pub control: ControlSettings,
     pub task_defaults: TaskDefaults,

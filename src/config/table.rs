@@ -77,7 +77,7 @@ settings! { |draft, value|
         => draft.aws.boot_disk = optional(value, gib)?;
     "cloud.aws.kms_key", "the account's default", "The KMS key that encrypts every volume"
         => draft.aws.kms_key = optional(value, text)?;
-    "cloud.aws.endpoint", "the region's own", "One URL for EC2, STS and the Price List, such as an emulator's"
+    "cloud.aws.endpoint", "the region's own", "One URL for all of AWS's services, such as an emulator's"
         => draft.aws.endpoint = optional(value, parsed)?;
     "cloud.aws.metadata_endpoint", "the usual address", "The URL of the instance metadata service"
         => draft.aws.metadata_endpoint = optional(value, parsed)?;
@@ -210,6 +210,8 @@ settings! { |draft, value|
 
     "fleet.catalog", "the cloud's", "local, aws, gcp, azure, or a CSV file (`--catalog`)"
         => draft.catalog = Some(text(value)?);
+    "fleet.price_refresh", "6h", "How often a server fetches its cloud's [current prices](prices.md#current-prices), or none"
+        => draft.price_refresh = optional(value, |it| positive(duration(it)?))?;
     "fleet.node_types", "every type", "The only types that may be bought (`--node-types`)"
         => draft.policy.node_types = list(value)?;
     "fleet.exclude_node_types", "none", "Types that are never bought (`--exclude-node-types`)"

@@ -10,6 +10,7 @@
 mod control_loop;
 mod error;
 mod options;
+mod prices;
 mod run;
 mod serve;
 mod wiring;
@@ -17,6 +18,7 @@ mod wiring;
 pub(crate) use control_loop::{FactSender, Inbox};
 pub(crate) use error::ServiceError;
 pub(crate) use options::ServiceOptions;
+pub(crate) use prices::fetch_prices;
 pub(crate) use run::{Location, RemoteRun, RunObserver, TaskList, run_locally};
 pub(crate) use serve::Service;
 pub(crate) use wiring::{LocalHost, check_built, check_own_slurm, check_pair};

@@ -2,17 +2,15 @@
 
 use std::{io::Write, process::ExitCode};
 
-use anyhow::{Context, ensure};
-use jiff::{Timestamp, tz::TimeZone};
+use anyhow::Context;
 use serde_json::json;
 
 use crate::{
     catalog::PriceList,
     cli::{fleet::FleetOptions, output},
-    cloud,
-    cloud::Prices,
     config::{PriceCache, Purpose, Settings},
     report::printable_lines,
+    service::fetch_prices,
 };
 
 /// Fetch a region's current node types and prices, which later commands then use
@@ -70,15 +68,5 @@ fn fetch(settings: &Settings) -> anyhow::Result<PriceList> {
     let cloud = account.provider();
     let region = settings.region.clone().unwrap_or_default();
     output::notice(&format!("fetching the prices of {cloud} {region}, which can take minutes"));
-    let fetched =
-        cloud::open_without_boot_script(account, &settings.catalog, settings.ownership(""));
-    let Prices { node_types, volume_types } = fetched
-        .and_then(|account| account.prices())
-        .with_context(|| format!("cannot fetch the prices of {cloud} {region}"))?;
-    ensure!(
-        !node_types.is_empty(),
-        "{cloud} lists no node type with a price in {region}, so nothing is changed; check --region"
-    );
-    let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
-    Ok(PriceList::new(cloud, region, today, node_types, volume_types))
+    fetch_prices(settings).with_context(|| format!("cannot fetch the prices of {cloud} {region}"))
 }

@@ -91,6 +91,7 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
         let token = || given_token.map_or_else(|| Token::kept_in(&state_dir), Ok);
         let token = (!args.no_auth).then(token).transpose()?;
         let access = token.as_ref().map_or(Access::Open, |token| Access::by_token(&token.secret));
+        service.keep_prices_fresh()?;
         let (url, url_file) = (listener.url(), UrlFile::of(&state_dir));
         let authority = exposure.authority_for_clients(&state_dir);
         let banner = Banner::new(&url, token.as_ref(), authority, &state_dir, runtime, &service)?;

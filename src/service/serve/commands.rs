@@ -10,6 +10,7 @@ use toml::Value;
 
 use super::{Service, Shared, preferences};
 use crate::{
+    catalog::PriceList,
     control::{Resize, ResizeError, Resized},
     host::Locked,
     model::{Buying, Fact, Observation, TaskId},
@@ -56,7 +57,8 @@ impl Service {
         &self,
         changes: BTreeMap<String, Option<Value>>,
     ) -> Result<(), ServiceError> {
-        let Shared { options, store, backend, state, settings: current, .. } = &*self.shared;
+        let Shared { options, store, backend, state, settings: current, prices, .. } =
+            &*self.shared;
         // The check below must count every task that was accepted before this call.
         self.shared.wait_until_recorded()?;
         let mut state = state.lock();
@@ -67,15 +69,37 @@ impl Service {
                 None => changed.remove(&key),
             };
         }
-        let settings = backend.confine(options.raw_settings.assemble(&changed)?);
+        let raw_settings = options.raw_settings.clone().with_prices(prices.locked().clone());
+        let settings = backend.confine(raw_settings.assemble(&changed)?);
         preferences::check_change(&mut state, &self.settings(), &settings)?;
         store.settings().set_preferences(&changed)?;
         let control = backend.control_settings(&settings);
         state.reconfigure(&settings.catalog, &settings.policy, control)?;
-        preferences::set_baseline(&mut state, &options.raw_settings, backend, &changed);
+        preferences::set_baseline(&mut state, &raw_settings, backend, &changed);
         if let Some(adapters) = backend.adapters() {
             adapters.agent.set_growth(settings.control.growth.clone());
         }
+        *current.locked() = Arc::new(settings);
+        drop(state);
+        self.shared.wait_until_recorded()
+    }
+
+    /// Later purchases go by these prices. Nothing changes if the settings do not suit them.
+    pub(super) fn set_prices(&self, list: Arc<PriceList>) -> Result<(), ServiceError> {
+        let Shared { options, store, backend, state, settings: current, prices, .. } =
+            &*self.shared;
+        self.shared.wait_until_recorded()?;
+        let mut state = state.lock();
+        let changed = store.settings().preferences()?;
+        let raw_settings = options.raw_settings.clone().with_prices(Some(Arc::clone(&list)));
+        let settings = backend.confine(raw_settings.assemble(&changed)?);
+        state.reconfigure(
+            &settings.catalog,
+            &settings.policy,
+            backend.control_settings(&settings),
+        )?;
+        preferences::set_baseline(&mut state, &raw_settings, backend, &changed);
+        *prices.locked() = Some(list);
         *current.locked() = Arc::new(settings);
         drop(state);
         self.shared.wait_until_recorded()

@@ -5,6 +5,7 @@ mod direct;
 mod handle;
 mod intake;
 mod preferences;
+mod price_refresh;
 mod shared;
 mod stalls;
 mod stored_loop;

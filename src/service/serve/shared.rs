@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{intake::Intake, preferences};
 use crate::{
+    catalog::PriceList,
     config::Settings,
     control::State,
     engine::FactCallback,
@@ -24,6 +25,8 @@ pub(crate) struct Shared {
     pub intake: Intake,
     /// The settings, with the preferences applied.
     pub settings: Mutex<Arc<Settings>>,
+    /// The prices that this server last fetched. They change only under the lock of `state`.
+    pub prices: Mutex<Option<Arc<PriceList>>>,
 }
 
 impl Shared {
@@ -65,7 +68,16 @@ impl Shared {
 
         let intake = Intake::start(store.clone(), sender.clone())?;
         let (state, settings) = (SharedState::new(state), Mutex::new(Arc::new(settings)));
-        Ok(Self { options, store, backend, sender, state, intake, settings })
+        Ok(Self {
+            options,
+            store,
+            backend,
+            sender,
+            state,
+            intake,
+            settings,
+            prices: Mutex::default(),
+        })
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

@@ -10,6 +10,7 @@ mod machine;
 mod machines;
 mod orphans;
 mod own_slurm;
+mod prices;
 mod quotas;
 mod scatter;
 mod standalone;
@@ -40,6 +41,7 @@ on_each_cloud! {
     scatter::a_listing_that_is_denied_is_reported
     own_slurm::a_stock_machine_joins_runs_a_container_and_a_job_grows_and_goes
     orphans::an_empty_node_that_has_lost_its_server_terminates_itself
+    prices::a_server_keeps_its_prices_until_it_can_fetch_current_ones
     standalone::a_standalone_agent_grows_a_mount_with_the_machines_own_role
     doctor::doctor_passes_a_working_account_fails_a_denied_one_and_creates_nothing
 }

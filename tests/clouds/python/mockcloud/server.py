@@ -56,6 +56,9 @@ def serve(cloud: Cloud[Any, Any]) -> None:
     """The one argument of the program is a folder for the mock's files."""
     server = Server(Control(cloud))
     cloud.url = f"http://127.0.0.1:{server.server_port}"
-    print(json.dumps({"url": cloud.url, **asdict(cloud.connection(Path(sys.argv[1])))}), flush=True)
+    connection = cloud.connection(Path(sys.argv[1]))
+    # Made-up prices that arrive at some moment would change what a server buys.
+    connection.settings["fleet.price_refresh"] = "none"
+    print(json.dumps({"url": cloud.url, **asdict(connection)}), flush=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     sys.stdin.read()
