@@ -13,6 +13,7 @@ mod down;
 mod fleet;
 mod hints;
 mod images;
+mod installation;
 mod keep;
 mod logging;
 mod manual;
@@ -55,6 +56,7 @@ Examples:
   snugfit run --disk 10GiB -- ./job.sh     One command, with scratch that grows
   snugfit catalog --node-types 'm7*'       Sizes and prices
   snugfit serve --allow-path \"$PWD\"        A TES server for workflow engines
+  snugfit up --region R --allow-from CIDR  That server in an AWS account
 
 Exit status: 0 success; 1 a task failed or can never fit; 2 bad input or usage."
 )]
@@ -75,6 +77,9 @@ enum Command {
     #[command(flatten)]
     Operate(operate::Command),
     Down(down::Args),
+    Up(installation::up::Args),
+    Connect(installation::connect::Args),
+    Destroy(installation::destroy::Args),
     #[cfg(feature = "test-hooks")]
     Cloud(cloud::Args),
     #[command(name = crate::host::keeper::SUBCOMMAND)]
@@ -109,6 +114,9 @@ pub fn main() -> ExitCode {
         Command::Advise(args) => advise::main(&args),
         Command::Operate(command) => operate::main(command),
         Command::Down(args) => down::main(args),
+        Command::Up(args) => installation::up::main(args),
+        Command::Connect(args) => installation::connect::main(&args),
+        Command::Destroy(args) => installation::destroy::main(&args),
         #[cfg(feature = "test-hooks")]
         Command::Cloud(args) => cloud::main(args),
         Command::Keep(args) => Ok(keep::main(args)),

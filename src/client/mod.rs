@@ -1,10 +1,14 @@
 //! Calling a server's routes under `/api/v1`.
 
 mod address;
+mod connection;
 mod error;
+mod tunnel;
 
 pub(crate) use address::{Address, SERVER_VARIABLE};
+pub(crate) use connection::Connection;
 pub(crate) use error::ClientError;
+pub(crate) use tunnel::Tunnel;
 
 use std::{error::Error, fs, path::Path, time::Duration};
 

@@ -14,6 +14,8 @@ mod calls;
 mod family;
 #[cfg(feature = "clouds")]
 mod gcp;
+#[cfg_attr(not(feature = "clouds"), allow(dead_code, unused_imports))]
+pub(crate) mod installation;
 mod local;
 mod none;
 mod paid;
@@ -25,6 +27,8 @@ pub(crate) use account::{
     azure_batch_images, azure_batch_quotas, azure_signer, check_built, guest, open,
     open_without_boot_script,
 };
+#[cfg(feature = "clouds")]
+pub(crate) use aws::installation as aws_installation;
 pub(crate) use azure_boot::{BootOptions, Security};
 pub(crate) use azure_images::ImageCache;
 pub(crate) use azure_refusal::narrowed as narrowed_on_azure;

@@ -8,6 +8,7 @@ mod draft;
 mod each_cloud;
 mod error;
 mod finish;
+mod installed;
 mod node;
 mod node_settings;
 mod own_slurm;

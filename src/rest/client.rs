@@ -130,7 +130,9 @@ impl Client {
         if !signed.method.is_safe() {
             sending = sending.header("content-length", signed.body.len()).body(signed.body);
         }
-        let sending = sending.headers(signed.headers).timeout(deadline.left().min(TRY_TIMEOUT));
+        let sending = sending
+            .headers(signed.headers)
+            .timeout(deadline.left().min(TRY_TIMEOUT + request.upload_time));
         let response = sending.send().map_err(|error| match error.is_connect() {
             true => RestError::Unreachable(root_cause(host, &error.without_url())),
             false => RestError::Unanswered(root_cause(host, &error.without_url())),

@@ -16,11 +16,19 @@ pub(crate) struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    /// The time that each try gets for a large body, besides the usual.
+    pub upload_time: Duration,
 }
 
 impl Request {
     pub(crate) fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: Vec::new() }
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: Vec::new(),
+            upload_time: Duration::ZERO,
+        }
     }
 
     /// Sets a constant header. `name` must be in lower case.

@@ -13,6 +13,7 @@ mod doctor;
 mod fleet;
 mod hooks;
 mod inputs;
+mod installation;
 mod manual;
 mod memory;
 mod plan;

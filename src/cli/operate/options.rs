@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::{
     cli::output,
-    client::{Address, Client, ClientError, SERVER_VARIABLE},
+    client::{Address, Client, ClientError, Connection, SERVER_VARIABLE},
     protocol::{state_folder, state_folder::TOKEN_VARIABLE},
     report::admin::write_json,
 };
@@ -51,7 +51,7 @@ impl ClientOptions {
     }
 
     pub(in crate::cli) fn folder(&self) -> Option<PathBuf> {
-        self.state_dir.clone().or_else(state_folder::default_path)
+        self.state_dir.clone().or_else(state_folder::default_path).map(Connection::or_state_folder)
     }
 
     pub(in crate::cli) fn connect(&self) -> Result<Client, ClientError> {

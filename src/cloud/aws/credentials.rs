@@ -15,7 +15,10 @@ use aws_credential_types::{
     provider::{ProvideCredentials, SharedCredentialsProvider, error::CredentialsError},
 };
 use aws_sigv4::{
-    http_request::{SignableBody, SignableRequest, SigningSettings, sign},
+    http_request::{
+        PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+        UriPathNormalizationMode, sign,
+    },
     sign::v4,
 };
 
@@ -130,6 +133,17 @@ pub(super) struct SigV4 {
 }
 
 impl SigV4 {
+    /// S3 alone wants the body's hash in a header, and the path as it is sent.
+    fn settings(&self) -> SigningSettings {
+        let mut settings = SigningSettings::default();
+        if self.service == "s3" {
+            settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+            settings.percent_encoding_mode = PercentEncodingMode::Single;
+            settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        }
+        settings
+    }
+
     fn headers(&self, request: &Request, key: Credentials) -> anyhow::Result<Vec<[String; 2]>> {
         let identity = key.into();
         let parameters = v4::SigningParams::builder()
@@ -137,7 +151,7 @@ impl SigV4 {
             .region(&self.region)
             .name(self.service)
             .time(SystemTime::now())
-            .settings(SigningSettings::default())
+            .settings(self.settings())
             .build()?;
         let headers = request.headers.iter();
         let signable = SignableRequest::new(

@@ -182,8 +182,10 @@ impl Detail {
             let outer: Envelope = quick_xml::de::from_reader(&*reply.body).ok()?;
             outer.errors.map_or(outer.error, |inner| inner.error).into_iter().next()
         };
-        let Self { code, message } =
-            serde_json::from_slice(&reply.body).ok().or_else(in_xml).unwrap_or_default();
+        // S3 has no envelope.
+        let bare = || quick_xml::de::from_reader(&*reply.body).ok();
+        let found = serde_json::from_slice(&reply.body).ok().or_else(in_xml).or_else(bare);
+        let Self { code, message } = found.unwrap_or_default();
         // Later lines can quote the request, its session token included.
         let message = message.lines().next().unwrap_or_default();
         // The encoded authorization message is long, and differs each time.

@@ -46,7 +46,7 @@ impl Aws {
 }
 
 /// Anyone can publish an image under any name, so only the distribution's own account is asked.
-fn search(stock: Distribution, region: &str, arch: Arch) -> Query {
+pub(super) fn search(stock: Distribution, region: &str, arch: Arch) -> Query {
     const DEBIAN: &str = "136693071363";
     let canonical = match region {
         _ if region.starts_with("us-gov-") => "513442679011",

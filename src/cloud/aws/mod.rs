@@ -8,6 +8,7 @@ mod ebs;
 mod failure;
 mod guest;
 mod images;
+pub(crate) mod installation;
 mod inventory;
 mod nodes;
 mod prices;

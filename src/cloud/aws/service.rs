@@ -29,9 +29,14 @@ pub(super) struct Api {
 }
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+/// The slowest upload that is waited for, in bytes a second.
+const LEAST_UPLOAD_RATE: u64 = 32 << 10;
 
 pub(super) const EC2: Api = Api { name: "ec2", host: "ec2", version: "2016-11-15" };
 pub(super) const STS: Api = Api { name: "sts", host: "sts", version: "2011-06-15" };
+pub(super) const CLOUDFORMATION: Api =
+    Api { name: "cloudformation", host: "cloudformation", version: "2010-05-15" };
+pub(super) const S3: Api = Api { name: "s3", host: "s3", version: "2006-03-01" };
 pub(super) const PRICING: Api =
     Api { name: "pricing", host: "api.pricing", version: "AWSPriceListService" };
 
@@ -104,6 +109,26 @@ impl Service {
         request.headers.insert("x-amz-target", target.parse().expect("letters and a dot"));
         let reply = self.send(action, &request, deadline)?;
         Ok(reply.json()?)
+    }
+
+    /// Sends a call that names its subject in the path, as S3's do, and returns the reply's body.
+    pub(super) fn call_path(
+        &self,
+        action: &str,
+        method: Method,
+        path: &[&str],
+        body: &[u8],
+    ) -> Result<Vec<u8>, Failure> {
+        let mut url = self.url.clone();
+        let segments = path.iter().flat_map(|part| part.split('/'));
+        url.path_segments_mut().expect("an HTTP address").clear().extend(segments);
+        let upload_time = Duration::from_secs(body.len() as u64 / LEAST_UPLOAD_RATE);
+        let request = Request { upload_time, ..Request::new(method, url) };
+        let request = match body {
+            [] => request,
+            _ => request.body("application/octet-stream", body),
+        };
+        Ok(self.send(action, &request, Deadline::after(CALL_TIMEOUT + upload_time))?.body)
     }
 
     fn send(&self, action: &str, request: &Request, deadline: Deadline) -> Result<Reply, Failure> {

@@ -5,6 +5,7 @@ mod links;
 mod nextflow;
 mod outputs;
 mod page;
+mod roles;
 mod settings;
 
 #[track_caller]

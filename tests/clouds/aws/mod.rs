@@ -3,6 +3,7 @@
 
 mod checks;
 mod guest;
+mod installation;
 mod launches;
 mod moto;
 mod prices;

@@ -8,7 +8,7 @@ from mockcloud import Call, Connection, Json, Refusal, Reply, Request, Sample, V
 
 from . import account, instances, metadata, prices, volumes
 from .model import Api, Refused
-from .policy import granting, needs
+from .policy import Need, granting, needs
 from .signing import ROLE, USER, Caller, verify
 from .state import State
 
@@ -141,6 +141,8 @@ class Aws(State):
                 self.others = arguments
             case "policy":
                 self.policies[{"user": USER, "role": ROLE}[arguments["of"]]] = arguments["policy"]
+            case "granting":
+                return list(granting(arguments["policy"], Need(*arguments["need"])))
             case "grants":
                 return sorted(self.grants)
             case "calls":

@@ -14,7 +14,7 @@ from botocore.utils import percent_encode_sequence
 from botocore.validate import ParamValidator
 from mockcloud import Json, Reply, Request, require
 
-VERSIONS = {"ec2": "2016-11-15", "sts": "2011-06-15", "pricing": "2017-10-15"}
+VERSIONS = {"ec2": "2016-11-15", "sts": "2011-06-15", "pricing": "2017-10-15", "cloudformation": "2010-05-15"}
 REQUEST_ID = "59dbff89-35bd-4eac-99ed-be587example"
 
 
@@ -30,7 +30,7 @@ class Api:
         path = Path(botocore.__file__).parent / "data" / name / VERSIONS[name] / "service-2.json.gz"
         self.name = name
         self.model = ServiceModel(json.loads(gzip.decompress(path.read_bytes())), name)
-        self.protocol = {"ec2": "ec2", "sts": "query", "pricing": "json"}[name]
+        self.protocol = {"ec2": "ec2", "pricing": "json"}.get(name, "query")
 
     def read(self, request: Request) -> tuple[str, Json]:
         """The action and its parameters, provided that botocore would send just this request for them."""
@@ -92,6 +92,8 @@ def _decode(shape: Any, form: dict[str, str], key: str) -> Any:
         if not form:
             return None
         if shape.type_name == "list":
+            # Every service but EC2 puts this word before an item's number.
+            prefix += "member." * any(name.startswith(f"{prefix}member.") for name in form)
             items = (_decode(shape.member, form, f"{prefix}{number}") for number in range(1, len(form) + 1))
             return [item for item in items if item is not None]
         members = {name: _decode(it, form, prefix + _field(name, it)) for name, it in shape.members.items()}

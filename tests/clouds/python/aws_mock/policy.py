@@ -36,10 +36,13 @@ def needs(cloud: State, service: str, name: str, parameters: Json) -> Iterator[N
             yield Need(action, _arn(kind), context)
             yield Need("ec2:CreateTags", _arn(kind), context | {"ec2:CreateAction": [name]})
     if name == "RunInstances":
-        kinds = ["image", "snapshot", "subnet", "security-group", "network-interface"]
+        kinds = ["image", "snapshot", "subnet", "network-interface"]
         kinds += ["key-pair"] * ("KeyName" in parameters)
         kinds += ["spot-instances-request"] * ("InstanceMarketOptions" in parameters)
         yield from (Need(action, _arn(kind)) for kind in kinds)
+        (interface,) = parameters.get("NetworkInterfaces", [{}])
+        for group in interface.get("Groups", parameters.get("SecurityGroupIds", ["default"])):
+            yield Need(action, _arn("security-group", group))
         for profile in parameters.get("IamInstanceProfile", {}).values():
             role = f"arn:aws:iam::{ACCOUNT}:role/{profile.rpartition('/')[2]}"
             yield Need("iam:PassRole", role, {"iam:PassedToService": ["ec2.amazonaws.com"]})
