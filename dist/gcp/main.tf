@@ -191,7 +191,6 @@ resource "google_project_iam_custom_role" "node" {
   title   = "snugfit node"
   permissions = [
     "compute.instances.delete",
-    "compute.instances.get",
     "compute.zoneOperations.get",
   ]
   depends_on = [google_project_service.apis]

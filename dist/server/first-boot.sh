@@ -15,7 +15,8 @@ install_packages() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     "${apt[@]}" update
     # shellcheck disable=SC2086
-    "${apt[@]}" install --no-install-recommends curl e2fsprogs munge slurm-client slurmctld $TOOLS
+    "${apt[@]}" install --no-install-recommends curl e2fsprogs munge slurm-client slurmctld $TOOLS ||
+        { dpkg --configure --pending; false; }
     touch "$CONFIG/has-packages"
 }
 
@@ -135,6 +136,7 @@ Type=oneshot
 User=root
 ExecStart=/usr/local/sbin/snugfit-update
 TimeoutStartSec=20min
+StandardOutput=journal+console
 END
 cat > /etc/systemd/system/snugfit-update.timer << END
 [Timer]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::{Table, Value};
 
 use super::{Assignment, ConfigError, RawSettings, Settings, Source};
-use crate::units::Arch;
+use crate::{plan::OptIn, units::Arch};
 
 /// These say how this machine reaches the account.
 const OF_ACCOUNT: [&str; 5] = [
@@ -67,6 +67,11 @@ impl RawSettings {
         });
         let all = self.after(earlier.into_iter().collect()).with_default(allow_arm);
         let settings = all.assemble(&BTreeMap::new())?;
+        if arch == Arch::Arm64 && !settings.policy.allow.contains(&OptIn::Arm) {
+            let fault =
+                "--allow: add arm64, since nodes run the server's program, which is for ARM";
+            return Err(ConfigError(fault.to_owned()));
+        }
 
         let is_sent = |key: &str| {
             !OF_ACCOUNT.contains(&key)

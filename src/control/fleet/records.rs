@@ -77,7 +77,10 @@ impl FleetRecords {
                 node.launch.volumes().map(|it| volume_type.hourly_price_at(it.size, it.throughput));
             let paid = node.price - volumes.sum();
             node.offer = planner.offer_of_node(node_type, *market, node.usable, paid);
-            node.machine_price = planner.offer(node.offer).price;
+            // A new price must not change what the node has cost so far.
+            if node.machine_price == Dollars::ZERO {
+                node.machine_price = planner.offer(node.offer).price;
+            }
         });
     }
 
@@ -132,8 +135,9 @@ pub(in crate::control) struct Node {
     /// A position in the planner's list, so it is looked up again whenever that list is rebuilt.
     #[serde(skip)]
     pub offer: OfferId,
-    /// The hourly price of that offer, with the boot disk and address and without volumes.
-    #[serde(skip)]
+    /// The hourly price at its launch, with the boot disk and address and without volumes. It is zero
+    /// in the ledger of an earlier release.
+    #[serde(default)]
     pub machine_price: Dollars,
     pub disk: NodeDisk,
     pub usable: Usable,

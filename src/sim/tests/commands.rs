@@ -198,15 +198,18 @@ fn a_cancel_that_comes_after_a_failure_hides_it_only_if_a_retry_was_due() {
 }
 
 #[test]
-fn a_node_whose_type_has_left_the_catalog_keeps_its_price() {
+fn a_node_keeps_its_price_when_its_type_is_repriced_or_leaves_the_catalog() {
     let scenario = one_type([tasks("sort", 1, 4, 4, minutes(120))]);
     let mut run = start(&scenario);
     run_until(&mut run, minutes(5));
     let costs = |run: &Run<'_>| (run.state.hourly_cost(), run.state.open_bills(run.now()));
     let before = costs(&run);
-    let others = Catalog::new(vec![node_type("other", 4, 8, 90)]);
-    run.state.reconfigure(&others, &scenario.policy, scenario.settings.clone()).unwrap();
-    assert_eq!(costs(&run), before);
+    let mut dearer = scenario.catalog.node_types()[0].clone();
+    dearer.price_on_demand = dearer.price_on_demand * 3;
+    for catalog in [dearer, node_type("other", 4, 8, 90)].map(|it| Catalog::new(vec![it])) {
+        run.state.reconfigure(&catalog, &scenario.policy, scenario.settings.clone()).unwrap();
+        assert_eq!(costs(&run), before);
+    }
 }
 
 #[test]

@@ -66,6 +66,8 @@ impl Installation {
         let id = stack.as_ref().map(|stack| stack.stack_id.as_str());
         let mut made = id.map(|id| self.stacks.resources(id)).transpose()?.unwrap_or_default();
         let (setup_bucket, work_bucket) = (made.remove(SETUP_BUCKET), made.remove(WORK_BUCKET));
+        // Once the stack has gone, a `destroy` that resumes can no longer find the bucket.
+        work_bucket.iter().for_each(|it| progress(&format!("s3://{it} goes last, if it is empty")));
         let delete_stack = |id| {
             setup_bucket.iter().try_for_each(|bucket| self.buckets.empty(bucket))?;
             self.stacks.delete(id).context("cannot delete the stack")

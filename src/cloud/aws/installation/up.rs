@@ -174,7 +174,8 @@ impl Installation {
             Some(ServerStatus::Running) => Ok(()),
             Some(ServerStatus::Failed { log }) => bail!(
                 "the server's machine cannot run this release, and keeps trying. It is billed \
-                 until `snugfit destroy`. Its log ends:\n{log}"
+                 until `snugfit destroy`. To go back, run `snugfit up` with a program that works, \
+                 and with --config, which drops the earlier settings. Its log ends:\n{log}"
             ),
             None => bail!(
                 "the server's machine has said nothing for {}; check that its subnet has a route \
