@@ -128,6 +128,7 @@ resource catalogRole 'Microsoft.Authorization/roleDefinitions@2022-04-01' = {
         actions: [
           'Microsoft.Compute/skus/read'
           'Microsoft.Compute/locations/usages/read'
+          'Microsoft.Compute/locations/*/read'
         ]
       }
     ]

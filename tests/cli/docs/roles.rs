@@ -35,10 +35,10 @@ fn terraform_has_the_documented_roles() {
 fn bicep_has_the_documented_roles() {
     let page = include_str!("../../../docs/reference/azure.md");
     let template = include_str!("../../../dist/azure/main.bicep");
-    for (role, settings) in [("server", &["identity", "public_ip"][..]), ("catalog", &[])] {
+    let server_rows = ["| `cloud.azure.identity`", "| `cloud.azure.public_ip`"];
+    for (role, rows) in [("server", &server_rows[..]), ("catalog", &["| Any image but"])] {
         let actions = between(between(page, &format!("\"snugfit {role}\""), "```"), "Actions", "]");
-        let added =
-            settings.iter().map(|key| between(page, &format!("| `cloud.azure.{key}` |"), "\n"));
+        let added = rows.iter().map(|start| between(page, start, "\n"));
         let documented = added.chain([actions]).flat_map(|text| permissions(text, "Microsoft."));
         let granted =
             between(between(template, &format!("'snugfit {role} "), "\n}"), "actions", "]");
