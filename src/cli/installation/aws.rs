@@ -11,12 +11,11 @@ use serde::Serialize;
 
 use super::{
     engines::{Engine, engines},
-    question::agree,
     target::Target,
 };
 use crate::{
     catalog::{Catalog, HOURS_IN_MONTH},
-    cli::output,
+    cli::{output, question::agree},
     client::{Connection, Tunnel},
     cloud,
     cloud::{
@@ -31,6 +30,8 @@ use crate::{
     service::fetch_prices,
     units::Dollars,
 };
+
+const UNCHANGED: &str = "nothing was changed";
 
 pub(super) struct UpRequest {
     pub wishes: Wishes,
@@ -71,7 +72,11 @@ pub(super) fn up(
     let catalog = current_prices(target, &settings);
     let monthly_price = plan.hourly_price(&catalog)? * HOURS_IN_MONTH;
     output::notice(&quote(target, &plan, monthly_price, &catalog, &settings));
-    agree(if plan.is_upgrade() { "Upgrade it?" } else { "Make it?" }, request.has_agreed)?;
+    agree(
+        if plan.is_upgrade() { "Upgrade it?" } else { "Make it?" },
+        UNCHANGED,
+        request.has_agreed,
+    )?;
 
     target.remember()?;
     let key_pair = match &settings.account {
@@ -218,7 +223,7 @@ pub(super) fn destroy(
         found.account().map(|id| format!(" of the account {id}")).unwrap_or_default(),
         holdings(nodes, volumes)
     ));
-    agree("Destroy it?", has_agreed)?;
+    agree("Destroy it?", UNCHANGED, has_agreed)?;
     let destroyed = installation
         .destroy(fleet.as_ref(), &output::notice)
         .context("the installation is not gone yet")?;

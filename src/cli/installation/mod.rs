@@ -8,6 +8,5 @@ pub(super) mod connect;
 pub(super) mod destroy;
 mod engines;
 mod instructions;
-mod question;
 mod target;
 pub(super) mod up;
