@@ -25,8 +25,8 @@ LOGS = CACHE / "node"
 STATE = "var/lib/snugfit-server"
 CONF = f"/{STATE}/slurm/slurm.conf"
 JOBS = "/sys/fs/cgroup/system.slice/*slurmstepd.scope/job_*"
-# This is more than the scratch has after one growth, and too little to start a third.
-WRITTEN_MIB = 2100
+# The scratch grows from 1 to 3 to 5 GiB. This starts the second growth, and is far from starting a third.
+WRITTEN_MIB = 2500
 # An emulated node is some twenty times slower than a real one. The allowance keeps the first scratch small.
 SETTINGS = """
 scale.boot_deadline = "30m"
@@ -35,6 +35,7 @@ runner.image_allowance = "256MiB"
 task.default = {cpus = 0.5, memory = "512MiB", disk = "256MiB"}
 node.orphan_limit = "30s"
 limits.nodes = 1
+cluster.instance.hdd.scale.disk.min.size = 2
 """
 # The kernel refuses a user namespace under `chroot`. This machine's folders are mounted only in the command's own
 # namespace, where the removal of the temporary folder cannot reach them.
