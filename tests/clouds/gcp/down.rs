@@ -11,7 +11,7 @@ use crate::{adapter::against, common::wait::poll, contract::Rig};
 fn killed_server(rig: &mut Rig) -> TempDir {
     rig.adapter.ok(&rig.launch_with_volumes(9));
     let folder = TempDir::new().expect("a folder");
-    let options = "--state-dir state --node-types n2-standard-4 --min-nodes 1 \
+    let options = "--state-dir state --engine local --node-types n2-standard-4 --min-nodes 1 \
                    --set server.url=https://127.0.0.1:8443";
     let options: Vec<&str> = options.split_whitespace().collect();
     let mut serve = against(rig.mock(), &["serve"], "gcp", &options);
