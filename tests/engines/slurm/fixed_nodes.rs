@@ -101,6 +101,7 @@ fn an_ordinary_user_gets_the_contract_retries_and_advice_and_leaves_nothing() {
     let found = fs::metadata(private).expect("the folder");
     assert_eq!((found.uid(), found.permissions().mode() & 0o777), (NOBODY, 0o700));
 
+    let swap = crate::swap_lock::sole_use_of_swap();
     let assert_retried = shortage::kills_for_memory(&lab.server);
     let holds = "dd if=/dev/zero of=/dev/null bs=60M count=1 iflag=fullblock";
     let measured = lab.server.create(&contract::task("holds", &[holds]));
@@ -108,6 +109,7 @@ fn an_ordinary_user_gets_the_contract_retries_and_advice_and_leaves_nothing() {
     prying["inputs"] = json!([{"path": "/in", "url": private, "type": "DIRECTORY"}]);
     let prying = lab.server.create(&prying);
     assert_retried(&lab.server);
+    drop(swap);
     let measured = lab.server.await_state(&measured, "COMPLETE");
     assert!(peak_mib(&measured).is_some_and(|it| (55..110).contains(&it)), "{measured:#}");
     assert_eq!(metadata(&measured)["node"], "cluster");
@@ -233,6 +235,7 @@ const MAKE_IMAGES: &str = r#"
 #[test]
 #[ignore = "needs root, Slurm, munge, Apptainer, podman and busybox-static"]
 fn apptainer_and_podman_run_an_ordinary_users_tasks_within_the_jobs_memory() {
+    let _swap = crate::swap_lock::sole_use_of_swap();
     let machines = boot(&["start"]);
     let run = |runtime: &str| {
         let mut setup = as_nobody(&machines, &format!("--runtime {runtime}"));
