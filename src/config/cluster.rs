@@ -2,15 +2,14 @@
 
 use std::path;
 
-use super::{CloudKind, ConfigError, Purpose, draft::Draft};
+use super::{ConfigError, Purpose, draft::Draft};
 use crate::{catalog::EngineKind, control::ClusterSettings};
 
 const WHAT_IS_OFF: &str = "the cluster's own nodes have no agent, so these are off there: growing \
                            disk and swap, right-sizing, and notices of stalled tasks";
 
 pub(super) fn settle(draft: &mut Draft, is_own_slurm: bool) -> Result<(), ConfigError> {
-    let has_cloud =
-        matches!(draft.cloud, Some(CloudKind::Paid(_))) || draft.local_cloud.launcher.is_some();
+    let has_cloud = draft.can_launch_machines();
     let has_shared_dir =
         draft.policy.engine == EngineKind::Slurm && draft.fixed_nodes.slurm.shared_dir.is_some();
     let is_wanted = draft.fixed_nodes.is_wanted.unwrap_or(!has_cloud || has_shared_dir);

@@ -109,6 +109,11 @@ impl Draft {
         }
     }
 
+    /// Without a launcher, the local cloud has only this machine.
+    pub(super) fn can_launch_machines(&self) -> bool {
+        matches!(self.cloud, Some(CloudKind::Paid(_))) || self.local_cloud.launcher.is_some()
+    }
+
     pub(super) fn refuse(&self, key: &str, fault: impl std::fmt::Display) -> ConfigError {
         let place = self.sources.get(key).map_or(key.to_owned(), |source| source.place(key));
         ConfigError(format!("{place}: {fault}"))

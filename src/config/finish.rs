@@ -46,7 +46,7 @@ impl Draft {
             region: self.region.as_deref().map(str::to_lowercase),
             node: self.load_node()?,
             kubernetes: self.kubernetes,
-            own_slurm_nodes: self.fixed_nodes.slurm,
+            fixed_slurm_nodes: self.fixed_nodes.slurm,
             cluster: self.cluster,
             selector: self.selector,
             own_slurm,

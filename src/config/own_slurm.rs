@@ -1,6 +1,6 @@
 //! What follows when there are machines to buy and no engine is named.
 
-use super::{CloudKind, Purpose, draft::Draft};
+use super::{Purpose, draft::Draft};
 use crate::{
     catalog::EngineKind, engine::slurm::ControllerSettings, host::distribution::Distribution,
 };
@@ -11,9 +11,8 @@ impl Draft {
     /// Chooses snugfit's own Slurm where it is needed, with the defaults that let nodes join it.
     pub(super) fn settle_own_slurm(&mut self) -> Option<ControllerSettings> {
         let is_set = |key: &str| self.sources.contains_key(key);
-        let has_machines =
-            matches!(self.cloud, Some(CloudKind::Paid(_))) || self.local_cloud.launcher.is_some();
-        if self.purpose == Purpose::Estimate || !has_machines || is_set("engine.kind") {
+        if self.purpose == Purpose::Estimate || !self.can_launch_machines() || is_set("engine.kind")
+        {
             return None;
         }
         if self.selector.take().is_some() {

@@ -43,7 +43,7 @@ pub(crate) struct Settings {
     pub runner: RunnerSettings,
     pub local_cloud: LocalCloudSettings,
     pub kubernetes: KubernetesSettings,
-    pub own_slurm_nodes: FixedNodeSettings,
+    pub fixed_slurm_nodes: FixedNodeSettings,
     /// What the user should know about how the settings were taken.
     pub notices: Vec<String>,
 }

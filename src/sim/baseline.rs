@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A node that one task has to itself.
-struct FixedNode<'a> {
+struct OwnNode<'a> {
     offer: &'a Offer,
     /// For an hour, with its volumes.
     price: Dollars,
@@ -39,7 +39,7 @@ pub(super) fn planner(scenario: &Scenario) -> Result<Planner, PolicyError> {
 pub(super) fn node_per_task(scenario: &Scenario, summary: &Summary, planner: &Planner) -> Dollars {
     let mut offers: Vec<&Offer> = planner.offers().iter().collect();
     offers.sort_by_key(|offer| (offer.price, Reverse(offer.node_type.assumed_speed())));
-    let mut nodes = FxHashMap::<Request, Option<FixedNode<'_>>>::default();
+    let mut nodes = FxHashMap::<Request, Option<OwnNode<'_>>>::default();
     let ran = summary.tasks.iter().filter(|task| !task.attempts.is_empty());
     let bills = ran.filter_map(|task| {
         let row = scenario.tasks.row(task.id);
@@ -65,8 +65,8 @@ fn cheapest_by_the_hour<'a>(
     planner: &Planner,
     offers: &[&'a Offer],
     request: &Request,
-) -> Option<FixedNode<'a>> {
-    let mut best: Option<FixedNode<'a>> = None;
+) -> Option<OwnNode<'a>> {
+    let mut best: Option<OwnNode<'a>> = None;
     for &offer in offers {
         if best.as_ref().is_some_and(|best| offer.price >= best.price) {
             break;
@@ -77,13 +77,13 @@ fn cheapest_by_the_hour<'a>(
             && let Some(quote) = planner.quote(offer, &[Group::one(request)])
             && best.as_ref().is_none_or(|best| quote.price < best.price)
         {
-            best = Some(FixedNode::new(offer, &quote));
+            best = Some(OwnNode::new(offer, &quote));
         }
     }
     best
 }
 
-impl<'a> FixedNode<'a> {
+impl<'a> OwnNode<'a> {
     fn new(offer: &'a Offer, quote: &Quote) -> Self {
         let own_volume = quote.placed.iter().find_map(|placed| placed.allocation.own_volume);
         let disk = match own_volume.or(quote.volume) {

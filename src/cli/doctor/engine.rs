@@ -42,7 +42,7 @@ fn of_fixed_nodes(settings: &Settings) -> Vec<Check> {
             crate::engine::kubernetes::examine_fixed_nodes(&settings.kubernetes)
         }
         (Some(cluster), EngineKind::Slurm) => {
-            slurm::check_fixed_nodes(&settings.own_slurm_nodes, cluster.has_cloud)
+            slurm::check_fixed_nodes(&settings.fixed_slurm_nodes, cluster.has_cloud)
         }
         _ => Vec::new(),
     }

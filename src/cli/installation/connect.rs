@@ -10,7 +10,7 @@ use super::target::{AccountOptions, TargetOptions};
 use crate::{
     cli::{
         output,
-        serve::{Token, address},
+        serve::{Token, address, is_loopback},
         signals,
     },
     client::{Connection, Tunnel},
@@ -51,7 +51,7 @@ pub(in crate::cli) struct Args {
 
 pub(in crate::cli) fn main(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(
-        args.listen.ip().to_canonical().is_loopback(),
+        is_loopback(args.listen),
         "--listen {} is not loopback, so the token would cross the network unencrypted",
         args.listen
     );

@@ -13,6 +13,7 @@ use toml::Value;
 
 use crate::{
     catalog::Provider,
+    cli::serve::absolute_state_dir,
     cloud,
     cloud::{AccountSettings, AwsSettings, installation::Name},
     config::{Assignment, CloudKind, Purpose, RawSettings, Settings, Source},
@@ -87,9 +88,7 @@ pub(super) struct Target {
 
 impl TargetOptions {
     pub(super) fn state_dir(&self) -> anyhow::Result<PathBuf> {
-        let folder = self.state_dir.clone().or_else(state_folder::default_path);
-        let folder = folder.context("there is no home folder for the state; give --state-dir")?;
-        std::path::absolute(folder).context("--state-dir")
+        absolute_state_dir(self.state_dir.clone())
     }
 
     /// With no region, the installation is the one that is remembered.

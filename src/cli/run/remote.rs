@@ -85,14 +85,14 @@ pub(super) fn run(
     let outcome = work();
     let left = service.inspect(|state, _| state.totals());
     let is_fleet_left = left.has_fleet() || left.cluster_jobs > 0;
-    if !left.has_fleet() && is_fleet_left {
+    if left.has_fleet() {
+        let fleet = holdings(left.nodes as u64, left.volumes as u64);
+        output::error(&anyhow::anyhow!("{fleet} may still bill; run {}", down(&state_dir)));
+    } else if left.cluster_jobs > 0 {
         output::error(&anyhow::anyhow!(
             "jobs may be left in the cluster; run {}",
             down(&state_dir)
         ));
-    } else if is_fleet_left {
-        let fleet = holdings(left.nodes as u64, left.volumes as u64);
-        output::error(&anyhow::anyhow!("{fleet} may still bill; run {}", down(&state_dir)));
     } else {
         remove(&state_dir);
     }

@@ -21,7 +21,9 @@ use crate::{
 };
 pub(super) use exposure::Exposure;
 pub(super) use files::{Token, UrlFile};
-pub(super) use options::{TaskOptions, TlsOptions, USUAL_ADDRESS, address, hiding};
+pub(super) use options::{
+    TaskOptions, TlsOptions, USUAL_ADDRESS, absolute_state_dir, address, hiding, is_loopback,
+};
 pub(super) use own_url::try_own_url;
 
 /// Serve TES to workflow engines, and scale the fleet to their tasks

@@ -32,9 +32,7 @@ pub(in crate::cli) struct TaskOptions {
 
 impl TaskOptions {
     pub(in crate::cli) fn state_dir(&self) -> anyhow::Result<PathBuf> {
-        let folder = self.state_dir.clone().or_else(state_folder::default_path);
-        let folder = folder.context("there is no home folder for the state; give --state-dir")?;
-        path::absolute(folder).context("--state-dir")
+        absolute_state_dir(self.state_dir.clone())
     }
 
     pub(in crate::cli) fn raw_settings(&self, fleet: &FleetOptions) -> anyhow::Result<RawSettings> {
@@ -72,7 +70,14 @@ impl TlsOptions {
     }
 }
 
-pub(super) fn is_loopback(address: SocketAddr) -> bool {
+/// The folder that `--state-dir` gives, or the usual one.
+pub(in crate::cli) fn absolute_state_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let folder = given.or_else(state_folder::default_path);
+    let folder = folder.context("there is no home folder for the state; give --state-dir")?;
+    path::absolute(folder).context("--state-dir")
+}
+
+pub(in crate::cli) fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }
 

@@ -36,7 +36,7 @@ const WHERE_TASKS_RUN: [Need; 3] = [
     ("", "pods/log", &["get"]),
 ];
 
-const FOR_OWN_NODES: [Need; 2] =
+const FOR_FIXED_NODES: [Need; 2] =
     [("", "pods", &["list", "watch", "delete"]), ("", "events", &["list"])];
 
 impl Shared {
@@ -90,7 +90,7 @@ pub(crate) fn examine_fixed_nodes(settings: &KubernetesSettings) -> Vec<Check> {
         Ok(reached) => reached,
         Err(failed) => return vec![failed],
     };
-    let places = vec![(&*namespace, &WHERE_TASKS_RUN[..]), (&*namespace, &FOR_OWN_NODES[..])];
+    let places = vec![(&*namespace, &WHERE_TASKS_RUN[..]), (&*namespace, &FOR_FIXED_NODES[..])];
     let role = match lacking_in(&cluster, places) {
         Ok(lacking) if lacking.is_empty() => {
             Check::fine("role", "it may run tasks in its namespace")

@@ -308,14 +308,15 @@ fn outcome_of_job(job: Option<&JobRow>, task: &SlurmTaskStatus, is_canceled: boo
             Outcome::OutOfMemory { status: 137, cause: usage.out_of_swap.clone() }
         }
         _ => {
-            let as_exit = |RunnerExit { status, was_signaled, oom_kills }| Exit {
-                status: Ok(status),
-                was_signaled,
-                oom_kills,
-            };
             let fault = |status| runner_fault(status, &task.log.report, &task.errors);
             let stop_reason = is_canceled.then_some(StopReason::Canceled);
-            outcome(task.exit.map(as_exit), stop_reason, (&task.log.report, usage), fault)
+            outcome(task.exit.map(Exit::from), stop_reason, (&task.log.report, usage), fault)
         }
+    }
+}
+
+impl From<RunnerExit> for Exit {
+    fn from(RunnerExit { status, was_signaled, oom_kills }: RunnerExit) -> Self {
+        Self { status: Ok(status), was_signaled, oom_kills }
     }
 }

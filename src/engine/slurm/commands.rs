@@ -6,7 +6,7 @@ use std::{
     io,
     io::Write,
     os::unix::process::CommandExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::{mpsc, mpsc::RecvTimeoutError},
     thread,
@@ -48,6 +48,23 @@ pub(super) struct Submission<'a> {
     /// What Slurm counts against the node.
     pub room: Reservation,
     pub gpus: Gpus,
+}
+
+/// The options of `sbatch` for a task's job, on a bought node or a fixed one.
+pub(super) fn job_options(name: &str, folder: &Path, room: Reservation, gpus: Gpus) -> Vec<String> {
+    let mut options = vec![
+        format!("--job-name={name}"),
+        format!("--cpus-per-task={}", room.cpus.get().div_ceil(1000).max(1)),
+        format!("--mem={}M", room.memory.get().div_ceil(1 << 20).max(1)),
+        format!("--chdir={}", folder.display()),
+        format!("--output={}", slurm::ERRORS_FILE),
+    ];
+    options.extend(
+        ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),
+    );
+    let gpus = gpus.get().div_ceil(Gpus::whole(1).get());
+    options.extend((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
+    options
 }
 
 /// The commands of one cluster. By default it is the one that the environment leads to.
@@ -108,21 +125,8 @@ impl Commands {
     pub(super) fn submit(&self, submission: &Submission<'_>) -> io::Result<()> {
         let Submission { attempt, name, node, partitions, room, gpus } = *submission;
         let folder = slurm::attempt_folder(attempt);
-        let mut options = vec![
-            format!("--job-name={name}"),
-            format!("--nodelist={node}"),
-            format!("--cpus-per-task={}", room.cpus.get().div_ceil(1000).max(1)),
-            format!("--mem={}M", room.memory.get().div_ceil(1 << 20).max(1)),
-            format!("--chdir={}", folder.display()),
-            format!("--output={}", slurm::ERRORS_FILE),
-        ];
-        options.extend(
-            ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),
-        );
-        options.extend(
-            (gpus > Gpus::ZERO)
-                .then(|| format!("--gres=gpu:{}", gpus.get().div_ceil(Gpus::whole(1).get()))),
-        );
+        let mut options = job_options(name, &folder, room, gpus);
+        options.push(format!("--nodelist={node}"));
         options.extend(
             (!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(","))),
         );

@@ -68,11 +68,11 @@ impl Reader {
 
     /// Whether this is a direct job that runs on one of snugfit's nodes, or waits for a node.
     pub(super) fn needs_room(&self, job: &JobRow) -> bool {
-        let is_fixed_node = |name: &String| self.names.node_called(name).is_some();
+        let is_own_node = |name: &String| self.names.node_called(name).is_some();
         self.concerns(job)
             && match job.phase() {
                 Phase::Pending => true,
-                Phase::Placed => hosts(&job.node_list).iter().any(is_fixed_node),
+                Phase::Placed => hosts(&job.node_list).iter().any(is_own_node),
                 Phase::Over => false,
             }
     }

@@ -35,7 +35,7 @@ pub(super) fn engine_of(
             Arc::new(KubernetesDriver::open(setup).map_err(invalid)?)
         }
         EngineKind::Slurm => {
-            let own = settings.own_slurm_nodes.clone();
+            let own = settings.fixed_slurm_nodes.clone();
             Arc::new(SlurmDriver::open(own, store_id, bought.is_some()).map_err(invalid)?)
         }
         engine => return Err(ServiceError::Invalid(format!("{engine} has no nodes of its own"))),

@@ -34,7 +34,7 @@ pub(crate) fn check_pair(settings: &Settings) -> Result<(), ServiceError> {
     let has_fixed_nodes = settings.control.cluster.is_some();
     if has_fixed_nodes
         && engine == EngineKind::Slurm
-        && settings.own_slurm_nodes.shared_dir.is_none()
+        && settings.fixed_slurm_nodes.shared_dir.is_none()
     {
         return Err(ServiceError::Invalid(
             "tasks on Slurm's own nodes need a folder that they share with this machine; give \

@@ -8,7 +8,7 @@ use crate::{
     },
     host::keeper::Exit,
     model::Outcome,
-    protocol::{AttemptLog, slurm::RunnerExit},
+    protocol::AttemptLog,
 };
 
 /// What Slurm writes as it kills a job for its memory, where no cgroup does.
@@ -50,14 +50,9 @@ pub(super) fn outcome_of(job: Option<&JobRow>, records: &Records, is_canceled: b
         }
         (_, Some("NODE_FAIL" | "PREEMPTED" | "BOOT_FAIL")) => Outcome::Lost,
         _ => {
-            let as_exit = |RunnerExit { status, was_signaled, oom_kills }| Exit {
-                status: Ok(status),
-                was_signaled,
-                oom_kills,
-            };
             let fault = |status| runner_fault(status, &log.report, errors);
             let stop_reason = is_canceled.then_some(StopReason::Canceled);
-            outcome(exit.map(as_exit), stop_reason, (&log.report, &log.usage), fault)
+            outcome(exit.map(Exit::from), stop_reason, (&log.report, &log.usage), fault)
         }
     }
 }
@@ -90,7 +85,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::tes::ExecutorLog;
+    use crate::{protocol::slurm::RunnerExit, tes::ExecutorLog};
 
     const HOUR: Duration = Duration::from_hours(1);
 

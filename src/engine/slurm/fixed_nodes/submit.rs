@@ -3,7 +3,7 @@
 use std::{io, path::Path};
 
 use super::{batch_job::SUBCOMMAND, settings::FixedNodeSettings};
-use crate::{model::ClusterJob, protocol::slurm::ERRORS_FILE, units::Gpus};
+use crate::{engine::slurm::commands::job_options, model::ClusterJob, task::Reservation};
 
 /// What `sbatch` says of a refusal that passes. A site's own plugin can refuse a job in any words,
 /// so every other refusal is final.
@@ -42,18 +42,7 @@ pub(super) fn options(
     settings: &FixedNodeSettings,
 ) -> Vec<String> {
     let (request, mut options) = (&job.request, common_options(settings));
-    options.extend([
-        format!("--job-name={name}"),
-        format!("--cpus-per-task={}", request.cpus.get().div_ceil(1000).max(1)),
-        format!("--mem={}M", request.memory.get().div_ceil(1 << 20).max(1)),
-        format!("--chdir={}", folder.display()),
-        format!("--output={ERRORS_FILE}"),
-    ]);
-    options.extend(
-        ["--nodes=1", "--ntasks=1", "--no-requeue", "--open-mode=append"].map(String::from),
-    );
-    let gpus = request.gpus.get().div_ceil(Gpus::whole(1).get());
-    options.extend((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
+    options.extend(job_options(name, folder, Reservation::in_full(request), request.gpus));
     options.extend(job.time.map(|time| format!("--time={}", time.as_secs().div_ceil(60))));
     options
 }
